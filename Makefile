@@ -3,31 +3,37 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 .
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 NO_PYTHON = homeserve needs Python 3.11 or newer. Install it with `sudo apt install python3.11 python3.11-venv` \
 	or `sudo dnf install python3.11`, or name one: make PYTHON=/path/to/python
+INSTALL = $(or $(PYTHON),$(error $(NO_PYTHON))) -m scripts.install
 BIN = .venv/bin
 
-.PHONY: help run setup test lint install
+.PHONY: help run setup test lint install environment
 
 help:
 	@echo 'make run      start the daemon          (ARGS="--model FILE --port 8000")'
 	@echo 'make setup    choose a model and limits'
 	@echo 'make test     run every check and test  (ARGS="-k scheduler")'
 	@echo 'make lint     run the checks alone'
-	@echo 'make install  only set up .venv, as all of the above do first  (ENGINE=auto|cpu|cuda|rocm|vulkan)'
+	@echo 'make install  set up .venv, then check and repair the engine  (ENGINE=auto|cpu|cuda|rocm|vulkan)'
 
-run: install
+run: environment
 	@exec $(BIN)/homeserve serve $(ARGS)
 
-setup: install
+setup: environment
 	@exec $(BIN)/homeserve setup $(ARGS)
 
+test: NEEDS = --rpc
 test: lint
 	$(BIN)/pytest $(ARGS)
 
-lint: install
+lint: environment
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 install:
-	@$(or $(PYTHON),$(error $(NO_PYTHON))) -m scripts.install
+	@$(INSTALL) --check
+
+# Returns at once when there is nothing to do.
+environment:
+	@$(INSTALL) $(NEEDS)

@@ -16,6 +16,7 @@ COMMANDS = {
         "setup": "Choose a model and prove its limits, step by step",
         "serve": "Run the daemon",
         "ask": "Stream one answer from the daemon",
+        "engine": "Install and check the engine that suits this box",
     },
     "People and apps": {
         "key": "Add, list and revoke keys",

@@ -1,11 +1,15 @@
 """Which cards the installed engine can use, found without loading it: a broken build would abort."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 from homeserve.hardware.readings import Backend, Card, Machine, Vendor
+from homeserve.values.errors import HomeserveError
 
-_LIBRARIES: dict[Backend, str] = {
+FOLDER_VARIABLE = "LLAMA_CPP_LIB_PATH"
+
+BACKEND_LIBRARIES: dict[Backend, str] = {
     "cuda": "ggml-cuda",
     "rocm": "ggml-hip",
     "vulkan": "ggml-vulkan",
@@ -18,6 +22,7 @@ _SUITED: dict[Vendor, tuple[Backend, ...]] = {  # the one to recommend comes fir
     "intel": ("vulkan", "sycl"),
     "other": ("vulkan", "metal"),
 }
+_PASCAL = (6, 0)
 BACKEND_NAMES: dict[Backend, str] = {
     "cuda": "CUDA",
     "rocm": "ROCm",
@@ -27,13 +32,25 @@ BACKEND_NAMES: dict[Backend, str] = {
 }
 
 
-def installed_backends() -> tuple[Backend, ...]:
-    """Each backend is a library of its own in the package."""
+def engine_folder() -> Path:
+    """Where the bindings look for llama.cpp's libraries."""
+    if named := os.environ.get(FOLDER_VARIABLE):
+        return Path(named).absolute()
     package = importlib.util.find_spec("llama_cpp")
     if package is None or package.origin is None:
-        return ()
-    folder = Path(package.origin).with_name("lib")
-    return tuple(backend for backend, name in _LIBRARIES.items() if any(folder.glob(f"*{name}.*")))
+        raise HomeserveError("The package llama-cpp-python is missing. Install homeserve again.")
+    return Path(package.origin).with_name("lib")
+
+
+def require_engine() -> None:
+    if not (engine_folder() / "libllama.so").exists():
+        raise HomeserveError(f"There is no engine in {engine_folder()}. Run `homeserve engine install`.")
+
+
+def installed_backends(folder: Path | None = None) -> tuple[Backend, ...]:
+    """Each backend is a library of its own."""
+    folder = folder or engine_folder()
+    return tuple(backend for backend, name in BACKEND_LIBRARIES.items() if any(folder.glob(f"*{name}.*")))
 
 
 def describe_build(machine: Machine) -> str:
@@ -45,13 +62,22 @@ def suits(card: Card, machine: Machine) -> bool:
     return any(backend in _SUITED[card.vendor] for backend in machine.backends)
 
 
+def _outclassed_by(card: Card, machine: Machine) -> Card | None:
+    """Such a card is kept for the display. It would slow the other, and most CUDA builds cannot drive it."""
+    if card.compute_capability is None or card.compute_capability >= _PASCAL:
+        return None
+    return next((other for other in machine.cards if (other.compute_capability or (0, 0)) >= _PASCAL), None)
+
+
 def card_problem(card: Card, machine: Machine) -> str | None:
     """Why the engine cannot use this card, with the fix. None if nothing is known to stand in the way."""
     problems = [f"{card.name}: {card.problem}"] if card.problem else []
+    if newer := _outclassed_by(card, machine):
+        problems.append(f"The {card.name} is too old to share the work with the {newer.name}.")
     if not suits(card, machine):
         best = _SUITED[card.vendor][0]
         problems.append(
             f"The installed engine is a {describe_build(machine)} build and cannot use the {card.name}. "
-            f"Install the {BACKEND_NAMES[best]} build: `make install ENGINE={best}`."
+            f"Install the {BACKEND_NAMES[best]} build: `homeserve engine install {best}`."
         )
     return " ".join(problems) or None

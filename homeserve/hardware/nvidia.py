@@ -35,6 +35,7 @@ def _read_card(handle: object) -> Card:
         pci_address=_first(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId[-12:].lower()),
         unified=unified,
         problem=problem,
+        compute_capability=_first(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
         total_bytes=memory.total if sized else None,
         used_bytes=memory.used if sized else None,
         free_bytes=memory.free if sized else None,
@@ -46,6 +47,17 @@ def _read_card(handle: object) -> Card:
         power_w=_first(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
         power_limit_w=_first(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000),
     )
+
+
+def read_cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that NVIDIA's driver runs. None if no driver answers."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    version = _first(pynvml.nvmlSystemGetCudaDriverVersion)
+    _first(pynvml.nvmlShutdown)
+    return (version // 1000, version % 1000 // 10) if version else None
 
 
 class Nvml:

@@ -21,6 +21,8 @@ class Card(Reading):
     """An integrated GPU, which draws on host RAM. Its own figures cover only what the firmware set aside."""
     problem: str | None = None
     """Why its driver does not answer, and the way out."""
+    compute_capability: tuple[int, int] | None = None
+    """An NVIDIA card's generation, such as (8, 6)."""
     total_bytes: int | None = None
     used_bytes: int | None = None
     free_bytes: int | None = None

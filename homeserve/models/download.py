@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
+
+import httpx
 
 from homeserve.config.units import format_bytes
-from homeserve.models.errors import HubUnreachableError, ModelError
-from homeserve.models.hub import HubFile
+from homeserve.models.errors import ChecksumError, ModelError, UnreachableError
 from homeserve.models.progress import Progress
 
 RETRY_DELAYS_S = (1.0, 3.0, 8.0)
@@ -21,19 +22,51 @@ LOCK_POLL_S = 0.2
 KEEP_FREE_BYTES = 64 * 1024**2
 
 
+class RemoteFile(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def size_bytes(self) -> int: ...
+    @property
+    def version(self) -> str: ...
+    @property
+    def sha256(self) -> str | None: ...
+
+    def stream(self, offset: int, count: int) -> Iterator[bytes]:
+        """Yield exactly `count` bytes, or raise UnreachableError."""
+
+
+def range_header(offset: int, count: int) -> dict[str, str]:
+    return {"Range": f"bytes={offset}-{offset + count - 1}"}
+
+
+def read_range(response: httpx.Response, offset: int, count: int) -> Iterator[bytes]:
+    """The bytes that `range_header` asked for. A mirror may ignore it and send the file from its start."""
+    unwanted = 0 if response.status_code == 206 else offset
+    for chunk in response.iter_bytes():
+        piece = chunk[unwanted : unwanted + count]
+        unwanted, count = max(0, unwanted - len(chunk)), count - len(piece)
+        if piece:
+            yield piece
+        if count == 0 and response.status_code != 206:
+            return
+    if count:
+        raise httpx.ReadError("the transfer ended early")
+
+
 @contextmanager
-def claim_folder(folder: Path, progress: Progress) -> Iterator[int]:
+def claim_folder(folder: Path, progress: Progress, what: str = "model") -> Iterator[int]:
     """Be the only writer in `folder`, with disk errors worded for people. Yields the lock's descriptor."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / ".lock").open("a") as lock:
             while not try_lock(lock.fileno()):
-                progress("Waiting for another download of this model", 0, 0)
+                progress(f"Waiting for another download of this {what}", 0, 0)
                 time.sleep(LOCK_POLL_S)
             yield lock.fileno()
     except OSError as error:
         raise ModelError(
-            f"Cannot write the model to {folder}: {error.strerror or error}. "
+            f"Cannot write the {what} to {folder}: {error.strerror or error}. "
             "Make room there or mend its permissions, then try again."
         ) from None
 
@@ -47,13 +80,11 @@ def try_lock(descriptor: int) -> bool:
 
 
 def download_files(
-    files: Sequence[HubFile], folder: Path, label: str, progress: Progress, extra_bytes: int = 0
+    files: Sequence[RemoteFile], folder: Path, label: str, progress: Progress, extra_bytes: int = 0
 ) -> None:
     """Fetch what a claimed `folder` lacks. `extra_bytes` is room that the caller will need afterwards."""
     total_bytes = sum(file.size_bytes for file in files)
-    partials = {
-        file: find_partial(file, folder) for file in files if not (folder / file.reference.name).exists()
-    }
+    partials = {file: find_partial(file, folder) for file in files if not (folder / file.name).exists()}
     missing_bytes = sum(file.size_bytes - partial.stat().st_size for file, partial in partials.items())
     check_room(folder, missing_bytes + extra_bytes)
     done_bytes = total_bytes - missing_bytes
@@ -69,16 +100,16 @@ def download_files(
                 progress(label, done_bytes, total_bytes)
         if file.sha256 not in (None, digest.hexdigest()):
             partial.unlink()
-            raise ModelError(f"{file} did not match its checksum, so it was discarded. Try again.")
-        publish(partial, folder / file.reference.name)
+            raise ChecksumError(f"{file} did not match its checksum, so it was discarded. Try again.")
+        publish(partial, folder / file.name)
 
 
-def find_partial(file: HubFile, folder: Path) -> Path:
+def find_partial(file: RemoteFile, folder: Path) -> Path:
     """The file to append to. It is named for one version, so two uploads are never spliced together."""
     version = hashlib.sha256(f"{file.version} {file.size_bytes}".encode()).hexdigest()[:12]
-    partial = folder / f"{file.reference.name}.{version}.part"
+    partial = folder / f"{file.name}.{version}.part"
     for other in folder.glob("*.part"):
-        if other.name.startswith(f"{file.reference.name}.") and (
+        if other.name.startswith(f"{file.name}.") and (
             other != partial or other.stat().st_size > file.size_bytes
         ):
             other.unlink()
@@ -90,21 +121,21 @@ def check_room(folder: Path, needed_bytes: int) -> None:
     free_bytes = shutil.disk_usage(folder).free
     if needed_bytes + KEEP_FREE_BYTES > free_bytes:
         raise ModelError(
-            f"This model needs {format_bytes(needed_bytes + KEEP_FREE_BYTES)} more in {folder}, and "
-            f"{format_bytes(free_bytes)} is free. Make room there, or choose a smaller model."
+            f"This download needs {format_bytes(needed_bytes + KEEP_FREE_BYTES)} more in {folder}, and "
+            f"{format_bytes(free_bytes)} is free. Make room there, or choose a smaller one."
         )
 
 
-def remaining_chunks(file: HubFile, output: BinaryIO) -> Iterator[bytes]:
+def remaining_chunks(file: RemoteFile, output: BinaryIO) -> Iterator[bytes]:
     """The bytes past the end of `output`, reconnecting for as long as that keeps bringing some."""
     failures = 0
     while (offset := output.tell()) < file.size_bytes:
         try:
             yield from file.stream(offset, file.size_bytes - offset)
-        except HubUnreachableError as error:
+        except UnreachableError as error:
             failures = 0 if output.tell() > offset else failures + 1
             if failures > len(RETRY_DELAYS_S):
-                raise HubUnreachableError(f"{error} The download will resume where it stopped.") from None
+                raise type(error)(f"{error} The download will resume where it stopped.") from None
             if failures:
                 time.sleep(RETRY_DELAYS_S[failures - 1])
 

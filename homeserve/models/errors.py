@@ -11,5 +11,13 @@ class MissingFileError(ModelError):
     """No such file, on the disk or on the hub."""
 
 
-class HubUnreachableError(ModelError):
-    """The hub did not answer, or is out of order."""
+class ChecksumError(ModelError):
+    """A download was not the file that was expected."""
+
+
+class UnreachableError(ModelError):
+    """A host did not answer, or is out of order."""
+
+
+class HubUnreachableError(UnreachableError):
+    """That host is the hub."""

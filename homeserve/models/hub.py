@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
+from homeserve.models.download import range_header, read_range
 from homeserve.models.errors import HubUnreachableError, MissingFileError, ModelError
 from homeserve.models.reference import HubReference
 
@@ -101,23 +102,15 @@ class HubFile:
     def __str__(self) -> str:
         return str(self.reference)
 
+    @property
+    def name(self) -> str:
+        return self.reference.name
+
     def read(self, offset: int, count: int) -> bytes:
         return b"".join(self.stream(offset, count))
 
     def stream(self, offset: int, count: int) -> Iterator[bytes]:
         """Yield exactly `count` bytes, or raise."""
-        if count == 0:
-            return
-        byte_range = {"Range": f"bytes={offset}-{offset + count - 1}"}
-        with self.hub.request("GET", self.reference, byte_range) as response:
-            # A mirror may ignore the range and send the file from its start.
-            unwanted = 0 if response.status_code == 206 else offset
-            for chunk in response.iter_bytes():
-                piece = chunk[unwanted : unwanted + count]
-                unwanted, count = max(0, unwanted - len(chunk)), count - len(piece)
-                if piece:
-                    yield piece
-                if count == 0 and response.status_code != 206:
-                    return
-            if count:
-                raise httpx.ReadError("the transfer ended early")
+        if count:
+            with self.hub.request("GET", self.reference, range_header(offset, count)) as response:
+                yield from read_range(response, offset, count)

@@ -84,7 +84,10 @@ def engine_problem(device: str, machine: Machine) -> str | None:
     try:
         run = find_cards(Placement(gpu=choice.gpu, cards=choice.names))
     except HomeserveError as error:
-        return choice.problem or f"The installed engine cannot start: {error} `make install` replaces it."
+        return (
+            choice.problem
+            or f"The installed engine cannot start: {error} `homeserve engine install` replaces it."
+        )
     return run.gpu_problem and (choice.problem or run.gpu_problem)
 
 

@@ -73,4 +73,4 @@ def test_bad_calls_are_refused_before_any_replay(arguments, code, words, capsys,
 def test_yes_does_not_fall_back_to_the_cpu_unasked(capsys, monkeypatch):
     monkeypatch.setattr(setup, "read_machine", lambda: boxes.box(boxes.card(), backends=()))
     assert main(["setup", "--yes"]) == 1
-    assert "make install ENGINE=cuda" in capsys.readouterr().err
+    assert "homeserve engine install cuda" in capsys.readouterr().err

@@ -151,7 +151,7 @@ def test_a_proof_holds_only_for_what_it_was_made_on(today, pattern):
     ("device", "machine", "pattern"),
     [
         ("auto", box(card()), "ok: A CUDA build, for NVIDIA"),
-        ("auto", box(card(), backends=()), "failure: .*CPU build.*ENGINE=cuda"),
+        ("auto", box(card(), backends=()), "failure: .*CPU build.*engine install cuda"),
         ("auto", box(card(problem="The driver is not loaded.")), "failure: .*driver is not loaded"),
         ("auto", box(backends=("cuda",)), "failure: .*none is found"),
         ("cpu", box(card()), "note: .*unused"),

@@ -18,8 +18,8 @@ IGPU = card(0, name="Intel UHD 730", vendor="intel", pci_address="0000:00:02.0",
         (box(IGPU, RTX), True, (RTX,), None),
         (box(IGPU, backends=("vulkan",)), True, (IGPU,), None),
         (box(RTX, RADEON), True, (RTX,), None),
-        (box(RTX, backends=()), True, (RTX,), "make install ENGINE=cuda"),
-        (box(RADEON, backends=("cuda",)), True, (RADEON,), "make install ENGINE=vulkan"),
+        (box(RTX, backends=()), True, (RTX,), "homeserve engine install cuda"),
+        (box(RADEON, backends=("cuda",)), True, (RADEON,), "homeserve engine install vulkan"),
         (box(IGPU, backends=("cuda",)), True, (), "driver is loaded"),
     ],
 )
@@ -51,7 +51,7 @@ def test_every_spelling_of_a_card_becomes_its_address(device):
 def test_llama_cpps_names_are_left_for_it_to_look_up():
     choice = choose_device("CUDA1,CUDA0", box(RTX, SECOND))
     assert (choice.gpu, choice.names, choice.problem) == (True, ("CUDA1", "CUDA0"), None)
-    assert "ENGINE=cuda" in choose_device("CUDA0", box(RTX, backends=())).problem
+    assert "engine install cuda" in choose_device("CUDA0", box(RTX, backends=())).problem
 
 
 @pytest.mark.parametrize("device", ["0000:09:00.0", "3"])

@@ -38,6 +38,7 @@ def nvml(monkeypatch):
         "DeviceGetName": "NVIDIA GeForce RTX 5060 Ti",
         "DeviceGetPciInfo": SimpleNamespace(busId="00000000:0A:00.0"),
         "DeviceGetMemoryInfo": SimpleNamespace(total=16311 * MIB, used=0, free=15849 * MIB),
+        "DeviceGetCudaComputeCapability": (12, 0),
         "DeviceGetUtilizationRates": SimpleNamespace(gpu=37),
         "DeviceGetTemperatureV": 61,
         "DeviceGetTemperature": 60,

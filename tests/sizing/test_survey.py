@@ -96,7 +96,7 @@ def test_a_card_the_engine_cannot_see_is_still_planned_for(hollow):
     assert (result.fits, result.geometry.placement.gpu, ram.cache_bytes) == (True, True, 0)
     assert gpu.cache_bytes == 15_104 * 128 * 1024
     assert "llama.cpp finds none" in result.notes[0]
-    assert "ENGINE=cuda" in engine_problem("auto", box(card(12), backends=()))
+    assert "engine install cuda" in engine_problem("auto", box(card(12), backends=()))
     assert engine_problem("cpu", box(card(12))) is None
 
 

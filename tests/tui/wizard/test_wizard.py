@@ -173,7 +173,7 @@ async def test_a_card_that_the_engine_cannot_use_is_named_with_the_fix(config, m
     setup = begin(config, None, device="auto")
     async with running_wizard(setup) as owner:
         assert "11.0 GiB free of 12.0 GiB" in owner.screen
-        assert "make install ENGINE=cuda" in owner.screen
+        assert "homeserve engine install cuda" in owner.screen
         await owner.do("enter")
         assert "c to use the CPU" in owner.screen
         await owner.do("c", "enter")

@@ -1,21 +1,23 @@
-"""What the installer needs to know of, and ask of, the operating system. Standard library only."""
+"""What the installer needs to know of, and ask of, the operating system.
 
-import os
+Standard library only: `make` imports this before any package is there.
+"""
+
+import ctypes
 import platform
 import shutil
-import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from homeserve.values.errors import HomeserveError
 
 INSTALL_COMMANDS = {"apt": "sudo apt install", "dnf": "sudo dnf install", "pacman": "sudo pacman -S"}
 INSTRUCTION_SETS = ("sse", "ssse", "avx", "fma", "f16c", "bmi", "amx", "asimd", "sve", "sme", "i8mm", "bf16")
 
 
-class InstallError(Exception):
-    """Printed as one message, with no traceback."""
+class UnavailableError(HomeserveError):
+    """One way to an engine is closed on this box. Another may be open."""
 
 
 class Prerequisite(NamedTuple):
@@ -26,18 +28,18 @@ class Prerequisite(NamedTuple):
     dnf: str
     pacman: str
 
-    def missing(self, other_way: str = "") -> InstallError:
-        found = [tool for tool in INSTALL_COMMANDS if shutil.which(tool)]
-        commands = [
-            f"    {INSTALL_COMMANDS[tool]} {getattr(self, tool)}" for tool in found[:1] or INSTALL_COMMANDS
-        ]
-        return InstallError(
-            "\n".join([f"homeserve needs {self.what}. Install with:", *commands, other_way]).strip()
-        )
+    def missing(self) -> UnavailableError:
+        tools = [tool for tool in INSTALL_COMMANDS if shutil.which(tool)][:1] or INSTALL_COMMANDS
+        commands = " or ".join(f"`{INSTALL_COMMANDS[tool]} {getattr(self, tool)}`" for tool in tools)
+        return UnavailableError(f"It needs {self.what}: {commands}.")
 
 
 VENV = Prerequisite("Python's venv module", f"python3.{sys.version_info.minor}-venv", "python3-pip", "python")
 COMPILER = Prerequisite("a C and C++ compiler", "build-essential", "gcc gcc-c++", "base-devel")
+OPENMP = Prerequisite("the OpenMP library", "libgomp1", "libgomp", "gcc-libs")
+CUDA_DRIVER = Prerequisite(
+    "the CUDA part of NVIDIA's driver (libcuda.so.1)", "libcuda1", "xorg-x11-drv-nvidia-cuda", "nvidia-utils"
+)
 CUDA_TOOLKIT = Prerequisite("the CUDA toolkit (nvcc)", "nvidia-cuda-toolkit", "cuda-toolkit", "cuda")
 ROCM_TOOLKIT = Prerequisite(
     "ROCm's compiler and libraries",
@@ -68,21 +70,13 @@ def describe_cpu() -> str:
     )
 
 
+def has_library(name: str) -> bool:
+    try:
+        ctypes.CDLL(name)
+    except OSError:
+        return False
+    return True
+
+
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-@contextmanager
-def started(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[Any]]:
-    """Ctrl-C reaches a child too. `subprocess.run` would kill it before it had cleared its gigabytes away."""
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.wait()
-
-
-def run(what: str, command: Sequence[str | Path], variables: Mapping[str, str] | None = None) -> None:
-    """Run a command whose own output explains a failure."""
-    if subprocess.run(command, env={**os.environ, **(variables or {})}, check=False).returncode:
-        raise InstallError(f"{what} failed, for the reason above. Run make again to carry on from here.")

@@ -1,0 +1,71 @@
+"""The child's side of `check`."""
+
+import ctypes
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from homeserve.engine import check_model
+from homeserve.engine.channel import connect_to_parent
+from homeserve.engine.check import STEP_TOKENS, Step
+from homeserve.engine.check_model import CONTEXT_TOKENS, VOCABULARY, Floats
+from homeserve.hardware.build import BACKEND_LIBRARIES, engine_folder, installed_backends
+from homeserve.values.errors import HomeserveError
+from homeserve.values.geometry import Geometry, Placement
+
+_TOKENS = [(7 * position + 3) % VOCABULARY for position in range(sum(STEP_TOKENS))]
+
+
+def compute(placement: Placement, path: Path) -> tuple[Step, ...]:
+    _open_libraries(placement)
+    from homeserve.engine import native
+
+    expected = check_model.expected_logits(check_model.write_model(path), _TOKENS)
+    steps = [Step("CPU", "", *step) for step in _errors(path, Placement(), expected)]
+    for card in native.choose_cards(placement, native.devices()):
+        alone = replace(placement, cards=(card.name,), split=())
+        steps += [Step(card.name, card.description, *step) for step in _errors(path, alone, expected)]
+    return tuple(steps)
+
+
+def _open_libraries(placement: Placement) -> None:
+    """llama.cpp passes over a backend that does not load, and keeps the reason to itself."""
+    backends = [BACKEND_LIBRARIES[backend] for backend in installed_backends()] if placement.gpu else []
+    for name in ("llama", *backends):
+        try:
+            ctypes.CDLL(str(engine_folder() / f"lib{name}.so"))
+        except OSError as error:
+            cause = str(error).replace(f"{engine_folder()}/", "")
+            raise HomeserveError(f"lib{name}.so does not load ({cause}).") from None
+
+
+def _errors(path: Path, placement: Placement, expected: Floats) -> Iterator[tuple[int, float | None]]:
+    import llama_cpp
+
+    from homeserve.engine import native
+
+    geometry = Geometry(1, CONTEXT_TOKENS, CONTEXT_TOKENS, 1, max(STEP_TOKENS), placement=placement)
+    model = native.load_model(path, placement)
+    context = native.create_context(model, geometry)
+    end = 0
+    for count in STEP_TOKENS:
+        tokens = (llama_cpp.llama_token * count)(*_TOKENS[end : (end := end + count)])
+        if llama_cpp.llama_decode(context, llama_cpp.llama_batch_get_one(tokens, count)):
+            raise HomeserveError(f"llama.cpp failed in a step of {count} ({native.take_error()}).")
+        logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(context, -1), (VOCABULARY,))
+        error = float(np.linalg.norm(logits - expected[end - 1]) / np.linalg.norm(expected[end - 1]))
+        yield count, round(error, 4) if np.isfinite(error) else None
+    llama_cpp.llama_free(context)
+    llama_cpp.llama_model_free(model)
+
+
+if __name__ == "__main__":
+    parent = connect_to_parent()
+    try:
+        parent.send(compute(*parent.receive()))
+    except HomeserveError as error:
+        # Keep the cause, which ends in brackets. Any advice after it is about an owner's model.
+        cause, closing, _ = str(error).rpartition(").")
+        parent.send(cause + closing or str(error))

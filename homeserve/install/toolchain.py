@@ -1,0 +1,112 @@
+"""The programs that compile an engine."""
+
+import os
+import re
+import shutil
+import subprocess
+import zipfile
+from pathlib import Path
+
+from homeserve.install import system
+from homeserve.install.box import rocm_dir
+from homeserve.install.candidate import Engine, Version, dotted
+from homeserve.install.system import UnavailableError
+from homeserve.install.web import Web
+
+OLDEST_CMAKE = (3, 21)
+OLDEST_ROCM = (6, 3)
+OLDEST_VULKAN_HEADERS = 272
+"""1.3.272 brought the layer settings, which llama.cpp uses."""
+_NEWEST_FETCHED = {"cmake": (4, 1), "ninja": (1, 13)}
+
+
+def find_compilers(engine: Engine, capabilities: list[Version], cmake_args: str) -> dict[str, str]:
+    """Return the variables that lead CMake to them. CMake alone can judge what `cmake_args` point to."""
+    for variable, default in (("CC", "cc"), ("CXX", "c++")):
+        if not shutil.which((os.environ.get(variable, "").split() or [default])[0]):
+            raise system.COMPILER.missing()
+    if engine == "cuda" and "CMAKE_CUDA_COMPILER" not in cmake_args:
+        nvcc = os.environ.get("CUDACXX") or _find_program("nvcc", "/usr/local/cuda/bin", "/opt/cuda/bin")
+        if not nvcc:
+            raise system.CUDA_TOOLKIT.missing()
+        if "CMAKE_CUDA_ARCHITECTURES" not in cmake_args:
+            _require_targets(nvcc, capabilities)
+        return {"CUDACXX": nvcc}
+    if engine == "rocm":
+        if not (hipconfig := _find_program("hipconfig", str(rocm_dir() / "bin"))):
+            raise system.ROCM_TOOLKIT.missing()
+        if (found := _version_of(hipconfig)) < OLDEST_ROCM:
+            raise UnavailableError(
+                f"It needs ROCm {dotted(OLDEST_ROCM)} or newer, and this box has {dotted(found)}. Install "
+                "AMD's own packages, or use Vulkan: `homeserve engine install vulkan`."
+            )
+    if engine == "vulkan" and "GLSLC" not in cmake_args:
+        prefixes = os.pathsep.join(os.environ.get(name, "") for name in ("VULKAN_SDK", "CMAKE_PREFIX_PATH"))
+        if not _find_program("glslc", *(f"{prefix}/bin" for prefix in prefixes.split(os.pathsep) if prefix)):
+            raise system.VULKAN_TOOLKIT.missing()
+    return {}
+
+
+def _require_targets(nvcc: str, capabilities: list[Version]) -> None:
+    targets = _output_of(nvcc, "--list-gpu-arch").split()
+    for major, minor in capabilities:
+        if targets and f"compute_{major}{minor}" not in targets:
+            raise UnavailableError(
+                f"{nvcc} cannot compile for this card (compute capability {major}.{minor}). An RTX 50 needs "
+                "CUDA 12.8 or newer, and a GTX 10 or older needs CUDA 12. CUDACXX names another nvcc."
+            )
+
+
+def require_vulkan_headers(build: Path) -> None:
+    """Those that CMake found. Old ones would fail only after all the shaders had been compiled."""
+    folder = re.search(r"^Vulkan_INCLUDE_DIR:\w+=(.+)$", (build / "CMakeCache.txt").read_text(), re.MULTILINE)
+    if not folder:
+        return
+    text = Path(folder[1], "vulkan/vulkan_core.h").read_text()
+    found = re.search(r"#define VK_HEADER_VERSION (\d+)", text)
+    if found and int(found[1]) < OLDEST_VULKAN_HEADERS:
+        (build / "CMakeCache.txt").unlink()  # or it would go on finding these
+        raise UnavailableError(
+            f"It needs Vulkan's headers 1.3.{OLDEST_VULKAN_HEADERS} or newer, and those in {folder[1]} are "
+            f"revision {found[1]}, as in Debian 12. Unpack LunarG's Vulkan SDK and set VULKAN_SDK to it."
+        )
+
+
+def find_cmake(web: Web, folder: Path) -> str:
+    found = shutil.which("cmake")
+    return found if found and _version_of(found) >= OLDEST_CMAKE else _fetch_program("cmake", web, folder)
+
+
+def generator_flags(web: Web, folder: Path) -> list[str]:
+    ninja = shutil.which("ninja")
+    if not ninja and shutil.which("make"):
+        return ["-GUnix Makefiles"]
+    return ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja or _fetch_program('ninja', web, folder)}"]
+
+
+def _fetch_program(name: str, web: Web, folder: Path) -> str:
+    """Unpacked rather than installed: the environment may have no pip."""
+    if not (unpacked := folder / name).exists():
+        [wheel] = web.download([web.newest_on_pypi(name, _NEWEST_FETCHED[name])], folder, name)
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(partial := unpacked.with_suffix(".part"))
+        for program in (*partial.glob("*/data/bin/*"), *partial.glob("*.data/scripts/*")):
+            program.chmod(0o755)
+        partial.rename(unpacked)
+    return str(next(path for path in unpacked.rglob(name) if path.is_file() and os.access(path, os.X_OK)))
+
+
+def _find_program(name: str, *folders: str) -> str | None:
+    return shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), *folders]))
+
+
+def _output_of(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    except OSError:
+        return ""
+
+
+def _version_of(program: str) -> Version:
+    found = re.search(r"(\d+)\.(\d+)", _output_of(program, "--version"))
+    return (int(found[1]), int(found[2])) if found else (0, 0)
