@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homeserve.config.settings import Settings
+from homeserve.hardware.build import require_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model
 from homeserve.models.progress import terminal_progress
 from homeserve.sizing.estimate import Estimate, estimate
@@ -21,6 +22,7 @@ class Preflight:
 
 def preflight(settings: Settings) -> Preflight:
     """Limits that cannot fit are refused from the header alone, before any download."""
+    require_engine()
     model = inspect_model(settings.model)
     sized = estimate(settings, model, quick=True)
     if not sized.fits:

@@ -7,17 +7,16 @@ from pathlib import Path
 from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import Proof, Settings
 from homeserve.config.units import format_bytes
+from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.running import RESTART
 from homeserve.engine.tokenizer import Tokenizer
-from homeserve.hardware import Machine, read_machine
-from homeserve.hardware.build import describe_build
-from homeserve.hardware.device import choose_device
+from homeserve.hardware import read_machine
+from homeserve.hardware.build import has_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
 from homeserve.sizing.estimate import Estimate, estimate
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
 from homeserve.sizing.proof import describe_today, differences
-from homeserve.sizing.survey import engine_problem
 from homeserve.values.errors import HomeserveError
 
 _PROVE = "Run `homeserve setup`: it replays the worst case and records what it proved."
@@ -42,29 +41,12 @@ def check_model_on_box(
             refusal = str(error)
     engine = check_engine(settings, machine, sized)
     yield engine
+    yield from check_mesa(settings, machine)
     if refusal and refusal != engine.message:
         yield failure("fit", refusal)
     if model and sized:
         yield _check_fit(sized, daemon_unmeasured=unseen_daemon or bool(status and status.state == "loading"))
         yield check_proof(settings.proof, describe_today(settings, model, sized.geometry, machine))
-
-
-def check_engine(settings: Settings, machine: Machine, sized: Estimate | None) -> Finding:
-    try:
-        choice = choose_device(settings.device, machine)
-    except HomeserveError as error:
-        return failure("engine", str(error))
-    # The engine has the last word: it may see a card that the box's own readings miss, and the reverse.
-    if problem := " ".join(sized.planner.notes) if sized else engine_problem(settings.device, machine):
-        return failure("engine", problem)
-    build = f"A {describe_build(machine)} build"
-    if choice.gpu:
-        return ok("engine", f"{build}, for {', '.join(card.name for card in choice.cards) or 'the GPU'}.")
-    if unused := [card.name for card in machine.cards if not card.unified]:
-        return note(
-            "engine", f"`device: cpu` leaves the {unused[0]} unused.", "Set `device: auto` to use it."
-        )
-    return ok("engine", f"{build}, running on the CPU.")
 
 
 def _check_fit(sized: Estimate, *, daemon_unmeasured: bool) -> Finding:
@@ -98,14 +80,15 @@ def _check_model(settings: Settings) -> tuple[ModelInfo | None, Finding]:
     except HomeserveError as error:
         return None, failure("model", str(error))
     try:
-        if model.path:
+        if model.path and has_engine():
             asyncio.run(_try_template(model.path, settings.chat_template))
     except HomeserveError as error:
         return model, failure("model", str(error))
     if settings.model == STARTER:
         return model, note("model", STARTER_NOTICE)
     facts = f"{model.header.architecture}, {format_bytes(model.file_bytes)}"
-    return model, ok("model", f"{model.name} ({facts}) is whole, and its chat template works.")
+    template = "works" if has_engine() else "is untried"
+    return model, ok("model", f"{model.name} ({facts}) is whole, and its chat template {template}.")
 
 
 async def _try_template(model_path: Path, template_path: Path | None) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homeserve.engine.child import call
+from homeserve.hardware.build import require_engine
 from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Allocation, Geometry, Placement
 
@@ -43,6 +44,7 @@ def find_cards(placement: Placement) -> DryRun:
 
 
 def _ask(placement: Placement, path: Path | None, geometries: tuple[Geometry, ...]) -> DryRun:
+    require_engine()
     answer: DryRun | str = call("homeserve.engine.dryrun_child", (placement, path, geometries), _TIMEOUT_S)
     if isinstance(answer, str):
         raise HomeserveError(answer)

@@ -42,8 +42,12 @@ def engine_folder() -> Path:
     return Path(package.origin).with_name("lib")
 
 
+def has_engine() -> bool:
+    return (engine_folder() / "libllama.so").exists()
+
+
 def require_engine() -> None:
-    if not (engine_folder() / "libllama.so").exists():
+    if not has_engine():
         raise HomeserveError(f"There is no engine in {engine_folder()}. Run `homeserve engine install`.")
 
 
@@ -72,9 +76,12 @@ def _outclassed_by(card: Card, machine: Machine) -> Card | None:
 def card_problem(card: Card, machine: Machine) -> str | None:
     """Why the engine cannot use this card, with the fix. None if nothing is known to stand in the way."""
     problems = [f"{card.name}: {card.problem}"] if card.problem else []
+    suited = [backend for backend in machine.backends if backend in _SUITED[card.vendor]]
+    if suited and not card.problem and all(map(dict(card.obstacles).get, suited)):
+        problems.append(f"{card.name}: {dict(card.obstacles)[suited[0]]}")
     if newer := _outclassed_by(card, machine):
         problems.append(f"The {card.name} is too old to share the work with the {newer.name}.")
-    if not suits(card, machine):
+    if not suited:
         best = _SUITED[card.vendor][0]
         problems.append(
             f"The installed engine is a {describe_build(machine)} build and cannot use the {card.name}. "

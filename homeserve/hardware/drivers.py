@@ -1,11 +1,63 @@
 """The part of a GPU's driver that lives outside the kernel."""
 
+import grp
 import os
 import re
 from pathlib import Path
 
+from homeserve.hardware.readings import Backend, Card
+
 _VARIABLE_PREFIXES = ("HSA_", "HIP_", "ROCR_", "RADV_", "MESA_VK_", "VK_", "GGML_")
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_VULKAN_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
+_VULKAN_DRIVERS = {  # the words in their manifests' names, and who packages them
+    "amd": (("radeon", "amd"), "mesa-vulkan-drivers (on Arch, vulkan-radeon)"),
+    "intel": (("intel",), "mesa-vulkan-drivers (on Arch, vulkan-intel)"),
+    "nvidia": (("nvidia", "nouveau"), "nvidia-vulkan-icd (on Ubuntu, the libnvidia-gl of your driver)"),
+}
+
+
+def find_obstacles(card: Card, root: Path) -> tuple[tuple[Backend, str], ...]:
+    """llama.cpp reports each of these as no card at all."""
+    node = None
+    if card.vendor != "nvidia":  # whose own nodes are open to everyone
+        listed = next(root.glob(f"sys/bus/pci/devices/{card.pci_address}/drm/renderD*"), None)
+        node = listed and _closed(root, f"/dev/dri/{listed.name}")
+    found: dict[Backend, str | None] = {"vulkan": node or _missing_vulkan_driver(card, root)}
+    if card.vendor == "amd":
+        found["rocm"] = node or _closed(root, "/dev/kfd")
+    return tuple((backend, obstacle) for backend, obstacle in found.items() if obstacle)
+
+
+def _closed(root: Path, node: str) -> str | None:
+    """A desktop's login opens these to its user. ssh and a user's service do not."""
+    if os.access(path := root / node.lstrip("/"), os.R_OK | os.W_OK):
+        return None
+    try:
+        group = grp.getgrgid(path.stat().st_gid).gr_name
+    except OSError:
+        return f"There is no {node} here. A container needs `--device {node}`."
+    except KeyError:
+        return f"This user may not open {node}. A container needs `--group-add {path.stat().st_gid}`."
+    if group == "root":  # nobody should join that
+        return f"Only root may open {node}. Give it to the group render with a udev rule, and join that."
+    return (
+        f"This user may not open {node}. Run `sudo usermod -aG {group} $USER`, then log in again; a user's "
+        "service needs a reboot."
+    )
+
+
+def _missing_vulkan_driver(card: Card, root: Path) -> str | None:
+    if card.vendor not in _VULKAN_DRIVERS or any(map(os.environ.get, _VULKAN_DRIVER_VARIABLES)):
+        return None
+    makers, package = _VULKAN_DRIVERS[card.vendor]
+    named = (os.environ.get(name, "") for name in ("XDG_DATA_DIRS", "XDG_CONFIG_DIRS"))
+    folders = ":".join([*named, "/etc:/etc/xdg:/usr/local/share:/usr/share:/run/opengl-driver/share"])
+    for folder in filter(None, folders.split(":")):
+        for manifest in (root / folder.lstrip("/")).glob("vulkan/icd.d/*.json"):
+            if any(maker in manifest.name for maker in makers):
+                return None
+    return f"Its Vulkan driver is not installed. The package is {package}."
 
 
 def driver_variables() -> dict[str, str]:

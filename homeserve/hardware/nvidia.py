@@ -14,7 +14,7 @@ def _first(*readings: Callable[[], Any]) -> Any:
     for reading in readings:
         try:
             return reading()
-        except pynvml.NVMLError:
+        except (pynvml.NVMLError, AttributeError):  # older bindings lack the newer calls
             continue
     return None
 
@@ -64,15 +64,15 @@ class Nvml:
     """Stays open between readings, since opening can take a second, and opens again after a failure."""
 
     def __init__(self) -> None:
-        self._open = False
+        self.is_open = False
         self.problem = _LOST
         """What to say of an NVIDIA card that is on the bus but was not in the last reading."""
 
     def read_cards(self) -> list[Card]:
         try:
-            if not self._open:
+            if not self.is_open:
                 pynvml.nvmlInit()
-                self._open = True
+                self.is_open = True
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             self.problem = (
@@ -93,6 +93,6 @@ class Nvml:
         return cards
 
     def close(self) -> None:
-        if self._open:
-            self._open = False
+        if self.is_open:
+            self.is_open = False
             _first(pynvml.nvmlShutdown)

@@ -15,6 +15,7 @@ _VENDORS: dict[str, tuple[Vendor, str]] = {
 }
 _DISPLAY_CLASS = "0x03"
 _KEPT_FOR_GUESTS = ("vfio-pci", "pci-stub")
+_INTEL_CARDS = ("0x490", "0x4f8", "0x56", "0x0bd", "0xe2")  # device ids: DG1, Arc A (two), Max, Arc B
 
 
 def read_pci_cards(root: Path) -> list[Card]:
@@ -49,7 +50,8 @@ def _read_card(root: Path, device: Path) -> Card:
         name=f"{maker} {(product or 'graphics card').removeprefix(f'{maker} ')}",
         vendor=vendor,
         pci_address=device.name,
-        unified=_is_integrated(vendor, device, sensors),
+        unified=_is_integrated(vendor, device, sensors, total),
+        compute_units=_compute_units(root, device.name) if vendor == "amd" else None,
         problem=None if _driver(device) else f"No driver is loaded for it. Install {maker}'s, then reboot.",
         total_bytes=total,
         used_bytes=used,
@@ -61,15 +63,27 @@ def _read_card(root: Path, device: Path) -> Card:
     )
 
 
-def _is_integrated(vendor: Vendor, device: Path, sensors: Path) -> bool:
+def _is_integrated(vendor: Vendor, device: Path, sensors: Path, total_bytes: int | None) -> bool:
     if vendor == "intel":
-        return device.name.split(":")[1] == "00"  # on the root bus; a card sits behind a bridge
+        # Not by its bus: a virtual machine puts whatever is passed to it where it likes.
+        return not (total_bytes or read_text(device / "device").startswith(_INTEL_CARDS))
     if vendor == "amd":
         # amdgpu gives only an APU a northbridge voltage, and only a card these facts about its memory.
         # A chip that shows neither is taken for an APU, so that it cannot stop a CPU-only box from serving.
         own_memory = any((device / name).exists() for name in ("mem_busy_percent", "mem_info_vram_vendor"))
         return (sensors / "in1_input").exists() or not own_memory
     return False
+
+
+def _compute_units(root: Path, address: str) -> int | None:
+    """amdgpu lists them whether or not ROCm is installed, by the address packed into a number."""
+    domain, bus, slot, function = (int(part, 16) for part in re.split("[:.]", address))
+    for node in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+        facts = {name: int(value) for name, value in re.findall(r"(\w+) (\d+)", read_text(node))}
+        place = (facts.get("domain", 0), facts.get("location_id"))
+        if place == (domain, bus << 8 | slot << 3 | function) and facts.get("simd_per_cu"):
+            return facts.get("simd_count", 0) // facts["simd_per_cu"]
+    return None
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Vendor = Literal["nvidia", "amd", "intel", "other"]
 Backend = Literal["cuda", "rocm", "vulkan", "sycl", "metal"]
@@ -21,6 +21,10 @@ class Card(Reading):
     """An integrated GPU, which draws on host RAM. Its own figures cover only what the firmware set aside."""
     problem: str | None = None
     """Why its driver does not answer, and the way out."""
+    obstacles: tuple[tuple[Backend, str], ...] = Field(default=(), exclude=True)
+    """What this process lacks to use it through a backend, and the way out. Another user may lack nothing."""
+    compute_units: int | None = None
+    """An AMD GPU's size."""
     compute_capability: tuple[int, int] | None = None
     """An NVIDIA card's generation, such as (8, 6)."""
     total_bytes: int | None = None

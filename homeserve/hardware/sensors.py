@@ -5,10 +5,14 @@ import threading
 from pathlib import Path
 
 from homeserve.hardware.build import installed_backends
+from homeserve.hardware.drivers import find_obstacles
 from homeserve.hardware.host import CpuLoad, count_cores, cpu_name, read_ram
 from homeserve.hardware.nvidia import Nvml
 from homeserve.hardware.pci import read_pci_cards
 from homeserve.hardware.readings import Card, Cpu, Machine
+
+NVML_IDLE_S = 10.0
+"""While NVML is open, a laptop's card may stay awake, and the driver cannot be reloaded."""
 
 
 class Sensors:
@@ -20,6 +24,7 @@ class Sensors:
         self._cpu_load = CpuLoad()
         self._backends = installed_backends()
         self._lock = threading.Lock()
+        self._closer: threading.Timer | None = None
 
     def read(self) -> Machine:
         with self._lock:
@@ -32,16 +37,28 @@ class Sensors:
 
     def _cards(self) -> tuple[Card, ...]:
         cards = self._nvml.read_cards()
+        self._close_when_idle()
         answered = {card.pci_address for card in cards}
         for card in read_pci_cards(self._root):
             if card.vendor != "nvidia":
                 cards.append(card)
             elif card.pci_address not in answered and None not in answered:
                 cards.append(card.model_copy(update={"problem": card.problem or self._nvml.problem}))
+        cards = [card.model_copy(update={"obstacles": find_obstacles(card, self._root)}) for card in cards]
         return tuple(sorted(cards, key=lambda card: card.pci_address or ""))
+
+    def _close_when_idle(self) -> None:
+        if self._closer:
+            self._closer.cancel()
+        if self._nvml.is_open:
+            self._closer = threading.Timer(NVML_IDLE_S, self.close)
+            self._closer.daemon = True
+            self._closer.start()
 
     def close(self) -> None:
         with self._lock:
+            if self._closer:
+                self._closer.cancel()
             self._nvml.close()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from homeserve.config.units import GIB
 from homeserve.hardware import Card, Machine, read_machine
-from homeserve.hardware.device import choose_device
+from homeserve.hardware.device import DeviceChoice, choose_device
 from homeserve.hardware.nvidia import read_cuda_version
 from homeserve.install import system
 from homeserve.install.candidate import Engine, Version, dotted
@@ -27,15 +27,19 @@ class Box:
 
     def cards(self, engine: Engine) -> tuple[Card, ...]:
         """Those that the daemon would use with this engine. The others have no say in choosing it."""
-        if engine == "cpu":
-            return ()
-        return choose_device(self.device, self.machine.model_copy(update={"backends": (engine,)})).cards
+        return self._choice(engine).cards
 
     def placement(self, engine: Engine) -> Placement:
+        choice = self._choice(engine)
+        return Placement(gpu=choice.gpu, cards=choice.names)
+
+    def _choice(self, engine: Engine) -> DeviceChoice:
         if engine == "cpu":
-            return Placement()
-        choice = choose_device(self.device, self.machine.model_copy(update={"backends": (engine,)}))
-        return Placement(gpu=True, cards=choice.names)
+            return DeviceChoice(gpu=False)
+        machine = self.machine.model_copy(update={"backends": (engine,)})
+        # A mistyped card, or another engine's name for one, must not make every candidate fail.
+        named = choose_device(self.device, machine)
+        return named if len(named.cards) == len(named.names) else choose_device("auto", machine)
 
     @property
     def capabilities(self) -> list[Version]:
@@ -55,7 +59,7 @@ def choose_engine(box: Box) -> tuple[Engine, str]:
         return "cuda", f"NVIDIA's driver is loaded and runs CUDA {dotted(box.cuda)}."
     cards = box.cards("vulkan")
     for card in cards:
-        wanted = not card.unified or box.device != "auto" or _is_large_apu(card, box.machine)
+        wanted = not card.unified or box.device != "auto" or _is_large_apu(card)
         if card.vendor != "nvidia" and wanted and not card.problem:
             return "vulkan", f"this box has the {card.name}."
     if troubled := next((card for card in cards if card.problem and not card.unified), None):
@@ -67,15 +71,20 @@ def choose_engine(box: Box) -> tuple[Engine, str]:
     return "cpu", "there is no graphics card."
 
 
-def _is_large_apu(card: Card, machine: Machine) -> bool:
-    return card.vendor == "amd" and (card.total_bytes or 0) >= 8 * GIB
+def _is_large_apu(card: Card) -> bool:
+    """As large as a card, like Strix Halo's 32 or 40 units; or given memory that the CPU then cannot use."""
+    return card.vendor == "amd" and ((card.compute_units or 0) >= 24 or (card.total_bytes or 0) >= 8 * GIB)
 
 
 def require_driver(engine: Engine, box: Box) -> None:
     """Raise UnavailableError, before anything is fetched, if no build of this engine could run."""
+    if engine == "cpu":
+        return
     cards = box.cards(engine)
-    if cards and all(card.problem for card in cards):
-        raise UnavailableError(f"{cards[0].name}: {cards[0].problem}")
+    # Only Vulkan may do without the maker's kernel driver, as on nouveau.
+    faults = [(engine != "vulkan" and card.problem) or dict(card.obstacles).get(engine) for card in cards]
+    if faults and all(faults):
+        raise UnavailableError(f"{cards[0].name}: {faults[0]}")
     if engine == "cuda" and not box.cuda:
         raise UnavailableError(
             "It needs NVIDIA's driver, and none answers. Install it (`sudo apt install nvidia-driver`, or "

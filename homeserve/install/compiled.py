@@ -14,9 +14,12 @@ from pathlib import Path
 from homeserve.config.units import MIB
 from homeserve.install import source, toolchain
 from homeserve.install.box import Box
+from homeserve.install.cache import cache_folder
 from homeserve.install.candidate import Candidate, Engine, Request, engine_name, is_engine_library
 from homeserve.install.system import UnavailableError, describe_cpu, say
 from homeserve.install.web import Web
+from homeserve.models.download import claim_folder
+from homeserve.models.progress import Lines
 from homeserve.values.errors import UsageError
 from homeserve.values.text import counted
 
@@ -72,11 +75,11 @@ def cmake_flags(engine: Engine, request: Request, box: Box) -> list[str]:
 
 def _compile(engine: Engine, request: Request, box: Box, web: Web, libraries: Path, work: Path) -> None:
     variables = toolchain.find_compilers(engine, box.capabilities, request.cmake_args)
-    shared = work.parent.parent  # by every build of this revision
-    cmake, generator = toolchain.find_cmake(web, shared), toolchain.generator_flags(web, shared)
     tree, build, log = work / "llama.cpp", work / "build", work.with_name("compile.log")
-    if not tree.exists():
-        source.unpack(source.fetch_source(web, shared), engine, tree)
+    with claim_folder(shared := cache_folder(), Lines(), "engine"):
+        cmake, generator = toolchain.find_cmake(web, shared), toolchain.generator_flags(web, shared)
+        if not tree.exists():
+            source.unpack(source.fetch_source(web, shared), engine, tree)
     jobs = _count_jobs(box)
     say(f"Compiling the {engine_name(engine)} engine, {counted(jobs, 'job')} at a time. Log: {log}")
     began_s = time.monotonic()

@@ -25,4 +25,13 @@ def check_installed(device: str, machine: Machine) -> Check:
         return Check(problem=str(error))
     if check.ok:  # the engine has the last word: it may use a card that the box's own readings miss
         return check
+    if check.lacked_memory:
+        return replace(check, problem=describe_full_card(check))
     return replace(check, problem=choice.problem or f"The installed engine fails. {check.problem} {REPAIR}")
+
+
+def describe_full_card(check: Check) -> str:
+    return (
+        f"There is too little free memory to check the engine. {check.problem} Stop the daemon, or whatever "
+        "else holds the card, and try again."
+    )

@@ -1,7 +1,6 @@
 """Keep the installed engine if it passes the check. Otherwise try the candidates in turn."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,6 +13,7 @@ from homeserve.install.box import Box, choose_engine, require_driver
 from homeserve.install.cache import Entry
 from homeserve.install.candidate import Candidate, Engine, Request, engine_name
 from homeserve.install.compiled import compiled_candidate
+from homeserve.install.installed import describe_full_card
 from homeserve.install.record import RECORD_NAME, Record, read_record
 from homeserve.install.releases import release_candidates
 from homeserve.install.source import local_source
@@ -26,9 +26,6 @@ from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Placement
 
 WITHOUT_GPU = "To run without the GPU: `homeserve engine install cpu`, and set `device: cpu`."
-_CARD_IS_FULL = re.compile(
-    r"out of memory|OutOfDeviceMemory|ALLOC_FAILED|unable to allocate|failed to allocate"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,11 +116,8 @@ def _lack(folder: Path, engine: Engine, request: Request) -> str | None:
 
 def _check(engine: Engine, folder: Path, request: Request, box: Box) -> Check:
     check = check_engine(Placement() if request.no_device else box.placement(engine), folder)
-    if check.problem and _CARD_IS_FULL.search(check.problem):
-        raise HomeserveError(
-            f"There is too little free memory to check the engine: {check.problem} Stop the daemon, or "
-            "whatever else holds the card, and try again. Nothing was changed."
-        )
+    if check.lacked_memory:
+        raise HomeserveError(f"{describe_full_card(check)} Nothing was changed.")
     return check
 
 

@@ -41,12 +41,6 @@ CUDA_DRIVER = Prerequisite(
     "the CUDA part of NVIDIA's driver (libcuda.so.1)", "libcuda1", "xorg-x11-drv-nvidia-cuda", "nvidia-utils"
 )
 CUDA_TOOLKIT = Prerequisite("the CUDA toolkit (nvcc)", "nvidia-cuda-toolkit", "cuda-toolkit", "cuda")
-ROCM_TOOLKIT = Prerequisite(
-    "ROCm's compiler and libraries",
-    "hipcc libhipblas-dev librocblas-dev",
-    "rocm-hip-devel hipblas-devel rocblas-devel",
-    "rocm-hip-sdk",
-)
 VULKAN_DRIVER = Prerequisite(
     "Vulkan's loader and driver",
     "libvulkan1 mesa-vulkan-drivers",
@@ -54,7 +48,7 @@ VULKAN_DRIVER = Prerequisite(
     "vulkan-icd-loader vulkan-radeon vulkan-intel",
 )
 VULKAN_TOOLKIT = Prerequisite(
-    "Vulkan's headers and shader compiler",
+    "Vulkan's shader compiler and headers (newer ones than Debian 12 has)",
     "libvulkan-dev glslc spirv-headers",
     "vulkan-loader-devel glslc spirv-headers-devel",
     "vulkan-headers shaderc spirv-headers",

@@ -33,12 +33,12 @@ def find_compilers(engine: Engine, capabilities: list[Version], cmake_args: str)
             _require_targets(nvcc, capabilities)
         return {"CUDACXX": nvcc}
     if engine == "rocm":
-        if not (hipconfig := _find_program("hipconfig", str(rocm_dir() / "bin"))):
-            raise system.ROCM_TOOLKIT.missing()
-        if (found := _version_of(hipconfig)) < OLDEST_ROCM:
+        hipconfig = _find_program("hipconfig", str(rocm_dir() / "bin"))
+        if not hipconfig or _version_of(hipconfig) < OLDEST_ROCM:
+            found = dotted(_version_of(hipconfig)) if hipconfig else "none"
             raise UnavailableError(
-                f"It needs ROCm {dotted(OLDEST_ROCM)} or newer, and this box has {dotted(found)}. Install "
-                "AMD's own packages, or use Vulkan: `homeserve engine install vulkan`."
+                f"It needs ROCm {dotted(OLDEST_ROCM)} or newer, and this box has {found}. Install AMD's "
+                "rocm-hip-sdk, not a distribution's older one, or run `homeserve engine install vulkan`."
             )
     if engine == "vulkan" and "GLSLC" not in cmake_args:
         prefixes = os.pathsep.join(os.environ.get(name, "") for name in ("VULKAN_SDK", "CMAKE_PREFIX_PATH"))

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from homeserve.config.packaged import packaged_dir
+from homeserve.hardware.build import FOLDER_VARIABLE
+from homeserve.hardware.drivers import driver_variables
 from homeserve.service.deployment import Deployment
 from homeserve.service.host import Scope
 from homeserve.service.sandbox import hidden_paths, program_paths
@@ -25,6 +27,7 @@ USER_VARIABLES = (
     "HF_HOME",
     "HF_HUB_CACHE",
     "LD_LIBRARY_PATH",
+    FOLDER_VARIABLE,
 )
 
 
@@ -36,13 +39,16 @@ def render_unit(deployment: Deployment) -> str:
         lambda command: f"{_words(PROGRAM)} {command[1]} --config {config}",
         text,
     )
+    # A card that needs one of these in the shell needs it in the service too.
+    for_driver = [f"{name}={value}" for name, value in driver_variables().items()]
     if deployment.scope is Scope.USER:
         variables = [f"{name}={os.environ[name]}" for name in USER_VARIABLES if os.environ.get(name)]
-        return _filled(text, {"Environment": variables})
+        return _filled(text, {"Environment": [*variables, *for_driver]})
     return _filled(
         text,
         {
             "RequiresMountsFor": sorted({str(path.parent) for path in (Path(sys.prefix), *deployment.files)}),
+            "Environment": for_driver,
             "SupplementaryGroups": gpu_groups(),
             # With a dash, a file that has gone is the daemon's to explain, not a bare 226/NAMESPACE.
             "BindReadOnlyPaths": [f"-{path}" for path in bound_paths(deployment)],

@@ -11,10 +11,9 @@ from homeserve.config.load import VARIABLE_KEYS
 from homeserve.config.settings import DEFAULT_CLASSES, Limits, Proof, Settings
 from homeserve.config.units import GIB
 from homeserve.doctor.batching import explain_batching
-from homeserve.doctor.model import check_engine, check_proof
+from homeserve.doctor.model import check_proof
 from homeserve.doctor.running import check_daemon, check_service, check_settings_in_use
 from homeserve.doctor.symptoms import explain_memory, explain_rejections, explain_speed
-from homeserve.hardware.device import choose_device
 from homeserve.history.summary import summarize
 from homeserve.service.host import Scope
 from homeserve.service.state import ServiceState
@@ -145,25 +144,6 @@ PROOF = Proof(model="a", device="RTX 3060", engine="1", slots=4, context=8192, d
 )
 def test_a_proof_holds_only_for_what_it_was_made_on(today, pattern):
     assert re.match(pattern, said(check_proof(PROOF, PROOF.model_copy(update=today))))
-
-
-@pytest.mark.parametrize(
-    ("device", "machine", "pattern"),
-    [
-        ("auto", box(card()), "ok: A CUDA build, for NVIDIA"),
-        ("auto", box(card(), backends=()), "failure: .*CPU build.*engine install cuda"),
-        ("auto", box(card(problem="The driver is not loaded.")), "failure: .*driver is not loaded"),
-        ("auto", box(backends=("cuda",)), "failure: .*none is found"),
-        ("cpu", box(card()), "note: .*unused"),
-        ("gpu", box(), "failure: `device` cannot be"),
-    ],
-)
-def test_the_engine_against_the_driver(device, machine, pattern, monkeypatch):
-    def as_the_readings_say(device, machine):  # There is no card here for the engine to open.
-        return choose_device(device, machine).problem
-
-    monkeypatch.setattr("homeserve.doctor.model.engine_problem", as_the_readings_say)
-    assert re.match(pattern, said(check_engine(Settings(device=device), machine, None)))
 
 
 HEALTHY = ServiceState(

@@ -1,6 +1,7 @@
 """Readings from a made-up sysfs and a made-up NVML, since no test machine has every card."""
 
 import os
+import threading
 from types import SimpleNamespace
 
 import psutil
@@ -9,7 +10,8 @@ import pytest
 
 from homeserve.config.units import GIB, MIB
 from homeserve.hardware import Sensors, read_machine
-from homeserve.hardware.build import installed_backends
+from homeserve.hardware.build import card_problem, installed_backends
+from homeserve.hardware.drivers import mesa_version
 from homeserve.hardware.host import CpuLoad
 
 
@@ -127,6 +129,68 @@ def test_which_display_chips_are_cards(tmp_path):
     assert "No driver" in driverless.problem
 
 
+def test_a_virtual_machine_does_not_turn_an_intel_igpu_into_a_card_or_back(tmp_path):
+    plug(tmp_path, "0000:00:10.0", "0x8086", "i915", {"device": "0x56a5"})  # Arc A380
+    plug(tmp_path, "0000:01:00.0", "0x8086", "i915", {"device": "0x46d1"})  # N100
+    assert [card.unified for card in Sensors(tmp_path).read().cards] == [False, True]
+
+
+def test_the_size_of_an_amd_gpu(tmp_path):
+    plug(tmp_path, "0000:c5:00.0", "0x1002", "amdgpu")
+    nodes = {
+        "0/properties": "simd_count 0\nsimd_per_cu 0\nlocation_id 0\ndomain 0",
+        "1/properties": "simd_count 80\nsimd_per_cu 2\nlocation_id 50432\ndomain 0",
+    }
+    write(tmp_path / "sys/class/kfd/kfd/topology/nodes", nodes)
+    assert Sensors(tmp_path).read().cards[0].compute_units == 40
+
+
+def test_what_keeps_a_user_from_a_card_whose_driver_is_loaded(tmp_path, monkeypatch):
+    def problem(backend):
+        machine = Sensors(tmp_path).read().model_copy(update={"backends": (backend,)})
+        return card_problem(machine.cards[0], machine)
+
+    for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES"):
+        monkeypatch.delenv(name, raising=False)
+    plug(tmp_path, "0000:03:00.0", "0x1002", "amdgpu", {"mem_busy_percent": 3, "drm/renderD129/dev": ""})
+    assert "--device /dev/dri/renderD129" in problem("vulkan")
+
+    write(tmp_path, {"dev/dri/renderD129": "", "usr/share/vulkan/icd.d/lvp_icd.x86_64.json": ""})
+    with monkeypatch.context() as over_ssh:
+        over_ssh.setattr(os, "access", lambda *_: False)  # root, which may run the tests, opens anything
+        over_ssh.setattr("grp.getgrgid", lambda _: SimpleNamespace(gr_name="render"))
+        assert "usermod -aG render" in problem("vulkan") and "usermod -aG render" in problem("rocm")
+    assert "mesa-vulkan-drivers" in problem("vulkan")
+    assert "/dev/kfd" in problem("rocm")
+
+    write(tmp_path, {"dev/kfd": "", "usr/share/vulkan/icd.d/radeon_icd.x86_64.json": ""})
+    assert problem("vulkan") is problem("rocm") is None
+
+
+def test_the_version_of_mesa(tmp_path):
+    assert mesa_version(tmp_path) is None
+    write(tmp_path, {"usr/lib/x86_64-linux-gnu/libvulkan_radeon.so": "\0radv\0Mesa 22.3.6%s\0"})
+    assert mesa_version(tmp_path) == (22, 3)
+
+
+def test_nvml_is_closed_once_nobody_asks(tmp_path, nvml, monkeypatch):
+    del nvml["Init"]
+    closed = threading.Event()
+    monkeypatch.setattr(pynvml, "nvmlShutdown", closed.set)
+    sensors = Sensors(tmp_path)
+    sensors.read()
+    assert not closed.is_set()
+
+    monkeypatch.setattr("homeserve.hardware.sensors.NVML_IDLE_S", 0.01)
+    assert sensors.read().cards and closed.wait(10)
+
+
+def test_bindings_that_lack_a_call(tmp_path, nvml, monkeypatch):
+    del nvml["Init"]
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetTemperatureV")
+    assert Sensors(tmp_path).read().cards[0].temperature_c == 60
+
+
 CGROUPS = {
     "v2, limited by a parent": {
         "proc/self/cgroup": "0::/home.slice/homeserve.service",
@@ -173,7 +237,5 @@ def test_cpu_load_needs_two_readings(monkeypatch):
 def test_backends_are_read_from_the_installed_libraries(tmp_path, monkeypatch):
     libraries = ("libggml-cpu.so", "libggml-cuda.so.1", "libggml-vulkan.so")
     write(tmp_path, {f"lib/{name}": "" for name in libraries})
-    monkeypatch.setattr(
-        "importlib.util.find_spec", lambda _: SimpleNamespace(origin=tmp_path / "__init__.py")
-    )
+    monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path / "lib"))
     assert installed_backends() == ("cuda", "vulkan")

@@ -114,3 +114,17 @@ def test_a_user_unit_keeps_the_shells_folders_but_not_its_secrets(monkeypatch):
     unit = unit_for(Scope.USER)
     assert '"XDG_STATE_HOME=/data/my state"' in directives(unit, "Environment")
     assert "hs-secret" not in unit
+
+
+@pytest.mark.parametrize("scope", Scope)
+def test_the_variables_that_a_driver_needs_reach_the_service(scope, monkeypatch):
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    unit = unit_for(scope)
+    assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in directives(unit, "Environment")
+    assert "" not in directives(unit, "Environment") and "secret" not in unit
+
+
+def test_every_nvidia_node_is_made_outside_the_sandbox():
+    commands = directives(unit_for(Scope.SYSTEM), "ExecStartPre")
+    assert commands == ["-+/usr/bin/nvidia-smi -L", "-+/usr/bin/nvidia-modprobe -u -c 0"]
