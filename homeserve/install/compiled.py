@@ -89,6 +89,9 @@ def _compile(engine: Engine, request: Request, box: Box, web: Web, libraries: Pa
     except UnavailableError:
         shutil.rmtree(build, ignore_errors=True)  # CMake would remember what it failed to find
         raise
+    if engine == "cuda" and "CMAKE_INSTALL_RPATH" not in request.cmake_args:
+        folders = ";".join(["$ORIGIN", *toolchain.cuda_library_folders(build)])
+        _run([cmake, f"-DCMAKE_INSTALL_RPATH={folders}", build], variables, log)
     if engine == "vulkan":
         toolchain.require_vulkan_headers(build)
     _run([cmake, "--build", build, "--parallel", str(jobs)], variables, log)

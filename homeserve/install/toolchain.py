@@ -17,6 +17,7 @@ OLDEST_CMAKE = (3, 21)
 OLDEST_ROCM = (6, 3)
 OLDEST_VULKAN_HEADERS = 272
 """1.3.272 brought the layer settings, which llama.cpp uses."""
+_TOOLKIT_VARIABLE = "CUDAToolkit_ROOT"
 _NEWEST_FETCHED = {"cmake": (4, 1), "ninja": (1, 13)}
 
 
@@ -31,7 +32,9 @@ def find_compilers(engine: Engine, capabilities: list[Version], cmake_args: str)
             raise system.CUDA_TOOLKIT.missing()
         if "CMAKE_CUDA_ARCHITECTURES" not in cmake_args:
             _require_targets(nvcc, capabilities)
-        return {"CUDACXX": nvcc}
+        # CMake looks for the libraries by itself, and would take another toolkit's.
+        toolkit = Path(shutil.which(nvcc) or nvcc).resolve().parent.parent
+        return {"CUDACXX": nvcc, _TOOLKIT_VARIABLE: os.environ.get(_TOOLKIT_VARIABLE) or str(toolkit)}
     if engine == "rocm":
         hipconfig = _find_program("hipconfig", str(rocm_dir() / "bin"))
         if not hipconfig or _version_of(hipconfig) < OLDEST_ROCM:
@@ -57,17 +60,27 @@ def _require_targets(nvcc: str, capabilities: list[Version]) -> None:
             )
 
 
+def cuda_library_folders(build: Path) -> list[str]:
+    """CMake leaves nvcc's own folders out of a library's search path, though the loader may not know them."""
+    libraries = (_found_by_cmake(build, f"CUDA_{name}_LIBRARY") for name in ("cudart", "cublas"))
+    return sorted({str(Path(library).parent) for library in libraries if library})
+
+
+def _found_by_cmake(build: Path, name: str) -> str | None:
+    found = re.search(rf"^{name}:\w+=(/.+)$", (build / "CMakeCache.txt").read_text(), re.MULTILINE)
+    return found[1] if found else None
+
+
 def require_vulkan_headers(build: Path) -> None:
     """Those that CMake found. Old ones would fail only after all the shaders had been compiled."""
-    folder = re.search(r"^Vulkan_INCLUDE_DIR:\w+=(.+)$", (build / "CMakeCache.txt").read_text(), re.MULTILINE)
-    if not folder:
+    if not (folder := _found_by_cmake(build, "Vulkan_INCLUDE_DIR")):
         return
-    text = Path(folder[1], "vulkan/vulkan_core.h").read_text()
+    text = Path(folder, "vulkan/vulkan_core.h").read_text()
     found = re.search(r"#define VK_HEADER_VERSION (\d+)", text)
     if found and int(found[1]) < OLDEST_VULKAN_HEADERS:
         (build / "CMakeCache.txt").unlink()  # or it would go on finding these
         raise UnavailableError(
-            f"It needs Vulkan's headers 1.3.{OLDEST_VULKAN_HEADERS} or newer, and those in {folder[1]} are "
+            f"It needs Vulkan's headers 1.3.{OLDEST_VULKAN_HEADERS} or newer, and those in {folder} are "
             f"revision {found[1]}, as in Debian 12. Unpack LunarG's Vulkan SDK and set VULKAN_SDK to it."
         )
 

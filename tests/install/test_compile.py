@@ -70,6 +70,22 @@ def test_a_local_source_compiles_with_no_network_and_a_failure_names_its_cause(
     assert "Compiling" not in capsys.readouterr().err
 
 
+@needs_cmake
+def test_a_cuda_engine_finds_its_toolkit_with_no_variable(target, tmp_path, monkeypatch):
+    project = (
+        PROJECT
+        + """add_library(ggml-cuda src/llama.c)
+set(CUDA_cudart_LIBRARY /opt/cuda/lib64/libcudart.so CACHE FILEPATH "")
+"""
+    )
+    files = {"CMakeLists.txt": project, "src/llama.c": "int answer;"}
+    monkeypatch.setenv("ENGINE_SOURCE", str(write_package(tmp_path / "source.tar.gz", files)))
+    monkeypatch.setattr("homeserve.install.installer.check_engine", lambda *_: Check())
+    monkeypatch.setattr(toolchain, "find_compilers", lambda *_: {})
+    install_engine(Request("cuda", no_device=True), Box(box()))
+    assert b"\0$ORIGIN:/opt/cuda/lib64\0" in (target / "libggml-cuda.so").read_bytes()
+
+
 def test_a_trimmed_source_holds_one_backend_and_nothing_from_outside(tmp_path):
     kept = ["CMakeLists.txt", "ggml/src/ggml.c", "ggml/src/ggml-cuda/a.cu", "tools/mtmd/mtmd.cpp"]
     dropped = ["common/a.cpp", "tools/server/a.cpp", "ggml/src/ggml-vulkan/a.cpp", "src/../../outside"]
@@ -117,6 +133,14 @@ def test_a_missing_or_old_tool_is_named_with_the_way_out(engine, programs, advic
     with pytest.raises(UnavailableError) as raised:
         toolchain.find_compilers(engine, [(12, 0)], "")
     assert advice in str(raised.value)
+
+
+def test_cuda_libraries_come_from_the_toolkit_of_the_compiler(tmp_path, monkeypatch):
+    (folder := tmp_path / "cuda-12/bin").mkdir(parents=True)
+    for name in ("cc", "c++", "nvcc"):
+        write_program(folder, name, "compute_61")
+    monkeypatch.setattr("os.environ", {"PATH": str(folder), "CUDACXX": str(folder / "nvcc")})
+    assert toolchain.find_compilers("cuda", [(6, 1)], "")["CUDAToolkit_ROOT"] == str(folder.parent)
 
 
 def test_vulkan_headers_that_are_too_old(tmp_path):
