@@ -19,11 +19,11 @@ from textual.app import App
 
 from homeserve.access.keys import KeyStore, Rights
 from homeserve.client import Endpoint
+from homeserve.loadgen.text import Ruler
 from homeserve.models.locate import fetch_model
-from homeserve.replay.text import Ruler
+from homeserve.setup.decisions import Setup
 from homeserve.tui.top.app import Dashboard, TopApp
 from homeserve.tuning.options import Options
-from homeserve.tuning.setup import Setup
 from homeserve.values.jobs import RequestClass
 from tests.support.daemon import Daemon, running_daemon
 from tests.support.wizard import running_wizard

@@ -12,7 +12,7 @@ from benchmarks.peers import goodput, scenarios
 from benchmarks.peers.results import Case, Results, Run, Setup
 from benchmarks.peers.servers import Contender, LlamaServer, Rig
 from benchmarks.peers.stage import Stage, UnfitRunError
-from homeserve.replay.text import Ruler
+from homeserve.loadgen.text import Ruler
 
 CLIENTS = (1, 2, 4, 8)
 _EVERYONE = ("homeserve", "llama-server", "llama-server-b64", "ollama")

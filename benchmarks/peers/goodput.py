@@ -9,8 +9,8 @@ from benchmarks.peers.results import Case, Run, Setup
 from benchmarks.peers.scenarios import Figures
 from benchmarks.peers.stage import Stage, now_s
 from homeserve.config.settings import DEFAULT_CLASSES
-from homeserve.replay.script import at_rate, draw, write
-from homeserve.replay.workload import load_workload
+from homeserve.loadgen.script import at_rate, draw, write
+from homeserve.loadgen.workload import load_workload
 
 REQUESTS = 32
 """Two whole rounds of the workload."""

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from homeserve.config.files import write_atomically
-from homeserve.replay.sample import Sample
+from homeserve.loadgen.sample import Sample
 from homeserve.values.errors import HomeserveError
 
 

@@ -4,8 +4,8 @@ import asyncio
 import math
 
 from benchmarks.peers.stage import Reply, Stage, now_s, require
-from homeserve.replay.metrics import peak_streams
-from homeserve.replay.sample import Sample
+from homeserve.loadgen.metrics import peak_streams
+from homeserve.loadgen.sample import Sample
 
 Figures = dict[str, float]
 

@@ -14,9 +14,9 @@ import httpx
 
 from homeserve.config.documents import Document
 from homeserve.config.load import resolve
-from homeserve.replay.gauge import greet
-from homeserve.replay.sample import Request
-from homeserve.replay.server import Server
+from homeserve.loadgen.sample import Request
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.speed import greet
 from homeserve.tuning.launcher import LOAD_TIMEOUT_S, end_family, free_port, private_daemon
 from homeserve.values.errors import HomeserveError
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks.peers.servers import Client
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
 from homeserve.engine.tokenizer import Tokenizer
-from homeserve.replay.sample import Request, Sample
-from homeserve.replay.stream import Stream
-from homeserve.replay.text import Ruler, prose
+from homeserve.loadgen.sample import Request, Sample
+from homeserve.loadgen.stream import Stream
+from homeserve.loadgen.text import Ruler, prose
 from homeserve.values.jobs import RequestClass
 
 _POLL_S = 0.1

@@ -16,19 +16,19 @@ import typer
 from homeserve.cli.options import Flags, Json, takes
 from homeserve.config.load import Loaded, load_settings
 from homeserve.history.store import read_records
+from homeserve.loadgen.recorded import read_habits, recorded_workload
+from homeserve.loadgen.server import REQUEST_TIMEOUT_S, Server
+from homeserve.loadgen.workload import RECORDED, Workload, load_workload, shipped_workloads
 from homeserve.models.locate import fetch_model
 from homeserve.models.progress import terminal_progress
-from homeserve.replay.recorded import read_habits, recorded_workload
-from homeserve.replay.server import REQUEST_TIMEOUT_S, Server
-from homeserve.replay.workload import RECORDED, Workload, load_workload, shipped_workloads
 from homeserve.tui.roles import terminal_console
-from homeserve.tuning.box import Box, check_service
+from homeserve.tuning.capacity import Box, check_service
 from homeserve.tuning.options import LEVELS, Options
 from homeserve.tuning.remote import RemoteReplay
-from homeserve.tuning.report import html_report, raw_timings
+from homeserve.tuning.report.html import html_report, raw_timings
+from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
 from homeserve.tuning.result import Result
 from homeserve.tuning.run import Tuning
-from homeserve.tuning.terminal import ProgressDisplay, draw_result
 from homeserve.values.errors import HomeserveError, UsageError
 
 app = typer.Typer()

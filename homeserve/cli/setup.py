@@ -18,12 +18,12 @@ from homeserve.cli.replay import until_interrupted
 from homeserve.hardware import read_machine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, fetch_model
 from homeserve.models.progress import terminal_progress
+from homeserve.setup.decisions import Setup
+from homeserve.setup.next_steps import parting_words
 from homeserve.sizing.survey import engine_problem
 from homeserve.tui.roles import Shade, terminal_console
-from homeserve.tuning.next_steps import parting_words
 from homeserve.tuning.options import Options
-from homeserve.tuning.setup import Setup
-from homeserve.tuning.terminal import ProgressDisplay, draw_result
+from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
 from homeserve.values.errors import HomeserveError, UsageError
 
 app = typer.Typer()

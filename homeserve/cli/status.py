@@ -7,7 +7,7 @@ import typer
 from homeserve.api.status import parse_status
 from homeserve.cli.options import SERVER_FLAGS, Flags, Json, takes
 from homeserve.tui.roles import terminal_console
-from homeserve.tui.top.report import draw_report
+from homeserve.tui.top.status_lines import draw_report
 
 app = typer.Typer()
 

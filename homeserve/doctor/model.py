@@ -16,7 +16,7 @@ from homeserve.hardware.build import has_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
 from homeserve.sizing.estimate import Estimate, estimate
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
-from homeserve.sizing.proof import describe_today, differences
+from homeserve.tuning.proof import describe_today, differences
 from homeserve.values.errors import HomeserveError
 
 _PROVE = "Run `homeserve setup`: it replays the worst case and records what it proved."

@@ -17,8 +17,8 @@ import yaml
 
 from homeserve.config.load import VARIABLE_KEYS
 from homeserve.config.settings import History, Listen, Settings
-from homeserve.replay.server import Server
-from homeserve.replay.watch import process_family
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.watch import process_family
 from homeserve.values.errors import HomeserveError
 
 LOAD_TIMEOUT_S = 900.0

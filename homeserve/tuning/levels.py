@@ -1,7 +1,7 @@
 """Enter plans and measurements into a result, the same way for our own daemons and for any other server."""
 
-from homeserve.replay.metrics import Measurement
-from homeserve.replay.plan import Plan
+from homeserve.loadgen.metrics import Measurement
+from homeserve.loadgen.plan import Plan
 from homeserve.tuning.result import Candidate, Level, Result
 from homeserve.tuning.rules import Rules
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from homeserve.replay.server import REQUEST_TIMEOUT_S
-from homeserve.replay.workload import Workload, load_workload
+from homeserve.loadgen.server import REQUEST_TIMEOUT_S
+from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.tuning.result import Played
 from homeserve.values.errors import UsageError
 

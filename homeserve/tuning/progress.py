@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
-from homeserve.replay.sample import Sample
+from homeserve.loadgen.sample import Sample
 
 _TICK_S = 0.5
 

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from homeserve.config.settings import Settings
-from homeserve.replay.gauge import measure_gauge
-from homeserve.replay.plan import make_plan
-from homeserve.replay.server import Server
-from homeserve.replay.watch import Subject
-from homeserve.tuning.advice import describe_batching, describe_caveats
+from homeserve.loadgen.plan import make_plan
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.speed import measure_gauge
+from homeserve.loadgen.watch import Subject
 from homeserve.tuning.levels import add_level, note_plan, stage_name
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import Options
 from homeserve.tuning.progress import OnProgress, Timekeeper
+from homeserve.tuning.recommend import describe_batching, describe_caveats
 from homeserve.tuning.result import Result
 from homeserve.tuning.rules import Rules
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from homeserve.config.settings import ClassSettings, Proof
 from homeserve.hardware import Machine
-from homeserve.replay.metrics import Measurement
+from homeserve.loadgen.metrics import Measurement
 from homeserve.values.jobs import RequestClass
 from homeserve.values.text import counted
 

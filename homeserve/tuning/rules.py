@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from homeserve.config.units import format_bytes
-from homeserve.replay.metrics import Measurement, Targets
+from homeserve.loadgen.metrics import Measurement, Targets
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import MEMORY_RULES, Breach, Fit, Rule
 from homeserve.tuning.words import duration, rate

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
 from homeserve.config.settings import Settings
-from homeserve.replay.gauge import Gauge, greet, measure_gauge
-from homeserve.replay.metrics import Measurement
-from homeserve.replay.plan import Plan, make_plan
-from homeserve.replay.server import Server
-from homeserve.replay.watch import Subject
-from homeserve.tuning import advice, worst_case
-from homeserve.tuning.box import Box
+from homeserve.loadgen.metrics import Measurement
+from homeserve.loadgen.plan import Plan, make_plan
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.speed import Gauge, greet, measure_gauge
+from homeserve.loadgen.watch import Subject
+from homeserve.tuning import recommend, worst_case
+from homeserve.tuning.capacity import Box
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon
 from homeserve.tuning.levels import add_level, note_plan, stage_name
 from homeserve.tuning.objective import load_objective
@@ -78,8 +78,8 @@ class Tuning:
             try:
                 await self._climb(await self._take_gauge())
             finally:
-                self.result.notes += advice.describe_caveats(self.result)
-                level = advice.choose_level(self.result, self._objective)
+                self.result.notes += recommend.describe_caveats(self.result)
+                level = recommend.choose_level(self.result, self._objective)
                 self.result.recommendation = self._explain(level.limits) if level and level.limits else None
         if self.result.recommendation is None:
             stop = self.result.stopped_by
@@ -136,7 +136,7 @@ class Tuning:
     def _fit(self, slots: int) -> Fit:
         step_tokens = self._box.settings.limits.step_tokens
         if self._gauge:
-            step_tokens = advice.choose_step_tokens(self._objective, self._gauge, step_tokens)
+            step_tokens = recommend.choose_step_tokens(self._objective, self._gauge, step_tokens)
         wanted = self._options.context_tokens or self._objective.context_tokens
         fit = self._box.fit(slots, step_tokens, wanted, self._options.pool_tokens)
         if self._gauge and fit.limits:
@@ -147,7 +147,7 @@ class Tuning:
         return next((fit.limits for fit in reversed(self.result.fits) if fit.slots < slots), None)
 
     def _explain(self, limits: Candidate) -> Recommendation:
-        explained = advice.recommend(self.result, self._objective, limits, self._gauge)
+        explained = recommend.recommend(self.result, self._objective, limits, self._gauge)
         last = next((run for run in reversed(self.result.worst_cases) if run.limits == limits), None)
         if last and last.outcome == "passed":
             return explained.model_copy(update={"proven": True, "proof": self._box.proof(limits)})

@@ -2,10 +2,10 @@
 
 from homeserve.config.settings import ClassSettings, Settings
 from homeserve.config.units import format_bytes
-from homeserve.replay.gauge import Gauge
-from homeserve.replay.metrics import Measurement
-from homeserve.replay.plan import Plan
-from homeserve.replay.workload import WORST_CASE, load_workload
+from homeserve.loadgen.metrics import Measurement
+from homeserve.loadgen.plan import Plan
+from homeserve.loadgen.speed import Gauge
+from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
 from homeserve.sizing.planner import changed
 from homeserve.tuning.result import Candidate, WorstCase

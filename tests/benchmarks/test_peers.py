@@ -8,8 +8,8 @@ from benchmarks.peers import goodput, scenarios
 from benchmarks.peers.results import Case, Results, Run, Setup
 from benchmarks.peers.stage import Stage, UnfitRunError
 from benchmarks.peers.table import render
-from homeserve.replay.sample import Sample
-from homeserve.replay.text import Ruler
+from homeserve.loadgen.sample import Sample
+from homeserve.loadgen.text import Ruler
 from homeserve.values.errors import HomeserveError
 
 SETUP = Setup(model="small", threads=2)

@@ -15,7 +15,7 @@ from homeserve.hardware import read_machine
 from homeserve.history.store import append_records, history_path
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
-from homeserve.sizing.proof import describe_today
+from homeserve.tuning.proof import describe_today
 from tests.support.daemon import DEFAULTS, merged, running_daemon
 from tests.support.records import make_record, make_rejection
 

@@ -7,7 +7,7 @@ import yaml
 
 from homeserve.cli import setup
 from homeserve.cli.main import main
-from homeserve.tuning import setup as decisions
+from homeserve.setup import decisions
 from homeserve.tuning.options import Options
 from tests.support import boxes
 

@@ -7,8 +7,8 @@ import pytest
 
 from homeserve.config.load import load_settings
 from homeserve.config.paths import user_state_dir
-from homeserve.replay.gauge import greet
-from homeserve.replay.server import Server
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.speed import greet
 from homeserve.tuning.launcher import StartError, private_daemon
 
 

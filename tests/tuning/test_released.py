@@ -1,4 +1,4 @@
-from homeserve.replay.workload import load_workload
+from homeserve.loadgen.workload import load_workload
 from homeserve.tuning.result import Result
 from tests.release.fields import RELEASE, kept, released
 

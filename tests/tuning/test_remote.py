@@ -8,13 +8,13 @@ import pytest
 from pytest import approx
 
 from homeserve.config.settings import Settings
-from homeserve.replay.server import Server
-from homeserve.replay.workload import Workload
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.workload import Workload
 from homeserve.tui.roles import screen_console
 from homeserve.tuning.options import Options
 from homeserve.tuning.remote import RemoteReplay
-from homeserve.tuning.report import html_report, raw_timings
-from homeserve.tuning.terminal import draw_result
+from homeserve.tuning.report.html import html_report, raw_timings
+from homeserve.tuning.report.terminal import draw_result
 from homeserve.values.errors import UsageError
 from tests.support.scripted_server import URL, ScriptedServer, simulate
 

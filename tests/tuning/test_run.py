@@ -11,11 +11,11 @@ from homeserve.config.load import load_settings
 from homeserve.config.units import GIB, MIB
 from homeserve.config.write import draft_config
 from homeserve.hardware import Cpu, Machine, Ram
+from homeserve.loadgen.workload import Workload
 from homeserve.models.locate import inspect_model
-from homeserve.replay.workload import Workload
 from homeserve.sizing.search import plan_for
 from homeserve.sizing.survey import survey
-from homeserve.tuning.box import Box
+from homeserve.tuning.capacity import Box
 from homeserve.tuning.launcher import PrivateDaemon, StartError
 from homeserve.tuning.options import Options
 from homeserve.tuning.run import Tuning
@@ -87,7 +87,7 @@ def sharing(streams):
 @pytest.fixture(autouse=True)
 def fewer_readings(monkeypatch):
     """Each costs real time, and these engines run for minutes of scripted time."""
-    monkeypatch.setattr("homeserve.replay.watch.INTERVAL_S", 1.6)
+    monkeypatch.setattr("homeserve.loadgen.watch.INTERVAL_S", 1.6)
 
 
 def test_a_full_run_measures_both_ways_and_proves_its_limits(bench, tmp_path):

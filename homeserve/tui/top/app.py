@@ -20,7 +20,7 @@ from homeserve.client import Endpoint, Refused
 from homeserve.tui.roles import Shade
 from homeserve.tui.text import count
 from homeserve.tui.theme import ThemedApp
-from homeserve.tui.top.box import box_height, draw_box
+from homeserve.tui.top.hardware_panel import box_height, draw_box
 from homeserve.tui.top.headline import draw_headline, draw_headline_without_reading, warnings
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, in_display_order, requests_caption

@@ -1,1 +1,1 @@
-"""`homeserve setup`: seven steps from a bare box to proven limits. `tuning.setup` holds the decisions."""
+"""`homeserve setup`: seven steps from a bare box to proven limits. `setup.decisions` holds the decisions."""

@@ -7,18 +7,18 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from homeserve.setup.decisions import Setup
 from homeserve.tui.roles import Shade
 from homeserve.tui.theme import ThemedApp
 from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.box import BoxStep
 from homeserve.tui.wizard.choose import ChooseStep
+from homeserve.tui.wizard.hardware_step import BoxStep
 from homeserve.tui.wizard.household import HouseholdStep
 from homeserve.tui.wizard.memory import MemoryStep
 from homeserve.tui.wizard.model import ModelStep
 from homeserve.tui.wizard.replay import ReplayStep
 from homeserve.tui.wizard.save import DoneStep, SaveStep
 from homeserve.tui.wizard.step import TALL_LINES, Step
-from homeserve.tuning.setup import Setup
 
 STEPS: tuple[type[Step], ...] = (
     BoxStep,

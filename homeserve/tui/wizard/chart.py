@@ -5,7 +5,7 @@ from collections.abc import Callable
 from textual.color import Color
 from textual_plotext import PlotextPlot
 
-from homeserve.replay.metrics import Measurement
+from homeserve.loadgen.metrics import Measurement
 from homeserve.tui.roles import COLOURS
 from homeserve.tuning.options import LEVELS
 from homeserve.tuning.result import Result

@@ -10,8 +10,8 @@ from textual.binding import Binding, BindingType
 from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
 from homeserve.tui.wizard.step import Page, Step, in_thread, marked
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
+from homeserve.tuning.report.terminal import draw_sentences
 from homeserve.tuning.result import Recommendation
-from homeserve.tuning.terminal import draw_sentences
 from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
 

@@ -4,8 +4,8 @@ from rich.text import Text
 
 from homeserve.config.units import format_tokens
 from homeserve.tui.text import Column, duration, heading_row, row
+from homeserve.tuning.report.tables import MISSING
 from homeserve.tuning.result import Result
-from homeserve.tuning.tables import MISSING
 from homeserve.tuning.words import rate
 
 _COLUMNS = (

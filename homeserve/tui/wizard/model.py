@@ -16,12 +16,12 @@ from homeserve.config import paths
 from homeserve.config.units import format_bytes
 from homeserve.hardware import read_machine
 from homeserve.models.locate import fetch_model
+from homeserve.setup.offers import Offer, default_offer, list_offers
 from homeserve.tui.text import Column, row
 from homeserve.tui.widgets import Confirm
 from homeserve.tui.wizard.step import Step, in_thread, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
-from homeserve.tuning.box import Box
-from homeserve.tuning.offers import Offer, default_offer, list_offers
+from homeserve.tuning.capacity import Box
 from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
 

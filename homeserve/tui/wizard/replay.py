@@ -10,15 +10,16 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from homeserve.replay.metrics import Measurement
+from homeserve.loadgen.metrics import Measurement
 from homeserve.tui.wizard.chart import Chart
 from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
 from homeserve.tui.wizard.step import Page, Step, in_thread, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
-from homeserve.tuning import advice, tables
+from homeserve.tuning import recommend
 from homeserve.tuning.progress import Progress
+from homeserve.tuning.report import tables
+from homeserve.tuning.report.terminal import draw_sentences, draw_table
 from homeserve.tuning.result import Result
-from homeserve.tuning.terminal import draw_sentences, draw_table
 from homeserve.tuning.words import roughly
 
 _CHARTS: dict[str, Callable[[Measurement], float | None]] = {
@@ -101,8 +102,8 @@ class ReplayStep(Step):
         tuning = self.setup.new_tuning()
         tuning.result.notes += filter(None, [caveat])
         result = await tuning.measure()
-        role = "good" if advice.batching_pays(result) else ""
-        self.say(next(advice.describe_batching(result), "The replay has finished."), role)
+        role = "good" if recommend.batching_pays(result) else ""
+        self.say(next(recommend.describe_batching(result), "The replay has finished."), role)
 
     def _progressed(self, progress: Progress) -> None:
         self.report_replay(progress)

@@ -13,10 +13,10 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from homeserve.config.write import Draft
+from homeserve.setup.next_steps import NextStep, next_steps
 from homeserve.tui.widgets import Confirm
 from homeserve.tui.wizard.step import Page, Step, in_thread, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
-from homeserve.tuning.next_steps import NextStep, next_steps
 
 _DIFF_ROLES = {"+": "good", "-": "bad", "@": "faint"}
 _FINISH = NextStep("Finish", "The commands for later are printed as you leave.", ())

@@ -17,11 +17,11 @@ from textual.widgets import Footer
 from textual.worker import Worker
 
 from homeserve.config.units import format_tokens
+from homeserve.setup.decisions import Setup
 from homeserve.tui.text import fit, meter, spread_apart
 from homeserve.tui.widgets import Lines
 from homeserve.tui.wizard.widgets import Prose
 from homeserve.tuning.progress import Progress
-from homeserve.tuning.setup import Setup
 from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import inert

@@ -2,11 +2,11 @@ import pytest
 
 from homeserve.config.units import GIB
 from homeserve.hardware import Machine
-from homeserve.tui.top.box import draw_box
+from homeserve.tui.top.hardware_panel import draw_box
 from homeserve.tui.top.recent import draw_latency
-from homeserve.tui.top.report import draw_report
 from homeserve.tui.top.requests import draw_requests
 from homeserve.tui.top.speed import Speed, draw_digest
+from homeserve.tui.top.status_lines import draw_report
 from homeserve.tui.top.timeline import Timeline
 from homeserve.values.status import EngineTotals
 from tests.support.boxes import box, card

@@ -15,11 +15,11 @@ import yaml
 from homeserve.config import paths
 from homeserve.history.store import append_records
 from homeserve.models import discover
-from homeserve.tui.wizard import box, model
-from homeserve.tuning import box as tuning_box
+from homeserve.setup.decisions import Setup
+from homeserve.tui.wizard import hardware_step, model
+from homeserve.tuning import capacity
 from homeserve.tuning.launcher import free_port
 from homeserve.tuning.options import Options
-from homeserve.tuning.setup import Setup
 from tests.support import boxes
 from tests.support.hub import running_hub
 from tests.support.records import make_record
@@ -47,7 +47,7 @@ def begin(config, model_path, minutes=0.02, **overrides):
 
 
 def on_machine(monkeypatch, machine):
-    for module in (box, model, tuning_box):
+    for module in (hardware_step, model, capacity):
         monkeypatch.setattr(module, "read_machine", lambda: machine)
 
 

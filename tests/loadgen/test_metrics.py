@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from homeserve.config.settings import DEFAULT_CLASSES
-from homeserve.replay.metrics import fairness, measure, spread
-from homeserve.replay.play import play_closed, play_timed, play_waves
-from homeserve.replay.sample import Request, Sample
-from homeserve.replay.server import Server
+from homeserve.loadgen.metrics import fairness, measure, spread
+from homeserve.loadgen.play import play_closed, play_timed, play_waves
+from homeserve.loadgen.sample import Request, Sample
+from homeserve.loadgen.server import Server
 from tests.support.scripted_server import CUT, URL, Reply, ScriptedServer, chunk, simulate, usage
 
 

@@ -8,13 +8,13 @@ from homeserve.config.load import Loaded
 from homeserve.config.settings import Proof, Settings
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
+from homeserve.loadgen.server import ServerStatus
 from homeserve.models.locate import ModelInfo, inspect_model
-from homeserve.replay.server import ServerStatus
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.planner import Planner, changed
-from homeserve.sizing.proof import describe_today
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.survey import survey
+from homeserve.tuning.proof import describe_today
 from homeserve.tuning.result import Candidate, Fit
 from homeserve.values.errors import HomeserveError
 

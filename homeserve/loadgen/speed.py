@@ -3,9 +3,9 @@
 import secrets
 from dataclasses import dataclass, replace
 
-from homeserve.replay.sample import Request, Sample
-from homeserve.replay.server import Server
-from homeserve.replay.text import Ruler, prose
+from homeserve.loadgen.sample import Request, Sample
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.text import Ruler, prose
 from homeserve.values.errors import HomeserveError
 
 _SHORT_CHARACTERS = 12

@@ -9,7 +9,7 @@ from homeserve.config import paths
 from homeserve.service.host import Scope, runs_systemd
 from homeserve.service.install import install_command
 from homeserve.service.state import find_service
-from homeserve.tuning.setup import Setup
+from homeserve.setup.decisions import Setup
 from homeserve.values.jobs import RequestClass
 
 _APP_FOR: dict[RequestClass, tuple[str, str]] = {

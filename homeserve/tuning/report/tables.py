@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from homeserve.config.units import format_bytes
-from homeserve.replay.metrics import Figures, Measurement, Percentile, Spread
+from homeserve.loadgen.metrics import Figures, Measurement, Percentile, Spread
 from homeserve.tuning.result import Result
 from homeserve.tuning.words import duration, rate
 

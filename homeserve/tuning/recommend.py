@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from homeserve.config.units import format_bytes
-from homeserve.replay.gauge import Gauge
+from homeserve.loadgen.speed import Gauge
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import Candidate, Level, Recommendation, Result
 from homeserve.tuning.words import duration, rate

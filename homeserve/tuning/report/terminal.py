@@ -9,8 +9,8 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from homeserve.tuning.progress import Progress
+from homeserve.tuning.report.tables import LEGEND, Table, summary_tables
 from homeserve.tuning.result import Recommendation, Result
-from homeserve.tuning.tables import LEGEND, Table, summary_tables
 from homeserve.tuning.words import roughly
 from homeserve.values.text import inert
 

@@ -6,7 +6,7 @@ from homeserve.config.settings import Settings
 from homeserve.models import discover
 from homeserve.models.catalog import read_catalog
 from homeserve.models.reference import parse_reference
-from homeserve.tuning.offers import default_offer, list_offers
+from homeserve.setup.offers import default_offer, list_offers
 from tests.support.boxes import box, card
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from homeserve.history.overlap import measure_overlap
-from homeserve.replay.workload import RECORDED, Kind, Workload
+from homeserve.loadgen.workload import RECORDED, Kind, Workload
 from homeserve.values.errors import HomeserveError
 from homeserve.values.records import Record
 

@@ -11,16 +11,16 @@ from homeserve.config.load import Loaded, load_settings
 from homeserve.config.settings import Settings, flatten
 from homeserve.config.write import Draft, draft_config
 from homeserve.history.store import read_records
-from homeserve.replay.recorded import Habits, read_habits, recorded_workload
-from homeserve.replay.workload import Workload, load_workload
+from homeserve.loadgen.recorded import Habits, read_habits, recorded_workload
+from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.planner import changed
 from homeserve.sizing.search import largest_context
-from homeserve.tuning.advice import choose_level
-from homeserve.tuning.box import Box, check_service
+from homeserve.tuning.capacity import Box, check_service
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import Options
 from homeserve.tuning.progress import OnProgress, Progress
+from homeserve.tuning.recommend import choose_level
 from homeserve.tuning.result import Recommendation
 from homeserve.tuning.run import Tuning
 from homeserve.values.errors import HomeserveError

@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from homeserve.replay.gauge import Gauge
-from homeserve.replay.metrics import Measurement, Targets, measure
-from homeserve.replay.play import OnSample, play_closed, play_timed, play_waves
-from homeserve.replay.script import Shape, at_rate, draw, write
-from homeserve.replay.server import Server
-from homeserve.replay.watch import Subject, watching
-from homeserve.replay.workload import Workload
+from homeserve.loadgen.metrics import Measurement, Targets, measure
+from homeserve.loadgen.play import OnSample, play_closed, play_timed, play_waves
+from homeserve.loadgen.script import Shape, at_rate, draw, write
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.speed import Gauge
+from homeserve.loadgen.watch import Subject, watching
+from homeserve.loadgen.workload import Workload
 from homeserve.scheduler.costs import EFFICIENT_TOKENS
 
 _MOST_REQUESTS = 200

@@ -8,10 +8,10 @@ from importlib.resources import files
 import jinja2
 
 from homeserve.config.units import format_bytes
-from homeserve.replay.metrics import Measurement, Spread
-from homeserve.replay.sample import Sample
-from homeserve.tuning import tables
-from homeserve.tuning.charts import Chart, Series, line_chart, timeline
+from homeserve.loadgen.metrics import Measurement, Spread
+from homeserve.loadgen.sample import Sample
+from homeserve.tuning.report import tables
+from homeserve.tuning.report.charts import Chart, Series, line_chart, timeline
 from homeserve.tuning.result import Result
 from homeserve.tuning.words import duration
 
@@ -111,7 +111,7 @@ def _target_table(result: Result) -> tables.Table:
 
 
 def html_report(result: Result) -> str:
-    source = files("homeserve.tuning").joinpath("report.html.jinja").read_text(encoding="utf-8")
+    source = files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(source).render(
         result=result,

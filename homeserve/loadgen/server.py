@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from homeserve.client import Endpoint
 from homeserve.hardware import Machine
-from homeserve.replay.sample import Outcome, Request, Sample
-from homeserve.replay.stream import BrokenStreamError, Stream, describe_error
+from homeserve.loadgen.sample import Outcome, Request, Sample
+from homeserve.loadgen.stream import BrokenStreamError, Stream, describe_error
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
 from homeserve.values.status import EngineStatus

@@ -3,9 +3,9 @@
 import pytest
 from pytest import approx
 
-from homeserve.replay.gauge import measure_gauge
-from homeserve.replay.sample import Request
-from homeserve.replay.server import Server
+from homeserve.loadgen.sample import Request
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.speed import measure_gauge
 from homeserve.values.errors import HomeserveError, UsageError
 from tests.support.scripted_server import CUT, URL, Reply, ScriptedServer, chunk, simulate, usage
 

@@ -3,9 +3,9 @@
 import pytest
 from pytest import approx
 
-from homeserve.replay.recorded import busiest_stretch, read_habits, recorded_workload
-from homeserve.replay.script import draw, write
-from homeserve.replay.text import Ruler
+from homeserve.loadgen.recorded import busiest_stretch, read_habits, recorded_workload
+from homeserve.loadgen.script import draw, write
+from homeserve.loadgen.text import Ruler
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import Timings
 from homeserve.values.records import Record

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from homeserve.replay.gauge import Gauge
-from homeserve.replay.plan import Plan, make_plan
-from homeserve.replay.script import at_rate, draw, write
-from homeserve.replay.text import Ruler, prose
-from homeserve.replay.workload import load_workload, shipped_workloads
+from homeserve.loadgen.plan import Plan, make_plan
+from homeserve.loadgen.script import at_rate, draw, write
+from homeserve.loadgen.speed import Gauge
+from homeserve.loadgen.text import Ruler, prose
+from homeserve.loadgen.workload import load_workload, shipped_workloads
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
 

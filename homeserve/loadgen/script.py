@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from homeserve.replay.sample import Message, Request
-from homeserve.replay.text import Ruler
-from homeserve.replay.workload import Kind, Workload
+from homeserve.loadgen.sample import Message, Request
+from homeserve.loadgen.text import Ruler
+from homeserve.loadgen.workload import Kind, Workload
 from homeserve.values.errors import UsageError
 
 _MESSAGE_TOKENS = 12

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import psutil
 
 from homeserve.hardware import Card
-from homeserve.replay.metrics import Peaks
-from homeserve.replay.server import Server, ServerStatus
+from homeserve.loadgen.metrics import Peaks
+from homeserve.loadgen.server import Server, ServerStatus
 from homeserve.values.jobs import RequestClass
 
 INTERVAL_S = 0.5

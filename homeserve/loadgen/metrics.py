@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from homeserve.config.settings import ClassSettings
-from homeserve.replay.sample import Sample
+from homeserve.loadgen.sample import Sample
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
 
 Targets = Mapping[RequestClass, ClassSettings]

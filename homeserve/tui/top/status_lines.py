@@ -4,7 +4,7 @@ from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
 from homeserve.tui.text import count
-from homeserve.tui.top.box import box_height, draw_box
+from homeserve.tui.top.hardware_panel import box_height, draw_box
 from homeserve.tui.top.headline import STATE_TITLES, draw_headline, warnings
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, requests_caption

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
-from homeserve.replay.sample import Request, Sample
-from homeserve.replay.server import Server
+from homeserve.loadgen.sample import Request, Sample
+from homeserve.loadgen.server import Server
 
 OnSample = Callable[[Sample], None]
 

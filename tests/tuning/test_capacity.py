@@ -5,9 +5,9 @@ import pytest
 from homeserve.client import Endpoint
 from homeserve.config.load import load_settings
 from homeserve.config.units import GIB
-from homeserve.replay.server import Server
-from homeserve.replay.watch import Subject, watching
-from homeserve.tuning.box import check_service
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.watch import Subject, watching
+from homeserve.tuning.capacity import check_service
 from homeserve.values.errors import HomeserveError
 from tests.support.scripted_server import URL, ScriptedServer, simulate
 

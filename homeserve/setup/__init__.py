@@ -1,0 +1,1 @@
+"""What `homeserve setup` offers and decides, apart from any screen."""

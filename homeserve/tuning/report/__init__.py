@@ -1,0 +1,1 @@
+"""A replay's result for people: on a terminal, as a page, and as a spreadsheet."""
