@@ -19,11 +19,11 @@ from textual.app import App
 
 from homeserve.access.keys import KeyStore, Rights
 from homeserve.client import Endpoint
-from homeserve.loadgen.text import Ruler
+from homeserve.loadgen.text import TokenEstimator
 from homeserve.models.locate import fetch_model
 from homeserve.setup.decisions import Setup
 from homeserve.tui.top.app import Dashboard, TopApp
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from homeserve.values.jobs import RequestClass
 from tests.support.daemon import Daemon, running_daemon
 from tests.support.wizard import running_wizard
@@ -65,8 +65,8 @@ class Household:
 
     def ask(self, who: str, prompt_tokens: int, reply_tokens: int) -> asyncio.Task[httpx.Response]:
         messages = [
-            {"role": "system", "content": Ruler().text(who, 40)},
-            {"role": "user", "content": Ruler().text(str(next(self._seeds)), prompt_tokens)},
+            {"role": "system", "content": TokenEstimator().text(who, 40)},
+            {"role": "user", "content": TokenEstimator().text(str(next(self._seeds)), prompt_tokens)},
         ]
         body = {"messages": messages, "max_tokens": reply_tokens, "ignore_eos": True}
         headers = {"Authorization": f"Bearer {self._secrets[who]}"}
@@ -128,7 +128,7 @@ async def wizard(model: Path, threads: int | None, folder: Path) -> None:
     overrides = {"model": str(model), "threads": threads, "limits.context": 1024}
     with tempfile.TemporaryDirectory(prefix="homeserve-") as scratch, pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOMESERVE_STATE_DIR", scratch)  # so: no history
-        setup = Setup(Path(scratch) / "config.yaml", overrides, Options(all_levels=True))
+        setup = Setup(Path(scratch) / "config.yaml", overrides, ReplayOptions(all_levels=True))
         async with running_wizard(setup) as owner:
 
             async def shoot(name: str, large: bool = False) -> None:

@@ -18,7 +18,7 @@ from benchmarks.peers.build import build_llama_server, write_1b_shape
 from benchmarks.peers.comparison import CLIENTS, ENTRANTS, Comparison
 from benchmarks.peers.results import Case, Results, Setup
 from benchmarks.peers.servers import Contender, Homeserve, LlamaServer, Ollama
-from benchmarks.peers.stage import measure_ruler
+from benchmarks.peers.stage import measure_estimator
 from benchmarks.peers.table import render
 from homeserve.hardware.host import count_cores
 from homeserve.models.locate import fetch_model
@@ -109,7 +109,7 @@ async def measure(arguments: argparse.Namespace, results: Results) -> None:
         for stop in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
     for setup, (model, names) in models.items():
-        comparison = Comparison(setup, model, await measure_ruler(model), contenders, results)
+        comparison = Comparison(setup, model, await measure_estimator(model), contenders, results)
         await comparison.measure(names, arguments.clients, arguments.runs)
 
 

@@ -12,7 +12,7 @@ from benchmarks.peers import goodput, scenarios
 from benchmarks.peers.results import Case, Results, Run, Setup
 from benchmarks.peers.servers import Contender, LlamaServer, Rig
 from benchmarks.peers.stage import Stage, UnfitRunError
-from homeserve.loadgen.text import Ruler
+from homeserve.loadgen.text import TokenEstimator
 
 CLIENTS = (1, 2, 4, 8)
 _EVERYONE = ("homeserve", "llama-server", "llama-server-b64", "ollama")
@@ -35,7 +35,7 @@ def slots_for(clients: int) -> int:
 class Comparison:
     setup: Setup
     model: Path
-    ruler: Ruler
+    estimator: TokenEstimator
     contenders: Mapping[str, Contender]
     results: Results
 
@@ -70,7 +70,7 @@ class Comparison:
             contender = replace(contender, batch_tokens=case.batch_tokens)
         pool_tokens = scenarios.OVERFLOW_POOL_TOKENS if case.scenario == "overflow" else None
         async with contender.start(Rig(self.model, self.setup.threads, case.slots, pool_tokens)) as client:
-            stage = Stage(client, self.ruler, f"{case.scenario} {case.number}")
+            stage = Stage(client, self.estimator, f"{case.scenario} {case.number}")
             started, started_at_s, cpu_s = datetime.now(UTC), time.monotonic(), time.process_time()
             figures: scenarios.Figures = {}
             problem = ""

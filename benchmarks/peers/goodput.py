@@ -72,7 +72,7 @@ def next_trial(setup: Setup, server: str, runs: Sequence[Run]) -> Case | None:
 async def household(stage: Stage, rung: int) -> Figures:
     """One seeded sequence of requests and arrivals, stretched to the rate. It stops once it cannot hold."""
     workload = load_workload("household")
-    script = write(draw(workload, REQUESTS, stage.ruler), stage.ruler, str(workload.seed))
+    script = write(draw(workload, REQUESTS, stage.estimator), stage.estimator, str(workload.seed))
     for request in script.warm_up:
         await stage.client.send(request)
 

@@ -98,7 +98,7 @@ async def rooms(stage: Stage) -> Figures:
 
 async def overflow(stage: Stage) -> Figures:
     """Four requests of about 390 tokens each. Their prompts fit the pool together; their replies do not."""
-    prompt_tokens, reply_tokens = 190 - stage.ruler.template_tokens, 200
+    prompt_tokens, reply_tokens = 190 - stage.estimator.template_tokens, 200
     requests = [stage.request("chat", prompt_tokens, reply_tokens) for _ in range(4)]
     samples = await stage.finish(*map(stage.send, requests))
     whole = [sample for sample in samples if sample.completed and sample.output_tokens == reply_tokens]

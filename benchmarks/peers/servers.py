@@ -14,9 +14,9 @@ import httpx
 
 from homeserve.config.documents import Document
 from homeserve.config.load import resolve
-from homeserve.loadgen.sample import Request
+from homeserve.loadgen.sample import PlannedRequest
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.speed import greet
+from homeserve.loadgen.speed import warm_up
 from homeserve.tuning.launcher import LOAD_TIMEOUT_S, end_family, free_port, private_daemon
 from homeserve.values.errors import HomeserveError
 
@@ -46,7 +46,7 @@ class Client(Server):
         self.labels = labels
         self.knows_ignore_eos = forces_length
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: PlannedRequest) -> dict[str, Any]:
         return super()._body(request) | _SAMPLING
 
 
@@ -62,7 +62,7 @@ class Homeserve:
         config = {"model": str(rig.model), "profile": self.profile, "device": "cpu", "threads": rig.threads}
         settings = resolve(Document(Path("benchmark.yaml"), {**config, "limits": limits}, {}), {}, {})
         async with private_daemon(settings) as daemon, Client(daemon.url, labels=self.labels) as client:
-            await greet(client)
+            await warm_up(client)
             yield client
 
 
@@ -82,7 +82,7 @@ class LlamaServer:
         command = [str(self.program), "-m", str(rig.model), *flags.split()]
         url = f"http://127.0.0.1:{port}"
         async with _serving(command, _environment_without("LLAMA_"), f"{url}/health"), Client(url) as client:
-            await greet(client)
+            await warm_up(client)
             yield client
 
 
@@ -108,7 +108,7 @@ class Ollama:
                 Client(url, forces_length=False) as client,
             ):
                 self._import_model(rig, Path(home) / "Modelfile", environment)
-                await greet(client)
+                await warm_up(client)
                 yield client
 
     def _import_model(self, rig: Rig, modelfile: Path, environment: Mapping[str, str]) -> None:

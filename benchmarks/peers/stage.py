@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks.peers.servers import Client
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
 from homeserve.engine.tokenizer import Tokenizer
-from homeserve.loadgen.sample import Request, Sample
-from homeserve.loadgen.stream import Stream
-from homeserve.loadgen.text import Ruler, prose
+from homeserve.loadgen.sample import PlannedRequest, Sample
+from homeserve.loadgen.stream import TimedReply
+from homeserve.loadgen.text import TokenEstimator, prose
 from homeserve.values.jobs import RequestClass
 
 _POLL_S = 0.1
@@ -32,8 +32,8 @@ def now_s() -> float:
     return asyncio.get_running_loop().time()
 
 
-async def measure_ruler(model: Path) -> Ruler:
-    """One ruler for all contenders, so that they get the very same text."""
+async def measure_estimator(model: Path) -> TokenEstimator:
+    """One estimator for all contenders, so that they get the very same text."""
     text = prose("ruler", 12_000)
     tokenizer = Tokenizer(model, context_tokens=4 * len(text))
     await tokenizer.start()
@@ -43,14 +43,14 @@ async def measure_ruler(model: Path) -> Ruler:
     finally:
         await tokenizer.close()
     tokens = len(bare.prompt.tokens)
-    return Ruler(len(text) / tokens, len(framed.prompt.tokens) - tokens)
+    return TokenEstimator(len(text) / tokens, len(framed.prompt.tokens) - tokens)
 
 
 class Reply:
-    def __init__(self, client: Client, request: Request, origin_s: float) -> None:
+    def __init__(self, client: Client, request: PlannedRequest, origin_s: float) -> None:
         self.request = request
         self.sent_at_s = now_s()
-        self._stream = Stream()
+        self._stream = TimedReply()
         self.task = asyncio.create_task(client.send(request, origin_s, self._stream))
 
     @property
@@ -78,25 +78,25 @@ class Reply:
 class Stage:
     """One run against one server. The same `salt` gives every server the same requests."""
 
-    def __init__(self, client: Client, ruler: Ruler, salt: str) -> None:
+    def __init__(self, client: Client, estimator: TokenEstimator, salt: str) -> None:
         self.client = client
-        self.ruler = ruler
+        self.estimator = estimator
         self.salt = salt
         self.replies: list[Reply] = []
         self._origin_s = now_s()
         self._numbers = itertools.count()
 
     def text(self, tokens: int) -> str:
-        return self.ruler.text(f"{self.salt} {next(self._numbers)}", tokens)
+        return self.estimator.text(f"{self.salt} {next(self._numbers)}", tokens)
 
     def request(
         self, request_class: RequestClass, prompt_tokens: int, reply_tokens: int, system: str = ""
-    ) -> Request:
+    ) -> PlannedRequest:
         # The plea is for Ollama, which cannot be forced to go on. It comes last to keep prompts unique.
         plea = _KEEP_WRITING if reply_tokens > 32 and prompt_tokens > 20 else ""
-        prompt = self.text(prompt_tokens - self.ruler.tokens(plea)) + plea
+        prompt = self.text(prompt_tokens - self.estimator.tokens(plea)) + plea
         messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
-        return Request(
+        return PlannedRequest(
             messages if system else messages[1:],
             reply_tokens,
             request_class,
@@ -104,7 +104,7 @@ class Stage:
             seed=next(self._numbers),
         )
 
-    def send(self, request: Request) -> Reply:
+    def send(self, request: PlannedRequest) -> Reply:
         labelled = request if self.client.labels else replace(request, request_class=None)
         self.replies.append(Reply(self.client, labelled, self._origin_s))
         return self.replies[-1]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from homeserve.cli.options import SERVER_FLAGS, Flags, Json, takes
+from homeserve.cli.options import SERVER_FLAGS, Flags, JsonFlag, takes
 from homeserve.client import Endpoint, Refused, Unreachable
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
@@ -32,7 +32,7 @@ def ask(
         typer.Option("--class", metavar="CLASS", help="voice, chat, code, document or background."),
     ] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The longest reply.")] = None,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Stream one answer from the daemon. Only the answer goes to standard output."""
     messages = [{"role": "system", "content": system}] if system else []

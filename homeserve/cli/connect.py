@@ -11,12 +11,12 @@ import typer
 
 from homeserve.access import KeyStore, Rights
 from homeserve.cli.key import add_key
-from homeserve.cli.options import Flags, Json, takes
+from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.client import Endpoint, Refused, Unreachable
-from homeserve.client.apps import APPS, Server, Step
+from homeserve.client.apps import APPS, Connection, Instruction
 from homeserve.client.reach import Reach, reach
 from homeserve.config.addresses import is_loopback
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Listen
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
@@ -39,7 +39,7 @@ def connect(
     container: Annotated[
         bool, typer.Option("--container", help="Fill in the address that a container on this box sees.")
     ] = False,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print the settings to paste into an app. Give --url if it goes through a reverse proxy."""
     name = _app_name(typed)
@@ -53,14 +53,14 @@ def connect(
     model, context_tokens = (status["model"], status["context"]) if status else _what_is_configured(loaded)
     # Last, so that no failure can come between making a key and showing it.
     key = _add_key_for(name, loaded) if new_key else flags.api_key or _stand_in_key(loaded, listen)
-    server = Server(url, key, model, context_tokens)
+    server = Connection(url, key, model, context_tokens)
     steps = APPS[name].steps(server)
     notes = _notes(name, server, addresses)
     if as_json:
         report = {"app": name, **asdict(server), "addresses": asdict(addresses), "notes": notes}
         print(json.dumps({**report, "steps": [asdict(step) for step in steps]}, indent=2))
         return
-    shown = [*steps, _address_step(addresses), *map(Step, notes)]
+    shown = [*steps, _address_step(addresses), *map(Instruction, notes)]
     print("\n\n".join([APPS[name].title, *map(_as_text, shown)]))
 
 
@@ -75,7 +75,7 @@ def _app_name(typed: str) -> str:
     raise UsageError(f"{problem} {advice}")
 
 
-def _running_daemon(loaded: Loaded) -> dict[str, Any]:
+def _running_daemon(loaded: LoadedConfig) -> dict[str, Any]:
     """Its status, or nothing. The flags it was started with may have overridden the config."""
     endpoint = Endpoint.local(loaded)
     try:
@@ -97,14 +97,14 @@ def _where_it_listens(listen: Listen, status: dict[str, Any]) -> Listen:
     return listen
 
 
-def _what_is_configured(loaded: Loaded) -> tuple[str, int]:
+def _what_is_configured(loaded: LoadedConfig) -> tuple[str, int]:
     """The model's name and its context."""
     model = inspect_model(loaded.settings.model)
     usual = min(DEFAULT_CONTEXT_TOKENS, model.header.trained_tokens or DEFAULT_CONTEXT_TOKENS)
     return model.name, loaded.settings.limits.context or usual
 
 
-def _add_key_for(name: str, loaded: Loaded) -> str:
+def _add_key_for(name: str, loaded: LoadedConfig) -> str:
     suited = APPS[name]
     rights = Rights(
         default_class=suited.default_class, highest_class=suited.highest_class, front_end=suited.front_end
@@ -112,21 +112,21 @@ def _add_key_for(name: str, loaded: Loaded) -> str:
     return add_key(loaded.state_dir, name, rights)
 
 
-def _stand_in_key(loaded: Loaded, listen: Listen) -> str | None:
+def _stand_in_key(loaded: LoadedConfig, listen: Listen) -> str | None:
     needed = KeyStore(loaded.state_dir).read() or not is_loopback(listen.host)
     return _KEY_TO_FILL_IN if needed else None
 
 
-def _address_step(addresses: Reach) -> Step:
+def _address_step(addresses: Reach) -> Instruction:
     places = {
         "On this box": addresses.this_box,
         "In a container": addresses.container,
         "On the network": addresses.network,
     }
-    return Step("homeserve's address:", {place: url for place, url in places.items() if url})
+    return Instruction("homeserve's address:", {place: url for place, url in places.items() if url})
 
 
-def _notes(name: str, server: Server, addresses: Reach) -> list[str]:
+def _notes(name: str, server: Connection, addresses: Reach) -> list[str]:
     notes = []
     if addresses.container is None:
         notes.append(
@@ -144,7 +144,7 @@ def _notes(name: str, server: Server, addresses: Reach) -> list[str]:
     return notes
 
 
-def _as_text(step: Step) -> str:
+def _as_text(step: Instruction) -> str:
     width = max(map(len, step.settings), default=0)
     settings = [
         f"{name}={value}" if step.is_environment else f"{name:<{width}}  {value}"

@@ -8,10 +8,10 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from homeserve.cli.options import SERVER_FLAGS, SETTINGS_FLAGS, Flags, Json, takes
+from homeserve.cli.options import SERVER_FLAGS, SETTINGS_FLAGS, Flags, JsonFlag, takes
 from homeserve.client import Endpoint
 from homeserve.doctor.examine import examine, examine_remote
-from homeserve.doctor.findings import Finding, Level, failure
+from homeserve.doctor.findings import Finding, Severity, failure
 from homeserve.tui.roles import terminal_console
 from homeserve.values.errors import ConfigError, UsageError
 from homeserve.values.text import counted, inert
@@ -19,7 +19,7 @@ from homeserve.values.text import counted, inert
 app = typer.Typer()
 
 _MARGIN = 14
-_MARKS: dict[Level, tuple[str, str]] = {
+_MARKS: dict[Severity, tuple[str, str]] = {
     "ok": ("✓", "good"),
     "note": ("·", "accent"),
     "warning": ("!", "warn"),
@@ -32,7 +32,7 @@ _MARKS: dict[Level, tuple[str, str]] = {
 def doctor(
     flags: Flags,
     hours: Annotated[float, typer.Option(metavar="N", help="How much history to draw on.")] = 24,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Check the set-up, and explain slow or refused requests. Changes nothing. Exits 1 on a failure."""
     if not hours > 0:

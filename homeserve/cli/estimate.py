@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from homeserve.cli.options import Flags, Json, takes
+from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.config import paths
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.config.units import MIB, format_bytes, parse_bytes
 from homeserve.models.header import MAX_LAYERS
 from homeserve.models.locate import inspect_model
@@ -49,7 +49,7 @@ def estimate(
     head_dim: Annotated[int | None, _count("--head-dim", "The size of one head.")] = None,
     weights: Annotated[str | None, _size("--weights", "Its file's size, if known.", "Without a file")] = None,
     list_models: Annotated[bool, typer.Option("--list", help="List the models already on this box.")] = False,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Say what fits in memory. Exits with 1 if these limits do not."""
     if list_models:
@@ -99,7 +99,7 @@ def _typed_shape(
     return None
 
 
-def held_by_daemon(loaded: Loaded) -> list[Allocation]:
+def held_by_daemon(loaded: LoadedConfig) -> list[Allocation]:
     """New limits would replace a running daemon's, so what it holds must not count against them."""
     if not any(loaded.socket_path.parent.glob(paths.SOCKET_PATTERN)):
         return []

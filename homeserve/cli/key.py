@@ -12,10 +12,10 @@ from rich.table import Table
 
 from homeserve.access import Key, KeyStore, Rights
 from homeserve.access.gate import PERSON_SEPARATOR
-from homeserve.cli.options import Flags, Json, takes
+from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.client import Endpoint, Refused, Unreachable
 from homeserve.config import paths
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Settings
 from homeserve.history.store import HistoryError, read_records
 from homeserve.history.summary import OwnerUse, use_by_owner
@@ -50,7 +50,7 @@ def add(
     front_end: Annotated[
         bool, typer.Option("--front-end", help="Serves several people, and may say who is asking.")
     ] = False,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Make a key and show it, this once."""
     loaded = flags.load()
@@ -87,7 +87,7 @@ def add_key(state_dir: Path, name: str, rights: Rights) -> str:
 def list_keys(
     flags: Flags,
     revoked: Annotated[bool, typer.Option("--all", help="Show revoked keys too.")] = False,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show each key's rights, and its use over the history that is kept."""
     state_dir = flags.load().state_dir
@@ -114,7 +114,7 @@ def revoke(flags: Flags, name: Name) -> None:
         loaded = flags.load()
     except ConfigError as error:  # a slip in the config must not keep a leaked key alive
         _say(f"Going on in spite of the config: {error}")
-        loaded = Loaded(Settings(), None, paths.state_dir(paths.config_path(flags.config)))
+        loaded = LoadedConfig(Settings(), None, paths.state_dir(paths.config_path(flags.config)))
     key = KeyStore(loaded.state_dir).revoke(name)
     ended = _cancel_requests(Endpoint.local(loaded), key)
     print(f"Revoked {key.name}." + (f" Open requests ended: {ended}." if ended else ""))

@@ -4,7 +4,7 @@ A command names the ones it takes, and receives them as one argument:
 
     @app.command()
     @takes(*SETTINGS_FLAGS)
-    def estimate(flags: Flags, as_json: Json = False) -> None:
+    def estimate(flags: Flags, as_json: JsonFlag = False) -> None:
         settings = flags.load().settings
 """
 
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
-from homeserve.config.load import FLAG_KEYS, Loaded, load_settings
+from homeserve.config.load import FLAG_KEYS, LoadedConfig, load_settings
 
 if TYPE_CHECKING:
     from homeserve.client import Endpoint
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 SETTINGS_FLAGS = ("config", *FLAG_KEYS)
 SERVER_FLAGS = ("config", "host", "port", "url", "api_key")
 
-Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
 def _option(name: str, metavar: str, text: str, panel: str = "Settings", variable: str | None = None) -> Any:
@@ -74,7 +74,7 @@ class Flags:
 
     def load(
         self, more: Mapping[str, object] | None = None, *, quiet: bool = False, missing_ok: bool = False
-    ) -> Loaded:
+    ) -> LoadedConfig:
         """Reads the settings and says, on standard error, which file they came from."""
         extra = {key: value for key, value in (more or {}).items() if value is not None}
         loaded = load_settings(self.config, self.overrides | extra, missing_ok=missing_ok)

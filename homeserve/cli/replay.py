@@ -13,8 +13,8 @@ from typing import Annotated, Any
 
 import typer
 
-from homeserve.cli.options import Flags, Json, takes
-from homeserve.config.load import Loaded, load_settings
+from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.config.load import LoadedConfig, load_settings
 from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import read_habits, recorded_workload
 from homeserve.loadgen.server import REQUEST_TIMEOUT_S, Server
@@ -23,11 +23,11 @@ from homeserve.models.locate import fetch_model
 from homeserve.models.progress import terminal_progress
 from homeserve.tui.roles import terminal_console
 from homeserve.tuning.capacity import Box, check_service
-from homeserve.tuning.options import LEVELS, Options
+from homeserve.tuning.options import LEVELS, ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
 from homeserve.tuning.report.html import html_report, raw_timings
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
-from homeserve.tuning.result import Result
+from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.run import Tuning
 from homeserve.values.errors import HomeserveError, UsageError
 
@@ -37,7 +37,7 @@ _MOST_SLOTS = 64
 _INTERRUPTED = 128 + signal.SIGINT
 
 
-class Arrivals(StrEnum):
+class ArrivalsFlag(StrEnum):
     closed = "closed"
     timed = "timed"
     waves = "waves"
@@ -55,7 +55,7 @@ _WORKLOAD_HELP = f"A YAML file, or one of {', '.join([*shipped_workloads(), RECO
 def replay(
     flags: Flags,
     workload: Annotated[str, _flag("--workload", _WORKLOAD_HELP, "NAME")] = "household",
-    arrivals: Annotated[Arrivals | None, _flag("--arrivals", "closed, timed or waves.", "HOW")] = None,
+    arrivals: Annotated[ArrivalsFlag | None, _flag("--arrivals", "closed, timed or waves.", "HOW")] = None,
     rate: Annotated[float | None, _flag("--rate", "Timed arrivals a minute, times the level.", "N")] = None,
     profile: Annotated[
         str | None, _flag("--profile", "solo, household, throughput or cautious.", "NAME")
@@ -71,7 +71,7 @@ def replay(
         Path | None, _flag("--report", "Write a page with charts.", "FILE.html", "Output")
     ] = None,
     raw: Annotated[Path | None, _flag("--raw", "Write each request's timings.", "FILE.csv", "Output")] = None,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Measure 1, 2, 4 and 8 overlapping requests, and recommend limits. With --url, measure any server."""
     for name, value in (("--rate", rate), ("--minutes", minutes), ("--timeout", timeout)):
@@ -83,7 +83,7 @@ def replay(
     loaded = _load(flags, profile)
     played, notes = _choose_workload(workload, loaded, arrivals, rate)
     limits = loaded.settings.limits
-    options = Options(
+    options = ReplayOptions(
         workload=played,
         levels=_parse_levels(levels, limits.slots if flags.slots else None),
         quick=quick,
@@ -112,7 +112,7 @@ def replay(
     raise typer.Exit(_exit_code(job.result))
 
 
-def _load(flags: Flags, profile: str | None) -> Loaded:
+def _load(flags: Flags, profile: str | None) -> LoadedConfig:
     if not flags.url:
         return flags.load({"profile": profile})
     for name in ("pool", "kv_type", "threads"):
@@ -127,7 +127,7 @@ def _load(flags: Flags, profile: str | None) -> Loaded:
 
 
 def _choose_workload(
-    name: str, loaded: Loaded, arrivals: Arrivals | None, rate: float | None
+    name: str, loaded: LoadedConfig, arrivals: ArrivalsFlag | None, rate: float | None
 ) -> tuple[Workload, list[str]]:
     notes = []
     if name == RECORDED:
@@ -142,10 +142,10 @@ def _choose_workload(
         raise UsageError(
             f"The {workload.name} workload has its own arrival times. Leave out --arrivals and --rate."
         )
-    if rate and arrivals not in (None, Arrivals.timed):
+    if rate and arrivals not in (None, ArrivalsFlag.timed):
         raise UsageError("--rate is for timed arrivals. Leave out --arrivals, or make it timed.")
     changes = {
-        "arrivals": (arrivals or Arrivals.timed).value,
+        "arrivals": (arrivals or ArrivalsFlag.timed).value,
         "rate_per_minute": rate or workload.rate_per_minute,
     }
     return workload.model_copy(update=changes), notes
@@ -186,7 +186,7 @@ def _write(path: Path, text: str) -> None:
     print(f"Wrote {path}", file=sys.stderr)
 
 
-async def until_interrupted(work: Coroutine[Any, Any, Result]) -> bool:
+async def until_interrupted(work: Coroutine[Any, Any, ReplayResult]) -> bool:
     """Whether it finished. Ctrl-C, a closed terminal and SIGTERM all cancel it, which ends its daemon."""
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -197,14 +197,14 @@ async def until_interrupted(work: Coroutine[Any, Any, Result]) -> bool:
     return not task.cancelled()
 
 
-def _show(result: Result, as_json: bool) -> None:
+def _show(result: ReplayResult, as_json: bool) -> None:
     if as_json:
         print(result.model_dump_json(indent=2))
     else:
         terminal_console().print(draw_result(result))
 
 
-def _exit_code(result: Result) -> int:
+def _exit_code(result: ReplayResult) -> int:
     if result.interrupted:
         return _INTERRUPTED
     nothing_completed = not any(level.completed for level in result.levels)

@@ -12,7 +12,7 @@ from homeserve.config import addresses, paths
 from homeserve.service.deployment import Deployment, at_owners_home, read_deployment
 from homeserve.service.host import NAME, Scope
 from homeserve.service.install import (
-    Step,
+    ServiceStep,
     install_command,
     owner_needs_group,
     plan_install,
@@ -23,16 +23,16 @@ from homeserve.service.units import render_unit
 
 app = typer.Typer(help="Run homeserve under systemd, from boot.", no_args_is_help=True)
 
-User = Annotated[bool, typer.Option("--user", help="A service of your own: no root, and no sandbox.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List the steps and change nothing.")]
-Config = Annotated[
+UserFlag = Annotated[bool, typer.Option("--user", help="A service of your own: no root, and no sandbox.")]
+DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="List the steps and change nothing.")]
+ConfigFlag = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="In place of your own config. The system service gets a copy."),
 ]
 
 
 @app.command("print")
-def print_unit(user: User = False, config: Config = None) -> None:
+def print_unit(user: UserFlag = False, config: ConfigFlag = None) -> None:
     """Print the unit that install would write."""
     with at_owners_home():
         deployment = read_deployment(_scope(user), config)
@@ -41,7 +41,7 @@ def print_unit(user: User = False, config: Config = None) -> None:
 
 
 @app.command()
-def install(user: User = False, config: Config = None, dry_run: DryRun = False) -> None:
+def install(user: UserFlag = False, config: ConfigFlag = None, dry_run: DryRunFlag = False) -> None:
     """Install and start the service. Repeat it after an upgrade or a change of model."""
     scope = _scope(user)
     if not dry_run:
@@ -62,7 +62,7 @@ def install(user: User = False, config: Config = None, dry_run: DryRun = False) 
 
 
 @app.command()
-def uninstall(user: User = False, dry_run: DryRun = False) -> None:
+def uninstall(user: UserFlag = False, dry_run: DryRunFlag = False) -> None:
     """Stop and remove the service. Models, keys, history and config stay."""
     scope = _scope(user)
     if not (steps := plan_uninstall(scope)):
@@ -104,7 +104,7 @@ def _say_which_config(deployment: Deployment, flag: Path | None) -> None:
     print(f"Settings: {deployment.config_path}{note}", file=sys.stderr)
 
 
-def _follow(steps: list[Step], dry_run: bool) -> None:
+def _follow(steps: list[ServiceStep], dry_run: bool) -> None:
     if dry_run:
         _say("Nothing is changed. A real run would:")
     for step in steps:

@@ -22,7 +22,7 @@ from homeserve.setup.decisions import Setup
 from homeserve.setup.next_steps import parting_words
 from homeserve.sizing.survey import engine_problem
 from homeserve.tui.roles import Shade, terminal_console
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
 from homeserve.values.errors import HomeserveError, UsageError
 
@@ -51,7 +51,7 @@ def setup(
     if not (yes or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError("The wizard needs a terminal. Use `ssh -t`, or `homeserve setup --yes` for none.")
     decisions = Setup(
-        flags.config, {**flags.overrides, "profile": profile}, Options(quick=quick, minutes=minutes)
+        flags.config, {**flags.overrides, "profile": profile}, ReplayOptions(quick=quick, minutes=minutes)
     )
     if yes:
         _unattended(decisions)

@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from homeserve.cli.options import Json
+from homeserve.cli.options import JsonFlag
 from homeserve.config.settings import Settings
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.simulation import Schedule, simulate
@@ -26,7 +26,7 @@ _LABEL_WIDTH = len("  slot 64  ")
 def main(
     lengths: Annotated[list[int], typer.Argument(metavar="LENGTH...", min=1, help="Each reply, in tokens.")],
     slots: Annotated[int, typer.Option(metavar="N", min=1, max=64, help="Requests generating at once.")] = 4,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Run the real scheduler on abstract steps, and draw static against continuous batching."""
     if len(lengths) > _MAX_REQUESTS or sum(lengths) > _MAX_TOKENS:

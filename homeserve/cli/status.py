@@ -5,7 +5,7 @@ import json
 import typer
 
 from homeserve.api.status import parse_status
-from homeserve.cli.options import SERVER_FLAGS, Flags, Json, takes
+from homeserve.cli.options import SERVER_FLAGS, Flags, JsonFlag, takes
 from homeserve.tui.roles import terminal_console
 from homeserve.tui.top.status_lines import draw_report
 
@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command()
 @takes(*SERVER_FLAGS)
-def status(flags: Flags, as_json: Json = False) -> None:
+def status(flags: Flags, as_json: JsonFlag = False) -> None:
     """Print one reading of the daemon. Exits 1 if it cannot be reached."""
     body = flags.endpoint().get_json("/status")
     reading = parse_status(body)

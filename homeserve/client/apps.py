@@ -11,7 +11,7 @@ PLACEHOLDER_KEY = "none"
 
 
 @dataclass(frozen=True, slots=True)
-class Server:
+class Connection:
     url: str
     key: str | None
     model: str
@@ -32,7 +32,7 @@ class Server:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Instruction:
     where: str
     settings: dict[str, str] = field(default_factory=dict)
     is_environment: bool = False
@@ -41,32 +41,32 @@ class Step:
 @dataclass(frozen=True, slots=True)
 class App:
     title: str
-    steps: Callable[[Server], list[Step]]
+    steps: Callable[[Connection], list[Instruction]]
     # The rights that suit its key.
     default_class: RequestClass | None = None
     highest_class: RequestClass | None = None
     front_end: bool = False
 
 
-def _home_assistant(server: Server) -> list[Step]:
+def _home_assistant(server: Connection) -> list[Instruction]:
     return [
-        Step(
+        Instruction(
             "Settings > Devices & services > Add integration > llama.cpp (2026.8 or later):",
             {"URL": server.openai_url, "API key": server.some_key},
         ),
-        Step("Or, in the Ollama integration:", {"URL": server.ollama_url}),
-        Step(
+        Instruction("Or, in the Ollama integration:", {"URL": server.ollama_url}),
+        Instruction(
             "Then choose the model of each:",
             {"Conversation agent": f"{server.model}:voice", "AI task": f"{server.model}:document"},
         ),
-        Step(
+        Instruction(
             "It needs no headers or timeouts. Its prompt lists every exposed entity, and must fit in "
             f"{server.context_tokens:,} tokens: expose fewer, or raise limits.context."
         ),
     ]
 
 
-def _open_webui(server: Server) -> list[Step]:
+def _open_webui(server: Connection) -> list[Instruction]:
     environment = {
         "OPENAI_API_BASE_URL": server.openai_url,
         "OPENAI_API_KEY": server.some_key,
@@ -80,22 +80,22 @@ def _open_webui(server: Server) -> list[Step]:
         "Headers": json.dumps({"X-OpenWebUI-Task": "{{TASK}}"}),
     }
     return [
-        Step("In its environment:", environment, is_environment=True),
-        Step(
+        Instruction("In its environment:", environment, is_environment=True),
+        Instruction(
             "Once it has run, it keeps connections in its own database. Set them in Admin Panel > Settings > "
             "Connections > OpenAI API. The header (0.10 or later) marks titles and tags as background work:",
             connection,
         ),
-        Step(
+        Instruction(
             "Its built-in tools add over 6,000 tokens to every chat, and a conversation here holds "
             f"{server.context_tokens:,}. Raise limits.context, or turn off Builtin Tools among the model's "
             "capabilities in its admin settings."
         ),
-        Step("With a --front-end key, each person gets a fair share and a cache of their own."),
+        Instruction("With a --front-end key, each person gets a fair share and a cache of their own."),
     ]
 
 
-def _paperless(server: Server) -> list[Step]:
+def _paperless(server: Connection) -> list[Instruction]:
     environment = {
         "PAPERLESS_AI_ENABLED": "true",
         "PAPERLESS_AI_LLM_BACKEND": "openai-like",
@@ -106,8 +106,8 @@ def _paperless(server: Server) -> list[Step]:
         "PAPERLESS_AI_LLM_REQUEST_TIMEOUT": "300",
     }
     return [
-        Step("In its environment (3.0 or later):", environment, is_environment=True),
-        Step(
+        Instruction("In its environment (3.0 or later):", environment, is_environment=True),
+        Instruction(
             "Document chat also needs embeddings, which homeserve does not offer. Use its own:",
             {"PAPERLESS_AI_LLM_EMBEDDING_BACKEND": "huggingface"},
             is_environment=True,
@@ -115,7 +115,7 @@ def _paperless(server: Server) -> list[Step]:
     ]
 
 
-def _karakeep(server: Server) -> list[Step]:
+def _karakeep(server: Connection) -> list[Instruction]:
     environment = {
         "OPENAI_BASE_URL": server.openai_url,
         "OPENAI_API_KEY": server.some_key,
@@ -123,14 +123,14 @@ def _karakeep(server: Server) -> list[Step]:
         "INFERENCE_JOB_TIMEOUT_SEC": "300",
     }
     return [
-        Step("In its environment:", environment, is_environment=True),
-        Step("Its own timeout of 30 s loses jobs on a busy box. Image bookmarks get no tags."),
+        Instruction("In its environment:", environment, is_environment=True),
+        Instruction("Its own timeout of 30 s loses jobs on a busy box. Image bookmarks get no tags."),
     ]
 
 
-def _openai(server: Server) -> list[Step]:
+def _openai(server: Connection) -> list[Instruction]:
     return [
-        Step(
+        Instruction(
             "In its environment:",
             {"OPENAI_BASE_URL": server.openai_url, "OPENAI_API_KEY": server.some_key},
             is_environment=True,
@@ -139,15 +139,15 @@ def _openai(server: Server) -> list[Step]:
     ]
 
 
-def _ollama(server: Server) -> list[Step]:
+def _ollama(server: Connection) -> list[Instruction]:
     return [
-        Step("In place of Ollama's address:", {"OLLAMA_HOST": server.ollama_url}, is_environment=True),
+        Instruction("In place of Ollama's address:", {"OLLAMA_HOST": server.ollama_url}, is_environment=True),
         _model_step(server),
     ]
 
 
-def _model_step(server: Server) -> Step:
-    return Step(
+def _model_step(server: Connection) -> Instruction:
+    return Instruction(
         "Any model name works. End it in :voice, :code, :document or :background to choose a class, or send "
         "the header. Allow a timeout of several minutes for long prompts.",
         {"Model": server.model, "Header": "X-Homeserve-Class: chat"},

@@ -14,7 +14,7 @@ import httpx
 
 from homeserve.client.failures import Refused, Unreachable, reason_in
 from homeserve.config import addresses, paths
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.values.errors import UsageError
 
 _CONNECT_S = 5.0
@@ -47,7 +47,7 @@ class Endpoint:
         return cls(text.rstrip("/").removesuffix("/v1"), api_key and api_key.strip())
 
     @classmethod
-    def local(cls, loaded: Loaded, api_key: str | None = None) -> Self:
+    def local(cls, loaded: LoadedConfig, api_key: str | None = None) -> Self:
         """The socket, which needs no key. Whoever gives a key, or an address with no socket, gets TCP."""
         listen, path = loaded.settings.listen, _find_socket(loaded)
         other_port = "listen.port" in loaded.overrides and not _answers(path)
@@ -138,7 +138,7 @@ class Endpoint:
         )
 
 
-def _find_socket(loaded: Loaded) -> Path:
+def _find_socket(loaded: LoadedConfig) -> Path:
     """If nothing names a port, the one daemon that is running will do: `serve --port 9000`, then `ask`."""
     expected = loaded.socket_path
     if "port" in loaded.settings.listen.model_fields_set or _answers(expected):

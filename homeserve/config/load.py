@@ -36,7 +36,7 @@ _SECTIONS = {name for name, default in _DEFAULTS if isinstance(default, Section 
 
 
 @dataclass(frozen=True, slots=True)
-class Loaded:
+class LoadedConfig:
     settings: Settings
     path: Path | None
     """The file that was read. None when there is none yet."""
@@ -55,14 +55,14 @@ class Loaded:
             return f"the defaults (there is no {paths.user_config_path()})"
         return f"{self.path} (the system service's)" if paths.is_system_config(self.path) else str(self.path)
 
-    def reload(self) -> "Loaded":
+    def reload(self) -> "LoadedConfig":
         """The same file and flags, read again."""
         return load_settings(self.path, self.overrides)
 
 
 def load_settings(
     path: Path | None = None, overrides: Mapping[str, object] | None = None, *, missing_ok: bool = False
-) -> Loaded:
+) -> LoadedConfig:
     """Overrides are keyed like "limits.slots"; one that is None counts as not given.
 
     A file that was asked for by name must exist, unless `missing_ok`: the wizard is about to write it.
@@ -72,7 +72,7 @@ def load_settings(
     required = paths.named_config_path(path) is not None and not missing_ok
     document = Document.read(file) if required or paths.is_present(file) else None
     settings = resolve(document or Document(file, {}, {}), os.environ, given)
-    return Loaded(settings, file if document else None, paths.state_dir(file), given)
+    return LoadedConfig(settings, file if document else None, paths.state_dir(file), given)
 
 
 def resolve(document: Document, environment: Mapping[str, str], overrides: Mapping[str, object]) -> Settings:

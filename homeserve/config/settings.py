@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from homeserve.config import addresses
-from homeserve.config.units import MIB, Bytes, Count, Number, Seconds, Share, Tokens, parse_count
+from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens, parse_count
 from homeserve.values.geometry import KvType
 from homeserve.values.jobs import RequestClass
 
@@ -61,7 +61,7 @@ OrOff = _none_for("off", "none", "never")
 Version = Annotated[Literal[1], BeforeValidator(_version)]
 Layers = Annotated[int | Literal["all"], BeforeValidator(_layer_count)]
 Period = Annotated[Seconds, Field(gt=0)]
-Room = Annotated[Tokens, Field(ge=16, le=_MAX_TOKENS)]
+CacheTokens = Annotated[Tokens, Field(ge=16, le=_MAX_TOKENS)]
 ReplyCap = Annotated[Annotated[Tokens, Field(ge=1, le=_MAX_TOKENS)] | None, OrOff]
 
 
@@ -73,9 +73,9 @@ class Section(BaseModel):
 
 class Limits(Section):
     slots: Annotated[Count, Field(ge=1, le=64)] = 4
-    context: Annotated[Room | None, OrAuto] = None
+    context: Annotated[CacheTokens | None, OrAuto] = None
     """None means 8,192, or the model's trained length if that is less."""
-    pool: Annotated[Room | None, OrAuto] = None
+    pool: Annotated[CacheTokens | None, OrAuto] = None
     """None means slots × context."""
     step_tokens: Annotated[Tokens, Field(ge=8, le=65_536)] = 512
     reply_tokens: ReplyCap = None
@@ -97,7 +97,7 @@ class Listen(Section):
 class Gpu(Section):
     layers: Layers = "all"
     experts_in_ram: Layers = 0
-    split: Annotated[tuple[Annotated[Share, Field(ge=0)], ...], Listed] = ()
+    split: Annotated[tuple[Annotated[Proportion, Field(ge=0)], ...], Listed] = ()
 
     @field_validator("split")
     @classmethod
@@ -138,7 +138,7 @@ DEFAULT_CLASSES: dict[RequestClass, ClassSettings] = {
 class Scheduling(Section):
     step_aim_s: Annotated[Period | None, OrOff] = 0.1
     """How long a step should take while someone is reading. None always takes full steps."""
-    background_share: Annotated[Share, Field(ge=0, le=1)] = 0.2
+    background_share: Annotated[Proportion, Field(ge=0, le=1)] = 0.2
 
 
 class Supervision(Section):

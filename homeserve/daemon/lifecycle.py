@@ -15,7 +15,7 @@ from homeserve.api.backend import Backend
 from homeserve.api.guard import Guard
 from homeserve.api.model_card import ModelCard
 from homeserve.config.addresses import http_url
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.daemon.http_server import serving_http
 from homeserve.daemon.preflight import Preflight, preflight
 from homeserve.daemon.reload import take_up
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 DEVICE_POLL_S = 0.25
 
 
-def run_daemon(loaded: Loaded, notifier: Notifier, worker_module: str) -> None:
+def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> None:
     """Returns once it has been told to stop and has drained. The quick checks come before the slow ones."""
     early_reloads: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: early_reloads.append(number))
@@ -52,7 +52,7 @@ def run_daemon(loaded: Loaded, notifier: Notifier, worker_module: str) -> None:
 
 class Daemon:
     def __init__(
-        self, loaded: Loaded, checked: Preflight, gate: Gate, notifier: Notifier, worker_module: str
+        self, loaded: LoadedConfig, checked: Preflight, gate: Gate, notifier: Notifier, worker_module: str
     ) -> None:
         settings, geometry, model = loaded.settings, checked.estimate.geometry, checked.model
         self._loaded = loaded

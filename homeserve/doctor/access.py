@@ -14,7 +14,7 @@ from homeserve.access.gate import check_exposure
 from homeserve.access.keys import KeyStore
 from homeserve.api.status import DaemonStatus
 from homeserve.config.addresses import http_url, is_loopback
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.config.paths import is_present, is_system_config
 from homeserve.config.settings import Listen
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
@@ -54,12 +54,12 @@ def check_port(listen: Listen, status: DaemonStatus | None, *, unseen_daemon: bo
     return ok("port", f"{url} is free, and would serve {reach}.")
 
 
-def check_permissions(loaded: Loaded, service: ServiceState | None) -> Iterator[Finding]:
+def check_permissions(loaded: LoadedConfig, service: ServiceState | None) -> Iterator[Finding]:
     problems = list(_permission_problems(loaded, service))
     yield from problems or [ok("permissions", f"{loaded.state_dir} is writable, and closed to other users.")]
 
 
-def check_keys(loaded: Loaded) -> Finding:
+def check_keys(loaded: LoadedConfig) -> Finding:
     listen = loaded.settings.listen
     try:
         keys = KeyStore(loaded.state_dir).read()
@@ -75,7 +75,7 @@ def check_keys(loaded: Loaded) -> Finding:
     return ok("keys", f"None in force. Without a key, apps get in only from {allowed or 'this box'}.")
 
 
-def _permission_problems(loaded: Loaded, service: ServiceState | None) -> Iterator[Finding]:
+def _permission_problems(loaded: LoadedConfig, service: ServiceState | None) -> Iterator[Finding]:
     state, is_system = loaded.state_dir, bool(loaded.path and is_system_config(loaded.path))
     nearest = next(folder for folder in (state, *state.parents) if is_present(folder))
     if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):

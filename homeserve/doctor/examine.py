@@ -7,7 +7,7 @@ import httpx
 
 from homeserve.api.status import DaemonStatus, parse_status
 from homeserve.client import Endpoint
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.doctor import access, batching, model, running, symptoms
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.history.store import HistoryError, read_records
@@ -16,7 +16,7 @@ from homeserve.service.state import find_service
 from homeserve.values.errors import HomeserveError
 
 
-def examine(loaded: Loaded, endpoint: Endpoint, hours: float) -> Iterator[Finding]:
+def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[Finding]:
     """Check this box. Findings come as they are made, since a dry run may take a while."""
     settings = loaded.settings
     if loaded.path:
@@ -57,7 +57,7 @@ def examine_remote(endpoint: Endpoint) -> Iterator[Finding]:
     yield from _explain_last_hour(status)
 
 
-def _explain_history(loaded: Loaded, status: DaemonStatus | None, hours: float) -> Iterator[Finding]:
+def _explain_history(loaded: LoadedConfig, status: DaemonStatus | None, hours: float) -> Iterator[Finding]:
     settings, records = loaded.settings, []
     try:
         records = read_records(loaded.state_dir, since=time.time() - hours * 3600)

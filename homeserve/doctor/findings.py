@@ -8,12 +8,12 @@ Check = Literal[
     "config", "model", "engine", "fit", "proof", "port", "permissions", "keys", "service", "daemon",
     "history", "memory", "batching", "speed", "rejections",
 ]  # fmt: skip
-Level = Literal["ok", "note", "warning", "failure"]
+Severity = Literal["ok", "note", "warning", "failure"]
 
 
 class Finding(BaseModel):
     check: Check
-    level: Level
+    level: Severity
     """A failure stops requests from being served; a warning makes them worse; a note is neither."""
     message: str
     fixes: tuple[str, ...] = ()

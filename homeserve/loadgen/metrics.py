@@ -11,14 +11,14 @@ from homeserve.config.settings import ClassSettings
 from homeserve.loadgen.sample import Sample
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
 
-Targets = Mapping[RequestClass, ClassSettings]
+ClassTargets = Mapping[RequestClass, ClassSettings]
 Percentile = Literal["p50", "p95", "p99"]
 
 SAMPLES_NEEDED: dict[Percentile, int] = {"p50": 2, "p95": 20, "p99": 100}
 """With fewer, not even one sample is expected beyond the percentile."""
 
 
-class Spread(BaseModel):
+class SampledSpread(BaseModel):
     samples: int
     p50: float
     p95: float
@@ -42,12 +42,12 @@ class Figures(BaseModel):
     cached_tokens: int | None
     output_tokens_per_s: float | None
     prompt_tokens_per_s: float | None
-    ttft_s: Spread | None
-    tpot_s: Spread | None
-    itl_s: Spread | None
-    longest_pause_s: Spread | None
-    queue_s: Spread | None
-    completion_s: Spread | None
+    ttft_s: SampledSpread | None
+    tpot_s: SampledSpread | None
+    itl_s: SampledSpread | None
+    longest_pause_s: SampledSpread | None
+    queue_s: SampledSpread | None
+    completion_s: SampledSpread | None
     pauses: int | None
     peak_kv_tokens: int | None = None
 
@@ -87,7 +87,7 @@ class Measurement(Figures):
     samples: list[Sample]
 
 
-def spread(values: Iterable[float | None]) -> Spread | None:
+def spread(values: Iterable[float | None]) -> SampledSpread | None:
     """Percentiles by linear interpolation, as vLLM's benchmark takes them."""
     ordered = sorted(value for value in values if value is not None)
     if not ordered:
@@ -99,10 +99,10 @@ def spread(values: Iterable[float | None]) -> Spread | None:
         return below + (above - below) * (rank % 1)
 
     too_few = [name for name, needed in SAMPLES_NEEDED.items() if len(ordered) < needed]
-    return Spread(samples=len(ordered), p50=at(0.5), p95=at(0.95), p99=at(0.99), too_few=too_few)
+    return SampledSpread(samples=len(ordered), p50=at(0.5), p95=at(0.95), p99=at(0.99), too_few=too_few)
 
 
-def goodput(samples: Sequence[Sample], targets: Targets) -> float:
+def goodput(samples: Sequence[Sample], targets: ClassTargets) -> float:
     """The share inside their class's targets. A request that did not complete is a miss."""
     return sum(sample.meets(targets[sample.request_class]) for sample in samples) / len(samples)
 
@@ -130,7 +130,7 @@ def _total(counts: Iterable[int | None]) -> int | None:
     return None if None in listed else sum(filter(None, listed))
 
 
-def summarize(samples: Sequence[Sample], targets: Targets, window_s: float) -> Figures:
+def summarize(samples: Sequence[Sample], targets: ClassTargets, window_s: float) -> Figures:
     completed = [sample for sample in samples if sample.completed]
     outcomes = [sample.outcome for sample in samples]
     output_tokens = _total(sample.output_tokens for sample in completed)
@@ -160,7 +160,7 @@ def summarize(samples: Sequence[Sample], targets: Targets, window_s: float) -> F
 
 
 def measure(
-    samples: Sequence[Sample], concurrency: int, targets: Targets, peaks: Peaks | None = None
+    samples: Sequence[Sample], concurrency: int, targets: ClassTargets, peaks: Peaks | None = None
 ) -> Measurement:
     """Every class is rated over the whole window, so the classes' rates add up to the total."""
     peaks = peaks or Peaks()

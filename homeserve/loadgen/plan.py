@@ -5,12 +5,12 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from homeserve.loadgen.metrics import Measurement, Targets, measure
+from homeserve.loadgen.metrics import ClassTargets, Measurement, measure
 from homeserve.loadgen.play import OnSample, play_closed, play_timed, play_waves
-from homeserve.loadgen.script import Shape, at_rate, draw, write
+from homeserve.loadgen.script import RequestShape, at_rate, draw, write
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.speed import Gauge
-from homeserve.loadgen.watch import Subject, watching
+from homeserve.loadgen.speed import ServerSpeed
+from homeserve.loadgen.watch import LocalProcess, watching
 from homeserve.loadgen.workload import Workload
 from homeserve.scheduler.costs import EFFICIENT_TOKENS
 
@@ -25,45 +25,45 @@ _ARRIVING_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class LoadPlan:
     workload: Workload
-    gauge: Gauge
+    speed: ServerSpeed
     count: int
     scale: float = 1.0
     """Below 1, every length is cut to this share so that the replay ends in time."""
     context_tokens: int | None = None
     step_tokens: int = _USUAL_STEP_TOKENS
 
-    def shapes(self, level: int) -> list[Shape]:
+    def shapes(self, level: int) -> list[RequestShape]:
         count, extra_tokens = self.count, 0
         if self.workload.fills_context:
             # One wave is enough. Its first reply must last while the others arrive, and then while their
             # prompts are read, during which it gains a token a step.
             count = level * self.workload.wave_size
             steps = (level - 1) * (self.context_tokens or 0) / max(1, self.step_tokens - level)
-            extra_tokens = math.ceil(max(steps, _ARRIVING_S * self.gauge.decode_tokens_per_s))
+            extra_tokens = math.ceil(max(steps, _ARRIVING_S * self.speed.decode_tokens_per_s))
         return draw(
             self.workload,
             count,
-            self.gauge.ruler,
+            self.speed.estimator,
             scale=self.scale,
             context_tokens=self.context_tokens,
             extra_reply_tokens=extra_tokens,
         )
 
-    def _busy_s(self, shapes: Sequence[Shape]) -> float:
+    def _busy_s(self, shapes: Sequence[RequestShape]) -> float:
         """One request after another, which is about the longest that any level takes."""
-        gauge = self.gauge
-        return sum(gauge.reading_s(s.new_tokens) + s.reply_tokens / gauge.decode_tokens_per_s for s in shapes)
+        speed = self.speed
+        return sum(speed.reading_s(s.new_tokens) + s.reply_tokens / speed.decode_tokens_per_s for s in shapes)
 
     def _crowding_s(self, level: int) -> float:
         """While a prompt is read, each full slot before it adds a reply token to every step.
 
         Attention works in tiles, so that token costs as much as a tile of them at its depth.
         """
-        if not (self.workload.fills_context and self.context_tokens and self.gauge.depth_s):
+        if not (self.workload.fills_context and self.context_tokens and self.speed.depth_s):
             return 0.0
-        deep_token_s = 2 * self.gauge.depth_s * self.context_tokens
+        deep_token_s = 2 * self.speed.depth_s * self.context_tokens
         steps = math.comb(level, 2) * self.context_tokens / self.step_tokens
         return steps * EFFICIENT_TOKENS * deep_token_s
 
@@ -76,7 +76,7 @@ class Plan:
     def expected_s(self, level: int) -> float:
         shapes = self.shapes(level)
         shared = {(shape.kind.name, shape.kind.request_class): shape.shared_tokens for shape in shapes}
-        warm_up_s = sum(self.gauge.reading_s(tokens) for tokens in shared.values() if tokens)
+        warm_up_s = sum(self.speed.reading_s(tokens) for tokens in shared.values() if tokens)
         arriving_s = len(shapes) / self.rate_per_s(level) if self.workload.arrivals == "timed" else 0.0
         busy_s = self._busy_s(shapes) + self._crowding_s(level)
         return warm_up_s + max(busy_s, arriving_s, *(shape.at_s for shape in shapes))
@@ -85,17 +85,19 @@ class Plan:
         self,
         server: Server,
         level: int,
-        targets: Targets,
-        subject: Subject,
+        targets: ClassTargets,
+        process: LocalProcess,
         on_sample: OnSample | None = None,
     ) -> Measurement:
         workload = self.workload
         # A daemon of our own starts with an empty cache. Any other may remember an earlier level or replay.
         script = write(
-            self.shapes(level), self.gauge.ruler, str(workload.seed if subject.pid else secrets.token_hex())
+            self.shapes(level),
+            self.speed.estimator,
+            str(workload.seed if process.pid else secrets.token_hex()),
         )
         await play_closed(server, script.warm_up, 1)
-        async with watching(server, subject) as peaks:
+        async with watching(server, process) as peaks:
             match workload.arrivals:
                 case "closed":
                     samples = await play_closed(server, script.requests, level, on_sample)
@@ -111,13 +113,13 @@ class Plan:
 
 def make_plan(
     workload: Workload,
-    gauge: Gauge,
+    speed: ServerSpeed,
     plays: Sequence[int],
     budget_s: float,
     *,
     context_tokens: int | None = None,
     quick: bool = False,
-) -> Plan:
+) -> LoadPlan:
     """`plays` has the level of each play to come. A fast box gets more requests, a slow one shorter ones."""
     top = max(plays)
     if workload.arrivals == "scripted":
@@ -127,11 +129,11 @@ def make_plan(
         if workload.arrivals == "waves":
             unit = top * workload.wave_size
         least = math.ceil(2 * top / unit) * unit
-    plan = Plan(workload, gauge, least, context_tokens=context_tokens)
+    plan = LoadPlan(workload, speed, least, context_tokens=context_tokens)
     if workload.fills_context or (workload.arrivals == "scripted" and not quick):
         return plan
 
-    def total_s(candidate: Plan) -> float:
+    def total_s(candidate: LoadPlan) -> float:
         return sum(candidate.expected_s(level) for level in plays)
 
     if total_s(plan) <= budget_s:

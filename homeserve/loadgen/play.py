@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
-from homeserve.loadgen.sample import Request, Sample
+from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.server import Server
 
 OnSample = Callable[[Sample], None]
 
 
-class _Take:
+class _Sender:
     """One play's clock and its samples."""
 
     def __init__(self, server: Server, on_sample: OnSample | None) -> None:
@@ -18,7 +18,7 @@ class _Take:
         self._on_sample = on_sample
         self._samples: list[Sample] = []
 
-    async def send_in_turn(self, requests: Iterable[Request]) -> None:
+    async def send_in_turn(self, requests: Iterable[PlannedRequest]) -> None:
         for request in requests:
             self._samples.append(await self._server.send(request, self.origin_s))
             if self._on_sample:
@@ -29,35 +29,35 @@ class _Take:
 
 
 async def play_closed(
-    server: Server, requests: Sequence[Request], clients: int, on_sample: OnSample | None = None
+    server: Server, requests: Sequence[PlannedRequest], clients: int, on_sample: OnSample | None = None
 ) -> list[Sample]:
     """Each client takes the next request as soon as its last one has ended."""
-    take, backlog = _Take(server, on_sample), iter(requests)
+    sender, backlog = _Sender(server, on_sample), iter(requests)
     async with asyncio.TaskGroup() as group:
         for _ in range(clients):
-            group.create_task(take.send_in_turn(backlog))
-    return take.samples()
+            group.create_task(sender.send_in_turn(backlog))
+    return sender.samples()
 
 
 async def play_waves(
-    server: Server, requests: Sequence[Request], wave_size: int, on_sample: OnSample | None = None
+    server: Server, requests: Sequence[PlannedRequest], wave_size: int, on_sample: OnSample | None = None
 ) -> list[Sample]:
     """A whole wave is sent at the same moment, and the next when all of it has ended."""
-    take = _Take(server, on_sample)
+    sender = _Sender(server, on_sample)
     for start in range(0, len(requests), wave_size):
         async with asyncio.TaskGroup() as group:
             for request in requests[start : start + wave_size]:
-                group.create_task(take.send_in_turn([request]))
-    return take.samples()
+                group.create_task(sender.send_in_turn([request]))
+    return sender.samples()
 
 
 async def play_timed(
-    server: Server, requests: Sequence[Request], on_sample: OnSample | None = None
+    server: Server, requests: Sequence[PlannedRequest], on_sample: OnSample | None = None
 ) -> list[Sample]:
     """Each request is sent at its `at_s`, however far behind the server is."""
-    take = _Take(server, on_sample)
+    sender = _Sender(server, on_sample)
     async with asyncio.TaskGroup() as group:
         for request in sorted(requests, key=lambda request: request.at_s):
-            await asyncio.sleep(take.origin_s + request.at_s - asyncio.get_running_loop().time())
-            group.create_task(take.send_in_turn([request]))
-    return take.samples()
+            await asyncio.sleep(sender.origin_s + request.at_s - asyncio.get_running_loop().time())
+            group.create_task(sender.send_in_turn([request]))
+    return sender.samples()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from homeserve.history.overlap import measure_overlap
-from homeserve.loadgen.workload import RECORDED, Kind, Workload
+from homeserve.loadgen.workload import RECORDED, RequestKind, Workload
 from homeserve.values.errors import HomeserveError
 from homeserve.values.records import Record
 
@@ -60,7 +60,7 @@ def recorded_workload(records: Sequence[Record]) -> Workload:
             "reply_tokens": record.output_tokens,
             "at_s": round(record.arrived_at - began_at - skipped_s, 3),
         }
-        kinds.append(Kind.model_validate(kind))
+        kinds.append(RequestKind.model_validate(kind))
     description = (
         f"The busiest stretch in the history, from {datetime.fromtimestamp(began_at):%Y-%m-%d %H:%M}"
     )

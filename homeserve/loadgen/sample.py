@@ -8,13 +8,13 @@ from pydantic import BaseModel, computed_field
 from homeserve.config.settings import ClassSettings
 from homeserve.values.jobs import RequestClass
 
-Message = dict[str, str]
-Outcome = Literal["completed", "rejected", "timed_out", "failed"]
+WireMessage = dict[str, str]
+SampleOutcome = Literal["completed", "rejected", "timed_out", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    messages: tuple[Message, ...]
+class PlannedRequest:
+    messages: tuple[WireMessage, ...]
     max_tokens: int
     request_class: RequestClass | None = "chat"
     """None sends no class header."""
@@ -30,7 +30,7 @@ class Sample(BaseModel):
 
     name: str = ""
     request_class: RequestClass = "chat"
-    outcome: Outcome
+    outcome: SampleOutcome
     status: int | None = None
     error: str = ""
     sent_s: float

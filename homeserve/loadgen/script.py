@@ -6,24 +6,24 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from homeserve.loadgen.sample import Message, Request
-from homeserve.loadgen.text import Ruler
-from homeserve.loadgen.workload import Kind, Workload
+from homeserve.loadgen.sample import PlannedRequest, WireMessage
+from homeserve.loadgen.text import TokenEstimator
+from homeserve.loadgen.workload import RequestKind, Workload
 from homeserve.values.errors import UsageError
 
 _MESSAGE_TOKENS = 12
 """An upper guess at what a template adds for each further message."""
 _USABLE_CONTEXT = 0.9
 _FILLED_CONTEXT = 0.985
-"""The ruler is right to about 1% on a long text, and a prompt over the limit is refused."""
+"""The token estimate is right to about 1% on a long text, and a prompt over the limit is refused."""
 _ASK_FOR_BREVITY = ". Answer in a few words."
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class RequestShape:
     """One request, before it has any text."""
 
-    kind: Kind
+    kind: RequestKind
     conversation: int
     shared_tokens: int
     turns: tuple[tuple[int, int], ...]
@@ -42,40 +42,40 @@ class Shape:
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    requests: list[Request]
-    warm_up: list[Request]
+    requests: list[PlannedRequest]
+    warm_up: list[PlannedRequest]
     """One use of each shared system prompt, since a household's speaker has been spoken to before."""
 
 
 def draw(
     workload: Workload,
     count: int,
-    ruler: Ruler,
+    estimator: TokenEstimator,
     *,
     scale: float = 1.0,
     context_tokens: int | None = None,
     extra_reply_tokens: int = 0,
-) -> list[Shape]:
+) -> list[RequestShape]:
     """The first `count` requests. The same arguments always give the same lengths in the same order."""
     generator = random.Random(workload.seed)
     numbers = itertools.count()
 
-    def conversation(kind: Kind) -> list[Shape]:
+    def conversation(kind: RequestKind) -> list[RequestShape]:
         turns = [
             (generator.randint(*kind.prompt_tokens), generator.randint(*kind.reply_tokens))
             for _ in range(kind.turns)
         ]
         fit = 1.0 if kind.fill_context else scale
         if context_tokens is not None and not kind.fill_context:
-            fit = min(scale, _largest_scale(kind, ruler, context_tokens))
+            fit = min(scale, _largest_scale(kind, estimator, context_tokens))
         shared = round(kind.shared_tokens * fit)
         turns = [(math.ceil(prompt * fit), min(reply, max(2, round(reply * fit)))) for prompt, reply in turns]
         if kind.fill_context:
-            turns = _fill(kind, turns, ruler, context_tokens, extra_reply_tokens)
+            turns = _fill(kind, turns, estimator, context_tokens, extra_reply_tokens)
         number, at_s = next(numbers), (kind.at_s or 0) * scale
-        return [Shape(kind, number, shared, tuple(turns[: n + 1]), at_s) for n in range(kind.turns)]
+        return [RequestShape(kind, number, shared, tuple(turns[: n + 1]), at_s) for n in range(kind.turns)]
 
-    def rounds() -> Iterator[Shape]:
+    def rounds() -> Iterator[RequestShape]:
         while True:
             conversations = [conversation(kind) for kind in workload.requests for _ in range(kind.count)]
             order = [talk for talk in conversations for _ in talk]
@@ -85,8 +85,12 @@ def draw(
     return list(itertools.islice(rounds(), count))
 
 
-def _largest_scale(kind: Kind, ruler: Ruler, context_tokens: int) -> float:
-    framing = ruler.template_tokens + _MESSAGE_TOKENS * (2 * kind.turns - 1) + ruler.tokens(_ASK_FOR_BREVITY)
+def _largest_scale(kind: RequestKind, estimator: TokenEstimator, context_tokens: int) -> float:
+    framing = (
+        estimator.template_tokens
+        + _MESSAGE_TOKENS * (2 * kind.turns - 1)
+        + estimator.tokens(_ASK_FOR_BREVITY)
+    )
     room = context_tokens * _USABLE_CONTEXT - framing
     if room < 4 * kind.turns:
         raise UsageError(
@@ -97,9 +101,9 @@ def _largest_scale(kind: Kind, ruler: Ruler, context_tokens: int) -> float:
 
 
 def _fill(
-    kind: Kind,
+    kind: RequestKind,
     turns: list[tuple[int, int]],
-    ruler: Ruler,
+    estimator: TokenEstimator,
     context_tokens: int | None,
     extra_reply_tokens: int,
 ) -> list[tuple[int, int]]:
@@ -109,31 +113,35 @@ def _fill(
         )
     *earlier, (shortest_prompt, shortest_reply) = turns
     used = (
-        ruler.template_tokens + kind.shared_tokens + sum(sum(turn) + 2 * _MESSAGE_TOKENS for turn in earlier)
+        estimator.template_tokens
+        + kind.shared_tokens
+        + sum(sum(turn) + 2 * _MESSAGE_TOKENS for turn in earlier)
     )
     reply = min(shortest_reply + extra_reply_tokens, (context_tokens - used) // 2)
     prompt = max(shortest_prompt, round(context_tokens * _FILLED_CONTEXT) - used - reply)
     return [*earlier, (prompt, max(1, context_tokens - used - prompt))]
 
 
-def write(shapes: Sequence[Shape], ruler: Ruler, salt: str) -> Script:
+def write(shapes: Sequence[RequestShape], estimator: TokenEstimator, salt: str) -> Script:
     """Another salt gives other text of the same lengths, so no level finds an earlier one's in a cache."""
 
-    def system(shape: Shape) -> list[Message]:
-        text = ruler.text(f"{salt} system {shape.kind.name} {shape.kind.request_class}", shape.shared_tokens)
+    def system(shape: RequestShape) -> list[WireMessage]:
+        text = estimator.text(
+            f"{salt} system {shape.kind.name} {shape.kind.request_class}", shape.shared_tokens
+        )
         return [{"role": "system", "content": text}] if shape.shared_tokens else []
 
-    def request(number: int, shape: Shape) -> Request:
+    def request(number: int, shape: RequestShape) -> PlannedRequest:
         kind, messages = shape.kind, system(shape)
         ending = _ASK_FOR_BREVITY if kind.ends == "early" else ""
         for turn, (prompt_tokens, reply_tokens) in enumerate(shape.turns):
             seed = f"{salt} {shape.conversation} {turn}"
-            prompt = ruler.text(f"{seed} prompt", prompt_tokens - ruler.tokens(ending))
+            prompt = estimator.text(f"{seed} prompt", prompt_tokens - estimator.tokens(ending))
             prompt = prompt.rstrip(".,") + ending if ending else prompt
             messages.append({"role": "user", "content": prompt})
-            messages.append({"role": "assistant", "content": ruler.text(f"{seed} reply", reply_tokens)})
+            messages.append({"role": "assistant", "content": estimator.text(f"{seed} reply", reply_tokens)})
         name, forced = kind.name or kind.request_class, kind.ends == "limit"
-        return Request(
+        return PlannedRequest(
             tuple(messages[:-1]), shape.reply_tokens, kind.request_class, forced, name, shape.at_s, number
         )
 
@@ -145,11 +153,14 @@ def write(shapes: Sequence[Shape], ruler: Ruler, salt: str) -> Script:
     greeting = {"role": "user", "content": "Hello."}
     return Script(
         [request(number, shape) for number, shape in enumerate(shapes)],
-        [Request((*system(shape), greeting), 2, shape.kind.request_class) for shape in longest.values()],
+        [
+            PlannedRequest((*system(shape), greeting), 2, shape.kind.request_class)
+            for shape in longest.values()
+        ],
     )
 
 
-def at_rate(requests: Sequence[Request], rate_per_s: float, seed: int = 1) -> list[Request]:
+def at_rate(requests: Sequence[PlannedRequest], rate_per_s: float, seed: int = 1) -> list[PlannedRequest]:
     """Poisson arrivals, held to exactly this mean rate. Another rate stretches the same pattern."""
     generator = random.Random(seed)
     moments = sorted(generator.random() for _ in requests)

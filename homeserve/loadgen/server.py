@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from homeserve.client import Endpoint
 from homeserve.hardware import Machine
-from homeserve.loadgen.sample import Outcome, Request, Sample
-from homeserve.loadgen.stream import BrokenStreamError, Stream, describe_error
+from homeserve.loadgen.sample import PlannedRequest, Sample, SampleOutcome
+from homeserve.loadgen.stream import BrokenStreamError, TimedReply, describe_error
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
 from homeserve.values.status import EngineStatus
@@ -75,14 +75,14 @@ class Server:
             return None
 
     async def send(
-        self, request: Request, origin_s: float | None = None, stream: Stream | None = None
+        self, request: PlannedRequest, origin_s: float | None = None, stream: TimedReply | None = None
     ) -> Sample:
         """Never raises for what the server does. `sent_s` counts from `origin_s`, on the loop's clock.
 
         Pass a `stream` to look at the reply while it arrives.
         """
-        stream, status = stream or Stream(), None
-        outcome: Outcome = "failed"
+        stream, status = stream or TimedReply(), None
+        outcome: SampleOutcome = "failed"
         headers = {"X-Homeserve-Class": request.request_class} if request.request_class else {}
         clock = asyncio.get_running_loop().time
         sent_s = clock()
@@ -128,7 +128,7 @@ class Server:
             pauses=stream.timings.pauses,
         )
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: PlannedRequest) -> dict[str, Any]:
         return {
             "model": self.model or "default",
             "messages": request.messages,

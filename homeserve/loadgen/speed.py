@@ -3,9 +3,9 @@
 import secrets
 from dataclasses import dataclass, replace
 
-from homeserve.loadgen.sample import Request, Sample
+from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.text import Ruler, prose
+from homeserve.loadgen.text import TokenEstimator, prose
 from homeserve.values.errors import HomeserveError
 
 _SHORT_CHARACTERS = 12
@@ -16,8 +16,8 @@ _DEEP_S = 8.0
 
 
 @dataclass(frozen=True, slots=True)
-class Gauge:
-    ruler: Ruler
+class ServerSpeed:
+    estimator: TokenEstimator
     prefill_tokens_per_s: float
     decode_tokens_per_s: float
     overhead_s: float = 0.0
@@ -37,7 +37,9 @@ class _Probe:
     @classmethod
     async def send(cls, server: Server, characters: int, reply_tokens: int) -> "_Probe":
         text = prose(secrets.token_hex(), characters)  # never the same twice, or a cache would answer
-        return cls(len(text), await server.send(Request(({"role": "user", "content": text},), reply_tokens)))
+        return cls(
+            len(text), await server.send(PlannedRequest(({"role": "user", "content": text},), reply_tokens))
+        )
 
     def require(self, server: Server) -> "_Probe":
         if not self.sample.completed:
@@ -48,15 +50,15 @@ class _Probe:
         return self
 
 
-def _ruler(short: _Probe, long: _Probe) -> Ruler:
+def _estimator(short: _Probe, long: _Probe) -> TokenEstimator:
     few, many = short.sample.prompt_tokens, long.sample.prompt_tokens
     if not (few and many and many > few):
-        return Ruler()
+        return TokenEstimator()
     density = (long.characters - short.characters) / (many - few)
-    return Ruler(density, max(0, round(few - short.characters / density)))
+    return TokenEstimator(density, max(0, round(few - short.characters / density)))
 
 
-async def greet(server: Server) -> None:
+async def warm_up(server: Server) -> None:
     """The first request, which may make the server load its model. Raises if it cannot be answered."""
     probe = await _Probe.send(server, _SHORT_CHARACTERS, 2)
     if probe.sample.status in (400, 422):  # strict servers refuse fields that they do not know
@@ -65,30 +67,32 @@ async def greet(server: Server) -> None:
     probe.require(server)
 
 
-async def measure_gauge(server: Server, deep_tokens: int = 0) -> Gauge:
+async def measure_speed(server: Server, deep_tokens: int = 0) -> ServerSpeed:
     """With `deep_tokens`, also spend a few seconds on a prompt up to that long, to see what depth costs."""
-    await greet(server)
+    await warm_up(server)
     short = (await _Probe.send(server, _SHORT_CHARACTERS, _REPLY_TOKENS)).require(server)
     long = await _Probe.send(server, _LONG_CHARACTERS, 1)
     while long.sample.status == 400 and long.characters > 100:  # its context is small
         long = await _Probe.send(server, long.characters // 2, 1)
-    ruler = _ruler(short, long.require(server))
+    estimator = _estimator(short, long.require(server))
 
     overhead_s = short.sample.ttft_s or short.sample.completion_s
-    tokens = long.characters / ruler.characters_per_token
+    tokens = long.characters / estimator.characters_per_token
     # On a fast server the difference drowns in noise, so it never counts for less than half the whole.
     prompt_token_s = max(long.sample.completion_s - overhead_s, long.sample.completion_s / 2) / tokens
     reply_s = short.sample.completion_s - overhead_s
     reply_token_s = short.sample.tpot_s or reply_s / max(1, len(short.sample.itl_s))
-    gauge = Gauge(ruler, 1 / prompt_token_s, 1 / max(reply_token_s, 1e-4), overhead_s)
+    speed = ServerSpeed(estimator, 1 / prompt_token_s, 1 / max(reply_token_s, 1e-4), overhead_s)
 
     deep_tokens = min(deep_tokens, _DEEP_TOKENS, max(round(_DEEP_S / prompt_token_s), round(3 * tokens)))
     if deep_tokens < 2 * tokens:
-        return gauge
-    deep = await _Probe.send(server, round(deep_tokens * ruler.characters_per_token), 1)
+        return speed
+    deep = await _Probe.send(server, round(deep_tokens * estimator.characters_per_token), 1)
     if not deep.sample.completed:
-        return gauge
+        return speed
     slower_s = (deep.sample.completion_s - overhead_s) / deep_tokens - prompt_token_s
     depth_s = min(max(0.0, slower_s / (deep_tokens - tokens)), prompt_token_s / tokens / 2)
     shallow_rate = 1 / (prompt_token_s - depth_s * tokens)
-    return replace(gauge, ruler=_ruler(short, deep), prefill_tokens_per_s=shallow_rate, depth_s=depth_s)
+    return replace(
+        speed, estimator=_estimator(short, deep), prefill_tokens_per_s=shallow_rate, depth_s=depth_s
+    )

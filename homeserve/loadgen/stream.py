@@ -51,7 +51,7 @@ def describe_error(error: object) -> str:
 
 
 @dataclass(slots=True)
-class Stream:
+class TimedReply:
     text_at_s: list[float] = field(default_factory=list)
     finished_at_s: float | None = None
     finish_reason: str | None = None

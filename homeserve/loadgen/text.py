@@ -57,8 +57,8 @@ def prose(seed: str, characters: int) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Ruler:
-    """How one model counts this prose. The defaults suit most; `measure_gauge` asks the server."""
+class TokenEstimator:
+    """How one model counts this prose. The defaults suit most; `measure_speed` asks the server."""
 
     characters_per_token: float = 4.5
     template_tokens: int = 30

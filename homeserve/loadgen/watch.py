@@ -18,7 +18,7 @@ INTERVAL_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class LocalProcess:
     """What is known of a server that runs on this box."""
 
     pid: int | None = None
@@ -34,21 +34,21 @@ def _least(*values: int | None) -> int | None:
     return min((value for value in values if value is not None), default=None)
 
 
-def _cards_in_use(status: ServerStatus, subject: Subject) -> list[Card]:
+def _cards_in_use(status: ServerStatus, process: LocalProcess) -> list[Card]:
     if status.hardware is None or all(allocation.device == "CPU" for allocation in status.allocations):
         return []
     cards = [card for card in status.hardware.cards if not card.unified]
-    return [card for card in cards if card.pci_address in subject.cards] or cards
+    return [card for card in cards if card.pci_address in process.cards] or cards
 
 
-def _note(peaks: Peaks, status: ServerStatus, subject: Subject) -> None:
+def _note(peaks: Peaks, status: ServerStatus, process: LocalProcess) -> None:
     peaks.pool_tokens = status.pool_tokens
     peaks.kv_tokens = _most(peaks.kv_tokens, status.pool.active_tokens or None)  # idle tells nothing
     held: Counter[RequestClass] = Counter()
     for request in status.requests:
         held[request.request_class] += request.computed_tokens
     peaks.kv_tokens_by_class = dict(held | Counter(peaks.kv_tokens_by_class))
-    cards = _cards_in_use(status, subject)
+    cards = _cards_in_use(status, process)
     if used := [card.used_bytes for card in cards if card.used_bytes is not None]:
         peaks.vram_bytes = _most(peaks.vram_bytes, sum(used))
     peaks.least_free_vram_bytes = _least(peaks.least_free_vram_bytes, *(card.free_bytes for card in cards))
@@ -73,16 +73,16 @@ def _resident_bytes(processes: Iterable[psutil.Process]) -> int | None:
 
 
 @contextlib.asynccontextmanager
-async def watching(server: Server, subject: Subject) -> AsyncIterator[Peaks]:
+async def watching(server: Server, process: LocalProcess) -> AsyncIterator[Peaks]:
     """The peaks are complete once the block ends. A server without `/status` is asked only once."""
     peaks = Peaks()
-    processes = process_family(subject.pid) if subject.pid else []
+    processes = process_family(process.pid) if process.pid else []
     first = await server.status()
 
     async def read() -> None:
         peaks.ram_bytes = _most(peaks.ram_bytes, _resident_bytes(processes))
         if first and (status := await server.status()):
-            _note(peaks, status, subject)
+            _note(peaks, status, process)
             peaks.restarts = status.totals.restarts - first.totals.restarts
 
     async def keep_reading() -> None:

@@ -33,7 +33,7 @@ def _parse_span(value: object) -> tuple[int, int]:
 Span = Annotated[tuple[int, int], BeforeValidator(_parse_span)]
 
 
-class Kind(Section):
+class RequestKind(Section):
     """One kind of request. Lengths leave out what the chat template adds."""
 
     name: str = ""
@@ -63,7 +63,7 @@ class Workload(Section):
     """Timed arrivals at level 1; level N has N times as many. None sizes it to the box."""
     wave_size: Count = Field(1, ge=1, le=100)
     """A wave at level N is N times this many requests."""
-    requests: tuple[Kind, ...] = Field(min_length=1)
+    requests: tuple[RequestKind, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _can_be_played(self) -> Self:

@@ -27,7 +27,7 @@ MAX_DEPTH = 6
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PossibleModel:
     name: str
     path: Path
     source: str
@@ -35,7 +35,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class FoundModel(Candidate):
+class FoundModel(PossibleModel):
     file_bytes: int
     architecture: str
     tensor_type: str
@@ -80,7 +80,7 @@ def ollama_name(path: Path) -> str | None:
     return next((model.name for model in ollama_models(path.parent.parent) if model.path == path), None)
 
 
-def candidates() -> Iterator[Candidate]:
+def candidates() -> Iterator[PossibleModel]:
     home = Path.home()
     for store in (paths.from_variable("OLLAMA_MODELS"), home / ".ollama/models", *OLLAMA_SYSTEM_STORES):
         if store:
@@ -115,13 +115,13 @@ def files_under(folder: Path, depth: int) -> Iterator[Path]:
                 yield from files_under(path, depth - 1)
 
 
-def gguf_files(source: str, folder: Path, depth: int = MAX_DEPTH) -> Iterator[Candidate]:
+def gguf_files(source: str, folder: Path, depth: int = MAX_DEPTH) -> Iterator[PossibleModel]:
     for path in files_under(folder, depth):
         if path.suffix.lower() == ".gguf" and path.name == shard_names(path.name)[0]:
-            yield Candidate(model_name(path.name), path, source)
+            yield PossibleModel(model_name(path.name), path, source)
 
 
-def ollama_models(store: Path) -> Iterator[Candidate]:
+def ollama_models(store: Path) -> Iterator[PossibleModel]:
     """A manifest at HOST/NAMESPACE/MODEL/TAG names its weights by digest."""
     for manifest in files_under(store / "manifests", depth=4):
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
@@ -130,4 +130,4 @@ def ollama_models(store: Path) -> Iterator[Candidate]:
             for layer in json.loads(manifest.read_bytes())["layers"]:
                 if layer["mediaType"] == OLLAMA_MODEL_LAYER:
                     blob = store / "blobs" / layer["digest"].replace(":", "-")
-                    yield Candidate(f"{name}:{tag}", blob, "Ollama")
+                    yield PossibleModel(f"{name}:{tag}", blob, "Ollama")

@@ -22,16 +22,16 @@ def no_progress(label: str, done_bytes: int, total_bytes: int) -> None:
 def terminal_progress() -> Iterator[Progress]:
     """A bar on standard error; in a log, a line for every tenth. Costs and prints nothing until called."""
     if not sys.stderr.isatty():
-        yield Lines()
+        yield ProgressLines()
         return
-    bar = Bar()
+    bar = ProgressBar()
     try:
         yield bar
     finally:
         bar.close()
 
 
-class Lines:
+class ProgressLines:
     def __init__(self) -> None:
         self.last = ("", 0)
 
@@ -43,7 +43,7 @@ class Lines:
             print(label + share, file=sys.stderr, flush=True)
 
 
-class Bar:
+class ProgressBar:
     def __init__(self) -> None:
         self.display: rich.progress.Progress | None = None
         self.label = ""

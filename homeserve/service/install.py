@@ -23,7 +23,7 @@ from homeserve.values.errors import HomeserveError
 
 
 @dataclass(frozen=True)
-class Step:
+class ServiceStep:
     description: str
     action: Callable[[], object]
 
@@ -66,7 +66,7 @@ def require_control(scope: Scope, retry: list[str]) -> None:
         )
 
 
-def plan_install(deployment: Deployment, say: Callable[[str], None]) -> list[Step]:
+def plan_install(deployment: Deployment, say: Callable[[str], None]) -> list[ServiceStep]:
     """Raises, before anything has changed, on whatever is already known to stop the service."""
     scope, unit = deployment.scope, render_unit(deployment)
     _refuse_a_second_service(scope)
@@ -76,34 +76,34 @@ def plan_install(deployment: Deployment, say: Callable[[str], None]) -> list[Ste
     # Listening beyond loopback needs keys.
     Gate(deployment.settings.listen, keys.parent if keys else deployment.state_dir)
 
-    steps: list[Step] = []
+    steps: list[ServiceStep] = []
     if scope is Scope.SYSTEM:
         steps += _system_account()
         # Before the config is copied, so that the owner can still mend the original.
         steps.append(
-            Step(f"check that {NAME} can read Python and the model", partial(check_access, deployment))
+            ServiceStep(f"check that {NAME} can read Python and the model", partial(check_access, deployment))
         )
     elif not user_lingers():
-        steps.append(Step("run loginctl enable-linger, to start at boot", partial(_linger, say)))
+        steps.append(ServiceStep("run loginctl enable-linger, to start at boot", partial(_linger, say)))
     return [
         *steps,
         *_first_files(deployment, keys),
-        Step(f"write {scope.unit_path}", partial(_write_unit, scope, unit)),
+        ServiceStep(f"write {scope.unit_path}", partial(_write_unit, scope, unit)),
         _command(*scope.systemctl("daemon-reload")),
         _command(*scope.systemctl("enable", NAME)),
-        Step("start it, or restart it after its replies finish", partial(_start_afresh, scope)),
-        Step("wait until it answers", partial(wait_until_serving, deployment, say)),
+        ServiceStep("start it, or restart it after its replies finish", partial(_start_afresh, scope)),
+        ServiceStep("wait until it answers", partial(wait_until_serving, deployment, say)),
     ]
 
 
-def plan_uninstall(scope: Scope) -> list[Step]:
+def plan_uninstall(scope: Scope) -> list[ServiceStep]:
     """The system user stays, since the kept files are its own."""
     if not os.path.lexists(scope.unit_path):
         return []
     return [
         _command(*scope.systemctl("disable", "--now", NAME)),
-        Step("forget its past failures", lambda: attempt(*scope.systemctl("reset-failed", NAME))),
-        Step(f"remove {scope.unit_path}", scope.unit_path.unlink),
+        ServiceStep("forget its past failures", lambda: attempt(*scope.systemctl("reset-failed", NAME))),
+        ServiceStep(f"remove {scope.unit_path}", scope.unit_path.unlink),
         _command(*scope.systemctl("daemon-reload")),
     ]
 
@@ -131,17 +131,17 @@ def _keys_to_adopt(deployment: Deployment) -> Path | None:
     return keys if paths.is_present(keys) else None
 
 
-def _first_files(deployment: Deployment, keys: Path | None) -> Iterator[Step]:
+def _first_files(deployment: Deployment, keys: Path | None) -> Iterator[ServiceStep]:
     if keys:
         copy = KeyStore(deployment.state_dir).path
-        yield Step(f"copy {keys} to {copy}", lambda: write_atomically(copy, keys.read_bytes()))
+        yield ServiceStep(f"copy {keys} to {copy}", lambda: write_atomically(copy, keys.read_bytes()))
     if (text := deployment.new_config_text) is not None:
         source, config = deployment.adopted_from, deployment.config_path
         description = f"copy {source} to {config}" if source else f"write {config}, with the starter model"
-        yield Step(description, partial(_write, config, text))
+        yield ServiceStep(description, partial(_write, config, text))
 
 
-def _system_account() -> Iterator[Step]:
+def _system_account() -> Iterator[ServiceStep]:
     state = paths.system_state_dir()
     if attempt("getent", "group", NAME).returncode:
         yield _command("groupadd", "--system", NAME)
@@ -158,8 +158,8 @@ def _system_account() -> Iterator[Step]:
         yield _command("install", "-d", "-m", "2770", "-o", NAME, "-g", NAME, str(models))
 
 
-def _command(*command: str) -> Step:
-    return Step(f"run {shlex.join(command)}", lambda: run(*command))
+def _command(*command: str) -> ServiceStep:
+    return ServiceStep(f"run {shlex.join(command)}", lambda: run(*command))
 
 
 def _write(path: Path, text: str) -> None:

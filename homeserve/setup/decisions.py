@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from homeserve.config import paths
-from homeserve.config.load import Loaded, load_settings
+from homeserve.config.load import LoadedConfig, load_settings
 from homeserve.config.settings import Settings, flatten
 from homeserve.config.write import Draft, draft_config
 from homeserve.history.store import read_records
@@ -18,8 +18,8 @@ from homeserve.sizing.planner import changed
 from homeserve.sizing.search import largest_context
 from homeserve.tuning.capacity import Box, check_service
 from homeserve.tuning.objective import load_objective
-from homeserve.tuning.options import Options
-from homeserve.tuning.progress import OnProgress, Progress
+from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.progress import OnProgress, ReplayProgress
 from homeserve.tuning.recommend import choose_level
 from homeserve.tuning.result import Recommendation
 from homeserve.tuning.run import Tuning
@@ -34,11 +34,11 @@ _PROVEN_WITH = ("device", "threads", "batching", "gpu.", "memory.")
 class Setup:
     """Changing an earlier decision forgets what was measured under it."""
 
-    def __init__(self, path: Path | None, overrides: Mapping[str, object], options: Options) -> None:
+    def __init__(self, path: Path | None, overrides: Mapping[str, object], options: ReplayOptions) -> None:
         self.path = paths.config_path(path)
         self.options = options
         self._changes = {key: value for key, value in overrides.items() if value is not None}
-        self.loaded: Loaded = load_settings(self.path, self._changes, missing_ok=True)
+        self.loaded: LoadedConfig = load_settings(self.path, self._changes, missing_ok=True)
         self.habits: Habits | None = None
         self.recorded: Workload | None = None
         """The busiest stretch of the history, if there is one."""
@@ -205,7 +205,7 @@ class Setup:
         assert self.tuning is not None
         return self.choose((await self.tuning.prove(limits)).slots)
 
-    def _report(self, progress: Progress) -> None:
+    def _report(self, progress: ReplayProgress) -> None:
         if self.on_progress:
             self.on_progress(progress)
 

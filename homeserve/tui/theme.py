@@ -8,7 +8,7 @@ from textual.theme import Theme
 
 from homeserve.tui.roles import COLOURS, Shade
 
-Result = TypeVar("Result")
+ResultT = TypeVar("ResultT")
 
 
 def _theme(shade: Shade, foreground: str, background: str, surface: str, panel: str) -> Theme:
@@ -38,7 +38,7 @@ DARK = _theme("dark", foreground="#dde2ec", background="#14171f", surface="#1d22
 LIGHT = _theme("light", foreground="#222834", background="#fbfbfc", surface="#eceff4", panel="#dfe3ea")
 
 
-class ThemedApp(App[Result]):
+class ThemedApp(App[ResultT]):
     """An app that has our two themes and no others. `action_toggle_shade` switches between them."""
 
     ENABLE_COMMAND_PALETTE = False

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from homeserve.client import Endpoint
-from homeserve.config.load import Loaded
+from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Proof, Settings
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
@@ -83,7 +83,7 @@ class Box:
         }
 
 
-def check_service(loaded: Loaded) -> str | None:
+def check_service(loaded: LoadedConfig) -> str | None:
     """Raises if the owner's daemon holds the GPU that a replay needs. Else a caveat, if it runs at all."""
     try:
         status = ServerStatus.model_validate(Endpoint.local(loaded).get_json("/status", timeout_s=3))

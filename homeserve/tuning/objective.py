@@ -7,7 +7,7 @@ from pydantic import Field
 from homeserve.config.documents import Document
 from homeserve.config.profiles import profile_path
 from homeserve.config.settings import Section
-from homeserve.config.units import Count, Number, Seconds, Share, Tokens
+from homeserve.config.units import Count, Number, Proportion, Seconds, Tokens
 
 
 class Objective(Section):
@@ -23,7 +23,7 @@ class Objective(Section):
     reading_tokens_per_s: Number = Field(5, gt=0)
     step_s: Seconds | None = Field(None, gt=0)
     """The longest that a new request should wait for a full step to end. None keeps the step size as set."""
-    least_gain: Share = Field(0.05, ge=0)
+    least_gain: Proportion = Field(0.05, ge=0)
     """A smaller gain is noise, however steady the box seems."""
 
 

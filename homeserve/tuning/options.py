@@ -13,7 +13,7 @@ QUICK_BUDGET_S = 45.0
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ReplayOptions:
     workload: Workload = field(default_factory=lambda: load_workload("household"))
     levels: tuple[int, ...] = LEVELS
     """Rising, and starting with 1: the baseline."""

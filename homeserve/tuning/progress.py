@@ -11,7 +11,7 @@ _TICK_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class ReplayProgress:
     text: str
     """Changes once for each stage, such as "4 at once" or "4 at once, static"."""
     done_requests: int
@@ -22,7 +22,7 @@ class Progress:
     """Until the last level, or the worst case, has ended. None before the box's speed is known."""
 
 
-OnProgress = Callable[[Progress], None]
+OnProgress = Callable[[ReplayProgress], None]
 
 
 class Timekeeper:
@@ -77,7 +77,9 @@ class Timekeeper:
 
     def _report(self) -> None:
         if self._on_progress:
-            self._on_progress(Progress(self._text, self._done, self._total, self.elapsed_s, self._left_s()))
+            self._on_progress(
+                ReplayProgress(self._text, self._done, self._total, self.elapsed_s, self._left_s())
+            )
 
     async def _tick(self) -> None:
         while True:

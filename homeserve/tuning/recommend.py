@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from homeserve.config.units import format_bytes
-from homeserve.loadgen.speed import Gauge
+from homeserve.loadgen.speed import ServerSpeed
 from homeserve.tuning.objective import Objective
-from homeserve.tuning.result import Candidate, Level, Recommendation, Result
+from homeserve.tuning.result import Candidate, Level, Recommendation, ReplayResult
 from homeserve.tuning.words import duration, rate
 from homeserve.values.text import counted
 
@@ -14,13 +14,13 @@ SMALLEST_STEP_TOKENS = 64
 _WORTHWHILE_GAIN = 0.1
 
 
-def choose_step_tokens(objective: Objective, gauge: Gauge, most_tokens: int) -> int:
+def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: int) -> int:
     """Whoever arrives waits for the running step to end, however urgent they are."""
     tokens = most_tokens
     while (
         objective.step_s
         and tokens // 2 >= SMALLEST_STEP_TOKENS
-        and tokens / gauge.prefill_tokens_per_s > objective.step_s
+        and tokens / speed.prefill_tokens_per_s > objective.step_s
     ):
         tokens //= 2
     return tokens
@@ -33,7 +33,7 @@ def _fewest_near_the_best(
     return next(level for level in levels if (score(level) or 0) * (1 + noise) >= best)
 
 
-def choose_level(result: Result, objective: Objective) -> Level | None:
+def choose_level(result: ReplayResult, objective: Objective) -> Level | None:
     """None only if no level ran without the engine dying."""
     alive = [level for level in result.levels if not level.engine_restarts and level.completed]
     longest = max((level.limits.context for level in alive if level.limits), default=0)
@@ -59,14 +59,14 @@ def choose_level(result: Result, objective: Objective) -> Level | None:
     return worth_having[-1] if worth_having else good[0]
 
 
-def batching_pays(result: Result) -> bool | None:
+def batching_pays(result: ReplayResult) -> bool | None:
     gains = [level.gain for level in result.levels if level.concurrency > 1 and level.gain is not None]
     if not gains or result.workload.arrivals in ("timed", "scripted"):  # there the arrivals set the total
         return None
     return max(gains) > 1 + max(result.noise, _WORTHWHILE_GAIN)
 
 
-def describe_batching(result: Result) -> Iterator[str]:
+def describe_batching(result: ReplayResult) -> Iterator[str]:
     pays = batching_pays(result)
     if pays is None or (not pays and _level_without_overlap(result)):  # then it was never really tried
         return
@@ -82,7 +82,7 @@ def describe_batching(result: Result) -> Iterator[str]:
         yield f"Batching does not pay here: {totals}. More slots only let people share that speed."
 
 
-def _why_these_slots(result: Result, objective: Objective, level: Level) -> Iterator[str]:
+def _why_these_slots(result: ReplayResult, objective: Objective, level: Level) -> Iterator[str]:
     slots = counted(level.concurrency, "slot")
     on_target = f"{level.goodput:.0%} of requests were on target"
     if not level.meets_targets:
@@ -105,7 +105,7 @@ def _why_these_slots(result: Result, objective: Objective, level: Level) -> Iter
     yield f"{slots} {why}; {on_target}."
 
 
-def _why_this_context(result: Result, limits: Candidate, gauge: Gauge | None) -> Iterator[str]:
+def _why_this_context(result: ReplayResult, limits: Candidate, speed: ServerSpeed | None) -> Iterator[str]:
     fit = result.fit(limits.slots)
     failed = [
         run
@@ -129,15 +129,15 @@ def _why_this_context(result: Result, limits: Candidate, gauge: Gauge | None) ->
     if passed:
         crowded = ", on average, beside other full slots" if limits.slots > 1 else ""
         yield f"A prompt that fills it took {duration(passed[-1].full_prompt_s or 0)} to read{crowded}."
-    elif gauge:
-        roughly = "at least" if gauge.depth_s is None else "about"
-        yield f"A prompt that fills it takes {roughly} {duration(gauge.reading_s(limits.context))} to read."
+    elif speed:
+        roughly = "at least" if speed.depth_s is None else "about"
+        yield f"A prompt that fills it takes {roughly} {duration(speed.reading_s(limits.context))} to read."
 
 
-def _why_this_step(limits: Candidate, objective: Objective, gauge: Gauge | None) -> str:
-    if gauge is None:
+def _why_this_step(limits: Candidate, objective: Objective, speed: ServerSpeed | None) -> str:
+    if speed is None:
         return f"The step size stays at {limits.step_tokens} tokens."
-    full_s = duration(limits.step_tokens / gauge.prefill_tokens_per_s)
+    full_s = duration(limits.step_tokens / speed.prefill_tokens_per_s)
     if objective.step_s is None:
         return f"Steps hold {limits.step_tokens} tokens, about {full_s} of work: large steps read fastest."
     return (
@@ -145,14 +145,16 @@ def _why_this_step(limits: Candidate, objective: Objective, gauge: Gauge | None)
     )
 
 
-def _whether_proven(result: Result, limits: Candidate) -> str:
+def _whether_proven(result: ReplayResult, limits: Candidate) -> str:
     last = next((run for run in reversed(result.worst_cases) if run.limits == limits), None)
     if last is None:
         return "These limits are unproven: the worst case, with every slot full, has not run on them."
     return f"These limits are {'proven' if last.outcome == 'passed' else 'unproven'}. {last.reason}"
 
 
-def recommend(result: Result, objective: Objective, limits: Candidate, gauge: Gauge | None) -> Recommendation:
+def recommend(
+    result: ReplayResult, objective: Objective, limits: Candidate, speed: ServerSpeed | None
+) -> Recommendation:
     """Explains any limits: the level that `choose_level` picks, or others that the owner prefers."""
     level = result.level(limits.slots)
     reasons: list[str] = []
@@ -163,9 +165,9 @@ def recommend(result: Result, objective: Objective, limits: Candidate, gauge: Ga
     else:
         reasons += describe_cost(result, objective, limits.slots)
     reasons += describe_batching(result)
-    reasons += _why_this_context(result, limits, gauge)
+    reasons += _why_this_context(result, limits, speed)
     reasons.append(f"The pool is {limits.pool:,} tokens, so every slot can be full at once.")
-    reasons.append(_why_this_step(limits, objective, gauge))
+    reasons.append(_why_this_step(limits, objective, speed))
     reasons.append(_whether_proven(result, limits))
     return Recommendation(
         **dict(limits),
@@ -175,7 +177,7 @@ def recommend(result: Result, objective: Objective, limits: Candidate, gauge: Ga
     )
 
 
-def describe_cost(result: Result, objective: Objective, slots: int) -> list[str]:
+def describe_cost(result: ReplayResult, objective: Objective, slots: int) -> list[str]:
     """What these slots gain and lose, against the level that would be recommended."""
     level, best, sentences = result.level(slots), choose_level(result, objective), []
     name = counted(slots, "slot")
@@ -201,7 +203,7 @@ def describe_cost(result: Result, objective: Objective, slots: int) -> list[str]
     return sentences
 
 
-def _level_without_overlap(result: Result) -> Level | None:
+def _level_without_overlap(result: ReplayResult) -> Level | None:
     """Short replies to long prompts seldom all overlap, so only a wide gap counts."""
     if result.workload.arrivals not in ("closed", "waves") or not result.levels:
         return None
@@ -213,7 +215,7 @@ def _level_without_overlap(result: Result) -> Level | None:
     )
 
 
-def describe_caveats(result: Result) -> Iterator[str]:
+def describe_caveats(result: ReplayResult) -> Iterator[str]:
     """What makes the figures less than they seem."""
     if result.workload.scale < 1:
         yield (

@@ -5,14 +5,14 @@ from dataclasses import replace
 from homeserve.config.settings import Settings
 from homeserve.loadgen.plan import make_plan
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.speed import measure_gauge
-from homeserve.loadgen.watch import Subject
+from homeserve.loadgen.speed import measure_speed
+from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning.levels import add_level, note_plan, stage_name
 from homeserve.tuning.objective import load_objective
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
 from homeserve.tuning.recommend import describe_batching, describe_caveats
-from homeserve.tuning.result import Result
+from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.rules import Rules
 
 
@@ -20,14 +20,18 @@ class RemoteReplay:
     """`settings` gives only targets and objective. Cancelling `run` leaves finished levels in `result`."""
 
     def __init__(
-        self, server: Server, settings: Settings, options: Options, on_progress: OnProgress | None = None
+        self,
+        server: Server,
+        settings: Settings,
+        options: ReplayOptions,
+        on_progress: OnProgress | None = None,
     ) -> None:
         objective = load_objective(settings.profile)
         self._server = server
         self._options = options
         self._rules = Rules(objective, settings.classes, headroom_bytes=0)
         self._on_progress = on_progress
-        self.result = Result(
+        self.result = ReplayResult(
             quick=options.quick,
             model=server.model,
             url=server.address,
@@ -37,7 +41,7 @@ class RemoteReplay:
             noise=objective.least_gain,
         )
 
-    async def run(self) -> Result:
+    async def run(self) -> ReplayResult:
         result, time = self.result, Timekeeper(self._on_progress)
         try:
             async with self._server:
@@ -49,11 +53,11 @@ class RemoteReplay:
 
     async def _play_levels(self, time: Timekeeper) -> None:
         server, options, result = self._server, self._options, self.result
-        async with time.stage(f"Gauging {server.address}"):
+        async with time.stage(f"Measuring the speed of {server.address}"):
             await server.connect()
             status = await server.status()
             context = options.context_tokens or (status.context if status else None)
-            gauge = await measure_gauge(server, (context or 0) // 2 if options.workload.fills_context else 0)
+            speed = await measure_speed(server, (context or 0) // 2 if options.workload.fills_context else 0)
         result.model = server.model
         if status:
             result.machine = status.hardware
@@ -64,7 +68,7 @@ class RemoteReplay:
         levels = options.levels[:1] if options.workload.arrivals == "scripted" else options.levels
         budget_s = max(options.budget_s / 4, options.budget_s - time.elapsed_s)
         plan = make_plan(
-            options.workload, gauge, levels, budget_s, context_tokens=context, quick=options.quick
+            options.workload, speed, levels, budget_s, context_tokens=context, quick=options.quick
         )
         plan = replace(plan, step_tokens=status.step_tokens) if status else plan
         note_plan(result, plan)
@@ -73,5 +77,5 @@ class RemoteReplay:
             async with time.stage(
                 stage_name(plan, level), len(plan.shapes(level)), plan.expected_s(level), later_s
             ):
-                measured = await plan.play(server, level, result.targets, Subject(), time.count)
+                measured = await plan.play(server, level, result.targets, LocalProcess(), time.count)
             add_level(result, self._rules, measured)

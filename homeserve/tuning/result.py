@@ -109,7 +109,7 @@ class Played(BaseModel):
     """Of timed arrivals at level 1."""
 
 
-class Result(BaseModel):
+class ReplayResult(BaseModel):
     version: Literal[1] = 1
     started_at: datetime = Field(default_factory=lambda: datetime.now().astimezone())
     elapsed_s: float = 0.0

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from homeserve.config.units import format_bytes
-from homeserve.loadgen.metrics import Measurement, Targets
+from homeserve.loadgen.metrics import ClassTargets, Measurement
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import MEMORY_RULES, Breach, Fit, Rule
 from homeserve.tuning.words import duration, rate
@@ -13,7 +13,7 @@ from homeserve.values.text import counted
 _HEADROOM_KEPT = 0.75
 """The largest context leaves just the headroom free, so a little less than that is only noise."""
 
-Finding = tuple[Rule, str]
+BrokenRule = tuple[Rule, str]
 
 
 def short_of_room(fit: Fit) -> Breach:
@@ -29,7 +29,7 @@ def short_of_room(fit: Fit) -> Breach:
 @dataclass(frozen=True, slots=True)
 class Rules:
     objective: Objective
-    targets: Targets
+    targets: ClassTargets
     headroom_bytes: int
 
     def judge(self, level: Measurement, previous: Measurement | None, noise: float) -> list[Breach]:
@@ -46,7 +46,7 @@ class Rules:
             return False
         return not all_levels
 
-    def memory(self, level: Measurement) -> Iterator[Finding]:
+    def memory(self, level: Measurement) -> Iterator[BrokenRule]:
         if level.engine_restarts:
             cause = next((sample.error for sample in level.samples if sample.outcome == "failed"), "")
             yield "out_of_memory", f"The engine died under load, most likely out of memory. {cause}".strip()
@@ -55,14 +55,14 @@ class Rules:
                 margin = format_bytes(self.headroom_bytes)
                 yield "memory_margin", f"Free {name} fell to {format_bytes(free)}; the headroom is {margin}."
 
-    def _errors(self, level: Measurement) -> Iterator[Finding]:
+    def _errors(self, level: Measurement) -> Iterator[BrokenRule]:
         if missed := [sample for sample in level.samples if not sample.completed]:
             yield (
                 "errors",
                 f"{len(missed)} of {counted(level.requests, 'request')} did not complete: {missed[0].error}",
             )
 
-    def _times(self, level: Measurement) -> Iterator[Finding]:
+    def _times(self, level: Measurement) -> Iterator[BrokenRule]:
         for name, figures in level.classes.items():
             targets = self.targets[name]
             checks: tuple[tuple[Rule, str, str, float | None], ...] = (
@@ -77,7 +77,7 @@ class Rules:
                     measured = f"The p95 {label} of {name} requests was {duration(spread.p95)}"
                     yield rule, f"{measured}; the target is {allowed_s:g} s."
 
-    def _speed(self, level: Measurement) -> Iterator[Finding]:
+    def _speed(self, level: Measurement) -> Iterator[BrokenRule]:
         """Only classes with a pace target have a reader. A document may be written slowly."""
         paces = [
             (1 / sample.tpot_s, sample.request_class)
@@ -92,7 +92,7 @@ class Rules:
                 f"A {name} reply came at {rate(pace)} tokens/s; reading speed is {reading:g}.",
             )
 
-    def _gain(self, level: Measurement, previous: Measurement, noise: float) -> Iterator[Finding]:
+    def _gain(self, level: Measurement, previous: Measurement, noise: float) -> Iterator[BrokenRule]:
         now, before = level.output_tokens_per_s, previous.output_tokens_per_s
         if now is not None and before and now <= before * (1 + noise):
             change = (

@@ -1,4 +1,4 @@
-"""The whole replay on this box: gauge it, climb through the levels, recommend limits, and prove them."""
+"""The whole replay on this box: measure its speed, climb the levels, recommend limits, and prove them."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
@@ -6,24 +6,24 @@ from dataclasses import replace
 
 from homeserve.config.settings import Settings
 from homeserve.loadgen.metrics import Measurement
-from homeserve.loadgen.plan import Plan, make_plan
+from homeserve.loadgen.plan import LoadPlan, make_plan
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.speed import Gauge, greet, measure_gauge
-from homeserve.loadgen.watch import Subject
+from homeserve.loadgen.speed import ServerSpeed, measure_speed, warm_up
+from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning import recommend, worst_case
 from homeserve.tuning.capacity import Box
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon
 from homeserve.tuning.levels import add_level, note_plan, stage_name
 from homeserve.tuning.objective import load_objective
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
-from homeserve.tuning.result import Breach, Candidate, Fit, Level, Recommendation, Result, WorstCase
+from homeserve.tuning.result import Breach, Candidate, Fit, Level, Recommendation, ReplayResult, WorstCase
 from homeserve.tuning.rules import Rules, short_of_room
 from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import counted
 
-_GAUGE_CONTEXT_TOKENS = 4096
+_PROBE_CONTEXT_TOKENS = 4096
 _WORTH_REPEATING_S = 30.0
 """A worst case this short may fail to overlap just because the box hiccuped while it was being sent."""
 
@@ -38,7 +38,7 @@ class Tuning:
     def __init__(
         self,
         box: Box,
-        options: Options,
+        options: ReplayOptions,
         on_progress: OnProgress | None = None,
         launch: Launcher = private_daemon,
     ) -> None:
@@ -50,9 +50,9 @@ class Tuning:
         self._objective = load_objective(settings.profile)
         self._rules = Rules(self._objective, settings.classes, settings.memory.headroom_bytes)
         self._time: Timekeeper  # a new one for each `measure` and `prove`
-        self._gauge: Gauge | None = None
+        self._speed: ServerSpeed | None = None
         self._start_s = 0.0
-        self.result = Result(
+        self.result = ReplayResult(
             quick=options.quick,
             model=box.model.name,
             machine=box.machine,
@@ -66,17 +66,17 @@ class Tuning:
         if self.result.fits[0].limits is None:
             raise box.refusal(1)
 
-    async def run(self) -> Result:
+    async def run(self) -> ReplayResult:
         await self.measure()
         if self.result.recommendation and not self._options.quick:
             await self.prove(self.result.recommendation.limits)
         return self.result
 
-    async def measure(self) -> Result:
+    async def measure(self) -> ReplayResult:
         """Raises HomeserveError if not even one slot can be served."""
         async with self._timed():
             try:
-                await self._climb(await self._take_gauge())
+                await self._climb(await self._measure_speed())
             finally:
                 self.result.notes += recommend.describe_caveats(self.result)
                 level = recommend.choose_level(self.result, self._objective)
@@ -102,16 +102,16 @@ class Tuning:
 
     def worst_case_s(self, limits: Candidate) -> float | None:
         """None until the box's speed has been measured."""
-        if self._gauge is None:
+        if self._speed is None:
             return None
-        return self._start_s + worst_case.plan_worst_case(limits, self._gauge).expected_s(limits.slots)
+        return self._start_s + worst_case.plan_worst_case(limits, self._speed).expected_s(limits.slots)
 
     async def prove(self, limits: Candidate) -> Recommendation:
         """Shortens the context, and then takes fewer slots, until the worst case passes. Check `proven`."""
         self.result.recommendation = self._explain(limits)
         async with self._timed():
-            if self._gauge is None or self._options.quick:  # only a long probe sizes a full prompt closely
-                await self._take_gauge(deep=True)
+            if self._speed is None or self._options.quick:  # only a long probe sizes a full prompt closely
+                await self._measure_speed(deep=True)
             trying: Candidate | None = limits
             while trying:
                 run = await self._run_worst_case(trying)
@@ -135,42 +135,44 @@ class Tuning:
 
     def _fit(self, slots: int) -> Fit:
         step_tokens = self._box.settings.limits.step_tokens
-        if self._gauge:
-            step_tokens = recommend.choose_step_tokens(self._objective, self._gauge, step_tokens)
+        if self._speed:
+            step_tokens = recommend.choose_step_tokens(self._objective, self._speed, step_tokens)
         wanted = self._options.context_tokens or self._objective.context_tokens
         fit = self._box.fit(slots, step_tokens, wanted, self._options.pool_tokens)
-        if self._gauge and fit.limits:
-            fit.full_prompt_s = self._gauge.reading_s(fit.limits.context)
+        if self._speed and fit.limits:
+            fit.full_prompt_s = self._speed.reading_s(fit.limits.context)
         return fit
 
     def _next_lower(self, slots: int) -> Candidate | None:
         return next((fit.limits for fit in reversed(self.result.fits) if fit.slots < slots), None)
 
     def _explain(self, limits: Candidate) -> Recommendation:
-        explained = recommend.recommend(self.result, self._objective, limits, self._gauge)
+        explained = recommend.recommend(self.result, self._objective, limits, self._speed)
         last = next((run for run in reversed(self.result.worst_cases) if run.limits == limits), None)
         if last and last.outcome == "passed":
             return explained.model_copy(update={"proven": True, "proof": self._box.proof(limits)})
         return explained
 
     @contextlib.asynccontextmanager
-    async def _serving(self, settings: Settings, timeout_s: float) -> AsyncIterator[tuple[Server, Subject]]:
+    async def _serving(
+        self, settings: Settings, timeout_s: float
+    ) -> AsyncIterator[tuple[Server, LocalProcess]]:
         async with self._launch(settings) as daemon, Server(daemon.url, timeout_s=timeout_s) as server:
-            yield server, Subject(daemon.pid, self._box.planner.card_names)
+            yield server, LocalProcess(daemon.pid, self._box.planner.card_names)
 
-    async def _take_gauge(self, deep: bool = False) -> Gauge:
+    async def _measure_speed(self, deep: bool = False) -> ServerSpeed:
         alone = self.result.fits[0].limits
         assert alone is not None
-        limits = alone.with_context(min(alone.context, _GAUGE_CONTEXT_TOKENS))
+        limits = alone.with_context(min(alone.context, _PROBE_CONTEXT_TOKENS))
         deep_tokens = int(limits.context * 0.8) if deep or not self._options.quick else 0
         began_s = self._time.elapsed_s
         async with (
-            self._time.stage("Loading the model and gauging its speed"),
+            self._time.stage("Loading the model and measuring its speed"),
             self._serving(self._box.settings_for(limits), self._options.timeout_s) as (server, _),
         ):
             self._start_s = self._time.elapsed_s - began_s
-            self._gauge = await measure_gauge(server, deep_tokens)
-        return self._gauge
+            self._speed = await measure_speed(server, deep_tokens)
+        return self._speed
 
     def _playable(self) -> list[Candidate]:
         """The levels up to the first whose context would be too short to be worth its slots."""
@@ -179,25 +181,25 @@ class Tuning:
         least = 0 if self._options.all_levels else min(self._objective.least_context_tokens, first.context)
         return [first, *(limits for limits in others if limits and limits.context >= least)]
 
-    def _plan(self, gauge: Gauge, candidates: Sequence[Candidate], statics: Sequence[int]) -> Plan:
+    def _plan(self, speed: ServerSpeed, candidates: Sequence[Candidate], statics: Sequence[int]) -> LoadPlan:
         options, plays = self._options, [*(limits.slots for limits in candidates), *statics]
         left_s = options.budget_s - self._time.elapsed_s - len(plays) * self._start_s
         budget_s, context = max(left_s, options.budget_s / 4), candidates[-1].context
         return make_plan(
-            options.workload, gauge, plays, budget_s, context_tokens=context, quick=options.quick
+            options.workload, speed, plays, budget_s, context_tokens=context, quick=options.quick
         )
 
-    async def _climb(self, gauge: Gauge) -> None:
+    async def _climb(self, speed: ServerSpeed) -> None:
         result = self.result
         result.fits = [self._fit(slots) for slots in self._options.levels]
-        result.depth_measured = gauge.depth_s is not None
+        result.depth_measured = speed.depth_s is not None
         candidates = self._playable()
         slots = [limits.slots for limits in candidates]
-        plan = self._plan(gauge, candidates, slots)
+        plan = self._plan(speed, candidates, slots)
         # A quick replay that is short of time spends it on longer requests, and has one static baseline.
         one_static = self._options.quick and plan.scale < 1
         if one_static:
-            plan = self._plan(gauge, candidates, slots[-1:])
+            plan = self._plan(speed, candidates, slots[-1:])
         note_plan(result, plan)
         # With the same arrivals at every level, a missed target is a reason for more slots and not for fewer.
         all_levels = self._options.all_levels or plan.workload.arrivals == "scripted"
@@ -219,7 +221,7 @@ class Tuning:
         if one_static and (safe := [level for level in result.levels if level.safe]):
             await self._play_static(plan, safe[-1], [])
 
-    async def _play_static(self, plan: Plan, level: Level, later: Sequence[int]) -> None:
+    async def _play_static(self, plan: LoadPlan, level: Level, later: Sequence[int]) -> None:
         assert level.limits is not None
         with contextlib.suppress(StartError):  # a missing baseline is shown as missing
             level.static = await self._play(plan, level.limits, later, static=True)
@@ -235,7 +237,7 @@ class Tuning:
             )
 
     async def _play(
-        self, plan: Plan, limits: Candidate, later: Sequence[int], static: bool = False
+        self, plan: LoadPlan, limits: Candidate, later: Sequence[int], static: bool = False
     ) -> Measurement:
         level = limits.slots
         plan = replace(plan, step_tokens=limits.step_tokens)
@@ -248,26 +250,26 @@ class Tuning:
         later_s = sum(self._start_s + plan.expected_s(each) for each in later)
         async with (
             self._time.stage(name, len(plan.shapes(level)), self._start_s + plan.expected_s(level), later_s),
-            self._serving(settings, self._options.timeout_s) as (server, subject),
+            self._serving(settings, self._options.timeout_s) as (server, process),
         ):
             try:
-                await greet(server)
+                await warm_up(server)
             except HomeserveError as error:
                 raise StartError(str(error)) from None
-            return await plan.play(server, level, settings.classes, subject, self._time.count)
+            return await plan.play(server, level, settings.classes, process, self._time.count)
 
     async def _run_worst_case(self, limits: Candidate) -> WorstCase:
-        assert self._gauge is not None
+        assert self._speed is not None
         settings = worst_case.unhurried(self._box.settings_for(limits))
-        plan, expected_s = worst_case.plan_worst_case(limits, self._gauge), self.worst_case_s(limits) or 0
+        plan, expected_s = worst_case.plan_worst_case(limits, self._speed), self.worst_case_s(limits) or 0
         try:
             async with (
                 self._time.stage(
                     f"Worst case: {limits}, about {roughly(expected_s)}", limits.slots, expected_s
                 ),
-                self._serving(settings, worst_case.TIMEOUT_S) as (server, subject),
+                self._serving(settings, worst_case.TIMEOUT_S) as (server, process),
             ):
-                measured = await plan.play(server, limits.slots, settings.classes, subject, self._time.count)
+                measured = await plan.play(server, limits.slots, settings.classes, process, self._time.count)
         except StartError as error:
             return WorstCase(limits=limits, outcome="failed", reason=str(error))
         return worst_case.judge_worst_case(limits, measured, self._rules)

@@ -3,8 +3,8 @@
 from homeserve.config.settings import ClassSettings, Settings
 from homeserve.config.units import format_bytes
 from homeserve.loadgen.metrics import Measurement
-from homeserve.loadgen.plan import Plan
-from homeserve.loadgen.speed import Gauge
+from homeserve.loadgen.plan import LoadPlan
+from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
 from homeserve.sizing.planner import changed
@@ -26,8 +26,8 @@ def unhurried(settings: Settings) -> Settings:
     return changed(settings, free | queue).model_copy(update={"classes": classes, "batching": "continuous"})
 
 
-def plan_worst_case(limits: Candidate, gauge: Gauge) -> Plan:
-    return Plan(load_workload(WORST_CASE), gauge, limits.slots, 1.0, limits.context, limits.step_tokens)
+def plan_worst_case(limits: Candidate, speed: ServerSpeed) -> LoadPlan:
+    return LoadPlan(load_workload(WORST_CASE), speed, limits.slots, 1.0, limits.context, limits.step_tokens)
 
 
 def judge_worst_case(limits: Candidate, measured: Measurement, rules: Rules) -> WorstCase:

@@ -9,7 +9,7 @@ from benchmarks.peers.results import Case, Results, Run, Setup
 from benchmarks.peers.stage import Stage, UnfitRunError
 from benchmarks.peers.table import render
 from homeserve.loadgen.sample import Sample
-from homeserve.loadgen.text import Ruler
+from homeserve.loadgen.text import TokenEstimator
 from homeserve.values.errors import HomeserveError
 
 SETUP = Setup(model="small", threads=2)
@@ -66,7 +66,7 @@ class InstantClient:
 
 def play(scenario, client, *arguments):
     async def run():
-        return await scenario(Stage(client, Ruler(), "salt"), *arguments)
+        return await scenario(Stage(client, TokenEstimator(), "salt"), *arguments)
 
     return asyncio.run(run())
 

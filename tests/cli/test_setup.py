@@ -8,7 +8,7 @@ import yaml
 from homeserve.cli import setup
 from homeserve.cli.main import main
 from homeserve.setup import decisions
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from tests.support import boxes
 
 SMALL = ["--threads", "1", "--context", "512", "--minutes", "0.02"]
@@ -29,7 +29,7 @@ def test_yes_saves_proven_limits_and_only_warns_of_missed_targets(tmp_path, tiny
 
 def test_a_quick_yes_says_that_its_limits_are_unproven(tmp_path, tiny_dense, capsys, monkeypatch):
     monkeypatch.setenv("HOMESERVE_DEVICE", "cpu")
-    monkeypatch.setattr(setup, "Options", lambda **given: Options(levels=(1,), **given))
+    monkeypatch.setattr(setup, "ReplayOptions", lambda **given: ReplayOptions(levels=(1,), **given))
     config = tmp_path / "new" / "config.yaml"
     arguments = ["--quick", "--profile", "solo", "--model", str(tiny_dense), "--config", str(config)]
     assert main(["setup", "--yes", *arguments, *SMALL]) == 0

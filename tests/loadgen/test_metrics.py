@@ -8,13 +8,13 @@ from pytest import approx
 from homeserve.config.settings import DEFAULT_CLASSES
 from homeserve.loadgen.metrics import fairness, measure, spread
 from homeserve.loadgen.play import play_closed, play_timed, play_waves
-from homeserve.loadgen.sample import Request, Sample
+from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.server import Server
 from tests.support.scripted_server import CUT, URL, Reply, ScriptedServer, chunk, simulate, usage
 
 
 def request(request_class="chat", tokens=10, at_s=0.0):
-    return Request(({"role": "user", "content": "word" * 10},), tokens, request_class, at_s=at_s)
+    return PlannedRequest(({"role": "user", "content": "word" * 10},), tokens, request_class, at_s=at_s)
 
 
 def play(scripted, how, requests, *arguments):

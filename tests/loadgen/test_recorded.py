@@ -5,7 +5,7 @@ from pytest import approx
 
 from homeserve.loadgen.recorded import busiest_stretch, read_habits, recorded_workload
 from homeserve.loadgen.script import draw, write
-from homeserve.loadgen.text import Ruler
+from homeserve.loadgen.text import TokenEstimator
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import Timings
 from homeserve.values.records import Record
@@ -25,12 +25,12 @@ def test_the_busiest_stretch_is_the_one_with_the_most_work():
 
 
 def test_lengths_overlaps_and_cache_hits_are_kept_and_idle_time_is_not():
-    ruler = Ruler(4, 0)
-    script = write(draw(recorded_workload(EVENING), 3, ruler), ruler, "a")
+    estimator = TokenEstimator(4, 0)
+    script = write(draw(recorded_workload(EVENING), 3, estimator), estimator, "a")
     requests = sorted(script.requests, key=lambda request: request.at_s)
     assert [request.at_s for request in requests] == [0, 2, 8]
     for request in requests:
-        assert sum(ruler.tokens(message["content"]) for message in request.messages) == approx(500, abs=5)
+        assert sum(estimator.tokens(message["content"]) for message in request.messages) == approx(500, abs=5)
         assert (request.max_tokens, request.request_class) == (20, "voice")
     first, second, third = (request.messages[0]["content"] for request in requests)
     assert first.startswith(second)

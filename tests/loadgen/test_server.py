@@ -3,13 +3,13 @@
 import pytest
 from pytest import approx
 
-from homeserve.loadgen.sample import Request
+from homeserve.loadgen.sample import PlannedRequest
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.speed import measure_gauge
+from homeserve.loadgen.speed import measure_speed
 from homeserve.values.errors import HomeserveError, UsageError
 from tests.support.scripted_server import CUT, URL, Reply, ScriptedServer, chunk, simulate, usage
 
-REQUEST = Request(({"role": "user", "content": "Hello"},), 8, "voice")
+REQUEST = PlannedRequest(({"role": "user", "content": "Hello"},), 8, "voice")
 
 
 def use(scripted, action, url=URL, **options):
@@ -118,22 +118,22 @@ def test_a_server_with_several_models_needs_one_named():
         use(ScriptedServer(models=("small", "large")), Server.connect)
 
 
-def test_the_gauge_finds_speeds_and_token_size():
+def test_probing_finds_speeds_and_token_size():
     scripted = ScriptedServer(prompt_token_s=0.004, reply_token_s=lambda _: 0.02)
-    gauge = use(scripted, lambda server: measure_gauge(server, 2000))
-    assert gauge.ruler.characters_per_token == approx(4, rel=0.01)
-    assert gauge.ruler.template_tokens == approx(10, abs=1)
-    assert (gauge.prefill_tokens_per_s, gauge.decode_tokens_per_s) == approx((250, 50), rel=0.03)
-    assert gauge.reading_s(4000) == approx(16, rel=0.1)
+    speed = use(scripted, lambda server: measure_speed(server, 2000))
+    assert speed.estimator.characters_per_token == approx(4, rel=0.01)
+    assert speed.estimator.template_tokens == approx(10, abs=1)
+    assert (speed.prefill_tokens_per_s, speed.decode_tokens_per_s) == approx((250, 50), rel=0.03)
+    assert speed.reading_s(4000) == approx(16, rel=0.1)
 
 
-def test_the_gauge_copes_with_a_strict_server_and_a_small_context():
+def test_probing_copes_with_a_strict_server_and_a_small_context():
     scripted = ScriptedServer(strict=True, context=100)
-    assert use(scripted, measure_gauge).ruler.characters_per_token == approx(4, rel=0.05)
+    assert use(scripted, measure_speed).estimator.characters_per_token == approx(4, rel=0.05)
     assert "ignore_eos" not in scripted.bodies[-1]
 
 
 def test_a_server_that_cannot_chat_is_named_with_its_own_words():
     scripted = ScriptedServer([Reply(status=404, body={"error": "model 'x' not found"})])
     with pytest.raises(HomeserveError, match=r"model 'x' not found.*--model"):
-        use(scripted, measure_gauge)
+        use(scripted, measure_speed)

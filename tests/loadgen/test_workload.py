@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from homeserve.loadgen.plan import Plan, make_plan
+from homeserve.loadgen.plan import LoadPlan, make_plan
 from homeserve.loadgen.script import at_rate, draw, write
-from homeserve.loadgen.speed import Gauge
-from homeserve.loadgen.text import Ruler, prose
+from homeserve.loadgen.speed import ServerSpeed
+from homeserve.loadgen.text import TokenEstimator, prose
 from homeserve.loadgen.workload import load_workload, shipped_workloads
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
 
-RULER = Ruler(4, 10)
+ESTIMATOR = TokenEstimator(4, 10)
 PLAYS = [1, 2, 4, 8] * 2
 
 
@@ -24,7 +24,7 @@ def text_of(request):
 
 
 def household(salt="a", **options):
-    return write(draw(load_workload("household"), 16, RULER, **options), RULER, salt).requests
+    return write(draw(load_workload("household"), 16, ESTIMATOR, **options), ESTIMATOR, salt).requests
 
 
 @given(st.text(max_size=5), st.integers(-50, 3000))
@@ -67,8 +67,12 @@ def test_another_salt_changes_the_text_and_keeps_the_lengths():
 @pytest.mark.parametrize("name", shipped_workloads())
 @pytest.mark.parametrize("context", [256, 4096])
 def test_every_shipped_workload_stays_within_the_context(name, context):
-    for request in write(draw(load_workload(name), 32, RULER, context_tokens=context), RULER, "a").requests:
-        assert RULER.template_tokens + RULER.tokens(text_of(request)) + request.max_tokens <= context + 2
+    for request in write(
+        draw(load_workload(name), 32, ESTIMATOR, context_tokens=context), ESTIMATOR, "a"
+    ).requests:
+        assert (
+            ESTIMATOR.template_tokens + ESTIMATOR.tokens(text_of(request)) + request.max_tokens <= context + 2
+        )
 
 
 def test_arrivals_keep_their_rate_and_their_pattern():
@@ -82,7 +86,7 @@ def test_arrivals_keep_their_rate_and_their_pattern():
     [(250, 65, 16, False), (4000, 400, 160, False), (40, 8, 16, True)],
 )
 def test_a_replay_sizes_itself_to_the_box(prefill, decode, count, shortened):
-    plan = make_plan(load_workload("household"), Gauge(RULER, prefill, decode), PLAYS, 250)
+    plan = make_plan(load_workload("household"), ServerSpeed(ESTIMATOR, prefill, decode), PLAYS, 250)
     assert (plan.count, plan.scale < 1) == (approx(count, rel=0.25), shortened)
     assert 180 < sum(map(plan.expected_s, PLAYS)) <= 250 * 1.3
     assert plan.shapes(1) == plan.shapes(8)
@@ -90,8 +94,8 @@ def test_a_replay_sizes_itself_to_the_box(prefill, decode, count, shortened):
 
 def test_the_worst_case_expects_to_be_slowed_by_the_slots_already_full():
     def slowdown(depth_s, step_tokens):
-        gauge = Gauge(RULER, 340, 60, depth_s=depth_s)
-        plan = Plan(load_workload("worst-case"), gauge, 4, context_tokens=8192, step_tokens=step_tokens)
+        speed = ServerSpeed(ESTIMATOR, 340, 60, depth_s=depth_s)
+        plan = LoadPlan(load_workload("worst-case"), speed, 4, context_tokens=8192, step_tokens=step_tokens)
         return plan.expected_s(4) / (4 * plan.expected_s(1))
 
     assert slowdown(1.1e-6, 128) == approx(2.1, abs=0.2)  # as measured on two cores

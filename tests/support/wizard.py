@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from homeserve.tui.wizard.app import WizardApp
-from homeserve.tui.wizard.step import Step
+from homeserve.tui.wizard.step import WizardStep
 
 PATIENCE_S = 600
 """Enough for the full replay in the screenshots."""
@@ -38,7 +38,7 @@ class Owner:
         await self.pilot.pause()
 
     async def settle(self):
-        await self.until(lambda: not (isinstance(self.app.screen, Step) and self.app.screen.busy))
+        await self.until(lambda: not (isinstance(self.app.screen, WizardStep) and self.app.screen.busy))
 
     async def do(self, *keys):
         for key in keys:

@@ -8,7 +8,7 @@ import pytest
 from homeserve.config.load import load_settings
 from homeserve.config.paths import user_state_dir
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.speed import greet
+from homeserve.loadgen.speed import warm_up
 from homeserve.tuning.launcher import StartError, private_daemon
 
 
@@ -24,7 +24,7 @@ def serve_once(model):
 
     async def run():
         async with private_daemon(settings) as daemon, Server(daemon.url) as server:
-            await greet(server)
+            await warm_up(server)
             listening = {each.laddr.ip for each in psutil.Process(daemon.pid).net_connections("tcp")}
             return await server.status(), listening
 

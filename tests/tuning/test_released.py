@@ -1,11 +1,11 @@
 from homeserve.loadgen.workload import load_workload
-from homeserve.tuning.result import Result
+from homeserve.tuning.result import ReplayResult
 from tests.release.fields import RELEASE, kept, released
 
 
 def test_the_released_replay_keeps_every_value():
     saved = released("replay.json")
-    assert kept(saved, Result.model_validate(saved).model_dump(mode="json")) == saved
+    assert kept(saved, ReplayResult.model_validate(saved).model_dump(mode="json")) == saved
 
 
 def test_the_released_workload_keeps_every_value():

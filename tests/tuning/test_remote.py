@@ -11,7 +11,7 @@ from homeserve.config.settings import Settings
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.workload import Workload
 from homeserve.tui.roles import screen_console
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
 from homeserve.tuning.report.html import html_report, raw_timings
 from homeserve.tuning.report.terminal import draw_result
@@ -22,7 +22,7 @@ KIND = {"class": "voice", "prompt_tokens": 40, "reply_tokens": 5}
 
 
 def replay(scripted, quick=True, levels=(1, 2, 4, 8), **workload):
-    options = Options(Workload(**{"name": "test", "requests": [KIND], **workload}), levels, quick)
+    options = ReplayOptions(Workload(**{"name": "test", "requests": [KIND], **workload}), levels, quick)
     return simulate(scripted, RemoteReplay(Server(URL), Settings(), options).run())
 
 

@@ -17,7 +17,7 @@ from homeserve.sizing.search import plan_for
 from homeserve.sizing.survey import survey
 from homeserve.tuning.capacity import Box
 from homeserve.tuning.launcher import PrivateDaemon, StartError
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.run import Tuning
 from homeserve.values.errors import HomeserveError
 from tests.support.scripted_server import URL, Reply, ScriptedServer, simulate
@@ -43,7 +43,7 @@ class Bench:
         self.launched, self.running, self.progress = [], [], []
         self._engine, self._loads_up_to = engine or {}, loads_up_to
         options = {"workload": workload(), "context_tokens": CONTEXT, "quick": True, **options}
-        self.tuning = Tuning(self.box, Options(**options), self.progress.append, self._launch)
+        self.tuning = Tuning(self.box, ReplayOptions(**options), self.progress.append, self._launch)
 
     @contextlib.asynccontextmanager
     async def _launch(self, settings):

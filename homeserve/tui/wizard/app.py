@@ -18,9 +18,9 @@ from homeserve.tui.wizard.memory import MemoryStep
 from homeserve.tui.wizard.model import ModelStep
 from homeserve.tui.wizard.replay import ReplayStep
 from homeserve.tui.wizard.save import DoneStep, SaveStep
-from homeserve.tui.wizard.step import TALL_LINES, Step
+from homeserve.tui.wizard.step import TALL_LINES, WizardStep
 
-STEPS: tuple[type[Step], ...] = (
+STEPS: tuple[type[WizardStep], ...] = (
     BoxStep,
     ModelStep,
     HouseholdStep,
@@ -55,7 +55,7 @@ class WizardApp(ThemedApp[tuple[str, ...]]):
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
         self.push_screen(STEPS[0](self.setup))
 
-    def on_step_left(self, left: Step.Left) -> None:
+    def on_wizard_step_left(self, left: WizardStep.Left) -> None:
         if left.step is self.screen:  # a key that was pressed twice moves once
             self.switch_screen(STEPS[left.step.position + left.by](self.setup))
 

@@ -8,7 +8,7 @@ from textual_plotext import PlotextPlot
 from homeserve.loadgen.metrics import Measurement
 from homeserve.tui.roles import COLOURS
 from homeserve.tuning.options import LEVELS
-from homeserve.tuning.result import Result
+from homeserve.tuning.result import ReplayResult
 
 
 class Chart(PlotextPlot):
@@ -17,12 +17,12 @@ class Chart(PlotextPlot):
         self.border_title = title
         self.border_subtitle = "[$role-accent]●[/] continuous [$role-voice]○[/] static"
         self._figure = figure
-        self._result: Result | None = None
+        self._result: ReplayResult | None = None
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self._result))
 
-    def show(self, result: Result | None) -> None:
+    def show(self, result: ReplayResult | None) -> None:
         self._result = result
         slots = [fit.slots for fit in result.fits] if result else list(LEVELS)
         levels = result.levels if result else []

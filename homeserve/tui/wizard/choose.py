@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
-from homeserve.tui.wizard.step import Page, Step, in_thread, marked
+from homeserve.tui.wizard.step import Page, WizardStep, in_thread, marked
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning.report.terminal import draw_sentences
 from homeserve.tuning.result import Recommendation
@@ -16,7 +16,7 @@ from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
 
 
-class ChooseStep(Step):
+class ChooseStep(WizardStep):
     NAME = "Choose"
     INTRO = (
         "Pick a level. The worst case then fills every slot to the brim, to prove that it cannot run out of "

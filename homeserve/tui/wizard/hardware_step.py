@@ -14,13 +14,13 @@ from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
 from homeserve.sizing.survey import engine_problem
 from homeserve.tui.text import meter
-from homeserve.tui.wizard.step import Page, Step, in_thread, marked, plain
+from homeserve.tui.wizard.step import Page, WizardStep, in_thread, marked, plain
 from homeserve.tui.wizard.widgets import Prose
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import counted
 
 
-class BoxStep(Step):
+class BoxStep(WizardStep):
     NAME = "This box"
     INTRO = (
         "Welcome. You will pick a model, measure how many people this box can answer at once, and save "

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 
 from homeserve.config.profiles import load_profile
 from homeserve.config.settings import ProfileName
-from homeserve.tui.wizard.step import Step
+from homeserve.tui.wizard.step import WizardStep
 from homeserve.tui.wizard.widgets import Item, Menu
 from homeserve.values.jobs import RequestClass
 
@@ -39,7 +39,7 @@ _USES: dict[RequestClass, tuple[str, str]] = {
 }
 
 
-class HouseholdStep(Step):
+class HouseholdStep(WizardStep):
     NAME = "Household"
     INTRO = "Your answers decide what the replay plays, and how it picks a winner."
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "tick", "Select")]

@@ -5,7 +5,7 @@ from rich.text import Text
 from homeserve.config.units import format_tokens
 from homeserve.tui.text import Column, duration, heading_row, row
 from homeserve.tuning.report.tables import MISSING
-from homeserve.tuning.result import Result
+from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.words import rate
 
 _COLUMNS = (
@@ -19,7 +19,7 @@ _COLUMNS = (
 LEVEL_HEADING = heading_row(_COLUMNS).plain
 
 
-def level_line(result: Result, slots: int) -> Text:
+def level_line(result: ReplayResult, slots: int) -> Text:
     fit, level = result.fit(slots), result.level(slots)
     context = format_tokens(fit.limits.context) if fit and fit.limits else MISSING
     if level is None:

@@ -13,7 +13,7 @@ from homeserve.config.units import MIB, format_bytes, format_tokens
 from homeserve.sizing import views
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import GRID_SLOTS, GridRow, grid
-from homeserve.tui.wizard.step import TALL_LINES, Page, Step, marked, plain
+from homeserve.tui.wizard.step import TALL_LINES, Page, WizardStep, marked, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.values.geometry import KvType
 
@@ -31,7 +31,7 @@ _WORDS_A_TOKEN = 0.75
 _THREE_KEY_COLUMNS = 78
 
 
-class MemoryStep(Step):
+class MemoryStep(WizardStep):
     NAME = "Memory"
     INTRO = (
         "The model keeps notes on each token (word piece) of every open conversation: the KV cache. More "

@@ -19,7 +19,7 @@ from homeserve.models.locate import fetch_model
 from homeserve.setup.offers import Offer, default_offer, list_offers
 from homeserve.tui.text import Column, row
 from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.step import Step, in_thread, plain
+from homeserve.tui.wizard.step import WizardStep, in_thread, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning.capacity import Box
 from homeserve.tuning.words import roughly
@@ -49,7 +49,7 @@ class AskForModel(ModalScreen[str]):
         self.dismiss(event.value.strip().strip("'\""))
 
 
-class ModelStep(Step):
+class ModelStep(WizardStep):
     NAME = "Model"
     INTRO = (
         "One model answers everyone. A larger one answers better, but more slowly, and leaves less room for "

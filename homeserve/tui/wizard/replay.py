@@ -13,13 +13,13 @@ from textual.containers import Horizontal
 from homeserve.loadgen.metrics import Measurement
 from homeserve.tui.wizard.chart import Chart
 from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
-from homeserve.tui.wizard.step import Page, Step, in_thread, plain
+from homeserve.tui.wizard.step import Page, WizardStep, in_thread, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning import recommend
-from homeserve.tuning.progress import Progress
+from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.report import tables
 from homeserve.tuning.report.terminal import draw_sentences, draw_table
-from homeserve.tuning.result import Result
+from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.words import roughly
 
 _CHARTS: dict[str, Callable[[Measurement], float | None]] = {
@@ -28,7 +28,7 @@ _CHARTS: dict[str, Callable[[Measurement], float | None]] = {
 }
 
 
-class ReplayStep(Step):
+class ReplayStep(WizardStep):
     NAME = "Replay"
     INTRO = (
         "Answering several requests together (batching) raises the total, and never speeds up one reply. The"
@@ -59,7 +59,7 @@ class ReplayStep(Step):
         self._show()
 
     @property
-    def _result(self) -> Result | None:
+    def _result(self) -> ReplayResult | None:
         return self.setup.tuning.result if self.setup.tuning else None
 
     @property
@@ -105,7 +105,7 @@ class ReplayStep(Step):
         role = "good" if recommend.batching_pays(result) else ""
         self.say(next(recommend.describe_batching(result), "The replay has finished."), role)
 
-    def _progressed(self, progress: Progress) -> None:
+    def _progressed(self, progress: ReplayProgress) -> None:
         self.report_replay(progress)
         self._show()
 
@@ -144,7 +144,7 @@ def _way(name: str, words: str) -> Callable[[int], Text]:
     return lambda width: Text.assemble(f"{name:<14}", (words, "muted"))
 
 
-def _figures(result: Result | None) -> Iterator[RenderableType]:
+def _figures(result: ReplayResult | None) -> Iterator[RenderableType]:
     if not (result and result.levels):
         yield Text("The charts fill in as each level finishes: slots run along the bottom.", "muted")
         return

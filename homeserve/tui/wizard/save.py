@@ -15,14 +15,14 @@ from textual.message import Message
 from homeserve.config.write import Draft
 from homeserve.setup.next_steps import NextStep, next_steps
 from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.step import Page, Step, in_thread, plain
+from homeserve.tui.wizard.step import Page, WizardStep, in_thread, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 
 _DIFF_ROLES = {"+": "good", "-": "bad", "@": "faint"}
 _FINISH = NextStep("Finish", "The commands for later are printed as you leave.", ())
 
 
-class SaveStep(Step):
+class SaveStep(WizardStep):
     NAME = "Save"
     INTRO = (
         "This is your config: plain text, yours to edit. Running setup again keeps your edits and comments."
@@ -100,7 +100,7 @@ def _diff_lines(diff: str) -> Iterator[Text]:
         yield plain("⋯" if line.startswith("@") else line, _DIFF_ROLES.get(line[:1], "muted"))
 
 
-class DoneStep(Step):
+class DoneStep(WizardStep):
     """The app ends with the command that the owner picked, since it needs the terminal to itself."""
 
     NAME = "Save"

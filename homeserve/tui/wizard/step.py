@@ -21,7 +21,7 @@ from homeserve.setup.decisions import Setup
 from homeserve.tui.text import fit, meter, spread_apart
 from homeserve.tui.widgets import Lines
 from homeserve.tui.wizard.widgets import Prose
-from homeserve.tuning.progress import Progress
+from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import inert
@@ -66,7 +66,7 @@ class Page(VerticalScroll, can_focus=False):
         self.watch(self, "show_vertical_scrollbar", self.screen.refresh_bindings, init=False)
 
 
-class Step(Screen[None]):
+class WizardStep(Screen[None]):
     """A step is built afresh from `setup` at each visit, so going back needs no code of its own."""
 
     NAME: ClassVar[str]
@@ -83,7 +83,7 @@ class Step(Screen[None]):
     ]
 
     class Left(Message):
-        def __init__(self, step: "Step", by: int) -> None:
+        def __init__(self, step: "WizardStep", by: int) -> None:
             super().__init__()
             self.step, self.by = step, by
 
@@ -184,7 +184,7 @@ class Step(Screen[None]):
         """Safe to call from any thread: the next tick draws it."""
         self._doing = (doing, done_share, note)
 
-    def report_replay(self, progress: Progress) -> None:
+    def report_replay(self, progress: ReplayProgress) -> None:
         if progress.left_s is None:
             self.report(progress.text)
             return

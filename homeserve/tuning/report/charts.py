@@ -23,7 +23,7 @@ class Series:
 
 
 @dataclass(frozen=True, slots=True)
-class Chart:
+class SvgChart:
     title: str
     series: Sequence[Series]
     svg: Markup
@@ -50,7 +50,7 @@ def _svg(title: str, width: float, height: float, parts: Sequence[Markup]) -> Ma
     return frame.format(width, height, title, Markup().join(parts))
 
 
-def line_chart(title: str, levels: Sequence[int], series: Sequence[Series]) -> Chart | None:
+def line_chart(title: str, levels: Sequence[int], series: Sequence[Series]) -> SvgChart | None:
     """None when there is nothing to draw."""
     series = [each for each in series if any(value is not None for value in each.values)]
     if not series:
@@ -77,7 +77,7 @@ def line_chart(title: str, levels: Sequence[int], series: Sequence[Series]) -> C
         parts.append(
             Markup('<g class="series {}"><polyline points="{}"/>{}</g>').format(each.style, line, dots)
         )
-    return Chart(title, series, _svg(title, _WIDTH, _HEIGHT, parts))
+    return SvgChart(title, series, _svg(title, _WIDTH, _HEIGHT, parts))
 
 
 def _bars(sample: Sample, x: Callable[[float], float], top: float, height: float) -> Markup:

@@ -8,15 +8,15 @@ from importlib.resources import files
 import jinja2
 
 from homeserve.config.units import format_bytes
-from homeserve.loadgen.metrics import Measurement, Spread
+from homeserve.loadgen.metrics import Measurement, SampledSpread
 from homeserve.loadgen.sample import Sample
 from homeserve.tuning.report import tables
-from homeserve.tuning.report.charts import Chart, Series, line_chart, timeline
-from homeserve.tuning.result import Result
+from homeserve.tuning.report.charts import Series, SvgChart, line_chart, timeline
+from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.words import duration
 
 
-def _plays(result: Result) -> Iterator[tuple[str, Measurement]]:
+def _plays(result: ReplayResult) -> Iterator[tuple[str, Measurement]]:
     for level in result.levels:
         yield "continuous" if result.url is None else "remote", level
         if level.static:
@@ -24,11 +24,11 @@ def _plays(result: Result) -> Iterator[tuple[str, Measurement]]:
     yield from (("worst case", run.measurement) for run in result.worst_cases if run.measurement)
 
 
-def _p95(spread: Spread | None) -> float | None:
+def _p95(spread: SampledSpread | None) -> float | None:
     return spread.p95 if spread else None
 
 
-def _charts(result: Result) -> list[Chart]:
+def _charts(result: ReplayResult) -> list[SvgChart]:
     levels = result.levels
 
     def against_static(figure: Callable[[Measurement], float | None]) -> list[Series]:
@@ -57,7 +57,7 @@ def _charts(result: Result) -> list[Chart]:
     return [chart for title, series in wanted.items() if (chart := line_chart(title, numbers, series))]
 
 
-def _facts(result: Result) -> dict[str, dict[str, str]]:
+def _facts(result: ReplayResult) -> dict[str, dict[str, str]]:
     workload, machine = result.workload, {}
     if result.machine:
         cpu, ram = result.machine.cpu, result.machine.ram
@@ -98,7 +98,7 @@ def _facts(result: Result) -> dict[str, dict[str, str]]:
     }
 
 
-def _target_table(result: Result) -> tables.Table:
+def _target_table(result: ReplayResult) -> tables.Table:
     units = {"first_token_s": "s", "pause_s": "s", "pace_tokens_per_s": "tokens/s", "done_s": "s"}
     rows = [
         [
@@ -110,7 +110,7 @@ def _target_table(result: Result) -> tables.Table:
     return tables.Table("Targets", ["class", "first token", "longest pause", "mean pace", "done in"], rows)
 
 
-def html_report(result: Result) -> str:
+def html_report(result: ReplayResult) -> str:
     source = files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(source).render(
@@ -126,7 +126,7 @@ def html_report(result: Result) -> str:
     )
 
 
-def raw_timings(result: Result) -> str:
+def raw_timings(result: ReplayResult) -> str:
     """A row for each request of each play. A figure that was not reported is an empty cell."""
     output = io.StringIO()
     names = [name for name in (*Sample.model_fields, *Sample.model_computed_fields) if name != "itl_s"]

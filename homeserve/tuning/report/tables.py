@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from homeserve.config.units import format_bytes
-from homeserve.loadgen.metrics import Figures, Measurement, Percentile, Spread
-from homeserve.tuning.result import Result
+from homeserve.loadgen.metrics import Figures, Measurement, Percentile, SampledSpread
+from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.words import duration, rate
 
 MISSING = "–"
@@ -44,7 +44,7 @@ def _seconds(value: float) -> str:
     return f"{value:.{3 if value < 0.0995 else 2 if value < 0.995 else 1 if value < 99.5 else 0}f}"
 
 
-def _spread(spread: Spread | None, *percentiles: Percentile) -> str:
+def _spread(spread: SampledSpread | None, *percentiles: Percentile) -> str:
     if spread is None:
         return MISSING
     return "/".join(_seconds(getattr(spread, name)) + "*" * (name in spread.too_few) for name in percentiles)
@@ -54,7 +54,9 @@ def _done(figures: Figures) -> str:
     return f"{figures.completed}/{figures.requests}"
 
 
-def _by_slots(result: Result, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+def _by_slots(
+    result: ReplayResult, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]
+) -> Table:
     """Each row begins with its number of slots."""
     slots = str(result.recommendation.slots) if result.recommendation else None
     return Table(
@@ -62,12 +64,14 @@ def _by_slots(result: Result, title: str, columns: Sequence[str], rows: Sequence
     )
 
 
-def _by_level(result: Result, title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+def _by_level(
+    result: ReplayResult, title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]
+) -> Table:
     labelled = [[str(level.concurrency), *row] for level, row in zip(result.levels, rows, strict=True)]
     return _by_slots(result, title, ["level", *columns], labelled)
 
 
-def throughput_table(result: Result) -> Table:
+def throughput_table(result: ReplayResult) -> Table:
     columns = ["done", "window", "output", "gain", "prompt", "one reply", "goodput"]
     rows = (
         [
@@ -84,7 +88,7 @@ def throughput_table(result: Result) -> Table:
     return _by_level(result, "Throughput, in tokens a second", columns, rows)
 
 
-def static_table(result: Result) -> Table:
+def static_table(result: ReplayResult) -> Table:
     figures: dict[str, Callable[[Measurement], str]] = {
         "output tokens/s": lambda play: _rate(play.output_tokens_per_s),
         "p95 first token, s": lambda play: _spread(play.ttft_s, "p95"),
@@ -98,12 +102,12 @@ def static_table(result: Result) -> Table:
     return _by_slots(result, "Continuous vs static batching", ["level", *figures], rows)
 
 
-def latency_table(result: Result) -> Table:
+def latency_table(result: ReplayResult) -> Table:
     rows = ([_spread(getattr(level, f), "p50", "p95") for f in _SPREADS.values()] for level in result.levels)
     return _by_level(result, "Times in seconds, p50/p95", list(_SPREADS), rows)
 
 
-def load_table(result: Result) -> Table:
+def load_table(result: ReplayResult) -> Table:
     columns = ["rejected", "timeout", "failed", "pauses", "peak KV", "VRAM", "RAM", "fairness"]
     rows = (
         [
@@ -119,7 +123,7 @@ def load_table(result: Result) -> Table:
     return _by_level(result, "Load", columns, rows)
 
 
-def class_table(result: Result) -> Table:
+def class_table(result: ReplayResult) -> Table:
     names = list(dict.fromkeys(name for level in result.levels for name in level.classes))
     rows = (
         [
@@ -131,7 +135,7 @@ def class_table(result: Result) -> Table:
     return _by_level(result, "By class: p95 first token in seconds, and goodput", names, rows)
 
 
-def context_table(result: Result) -> Table:
+def context_table(result: ReplayResult) -> Table:
     lower_bound = "" if result.depth_measured else "≥ "
     rows = [
         [
@@ -147,7 +151,7 @@ def context_table(result: Result) -> Table:
     return _by_slots(result, "What a slot costs in context", columns, rows)
 
 
-def summary_tables(result: Result) -> list[Table]:
+def summary_tables(result: ReplayResult) -> list[Table]:
     makers = (throughput_table, latency_table, class_table, static_table, load_table, context_table)
     return [table for make in makers if (table := make(result)).rows]
 

@@ -8,9 +8,9 @@ import yaml
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from homeserve.tuning.progress import Progress
+from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.report.tables import LEGEND, Table, summary_tables
-from homeserve.tuning.result import Recommendation, Result
+from homeserve.tuning.result import Recommendation, ReplayResult
 from homeserve.tuning.words import roughly
 from homeserve.values.text import inert
 
@@ -37,7 +37,7 @@ def _config_lines(recommendation: Recommendation) -> str:
     return yaml.safe_dump({"limits": limits, **proof}, sort_keys=False, allow_unicode=True).rstrip()
 
 
-def _parts(result: Result) -> Iterator[RenderableType]:
+def _parts(result: ReplayResult) -> Iterator[RenderableType]:
     where = f" at {result.url}" if result.url else ""
     yield Text(inert(f"{result.model}{where} · {result.workload.name} workload · {result.profile} objective"))
     yield from map(draw_table, summary_tables(result))
@@ -52,7 +52,7 @@ def _parts(result: Result) -> Iterator[RenderableType]:
         yield Group(Text("For the config:", "muted"), Text(_config_lines(recommendation)))
 
 
-def draw_result(result: Result) -> Group:
+def draw_result(result: ReplayResult) -> Group:
     return Group(*[line for part in _parts(result) for line in (part, Text())][:-1])
 
 
@@ -73,7 +73,7 @@ class ProgressDisplay:
         self._task = self._bar.add_task("")
         self._stage = ""
 
-    def __call__(self, progress: Progress) -> None:
+    def __call__(self, progress: ReplayProgress) -> None:
         left = f"about {roughly(progress.left_s or 0)} left"
         if progress.text != self._stage:
             self._stage = progress.text

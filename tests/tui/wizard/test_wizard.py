@@ -19,7 +19,7 @@ from homeserve.setup.decisions import Setup
 from homeserve.tui.wizard import hardware_step, model
 from homeserve.tuning import capacity
 from homeserve.tuning.launcher import free_port
-from homeserve.tuning.options import Options
+from homeserve.tuning.options import ReplayOptions
 from tests.support import boxes
 from tests.support.hub import running_hub
 from tests.support.records import make_record
@@ -43,7 +43,7 @@ def config(tmp_path):
 
 def begin(config, model_path, minutes=0.02, **overrides):
     overrides = {"model": model_path and str(model_path), "device": "cpu", "threads": 1, **overrides}
-    return Setup(config, overrides, Options(levels=(1, 2), minutes=minutes))
+    return Setup(config, overrides, ReplayOptions(levels=(1, 2), minutes=minutes))
 
 
 def on_machine(monkeypatch, machine):
@@ -229,7 +229,7 @@ async def test_a_named_model_is_refused_or_downloaded_with_progress(config, tiny
 async def test_limits_that_cannot_fit_are_refused(config, tmp_path, monkeypatch):
     on_machine(monkeypatch, boxes.box(ram_gib=3))
     setup = begin(config, write_shape("qwen3-0.6b", tmp_path / "hollow.gguf"), **{"limits.context": 32768})
-    setup.options = Options(levels=(1, 4, 64))
+    setup.options = ReplayOptions(levels=(1, 4, 64))
     async with running_wizard(setup) as owner:
         await owner.do("enter", "enter", "enter", "enter")
         assert "These limits do not fit" in owner.screen
