@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from homeserve.config import paths, problems
 from homeserve.config.documents import Document
+from homeserve.config.dotted import flatten, merged, with_changes
 from homeserve.config.profiles import load_profile
-from homeserve.config.settings import Section, Settings, flatten
+from homeserve.config.settings import Section, Settings
 from homeserve.values.errors import ConfigError, UsageError
 
 FLAG_KEYS = {
@@ -81,14 +82,14 @@ def resolve(document: Document, environment: Mapping[str, str], overrides: Mappi
     Document(document.path, tree, document.lines).validate(Settings)
     for variable, key in VARIABLE_KEYS.items():
         if value := environment.get(variable, "").strip():
-            tree = _with(tree, [(key, value)])
+            tree = with_changes(tree, {key: value})
             if problem := _problem_in(tree):
                 raise ConfigError(f"{variable}: {problem}")
-    tree = _with(tree, overrides.items())
+    tree = with_changes(tree, overrides)
     if problem := _problem_in(tree):
         raise UsageError(_in_terms_of_flags(problem))
     profile = load_profile(Settings.model_validate(tree).profile)
-    return Settings.model_validate(_merged(profile.settings, _anchored(tree, None)))
+    return Settings.model_validate(merged(profile.settings, _anchored(tree, None)))
 
 
 def _from_file(document: Document) -> dict[str, object]:
@@ -112,24 +113,6 @@ def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, obje
         if text and not is_reference:
             anchored[key] = str(paths.absolute(text, folder))
     return anchored
-
-
-def _with(tree: dict[str, object], changes: Iterable[tuple[str, object]]) -> dict[str, object]:
-    for key, value in changes:
-        first, *rest = key.split(".")
-        for name in reversed(rest):
-            value = {name: value}
-        tree = _merged(tree, {first: value})
-    return tree
-
-
-def _merged(under: Mapping[str, object], over: Mapping[str, object]) -> dict[str, object]:
-    merged = dict(under)
-    for key, value in over.items():
-        below = merged.get(key)
-        both = isinstance(below, Mapping) and isinstance(value, Mapping)
-        merged[key] = _merged(below, value) if both else value  # type: ignore[arg-type]
-    return merged
 
 
 def _problem_in(tree: Mapping[str, object]) -> str | None:

@@ -1,20 +1,30 @@
 """Every setting, with its default. `docs/configuration.md` explains them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+)
 
-from homeserve.config import addresses
+from homeserve.config import addresses, problems
+from homeserve.config.dotted import with_changes
 from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens, parse_count
+from homeserve.values.errors import ConfigError
 from homeserve.values.geometry import KvType
 from homeserve.values.jobs import RequestClass
 
 ProfileName = Literal["solo", "household", "throughput", "cautious"]
 PROFILE_NAMES: tuple[ProfileName, ...] = get_args(ProfileName)
 
-_MAX_TOKENS = 2**30  # llama.cpp counts cells in 32 bits
+MAX_TOKENS = 2**30  # llama.cpp counts cells in 32 bits
 
 
 def _lower(value: object) -> object:
@@ -61,8 +71,8 @@ OrOff = _none_for("off", "none", "never")
 Version = Annotated[Literal[1], BeforeValidator(_version)]
 Layers = Annotated[int | Literal["all"], BeforeValidator(_layer_count)]
 Period = Annotated[Seconds, Field(gt=0)]
-CacheTokens = Annotated[Tokens, Field(ge=16, le=_MAX_TOKENS)]
-ReplyCap = Annotated[Annotated[Tokens, Field(ge=1, le=_MAX_TOKENS)] | None, OrOff]
+CacheTokens = Annotated[Tokens, Field(ge=16, le=MAX_TOKENS)]
+ReplyCap = Annotated[Annotated[Tokens, Field(ge=1, le=MAX_TOKENS)] | None, OrOff]
 
 
 class Section(BaseModel):
@@ -195,11 +205,12 @@ class Settings(Section):
                 classes[name] = {**default.model_dump(), **(changes or {})}
         return classes
 
-
-def flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Nested settings as pairs such as ("limits.slots", 4)."""
-    for name, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
+    def changed(self, changes: Mapping[str, object]) -> Self:
+        """A copy, checked as a file would be. `changes` is keyed like "limits.slots". Raises ConfigError."""
+        # Only the sections that change are checked again: the planner tries dozens on each keystroke.
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        given |= self.model_dump(include={key.partition(".")[0] for key in changes}, exclude_unset=True)
+        try:
+            return self.model_validate(with_changes(given, changes))
+        except ValidationError as error:
+            raise ConfigError("\n".join(text for _, text in problems.explain(error, Settings))) from None

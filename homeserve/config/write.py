@@ -9,10 +9,11 @@ from pydantic_core import to_jsonable_python
 
 from homeserve.config import yaml_edit, yaml_text
 from homeserve.config.documents import Document
+from homeserve.config.dotted import flatten
 from homeserve.config.files import write_atomically
 from homeserve.config.load import resolve
 from homeserve.config.paths import is_present
-from homeserve.config.settings import Settings, flatten
+from homeserve.config.settings import Settings
 from homeserve.config.units import GIB, MIB
 from homeserve.values.errors import ConfigError, HomeserveError
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from homeserve.config import paths
+from homeserve.config.dotted import flatten
 from homeserve.config.load import LoadedConfig, load_settings
-from homeserve.config.settings import Settings, flatten
+from homeserve.config.settings import Settings
 from homeserve.config.write import Draft, draft_config
 from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import Habits, read_habits, recorded_workload
 from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.planner import changed
 from homeserve.sizing.search import largest_context
 from homeserve.tuning.capacity import Box, check_service
 from homeserve.tuning.objective import load_objective
@@ -93,7 +93,7 @@ class Setup:
     def box(self) -> Box:
         assert self._box is not None, "a model is chosen first"
         limits = {"limits.slots": 1, "limits.context": None, "limits.pool": None}
-        return replace(self._box, settings=changed(self.settings, limits))
+        return replace(self._box, settings=self.settings.changed(limits))
 
     # The household
 
@@ -154,7 +154,7 @@ class Setup:
     def estimate(self) -> Estimate:
         box = self.box
         limits = {"limits.slots": self.slots, "limits.context": self.context_tokens}
-        return Estimate(box.planner, changed(box.settings, limits))
+        return Estimate(box.planner, box.settings.changed(limits))
 
     def make_it_fit(self) -> str:
         """Takes the estimate's first advice, and says what that cost."""
@@ -163,7 +163,7 @@ class Setup:
         advice = next((each for each in estimate.advice if not each.changes.get("limits.pool")), None)
         if advice is None:
             raise HomeserveError(estimate.last_resort)
-        geometry = Estimate(estimate.planner, changed(estimate.settings, advice.changes)).geometry
+        geometry = Estimate(estimate.planner, estimate.settings.changed(advice.changes)).geometry
         others = {key: value for key, value in advice.changes.items() if not key.startswith("limits.")}
         self.change({key: "auto" if value is None else value for key, value in others.items()})
         self.set_limits(geometry.slots, geometry.context_tokens)

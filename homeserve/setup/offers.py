@@ -11,7 +11,6 @@ from homeserve.hardware import Machine
 from homeserve.models.catalog import read_catalog
 from homeserve.models.discover import find_models
 from homeserve.models.locate import STARTER, inspect_model, local_path
-from homeserve.sizing.planner import changed
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape, typed_shape
 from homeserve.sizing.survey import survey
@@ -40,7 +39,7 @@ class Offer:
 
 def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Offer]:
     """Blocks. `named` says that `settings.model` is the owner's choice, so it is always listed."""
-    settings = changed(settings, {"limits.slots": 1, "limits.pool": None, "memory.kv_type": "f16"})
+    settings = settings.changed({"limits.slots": 1, "limits.pool": None, "memory.kv_type": "f16"})
     catalog = list(_from_catalog(settings, machine))
     own = {str(model.path): f"From {model.source}: {model.path}" for model in find_models()}
     if named:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB, format_bytes
 from homeserve.sizing.cache import BLOCK_BYTES, CELL_PADDING
-from homeserve.sizing.planner import Planner, changed
+from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context, last_that
 from homeserve.values.errors import ConfigError
 
@@ -71,7 +71,7 @@ class _Options:
         }
         thrift: dict[str, object] = {key: None for key, value in pinned.items() if value}
         thrift |= {"memory.kv_type": "q8_0"} if self._can_quantize else {}
-        settings = changed(self._settings, thrift)
+        settings = self._settings.changed(thrift)
 
         def together(slots: int, tokens: int, *moves: Advice) -> Advice:
             changes = {"limits.slots": slots, "limits.context": tokens, **thrift}
@@ -88,14 +88,14 @@ class _Options:
                 return
         tokens = min(now.context_tokens, _MODEST_CONTEXT_TOKENS)
         for slots in (now.slots, 1):
-            modest = changed(settings, {"limits.slots": slots, "limits.context": tokens})
+            modest = settings.changed({"limits.slots": slots, "limits.context": tokens})
             if move := next(_Options(self._planner, modest).moves_to_ram(), None):
                 yield together(slots, tokens, move)
                 return
 
     def _fits(self, changes: Mapping[str, object]) -> bool:
         try:
-            return self._planner.plan(changed(self._settings, changes)).fits
+            return self._planner.plan(self._settings.changed(changes)).fits
         except ConfigError:  # a pool that has become too small for the sequences
             return False
 
@@ -136,7 +136,7 @@ class _Options:
         """Moving more relieves the cards but burdens RAM, so the cards alone steer the search."""
 
         def cards_fit(value: int) -> bool:
-            plan = self._planner.plan(changed(self._settings, {key: value}))
+            plan = self._planner.plan(self._settings.changed({key: value}))
             return not any(card.short_bytes for card in plan.budgets[:-1])
 
         value = last_that(values, cards_fit) if self._planner.cards else None

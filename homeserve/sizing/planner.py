@@ -1,6 +1,6 @@
 """Turn settings into a geometry and its budgets. It is all arithmetic, quick enough for every keystroke."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -20,15 +20,6 @@ _LEAST_STEP_TOKENS_PER_SEQUENCE = 2  # so that a prompt advances even while ever
 _CHECKPOINTS_PER_SEQUENCE = 3
 _HOST_CACHE_RANGE_BYTES = (256 * MIB, 8 * GIB)
 _HOST_CACHE_STEP_BYTES = 16 * MIB
-
-
-def changed(settings: Settings, changes: Mapping[str, object]) -> Settings:
-    """`changes` is keyed like "limits.slots". Its values are taken on trust."""
-    for key, value in changes.items():
-        section, name = key.split(".")
-        part = getattr(settings, section).model_copy(update={name: value})
-        settings = settings.model_copy(update={section: part})
-    return settings
 
 
 @dataclass(frozen=True, slots=True)

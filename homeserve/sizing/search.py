@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from homeserve.config.settings import Settings
 from homeserve.sizing.budget import Plan
 from homeserve.sizing.cache import CELL_PADDING
-from homeserve.sizing.planner import Planner, changed
+from homeserve.sizing.planner import Planner
 
 GRID_SLOTS = (1, 2, 4, 8)
 _GRID_CONTEXTS = tuple(2**power for power in range(10, 18))
@@ -24,7 +24,7 @@ def last_that(candidates: range, holds: Callable[[int], bool]) -> int | None:
 def plan_for(planner: Planner, settings: Settings, slots: int, context_tokens: int) -> Plan:
     """These limits with a full pool, and everything else as in `settings`."""
     limits = {"limits.slots": slots, "limits.context": context_tokens, "limits.pool": None}
-    return planner.plan(changed(settings, limits))
+    return planner.plan(settings.changed(limits))
 
 
 def largest_context(

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from homeserve.config.settings import MAX_TOKENS
 from homeserve.models.header import Header
 from homeserve.sizing import architectures
 from homeserve.sizing.architectures import Attention, Stack, count, per_layer
@@ -59,7 +60,7 @@ def read_shape(name: str, header: Header) -> Shape:
     return Shape(
         name=name,
         architecture=header.architecture,
-        trained_tokens=header.trained_tokens,
+        trained_tokens=min(header.trained_tokens, MAX_TOKENS),
         kv_heads=first.kv_heads,
         head_size=first.key_size,
         cache=layout,

@@ -11,7 +11,7 @@ from homeserve.hardware.device import choose_device
 from homeserve.loadgen.server import ServerStatus
 from homeserve.models.locate import ModelInfo, inspect_model
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.planner import Planner, changed
+from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.survey import survey
 from homeserve.tuning.proof import describe_today
@@ -33,18 +33,18 @@ class Box:
         """Blocks for up to a few seconds."""
         model, machine = inspect_model(settings.model), read_machine()
         # The limits in the config are what is being decided, and must not decide whether the survey works.
-        modest = changed(settings, {"limits.slots": 1, "limits.context": None, "limits.pool": None})
+        modest = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
         return cls(modest, model, machine, survey(modest, model, machine, quick=True))
 
     def settings_for(self, limits: Candidate) -> Settings:
-        return changed(self.settings, limits.changes)
+        return self.settings.changed(limits.changes)
 
     def estimate(self, limits: Candidate) -> Estimate:
         return Estimate(self.planner, self.settings_for(limits))
 
     def fit(self, slots: int, step_tokens: int, wanted_tokens: int, pool_tokens: int | None = None) -> Fit:
         largest = largest_context(
-            self.planner, changed(self.settings, {"limits.step_tokens": step_tokens}), slots
+            self.planner, self.settings.changed({"limits.step_tokens": step_tokens}), slots
         )
         context = min(largest or 0, wanted_tokens, (pool_tokens or slots * wanted_tokens) // slots)
         if context < min(wanted_tokens, largest or wanted_tokens, _SMALL_CONTEXT_TOKENS):
@@ -59,7 +59,7 @@ class Box:
 
     def refusal(self, slots: int, context_tokens: int = _SMALL_CONTEXT_TOKENS) -> HomeserveError:
         limits = {"limits.slots": slots, "limits.context": context_tokens}
-        estimate = Estimate(self.planner, changed(self.settings, limits))
+        estimate = Estimate(self.planner, self.settings.changed(limits))
         if estimate.fits:
             return HomeserveError(
                 f"--pool leaves each of {slots} slots under {context_tokens} tokens. Raise it."

@@ -16,7 +16,7 @@ import psutil
 import yaml
 
 from homeserve.config.load import VARIABLE_KEYS
-from homeserve.config.settings import History, Listen, Settings
+from homeserve.config.settings import Listen, Settings
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.watch import process_family
 from homeserve.values.errors import HomeserveError
@@ -68,9 +68,8 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
 
 
 def _made_private(settings: Settings, port: int) -> Settings:
-    supervision = settings.supervision.model_copy(update={"idle_sleep_s": None})
-    private = {"listen": Listen(port=port), "history": History(requests=0), "supervision": supervision}
-    return settings.model_copy(update={**private, "proof": None})
+    private = {"listen": Listen(port=port), "history.requests": 0, "supervision.idle_sleep_s": None}
+    return settings.changed({**private, "proof": None})
 
 
 def free_port() -> int:

@@ -243,9 +243,7 @@ class Tuning:
         plan = replace(plan, step_tokens=limits.step_tokens)
         if plan.workload.fills_context:
             plan = replace(plan, context_tokens=limits.context)
-        settings = self._box.settings_for(limits).model_copy(
-            update={"batching": "static" if static else "continuous"}
-        )
+        settings = self._box.settings_for(limits).changed({"batching": "static" if static else "continuous"})
         name = stage_name(plan, level) + (", static" if static else "")
         later_s = sum(self._start_s + plan.expected_s(each) for each in later)
         async with (

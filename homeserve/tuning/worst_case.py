@@ -7,7 +7,6 @@ from homeserve.loadgen.plan import LoadPlan
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
-from homeserve.sizing.planner import changed
 from homeserve.tuning.result import Candidate, WorstCase
 from homeserve.tuning.rules import Rules
 
@@ -20,10 +19,16 @@ _STEP_DOWN = 0.75
 
 def unhurried(settings: Settings) -> Settings:
     """Full steps, which need the most scratch memory, and nothing that would end or pause a reply early."""
-    free = {"scheduling.step_aim_s": None, "limits.reply_tokens": None, "limits.queue_wait_s": TIMEOUT_S}
-    classes = {**settings.classes, "document": ClassSettings(priority=settings.classes["document"].priority)}
-    queue = {"limits.queue_length": max(settings.limits.queue_length, settings.limits.slots)}
-    return changed(settings, free | queue).model_copy(update={"classes": classes, "batching": "continuous"})
+    return settings.changed(
+        {
+            "batching": "continuous",
+            "scheduling.step_aim_s": None,
+            "limits.reply_tokens": None,
+            "limits.queue_wait_s": TIMEOUT_S,
+            "limits.queue_length": max(settings.limits.queue_length, settings.limits.slots),
+            "classes.document": ClassSettings(priority=settings.classes["document"].priority),
+        }
+    )
 
 
 def plan_worst_case(limits: Candidate, speed: ServerSpeed) -> LoadPlan:

@@ -7,12 +7,25 @@ from hypothesis import strategies as st
 
 from homeserve.config import paths
 from homeserve.config.documents import Document
+from homeserve.config.dotted import flatten
 from homeserve.config.load import load_settings, resolve
-from homeserve.config.settings import DEFAULT_CLASSES, PROFILE_NAMES, Settings, flatten
+from homeserve.config.settings import DEFAULT_CLASSES, PROFILE_NAMES, Settings
 from homeserve.values.errors import ConfigError, UsageError
 
 DOCS = Path(__file__).parents[2] / "docs"
 PLAIN = "version: 1\nmodel: /models/küche.gguf\nlimits:\n  slots: 3\n  context: 8192\n"
+
+
+def test_a_change_is_checked_and_leaves_the_rest_as_it_was():
+    before = Settings(limits={"slots": 2}, classes={"voice": {"first_token_s": 1e-7, "pause_s": None}})
+    after = before.changed({"limits.context": "8k", "classes.voice.priority": 7, "threads": 3})
+    assert (after.limits.slots, after.limits.context, after.threads) == (2, 8192, 3)
+    assert after.classes["voice"] == before.classes["voice"].model_copy(update={"priority": 7})
+    assert "model" not in after.model_fields_set and before.limits.context is None
+    with pytest.raises(ConfigError, match=r"`limits\.slots` is 0: expected at least 1"):
+        before.changed({"limits.slots": 0})
+    with pytest.raises(ConfigError, match=r"Did you mean `limits\.context`"):
+        before.changed({"limits.contxt": 512})
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import GIB, MIB
 from homeserve.hardware import Machine
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.planner import changed
 from homeserve.sizing.search import grid, largest_context, plan_for
 from homeserve.sizing.shape import read_shape, typed_shape
 from homeserve.sizing.survey import survey
@@ -170,8 +169,8 @@ def test_each_kind_of_advice_is_the_nearest_that_fits(sized):
     offered = {key: value for advice in result.advice for key, value in advice.changes.items()}
     assert offered.keys() == {*nearer, "memory.kv_type"}
     for key, step in nearer.items():
-        assert result.planner.plan(changed(result.settings, {key: offered[key]})).fits
-        assert not result.planner.plan(changed(result.settings, {key: offered[key] + step})).fits
+        assert result.planner.plan(result.settings.changed({key: offered[key]})).fits
+        assert not result.planner.plan(result.settings.changed({key: offered[key] + step})).fits
 
 
 def test_changes_are_combined_when_none_is_enough_alone(sized):
@@ -201,7 +200,7 @@ def test_advice_and_largest_context_always_fit(sized, name, vram_gib, ram_gib, s
     result = sized(name, machine, limits=limits, memory={"spare_sequences": spares})
     planner, settings = result.planner, result.settings
     for advice in result.advice:
-        assert replace(result, settings=changed(settings, advice.changes)).fits
+        assert replace(result, settings=settings.changed(advice.changes)).fits
     largest = largest_context(planner, settings, slots) or 0
     assert not largest or plan_for(planner, settings, slots, largest).fits
     if largest < planner.shape.trained_tokens:
