@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from homeserve.cli.options import Flags, Json, takes
+from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.engine.check import Check
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import engine_folder
@@ -45,7 +45,7 @@ def install(
     no_device: Annotated[
         bool, _switch("--no-device", "For a container image: portable, and checked on the CPU alone.")
     ] = False,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Check the installed engine. If it fails, or is not the one asked for, get one that passes."""
     if engine and engine.lower() not in _CHOICES:
@@ -78,7 +78,7 @@ def install(
 
 @app.command()
 @takes("config")
-def check(flags: Flags, as_json: Json = False) -> None:
+def check(flags: Flags, as_json: JsonFlag = False) -> None:
     """Compute on the configured device, and compare the numbers with known ones. Exits 1 on a failure."""
     result = check_installed(flags.load(quiet=as_json).settings.device, read_machine())
     record = read_record(engine_folder())

@@ -9,7 +9,7 @@ import typer
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
-from homeserve.config.units import MIB, format_bytes, parse_bytes
+from homeserve.config.units import MIB, parse_bytes
 from homeserve.models.header import MAX_LAYERS
 from homeserve.models.locate import inspect_model
 from homeserve.sizing import report
@@ -18,7 +18,7 @@ from homeserve.sizing.shape import Shape, typed_shape
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import HomeserveError, UsageError
 from homeserve.values.geometry import Allocation
-from homeserve.values.text import inert
+from homeserve.values.text import format_bytes, inert
 
 app = typer.Typer()
 

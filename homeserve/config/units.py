@@ -1,4 +1,4 @@
-"""Quantities as people type and read them. Each parser raises ValueError with what it expected."""
+"""Quantities as people type them. Each parser raises ValueError with what it expected."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-KIB, MIB, GIB, TIB = 1024, 1024**2, 1024**3, 1024**4
+KIB, MIB, GIB = 1024, 1024**2, 1024**3
 
 # A comma only ever groups three digits: "1,5" is refused rather than read as 15.
 _QUANTITY = re.compile(
@@ -74,20 +74,6 @@ def parse_number(value: object) -> float:
 
 def parse_share(value: object) -> float:
     return float(_parse(value, {"": 1, "%": Fraction(1, 100)}, "a share, such as 0.2 or 20%"))
-
-
-def format_bytes(size_bytes: float) -> str:
-    """For reading, not for parsing back: `512 MiB`, `4.7 GiB`."""
-    for unit, name in ((TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
-        if abs(size_bytes) >= unit:
-            amount = size_bytes / unit
-            return f"{amount:,.{1 if unit >= GIB or abs(amount) < 10 else 0}f} {name}"
-    return f"{size_bytes:.0f} B"
-
-
-def format_tokens(tokens: int) -> str:
-    """`8k` where that is exact, else `6,000`."""
-    return f"{tokens // KIB}k" if tokens and tokens % KIB == 0 else f"{tokens:,}"
 
 
 # Field types for any pydantic model that people type into.

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import Proof, Settings
-from homeserve.config.units import format_bytes
 from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.running import RESTART
@@ -18,6 +17,7 @@ from homeserve.sizing.estimate import Estimate, estimate
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
 from homeserve.tuning.proof import describe_today, differences
 from homeserve.values.errors import HomeserveError
+from homeserve.values.text import format_bytes
 
 _PROVE = "Run `homeserve setup`: it replays the worst case and records what it proved."
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import ClassSettings
-from homeserve.config.units import MIB, format_bytes
+from homeserve.config.units import MIB
 from homeserve.doctor.findings import Finding, ok, warning
 from homeserve.history.summary import ClassSummary, Summary, per_token_target_s
 from homeserve.values.jobs import RequestClass
+from homeserve.values.text import format_bytes
 
 SCARCE_VRAM_BYTES = 128 * MIB
 SCARCE_RAM_BYTES = 256 * MIB

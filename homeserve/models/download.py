@@ -12,9 +12,9 @@ from typing import BinaryIO, Protocol
 
 import httpx
 
-from homeserve.config.units import format_bytes
 from homeserve.models.errors import ChecksumError, ModelError, UnreachableError
 from homeserve.models.progress import Progress
+from homeserve.values.text import format_bytes
 
 RETRY_DELAYS_S = (1.0, 3.0, 8.0)
 """For attempts in a row that bring no bytes."""

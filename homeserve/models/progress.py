@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
-from homeserve.config.units import format_bytes
+from homeserve.values.text import format_bytes
 
 if TYPE_CHECKING:
     import rich.progress

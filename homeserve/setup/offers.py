@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from homeserve.config.settings import Settings
-from homeserve.config.units import GIB, MIB, format_tokens
+from homeserve.config.units import GIB, MIB
 from homeserve.hardware import Machine
 from homeserve.models.catalog import read_catalog
 from homeserve.models.discover import find_models
@@ -16,6 +16,7 @@ from homeserve.sizing.shape import Shape, read_shape, typed_shape
 from homeserve.sizing.survey import survey
 from homeserve.tuning.objective import load_objective
 from homeserve.values.errors import HomeserveError
+from homeserve.values.text import format_tokens
 
 Room = Literal["ample", "tight", "none", "unknown"]
 Place = Literal["here", "catalog", "starter"]

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from homeserve.config.settings import Settings
-from homeserve.config.units import MIB, format_bytes
+from homeserve.config.units import MIB
 from homeserve.sizing.cache import BLOCK_BYTES, CELL_PADDING
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context, last_that
 from homeserve.values.errors import ConfigError
+from homeserve.values.text import format_bytes
 
 LEAST_CONTEXT_TOKENS = 512
 _MODEST_CONTEXT_TOKENS = 4096

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Literal
 
 from homeserve.config.settings import Settings
-from homeserve.config.units import format_bytes
 from homeserve.hardware import Machine
 from homeserve.models.locate import ModelInfo
 from homeserve.sizing.advice import LEAST_CONTEXT_TOKENS, Advice, advise
@@ -16,6 +15,7 @@ from homeserve.sizing.search import plan_for
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.geometry import Allocation, Geometry
+from homeserve.values.text import format_bytes
 
 Verdict = Literal["fits", "does_not_fit", "unknown"]
 

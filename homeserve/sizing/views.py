@@ -6,16 +6,15 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from homeserve.config.units import GIB, format_bytes, format_tokens
+from homeserve.config.units import GIB
 from homeserve.sizing.budget import Budget, Plan
 from homeserve.sizing.cache import CELL_PADDING, is_quantized
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import GridRow, grid
 from homeserve.sizing.textbook import cache_sum, typical_case
-from homeserve.values.text import inert
+from homeserve.values.text import MISSING, format_bytes, format_tokens, inert
 
 _VERDICT_STYLES = {"fits": "good", "does_not_fit": "bad", "unknown": "warn"}
-_MISSING = "no reading"
 
 
 def verdict_line(estimate: Estimate) -> Text:
@@ -89,7 +88,7 @@ def memory_bar(budget: Budget, width: int) -> Text:
 
 def budget_lines(budget: Budget, width: int) -> list[Text]:
     """A heading, the bar, and its key."""
-    free = _MISSING if budget.free_bytes is None else format_bytes(budget.free_bytes)
+    free = MISSING if budget.free_bytes is None else format_bytes(budget.free_bytes)
     capacity = "" if budget.capacity_bytes is None else f" of {format_bytes(budget.capacity_bytes)}"
     heading = Text.assemble(
         (inert(budget.label), "bold"),
@@ -129,7 +128,7 @@ def grid_table(rows: Sequence[GridRow], chosen: tuple[int, int] | None = None) -
             if (row.slots, plan.geometry.context_tokens) == chosen:
                 cell.stylize("reverse")
         largest = row.largest_context_tokens
-        table.add_row(str(row.slots), *cells, f"{largest:,}" if largest else "–")
+        table.add_row(str(row.slots), *cells, f"{largest:,}" if largest else MISSING)
     return table
 
 

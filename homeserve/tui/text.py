@@ -6,8 +6,6 @@ from typing import Literal, NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-MISSING = "n/a"
-
 
 class Column(NamedTuple):
     title: str
@@ -21,21 +19,6 @@ def count(number: float) -> str:
         return f"{number:,.0f}"
     scaled, suffix = (number / 1e3, "k") if number < 999_500 else (number / 1e6, "M")
     return f"{scaled:.1f}{suffix}" if scaled < 99.95 else f"{scaled:.0f}{suffix}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
-    if seconds < 9.95:
-        return f"{seconds:.1f} s"
-    whole_s = round(seconds)
-    if whole_s < 60:
-        return f"{whole_s} s"
-    if whole_s < 3600:
-        return f"{whole_s // 60}m {whole_s % 60:02}s"
-    if whole_s < 86_400:
-        return f"{whole_s // 3600}h {whole_s % 3600 // 60:02}m"
-    return f"{whole_s // 86_400}d {whole_s % 86_400 // 3600}h"
 
 
 def meter(parts: Sequence[tuple[float, str]], total: float, width: int) -> Text:

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from homeserve.config.units import format_bytes
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import Candidate, Level, Recommendation, ReplayResult
-from homeserve.tuning.words import duration, rate
-from homeserve.values.text import counted
+from homeserve.values.text import counted, format_bytes, format_duration, format_rate
 
 SMALLEST_STEP_TOKENS = 64
 """llama.cpp's fast attention kernel on a CPU starts here: a smaller step costs more, not less."""
@@ -73,8 +71,8 @@ def describe_batching(result: ReplayResult) -> Iterator[str]:
     alone = result.levels[0]
     best = max(result.levels[1:], key=lambda level: level.gain or 0)
     totals = (
-        f"{rate(best.output_tokens_per_s or 0)} tokens/s in total at {best.concurrency} at once, "
-        f"against {rate(alone.output_tokens_per_s or 0)} for one"
+        f"{format_rate(best.output_tokens_per_s or 0)} tokens/s in total at {best.concurrency} at once, "
+        f"against {format_rate(alone.output_tokens_per_s or 0)} for one"
     )
     if pays:
         yield f"Batching pays here: {totals} ({best.gain:.2f}×). It never speeds up one reply."
@@ -128,16 +126,18 @@ def _why_this_context(result: ReplayResult, limits: Candidate, speed: ServerSpee
     passed = [run for run in result.worst_cases if run.limits == limits and run.full_prompt_s]
     if passed:
         crowded = ", on average, beside other full slots" if limits.slots > 1 else ""
-        yield f"A prompt that fills it took {duration(passed[-1].full_prompt_s or 0)} to read{crowded}."
+        reading = format_duration(passed[-1].full_prompt_s or 0)
+        yield f"A prompt that fills it took {reading} to read{crowded}."
     elif speed:
         roughly = "at least" if speed.depth_s is None else "about"
-        yield f"A prompt that fills it takes {roughly} {duration(speed.reading_s(limits.context))} to read."
+        reading = format_duration(speed.reading_s(limits.context))
+        yield f"A prompt that fills it takes {roughly} {reading} to read."
 
 
 def _why_this_step(limits: Candidate, objective: Objective, speed: ServerSpeed | None) -> str:
     if speed is None:
         return f"The step size stays at {limits.step_tokens} tokens."
-    full_s = duration(limits.step_tokens / speed.prefill_tokens_per_s)
+    full_s = format_duration(limits.step_tokens / speed.prefill_tokens_per_s)
     if objective.step_s is None:
         return f"Steps hold {limits.step_tokens} tokens, about {full_s} of work: large steps read fastest."
     return (
@@ -189,7 +189,9 @@ def describe_cost(result: ReplayResult, objective: Objective, slots: int) -> lis
             ("one reply", level.reply_tokens_per_s, best.reply_tokens_per_s),
         )
         changes = [
-            f"{label} {rate(old)} → {rate(new)} tokens/s" for label, new, old in figures if new and old
+            f"{label} {format_rate(old)} → {format_rate(new)} tokens/s"
+            for label, new, old in figures
+            if new and old
         ]
         changes.append(f"inside their targets {best.goodput:.0%} → {level.goodput:.0%} of requests")
         sentences.append(f"From {best.concurrency} to {name}: {'; '.join(changes)}.")

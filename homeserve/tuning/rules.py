@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from homeserve.config.units import format_bytes
 from homeserve.loadgen.metrics import ClassTargets, Measurement
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import MEMORY_RULES, Breach, Fit, Rule
-from homeserve.tuning.words import duration, rate
-from homeserve.values.text import counted
+from homeserve.values.text import counted, format_bytes, format_duration, format_rate
 
 _HEADROOM_KEPT = 0.75
 """The largest context leaves just the headroom free, so a little less than that is only noise."""
@@ -74,7 +72,7 @@ class Rules:
                 spread = getattr(figures, field)
                 allowed_s = target_s and target_s * self.objective.target_slack
                 if spread and allowed_s and spread.p95 > allowed_s:
-                    measured = f"The p95 {label} of {name} requests was {duration(spread.p95)}"
+                    measured = f"The p95 {label} of {name} requests was {format_duration(spread.p95)}"
                     yield rule, f"{measured}; the target is {allowed_s:g} s."
 
     def _speed(self, level: Measurement) -> Iterator[BrokenRule]:
@@ -89,13 +87,14 @@ class Rules:
             pace, name = min(paces)
             yield (
                 "reading_speed",
-                f"A {name} reply came at {rate(pace)} tokens/s; reading speed is {reading:g}.",
+                f"A {name} reply came at {format_rate(pace)} tokens/s; reading speed is {reading:g}.",
             )
 
     def _gain(self, level: Measurement, previous: Measurement, noise: float) -> Iterator[BrokenRule]:
         now, before = level.output_tokens_per_s, previous.output_tokens_per_s
         if now is not None and before and now <= before * (1 + noise):
             change = (
-                f"{rate(before)} tokens/s at {previous.concurrency} to {rate(now)} at {level.concurrency}"
+                f"{format_rate(before)} tokens/s at {previous.concurrency} "
+                f"to {format_rate(now)} at {level.concurrency}"
             )
             yield "no_gain", f"Throughput went from {change}, no gain beyond the {noise:.0%} noise."

@@ -19,9 +19,8 @@ from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
 from homeserve.tuning.result import Breach, Candidate, Fit, Level, Recommendation, ReplayResult, WorstCase
 from homeserve.tuning.rules import Rules, short_of_room
-from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
-from homeserve.values.text import counted
+from homeserve.values.text import counted, format_forecast
 
 _PROBE_CONTEXT_TOKENS = 4096
 _WORTH_REPEATING_S = 30.0
@@ -263,7 +262,7 @@ class Tuning:
         try:
             async with (
                 self._time.stage(
-                    f"Worst case: {limits}, about {roughly(expected_s)}", limits.slots, expected_s
+                    f"Worst case: {limits}, about {format_forecast(expected_s)}", limits.slots, expected_s
                 ),
                 self._serving(settings, worst_case.TIMEOUT_S) as (server, process),
             ):

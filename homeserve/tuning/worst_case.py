@@ -1,7 +1,6 @@
 """Fill every slot to its context limit at once. Loading proves nothing: scratch memory grows with depth."""
 
 from homeserve.config.settings import ClassSettings, Settings
-from homeserve.config.units import format_bytes
 from homeserve.loadgen.metrics import Measurement
 from homeserve.loadgen.plan import LoadPlan
 from homeserve.loadgen.speed import ServerSpeed
@@ -9,6 +8,7 @@ from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
 from homeserve.tuning.result import Candidate, WorstCase
 from homeserve.tuning.rules import Rules
+from homeserve.values.text import format_bytes
 
 SHORTEST_CONTEXT_TOKENS = 512
 TIMEOUT_S = 86_400.0

@@ -1,4 +1,7 @@
-"""Text for people: plurals, and making safe what came from a client, a model or another server."""
+"""Text for people: figures, plurals, and making safe what came from a client, a model or another server."""
+
+MISSING = "–"
+"""In place of a figure that was not measured or cannot be read."""
 
 
 def inert(untrusted: str) -> str:
@@ -8,3 +11,40 @@ def inert(untrusted: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def format_bytes(size_bytes: float) -> str:
+    """For reading, not for parsing back: `512 MiB`, `4.7 GiB`."""
+    for unit, name in ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
+        if abs(size_bytes) >= unit:
+            amount = size_bytes / unit
+            return f"{amount:,.{1 if unit >= 2**30 or abs(amount) < 10 else 0}f} {name}"
+    return f"{size_bytes:.0f} B"
+
+
+def format_tokens(tokens: int) -> str:
+    """`8k` where that is exact, else `6,000`."""
+    return f"{tokens // 1024}k" if tokens and tokens % 1024 == 0 else f"{tokens:,}"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    whole_s = round(seconds)
+    if whole_s < 60:
+        return f"{whole_s} s"
+    if whole_s < 3600:
+        return f"{whole_s // 60}m {whole_s % 60:02}s"
+    if whole_s < 86_400:
+        return f"{whole_s // 3600}h {whole_s % 3600 // 60:02}m"
+    return f"{whole_s // 86_400}d {whole_s % 86_400 // 3600}h"
+
+
+def format_forecast(seconds: float) -> str:
+    return f"{max(1, seconds):.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
+def format_rate(tokens_per_s: float) -> str:
+    return f"{tokens_per_s:,.{1 if tokens_per_s < 20 else 0}f}"

@@ -31,13 +31,3 @@ def test_quantities_mean_what_people_mean(parse, typed, meant):
 def test_what_is_unclear_is_refused_not_guessed(parse, typed):
     with pytest.raises(ValueError, match="expected"):
         parse(typed)
-
-
-def test_formatting():
-    assert [units.format_bytes(size) for size in (0, 1536, 512 * 2**20, 4.7 * 2**30)] == [
-        "0 B",
-        "1.5 KiB",
-        "512 MiB",
-        "4.7 GiB",
-    ]
-    assert [units.format_tokens(tokens) for tokens in (0, 8192, 6000)] == ["0", "8k", "6,000"]

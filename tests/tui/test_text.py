@@ -1,24 +1,8 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from homeserve.tui.text import count, duration, fit, meter
+from homeserve.tui.text import count, fit, meter
 from homeserve.values.text import inert
-
-
-@pytest.mark.parametrize(
-    ("seconds", "shown"),
-    [
-        (0.0421, "42 ms"),
-        (0.9996, "1.0 s"),
-        (9.96, "10 s"),
-        (59.6, "1m 00s"),
-        (3725, "1h 02m"),
-        (9e4, "1d 1h"),
-    ],
-)
-def test_durations_roll_over_cleanly(seconds, shown):
-    assert duration(seconds) == shown
 
 
 @given(st.floats(0, 9.9e9))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
-from homeserve.config.units import GIB, format_bytes
+from homeserve.config.units import GIB
 from homeserve.hardware import Card, Machine
-from homeserve.tui.text import MISSING, count, fit, meter
-from homeserve.values.text import inert
+from homeserve.tui.text import count, fit, meter
+from homeserve.values.text import MISSING, format_bytes, inert
 
 _LABEL_WIDTH = 5
 _FIGURE_WIDTH = 16

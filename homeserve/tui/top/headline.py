@@ -3,9 +3,9 @@
 from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
-from homeserve.tui.text import duration, spread_apart
+from homeserve.tui.text import spread_apart
 from homeserve.values.status import EngineState
-from homeserve.values.text import counted, inert
+from homeserve.values.text import counted, format_duration, inert
 
 _STATE_ROLES: dict[EngineState, str] = {
     "ready": "good",
@@ -28,7 +28,10 @@ def draw_headline(status: DaemonStatus, width: int) -> Text:
     restarts = f" · {counted(status.totals.restarts, 'restart')}" if status.totals.restarts else ""
     right = Text.assemble(
         (f"● {status.state}", _STATE_ROLES[status.state]),
-        (f"  {counted(status.slots, 'slot')} × {status.context:,} · up {duration(status.uptime_s)}", "muted"),
+        (
+            f"  {counted(status.slots, 'slot')} × {status.context:,} · up {format_duration(status.uptime_s)}",
+            "muted",
+        ),
         (static + restarts, "warn"),
     )
     return spread_apart(Text.assemble(_brand(), (inert(status.model), "bold")), right, width)

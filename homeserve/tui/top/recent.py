@@ -5,20 +5,20 @@ from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
 from homeserve.history.summary import Spread, Summary, per_token_target_s
-from homeserve.tui.text import Column, count, duration, fit, heading_row, meter, row
-from homeserve.values.text import inert
+from homeserve.tui.text import Column, count, fit, heading_row, meter, row
+from homeserve.values.text import MISSING, format_duration, inert
 
 
 def against_target(seconds: float, target_s: float | None) -> Text:
     """Marked with a sign as well as a colour, so that it reads without colour."""
     if target_s is None:
-        return Text(f"{duration(seconds)}  ")
+        return Text(f"{format_duration(seconds)}  ")
     met = seconds <= target_s
-    return Text(f"{duration(seconds)} {'✓' if met else '✗'}", "good" if met else "bad")
+    return Text(f"{format_duration(seconds)} {'✓' if met else '✗'}", "good" if met else "bad")
 
 
 def cache_hits(recent: Summary) -> str:
-    return f"{recent.cached_tokens / recent.prompt_tokens:.0%}" if recent.prompt_tokens else "–"
+    return f"{recent.cached_tokens / recent.prompt_tokens:.0%}" if recent.prompt_tokens else MISSING
 
 
 def draw_latency(status: DaemonStatus, width: int) -> list[Text]:
@@ -45,7 +45,7 @@ def draw_latency(status: DaemonStatus, width: int) -> list[Text]:
     lines = [heading_row(groups), heading_row(columns)]
     for name, summary in status.recent.classes.items():
         targets = status.classes[name]
-        share = f"{100 * summary.on_target // summary.completed}%" if summary.completed else "–"
+        share = f"{100 * summary.on_target // summary.completed}%" if summary.completed else MISSING
         lines.append(
             row(
                 columns,
@@ -99,10 +99,10 @@ def draw_refusals(recent: Summary, width: int, height: int) -> list[Text]:
 
 
 def _draw_spread(spread: Spread | None, target_s: float | None) -> tuple[Text | str, ...]:
-    target = Text("–" if target_s is None else duration(target_s), "muted")
+    target = Text(MISSING if target_s is None else format_duration(target_s), "muted")
     if spread is None:
-        return "–", "–  ", target
-    return duration(spread.p50), against_target(spread.p95, target_s), target
+        return MISSING, f"{MISSING}  ", target
+    return format_duration(spread.p50), against_target(spread.p95, target_s), target
 
 
 def _first(lines: list[Text], room: int) -> list[Text]:

@@ -3,10 +3,10 @@
 from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
-from homeserve.tui.text import Column, count, duration, fit, heading_row, meter, row
+from homeserve.tui.text import Column, count, fit, heading_row, meter, row
 from homeserve.tui.top.headline import STATE_TITLES
 from homeserve.values.status import Phase, RequestView
-from homeserve.values.text import counted, inert
+from homeserve.values.text import MISSING, counted, format_duration, inert
 
 _PHASES: dict[Phase, tuple[str, str]] = {
     "prefill": ("reading", ""),
@@ -25,7 +25,7 @@ def in_display_order(status: DaemonStatus) -> list[RequestView]:
 
 def requests_caption(status: DaemonStatus) -> str:
     waits_s = [view.age_s for view in status.requests if view.phase == "waiting"]
-    longest = f", for up to {duration(max(waits_s))}" if waits_s else ""
+    longest = f", for up to {format_duration(max(waits_s))}" if waits_s else ""
     return f"{status.running} running · {status.paused} paused · {status.waiting} queued{longest}"
 
 
@@ -75,7 +75,7 @@ def _columns(width: int) -> list[Column]:
 def _draw_request(view: RequestView, columns: list[Column]) -> Text:
     return row(
         columns,
-        Text("–" if view.slot is None else str(view.slot + 1), "muted"),
+        Text(MISSING if view.slot is None else str(view.slot + 1), "muted"),
         inert(view.owner),
         Text(view.request_class, view.request_class),
         Text(*_PHASES[view.phase]),
@@ -84,7 +84,7 @@ def _draw_request(view: RequestView, columns: list[Column]) -> Text:
         count(view.cached_tokens) if view.cached_tokens else "",
         count(view.output_tokens) if view.output_tokens else "",
         _speed(view.tokens_per_s) if view.tokens_per_s and view.slot is not None else "",
-        Text(duration(view.age_s), "warn" if view.phase == "waiting" else ""),
+        Text(format_duration(view.age_s), "warn" if view.phase == "waiting" else ""),
     )
 
 

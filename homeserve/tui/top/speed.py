@@ -7,8 +7,9 @@ from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
 from homeserve.history.summary import per_token_target_s
-from homeserve.tui.text import count, duration, fit, spread_apart
+from homeserve.tui.text import count, fit, spread_apart
 from homeserve.tui.top.recent import against_target, cache_hits
+from homeserve.values.text import MISSING, format_duration
 
 KEPT_RATES = 600
 SMOOTHED_READINGS = 3
@@ -72,11 +73,11 @@ def draw_digest(status: DaemonStatus, width: int) -> list[Text]:
         if times:
             p95_s, target_s, name = max(times, key=lambda time: time[0] / time[1])
             line = Text.assemble(
-                line, against_target(p95_s, target_s), (f" of {duration(target_s)}", "muted")
+                line, against_target(p95_s, target_s), (f" of {format_duration(target_s)}", "muted")
             )
             lines.append(spread_apart(line, Text(name[: max(3, width - line.cell_len - 1)], name), width))
         else:
-            lines.append(line.append("–", "muted"))
+            lines.append(line.append(MISSING, "muted"))
     refused = sum(recent.rejections.values())
     refusals = Text(f"{refused:,} refused", "warn" if refused else "muted")
     hits = Text.assemble(("cache hits ", "muted"), cache_hits(recent))

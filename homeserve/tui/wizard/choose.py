@@ -12,8 +12,8 @@ from homeserve.tui.wizard.step import Page, WizardStep, in_thread, marked
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning.report.terminal import draw_sentences
 from homeserve.tuning.result import Recommendation
-from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
+from homeserve.values.text import format_forecast
 
 
 class ChooseStep(WizardStep):
@@ -77,7 +77,7 @@ class ChooseStep(WizardStep):
         if option.proven:
             self.say(f"{option.limits} passed the worst case.", "good")
         elif seconds := self._tuning.worst_case_s(option.limits):
-            self.say(f"Proving these limits takes about {roughly(seconds)}.")
+            self.say(f"Proving these limits takes about {format_forecast(seconds)}.")
         else:
             self.say(
                 "Nothing was measured, so these limits are unproven until the worst case has run.", "warn"

@@ -8,7 +8,6 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from homeserve.config.units import format_bytes
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
@@ -17,7 +16,7 @@ from homeserve.tui.text import meter
 from homeserve.tui.wizard.step import Page, WizardStep, in_thread, marked, plain
 from homeserve.tui.wizard.widgets import Prose
 from homeserve.values.errors import HomeserveError
-from homeserve.values.text import counted
+from homeserve.values.text import counted, format_bytes
 
 
 class BoxStep(WizardStep):

@@ -2,11 +2,9 @@
 
 from rich.text import Text
 
-from homeserve.config.units import format_tokens
-from homeserve.tui.text import Column, duration, heading_row, row
-from homeserve.tuning.report.tables import MISSING
+from homeserve.tui.text import Column, heading_row, row
 from homeserve.tuning.result import ReplayResult
-from homeserve.tuning.words import rate
+from homeserve.values.text import MISSING, format_duration, format_rate, format_tokens
 
 _COLUMNS = (
     Column("slots", 5, "right"),
@@ -29,9 +27,9 @@ def level_line(result: ReplayResult, slots: int) -> Text:
         str(slots),
         context,
         *(
-            f"{rate(speed)} tok/s" if speed else MISSING
+            f"{format_rate(speed)} tok/s" if speed else MISSING
             for speed in (level.output_tokens_per_s, level.reply_tokens_per_s)
         ),
-        duration(level.ttft_s.p95) if level.ttft_s else MISSING,
+        format_duration(level.ttft_s.p95) if level.ttft_s else MISSING,
         Text(f"{level.goodput:.0%}", "good" if level.meets_targets else "warn"),
     )

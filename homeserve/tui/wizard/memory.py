@@ -9,13 +9,14 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from homeserve.config.units import MIB, format_bytes, format_tokens
+from homeserve.config.units import MIB
 from homeserve.sizing import views
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import GRID_SLOTS, GridRow, grid
 from homeserve.tui.wizard.step import TALL_LINES, Page, WizardStep, marked, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.values.geometry import KvType
+from homeserve.values.text import format_bytes, format_tokens
 
 Dial = Literal["Slots", "Context", "Cache type", "Headroom"]
 Notch = TypeVar("Notch")

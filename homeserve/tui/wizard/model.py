@@ -13,7 +13,6 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Label
 
 from homeserve.config import paths
-from homeserve.config.units import format_bytes
 from homeserve.hardware import read_machine
 from homeserve.models.locate import fetch_model
 from homeserve.setup.offers import Offer, default_offer, list_offers
@@ -22,8 +21,8 @@ from homeserve.tui.widgets import Confirm
 from homeserve.tui.wizard.step import WizardStep, in_thread, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning.capacity import Box
-from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
+from homeserve.values.text import format_bytes, format_forecast
 
 _HEADINGS = {"here": "On this box", "catalog": "To download", "starter": "Something else"}
 _ROOMS = {"ample": ("✓", "good"), "tight": ("~", "warn"), "none": ("✗", "bad"), "unknown": (" ", "muted")}
@@ -122,7 +121,7 @@ class ModelStep(WizardStep):
                 left_s = (
                     (time.monotonic() - began_s) * (total_bytes - done_bytes) / (done_bytes - resumed_bytes)
                 )
-                note += f" · {roughly(left_s)} left"
+                note += f" · {format_forecast(left_s)} left"
             self.report(label, done_bytes / total_bytes, note)
 
         self.say("If you cancel, a later download carries on from where this one stopped.")

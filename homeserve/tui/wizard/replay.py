@@ -20,7 +20,7 @@ from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.report import tables
 from homeserve.tuning.report.terminal import draw_sentences, draw_table
 from homeserve.tuning.result import ReplayResult
-from homeserve.tuning.words import roughly
+from homeserve.values.text import format_forecast
 
 _CHARTS: dict[str, Callable[[Measurement], float | None]] = {
     "Total tokens a second": lambda play: play.output_tokens_per_s,
@@ -48,7 +48,7 @@ class ReplayStep(WizardStep):
 
     def on_mount(self) -> None:
         options = self.setup.options
-        full = roughly(replace(options, quick=False).budget_s)
+        full = format_forecast(replace(options, quick=False).budget_s)
         ways = {
             "full": ("Full replay", f"up to about {full}; the surest figures"),
             "quick": ("Quick replay", "about a minute; shorter requests, rougher figures"),

@@ -16,15 +16,13 @@ from textual.screen import Screen
 from textual.widgets import Footer
 from textual.worker import Worker
 
-from homeserve.config.units import format_tokens
 from homeserve.setup.decisions import Setup
 from homeserve.tui.text import fit, meter, spread_apart
 from homeserve.tui.widgets import Lines
 from homeserve.tui.wizard.widgets import Prose
 from homeserve.tuning.progress import ReplayProgress
-from homeserve.tuning.words import roughly
 from homeserve.values.errors import HomeserveError
-from homeserve.values.text import inert
+from homeserve.values.text import format_forecast, format_tokens, inert
 
 Answer = TypeVar("Answer")
 
@@ -189,7 +187,7 @@ class WizardStep(Screen[None]):
             self.report(progress.text)
             return
         requests = f"{progress.done_requests}/{progress.total_requests} requests"
-        note = f"{requests} · about {roughly(progress.left_s)} left"
+        note = f"{requests} · about {format_forecast(progress.left_s)} left"
         self.report(progress.text, progress.elapsed_s / (progress.elapsed_s + progress.left_s), note)
 
     def _tick(self) -> None:

@@ -7,13 +7,12 @@ from importlib.resources import files
 
 import jinja2
 
-from homeserve.config.units import format_bytes
 from homeserve.loadgen.metrics import Measurement, SampledSpread
 from homeserve.loadgen.sample import Sample
 from homeserve.tuning.report import tables
 from homeserve.tuning.report.charts import Series, SvgChart, line_chart, timeline
 from homeserve.tuning.result import ReplayResult
-from homeserve.tuning.words import duration
+from homeserve.values.text import MISSING, format_bytes, format_duration
 
 
 def _plays(result: ReplayResult) -> Iterator[tuple[str, Measurement]]:
@@ -66,9 +65,9 @@ def _facts(result: ReplayResult) -> dict[str, dict[str, str]]:
             for card in result.machine.cards
         ]
         machine = {
-            "CPU": cpu.name or tables.MISSING,
-            "cores": str(cpu.cores or tables.MISSING),
-            "RAM": format_bytes(ram.total_bytes) if ram.total_bytes else tables.MISSING,
+            "CPU": cpu.name or MISSING,
+            "cores": str(cpu.cores or MISSING),
+            "RAM": format_bytes(ram.total_bytes) if ram.total_bytes else MISSING,
             "GPU": "; ".join(cards) or "none",
         }
     settings = {
@@ -85,7 +84,7 @@ def _facts(result: ReplayResult) -> dict[str, dict[str, str]]:
         "lengths": f"{workload.scale:.0%} of those in the workload",
         "objective": result.profile,
         "noise": f"{result.noise:.0%}",
-        "took": duration(result.elapsed_s),
+        "took": format_duration(result.elapsed_s),
     }
     return {
         "Machine": machine or {"hardware": "not reported"},

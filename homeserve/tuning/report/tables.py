@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from homeserve.config.units import format_bytes
 from homeserve.loadgen.metrics import Figures, Measurement, Percentile, SampledSpread
 from homeserve.tuning.result import ReplayResult
-from homeserve.tuning.words import duration, rate
+from homeserve.values.text import MISSING, format_bytes, format_duration, format_rate
 
-MISSING = "–"
 LEGEND = f"* Too few samples for this percentile to be trusted.  {MISSING} Not measured."
 _SPREADS = {
     "first token": "ttft_s",
@@ -33,7 +31,7 @@ def _show(value: float | None, form: str) -> str:
 
 
 def _rate(tokens_per_s: float | None) -> str:
-    return MISSING if tokens_per_s is None else rate(tokens_per_s)
+    return MISSING if tokens_per_s is None else format_rate(tokens_per_s)
 
 
 def _bytes(size_bytes: int | None) -> str:
@@ -76,7 +74,7 @@ def throughput_table(result: ReplayResult) -> Table:
     rows = (
         [
             _done(level),
-            duration(level.window_s),
+            format_duration(level.window_s),
             _rate(level.output_tokens_per_s),
             MISSING if level.gain is None else f"{level.gain:.2f}×",
             _rate(level.prompt_tokens_per_s),
@@ -143,7 +141,7 @@ def context_table(result: ReplayResult) -> Table:
             "none" if fit.largest_context is None else f"{fit.largest_context:,}",
             _show(fit.limits.context if fit.limits else None, ","),
             _bytes(fit.needed_bytes),
-            MISSING if fit.full_prompt_s is None else lower_bound + duration(fit.full_prompt_s),
+            MISSING if fit.full_prompt_s is None else lower_bound + format_duration(fit.full_prompt_s),
         ]
         for fit in result.fits
     ]

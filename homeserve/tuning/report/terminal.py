@@ -11,8 +11,7 @@ from rich.text import Text
 from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.report.tables import LEGEND, Table, summary_tables
 from homeserve.tuning.result import Recommendation, ReplayResult
-from homeserve.tuning.words import roughly
-from homeserve.values.text import inert
+from homeserve.values.text import format_forecast, inert
 
 
 def draw_table(table: Table) -> Group:
@@ -74,7 +73,7 @@ class ProgressDisplay:
         self._stage = ""
 
     def __call__(self, progress: ReplayProgress) -> None:
-        left = f"about {roughly(progress.left_s or 0)} left"
+        left = f"about {format_forecast(progress.left_s or 0)} left"
         if progress.text != self._stage:
             self._stage = progress.text
             self._bar.start()

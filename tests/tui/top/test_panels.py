@@ -107,7 +107,7 @@ def test_a_card_shows_its_readings_and_a_missing_one_blanks_only_itself():
         "VRAM 9.0/12.0 GiB",
         "GPU 87% 64°C 142 W",
     ]
-    assert shown[1][3] == "GPU 87% 64°C n/a"
+    assert shown[1][3] == "GPU 87% 64°C –"
 
 
 @pytest.mark.parametrize(
