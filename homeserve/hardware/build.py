@@ -4,26 +4,26 @@ import importlib.util
 import os
 from pathlib import Path
 
-from homeserve.hardware.readings import Backend, Card, Machine, Vendor
+from homeserve.hardware.readings import Card, GpuBackend, Machine, Vendor
 from homeserve.values.errors import HomeserveError
 
 FOLDER_VARIABLE = "LLAMA_CPP_LIB_PATH"
 
-BACKEND_LIBRARIES: dict[Backend, str] = {
+BACKEND_LIBRARIES: dict[GpuBackend, str] = {
     "cuda": "ggml-cuda",
     "rocm": "ggml-hip",
     "vulkan": "ggml-vulkan",
     "sycl": "ggml-sycl",
     "metal": "ggml-metal",
 }
-_SUITED: dict[Vendor, tuple[Backend, ...]] = {  # the one to recommend comes first
+_SUITED: dict[Vendor, tuple[GpuBackend, ...]] = {  # the one to recommend comes first
     "nvidia": ("cuda", "vulkan"),
     "amd": ("vulkan", "rocm"),
     "intel": ("vulkan", "sycl"),
     "other": ("vulkan", "metal"),
 }
 _PASCAL = (6, 0)
-BACKEND_NAMES: dict[Backend, str] = {
+BACKEND_NAMES: dict[GpuBackend, str] = {
     "cuda": "CUDA",
     "rocm": "ROCm",
     "vulkan": "Vulkan",
@@ -51,7 +51,7 @@ def require_engine() -> None:
         raise HomeserveError(f"There is no engine in {engine_folder()}. Run `homeserve engine install`.")
 
 
-def installed_backends(folder: Path | None = None) -> tuple[Backend, ...]:
+def installed_backends(folder: Path | None = None) -> tuple[GpuBackend, ...]:
     """Each backend is a library of its own."""
     folder = folder or engine_folder()
     return tuple(backend for backend, name in BACKEND_LIBRARIES.items() if any(folder.glob(f"*{name}.*")))

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from homeserve.hardware.readings import Backend, Card
+from homeserve.hardware.readings import Card, GpuBackend
 
 _VARIABLE_PREFIXES = ("HSA_", "HIP_", "ROCR_", "RADV_", "MESA_VK_", "VK_", "GGML_")
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
@@ -17,13 +17,13 @@ _VULKAN_DRIVERS = {  # the words in their manifests' names, and who packages the
 }
 
 
-def find_obstacles(card: Card, root: Path) -> tuple[tuple[Backend, str], ...]:
+def find_obstacles(card: Card, root: Path) -> tuple[tuple[GpuBackend, str], ...]:
     """llama.cpp reports each of these as no card at all."""
     node = None
     if card.vendor != "nvidia":  # whose own nodes are open to everyone
         listed = next(root.glob(f"sys/bus/pci/devices/{card.pci_address}/drm/renderD*"), None)
         node = listed and _closed(root, f"/dev/dri/{listed.name}")
-    found: dict[Backend, str | None] = {"vulkan": node or _missing_vulkan_driver(card, root)}
+    found: dict[GpuBackend, str | None] = {"vulkan": node or _missing_vulkan_driver(card, root)}
     if card.vendor == "amd":
         found["rocm"] = node or _closed(root, "/dev/kfd")
     return tuple((backend, obstacle) for backend, obstacle in found.items() if obstacle)

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Vendor = Literal["nvidia", "amd", "intel", "other"]
-Backend = Literal["cuda", "rocm", "vulkan", "sycl", "metal"]
+GpuBackend = Literal["cuda", "rocm", "vulkan", "sycl", "metal"]
 
 
 class Reading(BaseModel):
@@ -21,7 +21,7 @@ class Card(Reading):
     """An integrated GPU, which draws on host RAM. Its own figures cover only what the firmware set aside."""
     problem: str | None = None
     """Why its driver does not answer, and the way out."""
-    obstacles: tuple[tuple[Backend, str], ...] = Field(default=(), exclude=True)
+    obstacles: tuple[tuple[GpuBackend, str], ...] = Field(default=(), exclude=True)
     """What this process lacks to use it through a backend, and the way out. Another user may lack nothing."""
     compute_units: int | None = None
     """An AMD GPU's size."""
@@ -60,5 +60,5 @@ class Machine(Reading):
     """In order of PCI address."""
     cpu: Cpu = Cpu()
     ram: Ram = Ram()
-    backends: tuple[Backend, ...] = ()
+    backends: tuple[GpuBackend, ...] = ()
     """The GPU backends that the installed engine was built with."""

@@ -19,7 +19,7 @@ from homeserve.install.candidate import Candidate, Engine, Request, engine_name,
 from homeserve.install.system import UnavailableError, describe_cpu, say
 from homeserve.install.web import Web
 from homeserve.models.download import claim_folder
-from homeserve.models.progress import Lines
+from homeserve.models.progress import ProgressLines
 from homeserve.values.errors import UsageError
 from homeserve.values.text import counted
 
@@ -76,7 +76,7 @@ def cmake_flags(engine: Engine, request: Request, box: Box) -> list[str]:
 def _compile(engine: Engine, request: Request, box: Box, web: Web, libraries: Path, work: Path) -> None:
     variables = toolchain.find_compilers(engine, box.capabilities, request.cmake_args)
     tree, build, log = work / "llama.cpp", work / "build", work.with_name("compile.log")
-    with claim_folder(shared := cache_folder(), Lines(), "engine"):
+    with claim_folder(shared := cache_folder(), ProgressLines(), "engine"):
         cmake, generator = toolchain.find_cmake(web, shared), toolchain.generator_flags(web, shared)
         if not tree.exists():
             source.unpack(source.fetch_source(web, shared), engine, tree)

@@ -21,7 +21,7 @@ from homeserve.install.system import UnavailableError, say
 from homeserve.install.web import Web
 from homeserve.install.wheels import wheel_candidates
 from homeserve.models.download import claim_folder
-from homeserve.models.progress import Lines
+from homeserve.models.progress import ProgressLines
 from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Placement
 
@@ -37,7 +37,7 @@ class Outcome:
 
 def install_engine(request: Request, box: Box) -> Outcome:
     target = engine_folder()
-    with claim_folder(_beside(target, "staging"), Lines(), "engine"), closing(Web()) as web:
+    with claim_folder(_beside(target, "staging"), ProgressLines(), "engine"), closing(Web()) as web:
         installed = read_record(target)
         automatic = request.engine == "auto" or (
             not request.engine and (not installed or installed.automatic)
@@ -150,7 +150,7 @@ def _install(entry: Entry, target: Path, automatic: bool) -> Outcome:
     staged, retired = (_beside(target, "staging") / name for name in ("new", "old"))
     for stale in (staged, retired):
         shutil.rmtree(stale, ignore_errors=True)
-    with claim_folder(entry.folder, Lines(), "engine"):
+    with claim_folder(entry.folder, ProgressLines(), "engine"):
         asked = {"automatic": automatic, "cmake_args": request.cmake_args, "portable": request.portable}
         record = entry.fill().model_copy(update=asked)
         shutil.copytree(entry.libraries, staged, symlinks=True)
