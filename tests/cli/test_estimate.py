@@ -70,7 +70,9 @@ def test_the_report_is_what_the_daemon_creates(tiny_hybrid, tmp_path, monkeypatc
 
 
 def test_models_on_the_box_are_listed(run, tiny_dense, monkeypatch):
-    monkeypatch.setattr(discover, "candidates", lambda: [discover.Candidate("tiny:1m", tiny_dense, "Ollama")])
+    monkeypatch.setattr(
+        discover, "candidates", lambda: [discover.PossibleModel("tiny:1m", tiny_dense, "Ollama")]
+    )
     assert "tiny:1m  (llama, Q8_0" in run("--list")[1]
     assert run("--list", "--json")[1]["models"][0]["path"] == str(tiny_dense)
 
