@@ -135,6 +135,23 @@ class ClassSettings(Section):
     done_s: Annotated[Period | None, OrOff] = None
     reply_tokens: ReplyCap = None
 
+    @property
+    def per_token_s(self) -> float | None:
+        """The pace target, as the longest mean time between tokens."""
+        return 1 / self.pace_tokens_per_s if self.pace_tokens_per_s else None
+
+    def is_met(
+        self, *, first_token_s: float | None, per_token_s: float | None, pause_s: float | None, done_s: float
+    ) -> bool:
+        """A target that cannot be judged, such as the pace of a one-token reply, is not held against it."""
+        measured_and_allowed = (
+            (first_token_s, self.first_token_s),
+            (per_token_s, self.per_token_s),
+            (pause_s, self.pause_s),
+            (done_s, self.done_s),
+        )
+        return all(value is None or limit is None or value <= limit for value, limit in measured_and_allowed)
+
 
 DEFAULT_CLASSES: dict[RequestClass, ClassSettings] = {
     "voice": ClassSettings(priority=0, first_token_s=1, pause_s=1, pace_tokens_per_s=5, reply_tokens=512),

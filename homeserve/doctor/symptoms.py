@@ -6,7 +6,7 @@ from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import ClassSettings
 from homeserve.config.units import MIB
 from homeserve.doctor.findings import Finding, ok, warning
-from homeserve.history.summary import ClassSummary, Summary, per_token_target_s
+from homeserve.history.summary import ClassSummary, Summary
 from homeserve.values.jobs import RequestClass
 from homeserve.values.text import format_bytes
 
@@ -149,7 +149,7 @@ def _missed_targets(
             split = f"{seen.prefill_s.p95:.2f} s reading the prompt, and only {queue_s:.2f} s in the queue"
             shorter = "Have the app send shorter prompts, or ones that begin alike so that the cache is used."
             yield warning("speed", f"{missed} It is mostly compute time: {split}.", compute_fix, shorter)
-    token_target_s = per_token_target_s(targets)
+    token_target_s = targets.per_token_s
     if seen.per_token_s and token_target_s and seen.per_token_s.p95 > token_target_s:
         pace = f"{1 / seen.per_token_s.p95:.1f} tok/s at p95, against {targets.pace_tokens_per_s:g}"
         fewer = "Lower `limits.slots`, so that fewer replies share the device."

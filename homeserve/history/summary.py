@@ -1,6 +1,5 @@
 """Many records reduced to a few figures. Field names are public, as `recent` in `/status`."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -8,6 +7,7 @@ from pydantic import BaseModel
 
 from homeserve.config.settings import ClassSettings
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
+from homeserve.values.percentiles import percentiles
 from homeserve.values.records import Record
 
 
@@ -63,26 +63,19 @@ def per_token_s(record: Record) -> float | None:
     return record.timings.decode_s / (record.output_tokens - 1) if record.output_tokens > 1 else None
 
 
-def per_token_target_s(targets: ClassSettings) -> float | None:
-    return 1 / targets.pace_tokens_per_s if targets.pace_tokens_per_s else None
-
-
 def is_on_target(record: Record, targets: ClassSettings) -> bool:
-    measured_and_allowed = (
-        (first_token_s(record), targets.first_token_s),
-        (per_token_s(record), per_token_target_s(targets)),
-        (record.timings.longest_pause_s, targets.pause_s),
-        (record.total_s, targets.done_s),
+    return targets.is_met(
+        first_token_s=first_token_s(record),
+        per_token_s=per_token_s(record),
+        pause_s=record.timings.longest_pause_s,
+        done_s=record.total_s,
     )
-    return all(value is None or limit is None or value <= limit for value, limit in measured_and_allowed)
 
 
 def spread(values: Iterable[float | None]) -> Spread | None:
-    """Nearest-rank percentiles, so each is a time that some request really saw."""
-    ordered = sorted(value for value in values if value is not None)
-    if not ordered:
+    if not (measured := [value for value in values if value is not None]):
         return None
-    p50, p95 = (ordered[math.ceil(len(ordered) * percent / 100) - 1] for percent in (50, 95))
+    p50, p95 = percentiles(measured, 50, 95)
     return Spread(p50=p50, p95=p95)
 
 

@@ -1,7 +1,6 @@
 """Samples reduced to figures. Field names are public, in `--json`; `docs/tuning.md` defines each."""
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
@@ -10,6 +9,7 @@ from pydantic import BaseModel
 from homeserve.config.settings import ClassSettings
 from homeserve.loadgen.sample import Sample
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
+from homeserve.values.percentiles import percentiles
 
 ClassTargets = Mapping[RequestClass, ClassSettings]
 Percentile = Literal["p50", "p95", "p99"]
@@ -88,18 +88,11 @@ class Measurement(Figures):
 
 
 def spread(values: Iterable[float | None]) -> SampledSpread | None:
-    """Percentiles by linear interpolation, as vLLM's benchmark takes them."""
-    ordered = sorted(value for value in values if value is not None)
-    if not ordered:
+    if not (measured := [value for value in values if value is not None]):
         return None
-
-    def at(share: float) -> float:
-        rank = (len(ordered) - 1) * share
-        below, above = ordered[math.floor(rank)], ordered[math.ceil(rank)]
-        return below + (above - below) * (rank % 1)
-
-    too_few = [name for name, needed in SAMPLES_NEEDED.items() if len(ordered) < needed]
-    return SampledSpread(samples=len(ordered), p50=at(0.5), p95=at(0.95), p99=at(0.99), too_few=too_few)
+    p50, p95, p99 = percentiles(measured, 50, 95, 99)
+    too_few = [name for name, needed in SAMPLES_NEEDED.items() if len(measured) < needed]
+    return SampledSpread(samples=len(measured), p50=p50, p95=p95, p99=p99, too_few=too_few)
 
 
 def goodput(samples: Sequence[Sample], targets: ClassTargets) -> float:

@@ -63,14 +63,9 @@ class Sample(BaseModel):
         return self.outcome == "completed"
 
     def meets(self, targets: ClassSettings) -> bool:
-        """A target that cannot be judged, such as the pace of a one-token reply, is not held against it."""
-        slowest_tpot_s = 1 / targets.pace_tokens_per_s if targets.pace_tokens_per_s else None
-        measured_and_allowed = (
-            (self.ttft_s, targets.first_token_s),
-            (self.longest_pause_s, targets.pause_s),
-            (self.tpot_s, slowest_tpot_s),
-            (self.completion_s, targets.done_s),
-        )
-        return self.completed and all(
-            value is None or limit is None or value <= limit for value, limit in measured_and_allowed
+        return self.completed and targets.is_met(
+            first_token_s=self.ttft_s,
+            per_token_s=self.tpot_s,
+            pause_s=self.longest_pause_s,
+            done_s=self.completion_s,
         )

@@ -1,13 +1,27 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from homeserve.config.settings import DEFAULT_CLASSES
 from homeserve.history.overlap import measure_overlap
 from homeserve.history.summary import Spread, is_on_target, spread, summarize
+from homeserve.loadgen.metrics import measure
+from homeserve.loadgen.sample import Sample
 from tests.support.records import make_record, make_rejection
 
 
-def test_percentiles_are_values_that_were_seen():
-    assert spread(range(100, 0, -1)) == Spread(p50=50, p95=95)
+@given(st.lists(st.floats(0, 60), min_size=1, max_size=40))
+def test_the_dashboard_and_a_replay_agree_on_the_same_requests(waits_s):
+    records = [make_record(prefill_s=wait_s, output_tokens=1) for wait_s in waits_s]
+    samples = [Sample(outcome="completed", sent_s=0, ttft_s=wait_s, completion_s=61) for wait_s in waits_s]
+    top = summarize(records, DEFAULT_CLASSES).classes["chat"]
+    replay = measure(samples, 1, DEFAULT_CLASSES)
+    assert top.first_token_s == Spread(p50=replay.ttft_s.p50, p95=replay.ttft_s.p95)
+    assert top.on_target / top.completed == replay.goodput
+
+
+def test_percentiles_are_interpolated():
+    assert spread([20.0, 0.0]) == Spread(p50=10, p95=19)
     assert spread([None, 3.0]) == Spread(p50=3, p95=3)
     assert spread([None]) is None
 
@@ -40,7 +54,7 @@ def test_refusals_are_counted_but_flatter_no_latency_and_add_no_tokens():
     assert list(summary.rejections.items()) == [("queue_full", 2), ("context_length_exceeded", 1)]
     assert summary.failures == {"engine_crashed": 1}
     assert (summary.prompt_tokens, summary.cached_tokens) == (1000, 40)
-    assert summary.classes["chat"].first_token_s == Spread(p50=0.2, p95=1.2)
+    assert summary.classes["chat"].first_token_s.model_dump() == pytest.approx({"p50": 0.7, "p95": 1.15})
     assert summary.classes["chat"].per_token_s.p95 == 0.05
     uses = [(use.label, use.requests, use.rejected, use.prompt_tokens) for use in summary.owners]
     assert uses == [("laptop", 1, 0, 900), ("kitchen", 5, 3, 100)]

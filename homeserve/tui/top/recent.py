@@ -4,7 +4,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
-from homeserve.history.summary import Spread, Summary, per_token_target_s
+from homeserve.history.summary import Spread, Summary
 from homeserve.tui.text import Column, count, fit, heading_row, meter, row
 from homeserve.values.text import MISSING, format_duration, inert
 
@@ -52,7 +52,7 @@ def draw_latency(status: DaemonStatus, width: int) -> list[Text]:
                 Text(name, name),
                 count(summary.completed),
                 *_draw_spread(summary.first_token_s, targets.first_token_s),
-                *_draw_spread(summary.per_token_s, per_token_target_s(targets)),
+                *_draw_spread(summary.per_token_s, targets.per_token_s),
                 Text(share, "warn" if summary.on_target < 0.9 * summary.completed else ""),
             )
         )

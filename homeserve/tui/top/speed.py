@@ -6,7 +6,6 @@ from typing import NamedTuple
 from rich.text import Text
 
 from homeserve.api.status import DaemonStatus
-from homeserve.history.summary import per_token_target_s
 from homeserve.tui.text import count, fit, spread_apart
 from homeserve.tui.top.recent import against_target, cache_hits
 from homeserve.values.text import MISSING, format_duration
@@ -65,7 +64,7 @@ def draw_digest(status: DaemonStatus, width: int) -> list[Text]:
     per_tokens = [
         (summary.per_token_s.p95, target_s, name)
         for name, summary in recent.classes.items()
-        if summary.per_token_s and (target_s := per_token_target_s(targets[name]))
+        if summary.per_token_s and (target_s := targets[name].per_token_s)
     ]
     lines = []
     for title, times in (("1st token ", first_tokens), ("per token ", per_tokens)):
