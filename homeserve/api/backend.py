@@ -13,7 +13,6 @@ from importlib.metadata import version
 from homeserve.access import Caller
 from homeserve.api.metrics import Metrics
 from homeserve.api.model_card import ModelCard
-from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import Settings
 from homeserve.engine.admission import RETRY_AFTER_S
 from homeserve.engine.supervisor import Engine
@@ -21,6 +20,7 @@ from homeserve.engine.tokenizer import Tokenizer
 from homeserve.hardware.readings import Machine
 from homeserve.hardware.sensors import Sensors
 from homeserve.history.recorder import Recorder
+from homeserve.status import DaemonStatus
 from homeserve.values.errors import RequestError
 from homeserve.values.records import Record
 from homeserve.values.status import EngineState

@@ -4,8 +4,8 @@ import json
 
 import typer
 
-from homeserve.api.status import parse_status
 from homeserve.cli.options import SERVER_FLAGS, Flags, JsonFlag, takes
+from homeserve.status import parse_status
 from homeserve.tui.roles import terminal_console
 from homeserve.tui.top.status_lines import draw_report
 

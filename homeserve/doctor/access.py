@@ -12,13 +12,13 @@ import psutil
 
 from homeserve.access.gate import check_exposure
 from homeserve.access.keys import KeyStore
-from homeserve.api.status import DaemonStatus
 from homeserve.config.addresses import http_url, is_loopback
 from homeserve.config.load import LoadedConfig
 from homeserve.config.paths import is_present, is_system_config
 from homeserve.config.settings import Listen
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.service.state import ServiceState
+from homeserve.status import DaemonStatus
 from homeserve.values.errors import HomeserveError
 
 _JOIN_GROUP = "Join the service's group (`sudo usermod -aG homeserve $USER`) and log in again."

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import httpx
 
-from homeserve.api.status import DaemonStatus, parse_status
 from homeserve.client import Endpoint
 from homeserve.config.load import LoadedConfig
 from homeserve.doctor import access, batching, model, running, symptoms
@@ -13,6 +12,7 @@ from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.history.store import HistoryError, read_records
 from homeserve.history.summary import summarize
 from homeserve.service.state import find_service
+from homeserve.status import DaemonStatus, parse_status
 from homeserve.values.errors import HomeserveError
 
 

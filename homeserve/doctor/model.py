@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 
-from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import Proof, Settings
 from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
@@ -15,6 +14,7 @@ from homeserve.hardware.build import has_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
 from homeserve.sizing.estimate import Estimate, estimate
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
+from homeserve.status import DaemonStatus
 from homeserve.tuning.proof import describe_today, differences
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import Settings
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.service.state import ServiceState
+from homeserve.status import DaemonStatus
 
 RESTART = "Restart it, unless you started it with flags that say so."
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import ClassSettings
 from homeserve.config.units import MIB
 from homeserve.doctor.findings import Finding, ok, warning
 from homeserve.history.summary import ClassSummary, Summary
+from homeserve.status import DaemonStatus
 from homeserve.values.jobs import RequestClass
 from homeserve.values.text import format_bytes
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from homeserve.config.settings import ClassSettings
 from homeserve.history.store import DamagedHistoryError, HistoryError, append_records, read_records, set_aside
-from homeserve.history.summary import Summary, summarize
+from homeserve.history.summary import Recent, Summary, summarize
 from homeserve.values.jobs import RequestClass
 from homeserve.values.records import Record
 
@@ -21,14 +21,6 @@ UNSAVED_REQUESTS = 10_000
 """How many records may wait for a slow or full disk before the oldest are dropped."""
 WRITE_INTERVAL_S = 1.0
 CLOSE_TIMEOUT_S = 5.0
-
-
-class Recent(Summary):
-    """The requests that ended in the last `window_s`, or the last 1,000 if there were more."""
-
-    window_s: float
-    history_problem: str
-    """Why requests are not being saved. Empty when they are."""
 
 
 class Recorder:

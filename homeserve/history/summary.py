@@ -55,6 +55,14 @@ class Summary(BaseModel):
     owners: list[OwnerUse]
 
 
+class Recent(Summary):
+    """The requests that ended in the last `window_s`, or the last 1,000 if there were more."""
+
+    window_s: float
+    history_problem: str
+    """Why requests are not being saved. Empty when they are."""
+
+
 def first_token_s(record: Record) -> float | None:
     return record.timings.queue_s + record.timings.prefill_s if record.output_tokens else None
 

@@ -8,24 +8,16 @@ import httpx
 from pydantic import ValidationError
 
 from homeserve.client import Endpoint
-from homeserve.hardware import Machine
 from homeserve.loadgen.sample import PlannedRequest, Sample, SampleOutcome
 from homeserve.loadgen.stream import BrokenStreamError, TimedReply, describe_error
+from homeserve.status import DaemonStatus
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
-from homeserve.values.status import EngineStatus
 
 REQUEST_TIMEOUT_S = 300.0
 _QUESTION_TIMEOUT_S = 10.0
 _CLASS_SUFFIXES = tuple(f":{name}" for name in REQUEST_CLASSES)
 _REFUSALS = frozenset({400, 413, 422, 429, 503})
-
-
-class ServerStatus(EngineStatus):
-    """The part of homeserve's `/status` that a replay reads."""
-
-    pid: int
-    hardware: Machine | None = None
 
 
 class Server:
@@ -66,11 +58,11 @@ class Server:
             )
         self.model = names[0] if names else "default"
 
-    async def status(self) -> ServerStatus | None:
+    async def status(self) -> DaemonStatus | None:
         """None from any server but homeserve, and from homeserve without an admin key."""
         try:
             response = await self._http.get("/status", timeout=_QUESTION_TIMEOUT_S)
-            return ServerStatus.model_validate_json(response.content)
+            return DaemonStatus.model_validate_json(response.content)
         except (httpx.HTTPError, ValidationError):
             return None
 

@@ -10,7 +10,8 @@ import psutil
 
 from homeserve.hardware import Card
 from homeserve.loadgen.metrics import Peaks
-from homeserve.loadgen.server import Server, ServerStatus
+from homeserve.loadgen.server import Server
+from homeserve.status import DaemonStatus
 from homeserve.values.jobs import RequestClass
 
 INTERVAL_S = 0.5
@@ -34,14 +35,14 @@ def _least(*values: int | None) -> int | None:
     return min((value for value in values if value is not None), default=None)
 
 
-def _cards_in_use(status: ServerStatus, process: LocalProcess) -> list[Card]:
-    if status.hardware is None or all(allocation.device == "CPU" for allocation in status.allocations):
+def _cards_in_use(status: DaemonStatus, process: LocalProcess) -> list[Card]:
+    if all(allocation.device == "CPU" for allocation in status.allocations):
         return []
     cards = [card for card in status.hardware.cards if not card.unified]
     return [card for card in cards if card.pci_address in process.cards] or cards
 
 
-def _note(peaks: Peaks, status: ServerStatus, process: LocalProcess) -> None:
+def _note(peaks: Peaks, status: DaemonStatus, process: LocalProcess) -> None:
     peaks.pool_tokens = status.pool_tokens
     peaks.kv_tokens = _most(peaks.kv_tokens, status.pool.active_tokens or None)  # idle tells nothing
     held: Counter[RequestClass] = Counter()
@@ -52,8 +53,7 @@ def _note(peaks: Peaks, status: ServerStatus, process: LocalProcess) -> None:
     if used := [card.used_bytes for card in cards if card.used_bytes is not None]:
         peaks.vram_bytes = _most(peaks.vram_bytes, sum(used))
     peaks.least_free_vram_bytes = _least(peaks.least_free_vram_bytes, *(card.free_bytes for card in cards))
-    if status.hardware:
-        peaks.least_free_ram_bytes = _least(peaks.least_free_ram_bytes, status.hardware.ram.free_bytes)
+    peaks.least_free_ram_bytes = _least(peaks.least_free_ram_bytes, status.hardware.ram.free_bytes)
 
 
 def process_family(pid: int) -> list[psutil.Process]:

@@ -8,12 +8,12 @@ from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Proof, Settings
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
-from homeserve.loadgen.server import ServerStatus
 from homeserve.models.locate import ModelInfo, inspect_model
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.survey import survey
+from homeserve.status import parse_status
 from homeserve.tuning.proof import describe_today
 from homeserve.tuning.result import Candidate, Fit
 from homeserve.values.errors import HomeserveError
@@ -86,12 +86,12 @@ class Box:
 def check_service(loaded: LoadedConfig) -> str | None:
     """Raises if the owner's daemon holds the GPU that a replay needs. Else a caveat, if it runs at all."""
     try:
-        status = ServerStatus.model_validate(Endpoint.local(loaded).get_json("/status", timeout_s=3))
-    except (HomeserveError, ValueError):
+        status = parse_status(Endpoint.local(loaded).get_json("/status", timeout_s=3))
+    except HomeserveError:
         return None
     if status.state == "sleeping":
         return None
-    wants_gpu = choose_device(loaded.settings.device, status.hardware or read_machine()).gpu
+    wants_gpu = choose_device(loaded.settings.device, status.hardware).gpu
     holds_gpu = any(allocation.device != "CPU" for allocation in status.allocations)
     if holds_gpu and wants_gpu:
         raise HomeserveError(

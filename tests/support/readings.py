@@ -1,9 +1,8 @@
 """Made-up readings of `/status`, for states that a test box cannot be put in."""
 
-from homeserve.api.status import DaemonStatus
 from homeserve.config.settings import DEFAULT_CLASSES
-from homeserve.history.recorder import Recent
-from homeserve.history.summary import summarize
+from homeserve.history.summary import Recent, summarize
+from homeserve.status import DaemonStatus
 from homeserve.values.geometry import Allocation
 from homeserve.values.status import EngineTotals, PoolView, RequestView, SlotWork, StepView
 from tests.support.boxes import box

@@ -12,6 +12,8 @@ import selectors
 import socket
 from dataclasses import dataclass, field
 
+from tests.support.readings import make_status
+
 URL = "http://127.0.0.1:9"
 """Never dialled: the loop connects every client to the scripted server."""
 CHARACTERS_PER_TOKEN = 4
@@ -103,17 +105,11 @@ class ScriptedServer:
         held = sum(self.held)
         pool = {"active_tokens": held, "cached_tokens": 0, "free_tokens": 0}
         return {
-            **dict.fromkeys(("running", "waiting", "paused", "sequences"), 0),
-            **{name: [] for name in ("allocations", "requests", "steps")},
-            "state": "ready",
-            "detail": "",
-            "batching": "continuous",
+            **make_status(allocations=[]).model_dump(mode="json"),
             "slots": self.slots,
             "context": self.context,
             "pool_tokens": self.slots * self.context,
-            "step_tokens": 512,
             "pid": os.getpid(),
-            "worker_pid": None,
             "pool": {**pool, "host_bytes": 0, "host_limit_bytes": 0},
             "totals": {"restarts": self.restarts},
             "hardware": {"ram": {"free_bytes": self.free_ram_bytes(held)}},

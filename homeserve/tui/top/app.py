@@ -15,8 +15,8 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, Sparkline, Static
 
-from homeserve.api.status import DaemonStatus, parse_status
 from homeserve.client import Endpoint, Refused
+from homeserve.status import DaemonStatus, parse_status
 from homeserve.tui.roles import Shade
 from homeserve.tui.text import count
 from homeserve.tui.theme import ThemedApp

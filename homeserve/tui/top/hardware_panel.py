@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from homeserve.api.status import DaemonStatus
 from homeserve.config.units import GIB
 from homeserve.hardware import Card, Machine
+from homeserve.status import DaemonStatus
 from homeserve.tui.text import count, fit, meter
 from homeserve.values.text import MISSING, format_bytes, inert
 

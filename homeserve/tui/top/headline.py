@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from homeserve.api.status import DaemonStatus
+from homeserve.status import DaemonStatus
 from homeserve.tui.text import spread_apart
 from homeserve.values.status import EngineState
 from homeserve.values.text import counted, format_duration, inert

@@ -3,8 +3,8 @@
 from rich.cells import cell_len
 from rich.text import Text
 
-from homeserve.api.status import DaemonStatus
 from homeserve.history.summary import Spread, Summary
+from homeserve.status import DaemonStatus
 from homeserve.tui.text import Column, count, fit, heading_row, meter, row
 from homeserve.values.text import MISSING, format_duration, inert
 

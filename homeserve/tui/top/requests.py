@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from homeserve.api.status import DaemonStatus
+from homeserve.status import DaemonStatus
 from homeserve.tui.text import Column, count, fit, heading_row, meter, row
 from homeserve.tui.top.headline import STATE_TITLES
 from homeserve.values.status import Phase, RequestView

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from homeserve.api.status import DaemonStatus
+from homeserve.status import DaemonStatus
 from homeserve.tui.text import count, fit, spread_apart
 from homeserve.tui.top.recent import against_target, cache_hits
 from homeserve.values.text import MISSING, format_duration

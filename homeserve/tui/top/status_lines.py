@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from homeserve.api.status import DaemonStatus
+from homeserve.status import DaemonStatus
 from homeserve.tui.text import count
 from homeserve.tui.top.hardware_panel import box_height, draw_box
 from homeserve.tui.top.headline import STATE_TITLES, draw_headline, warnings

@@ -1,4 +1,4 @@
-"""The body of `/status`. Field names are public: add, never rename."""
+"""The body of `/status`, for the daemon and its readers. Field names are public: add, never rename."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from homeserve.config.settings import ClassSettings
 from homeserve.hardware.readings import Machine
-from homeserve.history.recorder import Recent
+from homeserve.history.summary import Recent
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import RequestClass
 from homeserve.values.status import EngineStatus
