@@ -4,12 +4,13 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from homeserve.cli.options import SERVER_FLAGS, Flags, JsonFlag, takes
-from homeserve.client import Endpoint, Refused, Unreachable
+from homeserve.client import Endpoint, Unreachable
+from homeserve.client.chat_stream import ChunkChoice, ChunkReader
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
 
@@ -65,7 +66,7 @@ def _checked_class(name: str) -> str:
     return name
 
 
-def _choices(endpoint: Endpoint, body: object, headers: dict[str, str]) -> Iterator[dict[str, Any]]:
+def _choices(endpoint: Endpoint, body: object, headers: dict[str, str]) -> Iterator[ChunkChoice]:
     with (
         endpoint.explaining(),
         endpoint.client(None) as client,
@@ -74,31 +75,22 @@ def _choices(endpoint: Endpoint, body: object, headers: dict[str, str]) -> Itera
         if not response.is_success:
             response.read()
             endpoint.check(response)
-        for line in response.iter_lines():
-            if not line.startswith("data:"):
-                continue
-            data = line.removeprefix("data:").strip()
-            if data == "[DONE]":
+        reader = ChunkReader()
+        for data in response.iter_bytes():
+            for chunk in reader.feed(data):
+                yield from chunk.choices or ()
+            if reader.done:
                 return
-            try:
-                chunk = json.loads(data)
-                if "error" in chunk:
-                    raise Refused(
-                        _CONTROL_CHARACTERS.sub("", chunk["error"]["message"]), response.status_code
-                    )
-                yield from chunk["choices"]
-            except (ValueError, LookupError, TypeError):
-                raise Refused(f"{endpoint} does not stream as OpenAI does.", response.status_code) from None
     raise Unreachable(f"The answer from {endpoint} broke off before its end. The server's log may say why.")
 
 
-def _print_answer(choices: Iterator[dict[str, Any]]) -> None:
+def _print_answer(choices: Iterator[ChunkChoice]) -> None:
     """Thinking is shown, dimmed, only to someone who is watching."""
     watched, thinking, last, cut_short = sys.stderr.isatty(), False, "\n", False
     try:
         for choice in choices:
-            delta = choice.get("delta") or {}
-            cut_short = cut_short or choice.get("finish_reason") == "length"
+            delta = choice.delta or {}
+            cut_short = cut_short or choice.finish_reason == "length"
             if watched and (thought := delta.get("reasoning_content")):
                 typer.secho(_CONTROL_CHARACTERS.sub("", thought), nl=False, err=True, dim=True)
                 thinking = True

@@ -3,6 +3,9 @@
 import httpx
 
 from homeserve.values.errors import HomeserveError
+from homeserve.values.text import inert
+
+_LONGEST_MESSAGE_CHARACTERS = 1000
 
 
 class Unreachable(HomeserveError):
@@ -17,11 +20,16 @@ class Refused(HomeserveError):
         self.status = status
 
 
-def reason_in(response: httpx.Response) -> str | None:
+def describe_error(error: object) -> str:
     """The message of an error in OpenAI's or Ollama's shape, made safe to print."""
+    while isinstance(error, dict) and (inner := error.get("error") or error.get("message")):
+        error = inner
+    return inert(str(error)[:_LONGEST_MESSAGE_CHARACTERS]).strip()
+
+
+def reason_in(response: httpx.Response) -> str | None:
+    """None if the body is no error of either shape."""
     try:
-        error = response.json()["error"]
-        message = error["message"] if isinstance(error, dict) else error
+        return describe_error(response.json()["error"])
     except (ValueError, LookupError, TypeError):
         return None
-    return "".join(letter if letter.isprintable() else " " for letter in str(message)[:1000])

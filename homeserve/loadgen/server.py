@@ -8,8 +8,10 @@ import httpx
 from pydantic import ValidationError
 
 from homeserve.client import Endpoint
+from homeserve.client.chat_stream import BrokenStreamError
+from homeserve.client.failures import describe_error
 from homeserve.loadgen.sample import PlannedRequest, Sample, SampleOutcome
-from homeserve.loadgen.stream import BrokenStreamError, TimedReply, describe_error
+from homeserve.loadgen.stream import TimedReply
 from homeserve.status import DaemonStatus
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
@@ -98,7 +100,7 @@ class Server:
         except httpx.HTTPError as problem:
             error = f"The connection broke: {str(problem).rstrip('.') or type(problem).__name__}."
         except BrokenStreamError as problem:
-            error = str(problem) or "The stream carried an error."
+            error = str(problem)
         ended_s = clock() - sent_s if error or stream.finished_at_s is None else stream.finished_at_s
         details = stream.usage.prompt_tokens_details
         return Sample(
