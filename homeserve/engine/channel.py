@@ -1,17 +1,15 @@
 """A child's end of the line to its parent. Messages are pickles behind a length."""
 
-import ctypes
-import os
 import pickle
 import select
-import signal
 import socket
 import struct
 import sys
 from typing import Any
 
+from homeserve.orphans import die_with_parent
+
 _LENGTH = struct.Struct("<I")
-_PR_SET_PDEATHSIG = 1
 
 
 def frame(message: object) -> bytes:
@@ -59,9 +57,5 @@ class Channel:
 def connect_to_parent() -> Channel:
     """Call first in a module started by `engine.child`. From here on it cannot outlive its parent."""
     descriptor, parent_pid = map(int, sys.argv[1:3])
-    if sys.platform == "linux":
-        # A closed socket is not enough: a child stuck in native code never reads it again.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent_pid:
-        sys.exit()
+    die_with_parent(parent_pid)
     return Channel(socket.socket(fileno=descriptor))

@@ -23,6 +23,7 @@ from homeserve.values.errors import HomeserveError
 
 LOAD_TIMEOUT_S = 900.0
 """A large model on a spinning disk takes minutes."""
+_CHILD = (sys.executable, "-P", "-m", "homeserve.tuning.launcher_child")
 _POLL_S = 0.05
 _EXIT_TIMEOUT_S = 30.0
 _NOT_INHERITED = {*VARIABLE_KEYS, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM"}
@@ -51,9 +52,9 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "homeserve.tuning.tether", "serve", "--config", config],
+                [*_CHILD, str(os.getpid()), "serve", "--config", config],
                 env={**environment, "HOMESERVE_STATE_DIR": str(folder)},  # so: no keys, and its own socket
-                stdin=subprocess.PIPE,
+                stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,  # Ctrl-C is ours to handle

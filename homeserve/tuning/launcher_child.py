@@ -1,0 +1,10 @@
+"""Given its parent's process id and then ARGUMENTS, runs `homeserve ARGUMENTS` while that parent lives."""
+
+import runpy
+import sys
+
+from homeserve.orphans import die_with_parent
+
+if __name__ == "__main__":
+    die_with_parent(int(sys.argv.pop(1)))
+    runpy.run_module("homeserve", run_name="__main__")
