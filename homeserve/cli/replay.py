@@ -15,6 +15,7 @@ import typer
 
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.config.load import LoadedConfig, load_settings
+from homeserve.config.settings import MAX_SLOTS
 from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import read_habits, recorded_workload
 from homeserve.loadgen.server import REQUEST_TIMEOUT_S, Server
@@ -33,7 +34,6 @@ from homeserve.values.errors import HomeserveError, UsageError
 
 app = typer.Typer()
 
-_MOST_SLOTS = 64
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -155,9 +155,9 @@ def _parse_levels(text: str | None, most_slots: int | None) -> tuple[int, ...]:
     """--slots names the last level."""
     words = text.replace(",", " ").split() if text is not None else [str(level) for level in LEVELS]
     if not words or not all(
-        word.isdecimal() and len(word) < 4 and 1 <= int(word) <= _MOST_SLOTS for word in words
+        word.isdecimal() and len(word) < 4 and 1 <= int(word) <= MAX_SLOTS for word in words
     ):
-        raise UsageError(f"--levels is {text!r}: expected numbers from 1 to {_MOST_SLOTS}, such as 1,2,4,8.")
+        raise UsageError(f"--levels is {text!r}: expected numbers from 1 to {MAX_SLOTS}, such as 1,2,4,8.")
     levels = {1, *map(int, words)}
     if most_slots:
         levels = {most_slots, *(level for level in levels if level < most_slots)}

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from homeserve.cli.options import JsonFlag
-from homeserve.config.settings import Settings
+from homeserve.config.settings import MAX_SLOTS, Settings
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.simulation import Schedule, simulate
 from homeserve.values.errors import UsageError
@@ -25,7 +25,9 @@ _LABEL_WIDTH = len("  slot 64  ")
 @app.command()
 def main(
     lengths: Annotated[list[int], typer.Argument(metavar="LENGTH...", min=1, help="Each reply, in tokens.")],
-    slots: Annotated[int, typer.Option(metavar="N", min=1, max=64, help="Requests generating at once.")] = 4,
+    slots: Annotated[
+        int, typer.Option(metavar="N", min=1, max=MAX_SLOTS, help="Requests generating at once.")
+    ] = 4,
     as_json: JsonFlag = False,
 ) -> None:
     """Run the real scheduler on abstract steps, and draw static against continuous batching."""

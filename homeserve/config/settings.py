@@ -24,6 +24,7 @@ from homeserve.values.jobs import RequestClass
 ProfileName = Literal["solo", "household", "throughput", "cautious"]
 PROFILE_NAMES: tuple[ProfileName, ...] = get_args(ProfileName)
 
+MAX_SLOTS = 64
 MAX_TOKENS = 2**30  # llama.cpp counts cells in 32 bits
 
 
@@ -82,7 +83,7 @@ class Section(BaseModel):
 
 
 class Limits(Section):
-    slots: Annotated[Count, Field(ge=1, le=64)] = 4
+    slots: Annotated[Count, Field(ge=1, le=MAX_SLOTS)] = 4
     context: Annotated[CacheTokens | None, OrAuto] = None
     """None means 8,192, or the model's trained length if that is less."""
     pool: Annotated[CacheTokens | None, OrAuto] = None

@@ -11,14 +11,13 @@ from typing import Any
 import llama_cpp
 
 from homeserve.values.errors import HomeserveError, NoGpuError
-from homeserve.values.geometry import Allocation, Geometry, Placement
+from homeserve.values.geometry import EXPERT_TENSORS, Allocation, Geometry, Placement
 
 Pointer = Any
 
 _DEVICE_KINDS = ("cpu", "gpu", "igpu", "accelerator", "meta")
 _GGML_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "bf16": 30}
 _LOG_ERROR = 4
-_EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 
 _errors: deque[str] = deque(maxlen=8)
 _borrowed: list[object] = []  # arrays that llama.cpp keeps pointers into
@@ -152,7 +151,7 @@ def load_model(path: Path, placement: Placement, *, dry: bool = False, vocab_onl
     if placement.ram_expert_layers:
         layers = "|".join(map(str, range(placement.ram_expert_layers)))
         host = unbound("ggml_backend_cpu_buffer_type", ctypes.c_void_p)()
-        overrides[0] = _BufferOverride(rf"blk\.({layers}){_EXPERT_TENSORS}".encode(), host)
+        overrides[0] = _BufferOverride(rf"blk\.({layers}){EXPERT_TENSORS}".encode(), host)
         params.tensor_buft_overrides = ctypes.addressof(overrides)
     _borrowed.extend((handles, shares, overrides))
 

@@ -9,11 +9,12 @@ from homeserve.models.header import Header
 from homeserve.sizing import architectures
 from homeserve.sizing.architectures import Attention, Stack, count, per_layer
 from homeserve.sizing.cache import CacheLayout, round_up
+from homeserve.values.geometry import EXPERT_TENSORS
 
 CacheSource = Literal["header", "dry_run", "unverified", "flags"]
 
 _LAYER = re.compile(r"blk\.(\d+)\.")
-_EXPERTS = re.compile(r"\.ffn_(up|down|gate|gate_up)_(ch)?exps")
+_EXPERTS = re.compile(EXPERT_TENSORS)
 _INPUT = re.compile(r"(per_layer_)?token_embd\.|position_embd\.|token_types\.")
 _ALIGNMENT_BYTES = 32
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from homeserve.loadgen.speed import ServerSpeed
+from homeserve.scheduler.costs import EFFICIENT_TOKENS
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import Candidate, Level, Recommendation, ReplayResult
 from homeserve.values.text import counted, format_bytes, format_duration, format_rate
 
-SMALLEST_STEP_TOKENS = 64
-"""llama.cpp's fast attention kernel on a CPU starts here: a smaller step costs more, not less."""
 _WORTHWHILE_GAIN = 0.1
 
 
@@ -17,7 +16,7 @@ def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: in
     tokens = most_tokens
     while (
         objective.step_s
-        and tokens // 2 >= SMALLEST_STEP_TOKENS
+        and tokens // 2 >= EFFICIENT_TOKENS  # a smaller step costs more, not less
         and tokens / speed.prefill_tokens_per_s > objective.step_s
     ):
         tokens //= 2

@@ -5,6 +5,9 @@ from typing import Literal
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
 
+EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
+"""What `ram_expert_layers` keeps in host RAM, as a pattern that both Python and llama.cpp read."""
+
 
 @dataclass(frozen=True, slots=True)
 class Placement:
