@@ -1,5 +1,6 @@
 """Measure a server that is not ours to configure. Every level runs, and no limits are recommended."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from homeserve.config.settings import Settings
@@ -7,7 +8,7 @@ from homeserve.loadgen.plan import make_plan
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import measure_speed
 from homeserve.loadgen.watch import LocalProcess
-from homeserve.tuning.levels import add_level, note_plan, stage_name
+from homeserve.tuning.climb import Climb
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
@@ -71,11 +72,5 @@ class RemoteReplay:
             options.workload, speed, levels, budget_s, context_tokens=context, quick=options.quick
         )
         plan = replace(plan, step_tokens=status.step_tokens) if status else plan
-        note_plan(result, plan)
-        for position, level in enumerate(levels, start=1):
-            later_s = sum(map(plan.expected_s, levels[position:]))
-            async with time.stage(
-                stage_name(plan, level), len(plan.shapes(level)), plan.expected_s(level), later_s
-            ):
-                measured = await plan.play(server, level, result.targets, LocalProcess(), time.count)
-            add_level(result, self._rules, measured)
+        climb = Climb(result, self._rules, plan, time, lambda *_: nullcontext((server, LocalProcess())))
+        await climb.run(levels, stops=lambda _: False, static_baselines="none")

@@ -2,23 +2,21 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import replace
 
 from homeserve.config.settings import Settings
-from homeserve.loadgen.metrics import Measurement
 from homeserve.loadgen.plan import LoadPlan, make_plan
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed, measure_speed, warm_up
 from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning import recommend, worst_case
 from homeserve.tuning.capacity import Box
+from homeserve.tuning.climb import Batching, Climb
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon
-from homeserve.tuning.levels import add_level, note_plan, stage_name
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
-from homeserve.tuning.result import Breach, Candidate, Fit, Level, Recommendation, ReplayResult, WorstCase
-from homeserve.tuning.rules import Rules, short_of_room
+from homeserve.tuning.result import Candidate, Fit, Recommendation, ReplayResult, WorstCase
+from homeserve.tuning.rules import Rules
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import counted, format_forecast
 
@@ -199,61 +197,24 @@ class Tuning:
         one_static = self._options.quick and plan.scale < 1
         if one_static:
             plan = self._plan(speed, candidates, slots[-1:])
-        note_plan(result, plan)
         # With the same arrivals at every level, a missed target is a reason for more slots and not for fewer.
         all_levels = self._options.all_levels or plan.workload.arrivals == "scripted"
-        for position, limits in enumerate(candidates):
-            ahead = slots[position + 1 :]
-            try:
-                measured = await self._play(plan, limits, ahead + slots[-1 if one_static else position :])
-            except StartError as error:
-                result.stopped_by = Breach(rule="out_of_memory", concurrency=limits.slots, reason=str(error))
-                break
-            level = add_level(result, self._rules, measured, limits)
-            result.stopped_by = next((b for b in level.breaches if self._rules.stops(b, all_levels)), None)
-            if level.safe and not one_static:
-                await self._play_static(plan, level, [] if result.stopped_by else ahead * 2)
-            if result.stopped_by:
-                break
-        if not result.stopped_by and (left_out := result.fits[len(candidates) :]):
-            result.stopped_by = short_of_room(left_out[0])
-        if one_static and (safe := [level for level in result.levels if level.safe]):
-            await self._play_static(plan, safe[-1], [])
+        climb = Climb(result, self._rules, plan, self._time, self._server_for, self._start_s)
+        await climb.run(
+            slots, lambda breach: self._rules.stops(breach, all_levels), "last" if one_static else "each"
+        )
 
-    async def _play_static(self, plan: LoadPlan, level: Level, later: Sequence[int]) -> None:
-        assert level.limits is not None
-        with contextlib.suppress(StartError):  # a missing baseline is shown as missing
-            level.static = await self._play(plan, level.limits, later, static=True)
-        if (
-            level.concurrency == 1
-            and level.static
-            and level.static.output_tokens_per_s
-            and level.output_tokens_per_s
-        ):
-            # With one slot both do the very same work, so they differ by just what this box's runs differ by.
-            self.result.noise = max(
-                self.result.noise, abs(level.static.output_tokens_per_s / level.output_tokens_per_s - 1)
-            )
-
-    async def _play(
-        self, plan: LoadPlan, limits: Candidate, later: Sequence[int], static: bool = False
-    ) -> Measurement:
-        level = limits.slots
-        plan = replace(plan, step_tokens=limits.step_tokens)
-        if plan.workload.fills_context:
-            plan = replace(plan, context_tokens=limits.context)
-        settings = self._box.settings_for(limits).changed({"batching": "static" if static else "continuous"})
-        name = stage_name(plan, level) + (", static" if static else "")
-        later_s = sum(self._start_s + plan.expected_s(each) for each in later)
-        async with (
-            self._time.stage(name, len(plan.shapes(level)), self._start_s + plan.expected_s(level), later_s),
-            self._serving(settings, self._options.timeout_s) as (server, process),
-        ):
+    @contextlib.asynccontextmanager
+    async def _server_for(self, level: int, batching: Batching) -> AsyncIterator[tuple[Server, LocalProcess]]:
+        fit = self.result.fit(level)
+        assert fit and fit.limits
+        settings = self._box.settings_for(fit.limits).changed({"batching": batching})
+        async with self._serving(settings, self._options.timeout_s) as (server, process):
             try:
                 await warm_up(server)
             except HomeserveError as error:
                 raise StartError(str(error)) from None
-            return await plan.play(server, level, settings.classes, process, self._time.count)
+            yield server, process
 
     async def _run_worst_case(self, limits: Candidate) -> WorstCase:
         assert self._speed is not None

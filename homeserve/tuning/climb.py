@@ -1,0 +1,109 @@
+"""Play one level after another into a result, the same way on our own daemons and on any other server."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from homeserve.loadgen.metrics import Measurement
+from homeserve.loadgen.plan import LoadPlan
+from homeserve.loadgen.server import Server
+from homeserve.loadgen.watch import LocalProcess
+from homeserve.tuning.launcher import StartError
+from homeserve.tuning.progress import Timekeeper
+from homeserve.tuning.result import Breach, Candidate, Level, ReplayResult
+from homeserve.tuning.rules import Rules, short_of_room
+
+Batching = Literal["continuous", "static"]
+ServerFor = Callable[[int, Batching], contextlib.AbstractAsyncContextManager[tuple[Server, LocalProcess]]]
+"""Gives a server that is ready to play one level. Raises StartError."""
+
+
+@dataclass(frozen=True, slots=True)
+class Climb:
+    """`result.fits` has each level's limits, where they are ours to set."""
+
+    result: ReplayResult
+    rules: Rules
+    plan: LoadPlan
+    time: Timekeeper
+    server_for: ServerFor
+    start_s: float = 0.0
+    """How long `server_for` takes."""
+
+    async def run(
+        self,
+        levels: Sequence[int],
+        stops: Callable[[Breach], bool],
+        static_baselines: Literal["each", "last", "none"],
+    ) -> None:
+        result = self.result
+        self._note_plan()
+        for position, level in enumerate(levels):
+            ahead = [*levels[position + 1 :]]
+            baselines = {"each": levels[position:], "last": levels[-1:], "none": ()}[static_baselines]
+            try:
+                added = self._add(await self._play(level, "continuous", later=[*ahead, *baselines]))
+            except StartError as error:
+                result.stopped_by = Breach(rule="out_of_memory", concurrency=level, reason=str(error))
+                break
+            result.stopped_by = next(filter(stops, added.breaches), None)
+            if added.safe and static_baselines == "each":
+                await self._add_baseline(added, later=[] if result.stopped_by else ahead * 2)
+            if result.stopped_by:
+                break
+        if not result.stopped_by and (left_out := result.fits[len(levels) :]):
+            result.stopped_by = short_of_room(left_out[0])
+        if static_baselines == "last" and (safe := [each for each in result.levels if each.safe]):
+            await self._add_baseline(safe[-1], later=[])
+
+    def _note_plan(self) -> None:
+        self.result.workload.scale = self.plan.scale
+        if self.plan.workload.arrivals == "timed":
+            self.result.workload.rate_per_minute = self.plan.rate_per_s(1) * 60
+
+    def _limits(self, level: int) -> Candidate | None:
+        return fit.limits if (fit := self.result.fit(level)) else None
+
+    async def _play(self, level: int, batching: Batching, later: Sequence[int]) -> Measurement:
+        """`later` has the level of each play to come, for the forecast."""
+        plan = self.plan
+        if limits := self._limits(level):
+            plan = replace(plan, step_tokens=limits.step_tokens)
+            if plan.workload.fills_context:
+                plan = replace(plan, context_tokens=limits.context)
+        name = _stage_name(plan, level) + (", static" if batching == "static" else "")
+        later_s = sum(self.start_s + plan.expected_s(each) for each in later)
+        async with (
+            self.time.stage(name, len(plan.shapes(level)), self.start_s + plan.expected_s(level), later_s),
+            self.server_for(level, batching) as (server, process),
+        ):
+            return await plan.play(server, level, self.result.targets, process, self.time.count)
+
+    def _add(self, measured: Measurement) -> Level:
+        result, total = self.result, measured.output_tokens_per_s
+        # Scripted arrivals are the same at every level, and so is their throughput.
+        previous = result.levels[-1] if result.levels and result.workload.arrivals != "scripted" else None
+        alone = result.levels[0].output_tokens_per_s if result.levels else total
+        level = Level(
+            **dict(measured),
+            limits=self._limits(measured.concurrency),
+            gain=total / alone if alone and total is not None else None,
+            breaches=self.rules.judge(measured, previous, result.noise),
+        )
+        result.levels.append(level)
+        return level
+
+    async def _add_baseline(self, level: Level, later: Sequence[int]) -> None:
+        with contextlib.suppress(StartError):  # a missing baseline is shown as missing
+            level.static = await self._play(level.concurrency, "static", later)
+        static = level.static.output_tokens_per_s if level.static else None
+        if level.concurrency == 1 and static and level.output_tokens_per_s:
+            # With one slot both do the very same work, so they differ by just what this box's runs differ by.
+            self.result.noise = max(self.result.noise, abs(static / level.output_tokens_per_s - 1))
+
+
+def _stage_name(plan: LoadPlan, level: int) -> str:
+    if plan.workload.arrivals == "timed":
+        return f"{plan.rate_per_s(level) * 60:.0f} a minute"
+    return f"{level} at once" if plan.workload.arrivals != "scripted" else f"Level {level}"
