@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.footprint import cpu_s
 from benchmarks.sleeping_worker import STEP_S
-from homeserve.engine.sampling import Sampler
+from homeserve.engine.worker.sampling import Sampler
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 from tests.support.daemon import Daemon, running_daemon
 from tests.support.shaped import Vocabulary, write_shape

@@ -12,7 +12,7 @@ from homeserve.chat.reply import ReplyFormat, ReplyParser
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
 from homeserve.chat.syntaxes.hermes import Hermes
 from homeserve.chat.thinking import THINK
-from homeserve.engine.tokenizer import Tokenizer
+from homeserve.engine.tokenizing import Tokenizer
 from homeserve.models.locate import fetch_model
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Token

@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 
-from homeserve.engine.loop import Logits
-from homeserve.engine.runner import LlamaRunner
-from homeserve.engine.worker import main
+from homeserve.engine.worker.loop import Logits
+from homeserve.engine.worker.main import main
+from homeserve.engine.worker.runner import LlamaRunner
 from homeserve.scheduler.plan import Chunk
 from tests.support.shaped import FIRST_BYTE_TOKEN, SPACE_TOKEN
 

@@ -8,6 +8,7 @@ from homeserve.config.settings import ClassSettings
 from homeserve.hardware.readings import Machine
 from homeserve.history.summary import Recent
 from homeserve.values.errors import HomeserveError
+from homeserve.values.geometry import Held
 from homeserve.values.jobs import RequestClass
 from homeserve.values.status import EngineStatus
 
@@ -22,6 +23,14 @@ class DaemonStatus(EngineStatus):
     classes: dict[RequestClass, ClassSettings]
     hardware: Machine
     recent: Recent
+    ram_bytes: int = 0
+    """What the daemon and its children hold, without the files they map."""
+
+    def held(self) -> Held:
+        """A daemon without a worker holds nothing on a card, whatever its last worker allocated."""
+        if not self.worker_pid:
+            return Held(self.ram_bytes)
+        return Held(self.ram_bytes, tuple(self.allocations), tuple(self.devices))
 
 
 def parse_status(body: Mapping[str, object]) -> DaemonStatus:

@@ -1,7 +1,6 @@
 """Fixtures for every test: folders of its own, tiny models, and the starter."""
 
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,16 +11,6 @@ settings.register_profile(
 settings.load_profile("homeserve")
 
 TINY_KINDS = ("dense", "window", "hybrid")
-
-
-def has_gpu():
-    amd_memory = Path("/sys/class/drm").glob("card*/device/mem_info_vram_total")
-    return any(Path("/dev").glob("nvidia[0-9]*")) or any(amd_memory)
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
-        pytest.skip("this machine has no graphics card")
 
 
 def isolate(monkeypatch, folder):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.peers.servers import Client
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
-from homeserve.engine.tokenizer import Tokenizer
+from homeserve.engine.tokenizing import Tokenizer
 from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.stream import TimedReply
 from homeserve.loadgen.text import TokenEstimator, prose

@@ -15,8 +15,10 @@ from homeserve.api.metrics import Metrics
 from homeserve.api.model_card import ModelCard
 from homeserve.config.settings import Settings
 from homeserve.engine.admission import RETRY_AFTER_S
+from homeserve.engine.child import Child
 from homeserve.engine.supervisor import Engine
-from homeserve.engine.tokenizer import Tokenizer
+from homeserve.engine.tokenizing import Tokenizer
+from homeserve.hardware.host import own_ram_bytes
 from homeserve.hardware.readings import Machine
 from homeserve.hardware.sensors import Sensors
 from homeserve.history.recorder import Recorder
@@ -101,6 +103,7 @@ class Backend:
             uptime_s=time.monotonic() - self._started_at,
             classes=self.settings.classes,
             hardware=hardware,
+            ram_bytes=own_ram_bytes(Child.living),
             recent=self._recorder.recent(self.settings.classes),
         )
 

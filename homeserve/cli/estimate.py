@@ -12,12 +12,12 @@ from homeserve.config.load import LoadedConfig
 from homeserve.config.units import MIB, parse_bytes
 from homeserve.models.header import MAX_LAYERS
 from homeserve.models.locate import inspect_model
-from homeserve.sizing import report
+from homeserve.sizing.as_json import as_json as estimate_json
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.shape import Shape, typed_shape
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import HomeserveError, UsageError
-from homeserve.values.geometry import Allocation
+from homeserve.values.geometry import Held
 from homeserve.values.text import format_bytes, inert
 
 app = typer.Typer()
@@ -67,7 +67,7 @@ def estimate(
     planner = survey(loaded.settings, model, vram_bytes=vram_bytes, released=held_by_daemon(loaded))
     result = Estimate(planner, loaded.settings)
     if as_json:
-        print(json.dumps(report.as_json(result), indent=2))
+        print(json.dumps(estimate_json(result), indent=2))
     else:
         from homeserve.sizing.views import whole_estimate
         from homeserve.tui.roles import terminal_console
@@ -99,18 +99,18 @@ def _typed_shape(
     return None
 
 
-def held_by_daemon(loaded: LoadedConfig) -> list[Allocation]:
+def held_by_daemon(loaded: LoadedConfig) -> Held | None:
     """New limits would replace a running daemon's, so what it holds must not count against them."""
     if not any(loaded.socket_path.parent.glob(paths.SOCKET_PATTERN)):
-        return []
-    from homeserve.client import Endpoint  # slow to import, and needed only beside a daemon
+        return None
+    # Slow to import, and needed only beside a daemon.
+    from homeserve.client import Endpoint
+    from homeserve.status import parse_status
 
     try:
-        status = Endpoint.local(loaded).get_json("/status", timeout_s=2)
+        return parse_status(Endpoint.local(loaded).get_json("/status", timeout_s=2)).held()
     except HomeserveError:
-        return []
-    held = [Allocation(**device) for device in status["allocations"]]
-    return held and [*held, Allocation("CPU", 0, status["pool"]["host_bytes"], 0)]
+        return None
 
 
 def _list_models(as_json: bool) -> None:

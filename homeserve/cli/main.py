@@ -26,6 +26,7 @@ COMMANDS = {
         "top": "Watch the daemon live",
         "status": "Print one reading of the daemon",
         "doctor": "Find what is wrong, and the setting that fixes it",
+        "lend": "Lend this box's GPU to a homeserve on another box",
         "service": "Install, remove or print the systemd service",
     },
     "Size and tune": {

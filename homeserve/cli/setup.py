@@ -16,11 +16,11 @@ import typer
 from homeserve.cli.options import Flags, takes
 from homeserve.cli.replay import until_interrupted
 from homeserve.hardware import read_machine
+from homeserve.install.installed import check_installed
 from homeserve.models.locate import STARTER, STARTER_NOTICE, fetch_model
 from homeserve.models.progress import terminal_progress
 from homeserve.setup.decisions import Setup
 from homeserve.setup.next_steps import parting_words
-from homeserve.sizing.survey import engine_problem
 from homeserve.tui.roles import Shade, terminal_console
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
@@ -62,7 +62,7 @@ def setup(
 def _unattended(decisions: Setup) -> None:
     print(f"Settings: {decisions.path}{'' if decisions.loaded.path else ' (new)'}", file=sys.stderr)
     settings = decisions.settings
-    if problem := engine_problem(settings.device, read_machine()):
+    if problem := check_installed(settings.device, read_machine()).problem:
         raise HomeserveError(problem)
     caveat = decisions.check_box_is_free()
     with terminal_progress() as progress:

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
+LEND_PORT = 50052
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -74,3 +75,11 @@ def network(text: str) -> str:
         return str(ipaddress.ip_network(text, strict=False))
     except ValueError:
         raise ValueError("expected an address or a network, such as 192.168.1.20 or 192.168.1.0/24") from None
+
+
+def lender(text: str) -> str:
+    """As HOST:PORT. llama.cpp's RPC speaks only IPv4."""
+    host, colon, port = text.lower().partition(":")
+    if not _NAME.fullmatch(host) or (colon and not (port.isdecimal() and 0 < int(port) < 2**16)):
+        raise ValueError(f"expected an IPv4 address or a name, and a port, such as 10.0.0.7:{LEND_PORT}")
+    return f"{host}:{int(port) if colon else LEND_PORT}"

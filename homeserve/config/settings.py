@@ -109,6 +109,7 @@ class Gpu(Section):
     layers: Layers = "all"
     experts_in_ram: Layers = 0
     split: Annotated[tuple[Annotated[Proportion, Field(ge=0)], ...], Listed] = ()
+    remote: Annotated[tuple[Annotated[str, AfterValidator(addresses.lender)], ...], Listed] = ()
 
     @field_validator("split")
     @classmethod
@@ -116,6 +117,11 @@ class Gpu(Section):
         if split and not any(split):
             raise ValueError("expected a share above 0 for at least one card")
         return split
+
+    @field_validator("remote")
+    @classmethod
+    def _each_lender_once(cls, remote: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(remote))
 
 
 class Memory(Section):

@@ -21,7 +21,7 @@ from homeserve.daemon.preflight import Preflight, preflight
 from homeserve.daemon.reload import take_up
 from homeserve.daemon.sockets import bind_port, command_socket, explaining_bind
 from homeserve.engine.supervisor import Engine
-from homeserve.engine.tokenizer import Tokenizer
+from homeserve.engine.tokenizing import Tokenizer
 from homeserve.history.recorder import Recorder
 from homeserve.service.notify import Notifier
 from homeserve.values.errors import ConfigError, HomeserveError, NoGpuError

@@ -8,7 +8,7 @@ from homeserve.config.settings import Proof, Settings
 from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.running import RESTART
-from homeserve.engine.tokenizer import Tokenizer
+from homeserve.engine.tokenizing import Tokenizer
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import has_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
@@ -33,10 +33,8 @@ def check_model_on_box(
         yield warning("model", f"The daemon serves {status.model} instead.", RESTART)
     sized = refusal = None
     if model:
-        # A daemon without a worker holds nothing, whatever its last worker allocated.
-        released = status.allocations if status and status.worker_pid else ()
         try:
-            sized = estimate(settings, model, machine, released=released)
+            sized = estimate(settings, model, machine, released=status.held() if status else None)
         except HomeserveError as error:
             refusal = str(error)
     engine = check_engine(settings, machine, sized)

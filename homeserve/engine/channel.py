@@ -5,9 +5,13 @@ import select
 import socket
 import struct
 import sys
-from typing import Any
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Literal
 
 from homeserve.orphans import die_with_parent
+from homeserve.values.errors import EngineError, HomeserveError
 
 _LENGTH = struct.Struct("<I")
 
@@ -58,4 +62,28 @@ def connect_to_parent() -> Channel:
     """Call first in a module started by `engine.child`. From here on it cannot outlive its parent."""
     descriptor, parent_pid = map(int, sys.argv[1:3])
     die_with_parent(parent_pid)
+    sys.excepthook = _log_frames
     return Channel(socket.socket(fileno=descriptor))
+
+
+def answer_once(answer: Callable[..., object]) -> None:
+    """The whole life of a child that `engine.child.call` started."""
+    parent = connect_to_parent()
+    try:
+        parent.send(answer(*parent.receive()))
+    except EngineError as error:
+        parent.send(HomeserveError(error.cause))  # the way out is the asker's to name
+    except HomeserveError as error:
+        parent.send(error)
+
+
+def log_to_parent(level: Literal["warning", "error"], text: str) -> None:
+    """The parent logs a child's standard error, and quotes the first error if the child then dies."""
+    print(f"{level}: {text}", file=sys.stderr, flush=True)
+
+
+def _log_frames(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
+    """Without the exception's message, which may quote a prompt. One from loading a library cannot."""
+    traceback.print_tb(frames)
+    loading = isinstance(error, ImportError | OSError) or str(error).startswith("Failed to load shared")
+    log_to_parent("error", f"{kind.__name__}: {error}" if loading else kind.__name__)

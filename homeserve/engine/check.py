@@ -78,12 +78,10 @@ def _compute(placement: Placement, variables: dict[str, str]) -> Check:
     try:
         with tempfile.TemporaryDirectory(prefix="homeserve-") as scratch:
             request = (placement, Path(scratch, "check.gguf"))
-            answer: tuple[Step, ...] | str = call(f"{__name__}_child", request, _TIMEOUT_S, variables)
+            answer: tuple[Step, ...] = call("homeserve.engine.probes.check", request, _TIMEOUT_S, variables)
     except HomeserveError as error:
         hint = " It was built for a newer processor than this one." if "SIGILL" in str(error) else ""
         return Check(problem=f"{error}{hint}")
-    if isinstance(answer, str):
-        return Check(problem=answer)
     for step in answer:
         if step.error is None or step.error > LARGEST_ERROR:
             how = "no numbers at all" if step.error is None else f"numbers that are {step.error:.0%} off"

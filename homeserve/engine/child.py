@@ -2,19 +2,26 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 from homeserve.engine.channel import Channel, frame, take_message
 from homeserve.values.errors import HomeserveError
+from homeserve.values.text import inert
 
-_LAST_WORDS_BYTES = 2048
+log = logging.getLogger(__name__)
+
+_LINE_CHARACTERS = 500
+_LAST_WORDS_S = 5.0  # what a child said earlier than this before its end is not the cause
 
 
 class ChildError(HomeserveError):
@@ -40,14 +47,21 @@ def _options(connection: socket.socket, variables: Mapping[str, str]) -> dict[st
     }
 
 
-def _describe_end(code: int, stderr: bytes) -> str:
+def _describe_end(code: int, last_lines: Sequence[str]) -> str:
+    """CUDA logs its reason, then two more errors, then aborts with a bare "CUDA error"."""
     how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-    lines = stderr.decode(errors="replace").strip().splitlines()
-    return f"{how} ({lines[-1].strip()})" if lines else how
+    errors = [line.removeprefix("error: ") for line in last_lines if line.startswith("error: ")]
+    others = [line.strip() for line in last_lines if not line.startswith("warning: ")]
+    causes = errors[:1] or others[-1:]
+    return f"{how} ({causes[0]})" if causes else how
+
+
+def _lines(stderr: bytes) -> list[str]:
+    return [inert(line[:_LINE_CHARACTERS]) for line in stderr.decode(errors="replace").splitlines() if line]
 
 
 def call(module: str, request: object, timeout_s: float, variables: Mapping[str, str] = {}) -> Any:
-    """Put one question to a child of its own, and block until it answers."""
+    """Put one question to a child of its own, and block until it answers, or raises HomeserveError."""
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as stderr:
         with theirs:
@@ -59,12 +73,14 @@ def call(module: str, request: object, timeout_s: float, variables: Mapping[str,
         except (EOFError, ConnectionError):
             code = process.wait()
             stderr.seek(0)
-            raise ChildError(f"llama.cpp {_describe_end(code, stderr.read())}.") from None
+            raise ChildError(f"llama.cpp {_describe_end(code, _lines(stderr.read()))}.") from None
         finally:
             process.kill()
             process.wait()
     if answer is None:
         raise ChildError(f"llama.cpp did not answer within {timeout_s:g} s.")
+    if isinstance(answer, HomeserveError):
+        raise answer
     return answer
 
 
@@ -84,10 +100,17 @@ class _Inbox(asyncio.Protocol):
 
 
 class Child:
-    """A long-lived child, seen from an event loop."""
+    """A long-lived child, seen from an event loop. What it writes to standard error goes to the log."""
 
-    def __init__(self, process: asyncio.subprocess.Process, line: asyncio.Transport, inbox: _Inbox) -> None:
+    living: ClassVar[set[int]] = set()
+    """The ids of all that have not ended."""
+
+    def __init__(
+        self, name: str, process: asyncio.subprocess.Process, line: asyncio.Transport, inbox: _Inbox
+    ) -> None:
+        self._name = name
         self.pid = process.pid
+        self.living.add(self.pid)
         self._process = process
         self._line = line
         self._inbox = inbox
@@ -103,7 +126,8 @@ class Child:
                 *_command(module, theirs), stderr=subprocess.PIPE, **_options(theirs, variables)
             )
         loop = asyncio.get_running_loop()
-        return cls(process, *await loop.create_unix_connection(lambda: _Inbox(on_message), sock=ours))
+        line, inbox = await loop.create_unix_connection(lambda: _Inbox(on_message), sock=ours)
+        return cls(module.rpartition(".")[2], process, line, inbox)
 
     def send(self, message: object) -> None:
         """Never blocks. A message to a child that has ended is dropped; `wait` reports the end."""
@@ -120,9 +144,19 @@ class Child:
 
     async def _watch(self) -> str:
         assert self._process.stderr
-        last_words = b""
-        while data := await self._process.stderr.read(_LAST_WORDS_BYTES):
-            last_words = (last_words + data)[-_LAST_WORDS_BYTES:]
+        said: deque[tuple[float, str]] = deque(maxlen=50)
+        unfinished = b""
+        while data := await self._process.stderr.read(1 << 16):
+            finished, _, unfinished = (unfinished[:_LINE_CHARACTERS] + data).rpartition(b"\n")
+            for line in _lines(finished):
+                said.append((time.monotonic(), line))
+                self._log(line)
         code = await self._process.wait()
+        self.living.discard(self.pid)
         await self._inbox.closed.wait()
-        return _describe_end(code, last_words)
+        since_s = time.monotonic() - _LAST_WORDS_S
+        return _describe_end(code, [line for said_s, line in said if said_s > since_s] + _lines(unfinished))
+
+    def _log(self, line: str) -> None:
+        level = logging.WARNING if line.startswith("warning: ") else logging.ERROR
+        log.log(level, "%s: %s", self._name, line.removeprefix("warning: ").removeprefix("error: "))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from homeserve.scheduler.plan import Change
 from homeserve.scheduler.policy import Policy
-from homeserve.values.geometry import Allocation, Geometry
+from homeserve.values.geometry import Allocation, Device, Geometry
 from homeserve.values.jobs import Job
 
 
@@ -26,6 +26,7 @@ Command = Job | Cancel | Policy
 
 class Loaded(NamedTuple):
     allocations: list[Allocation]
+    devices: list[Device]
 
 
 class LoadFailed(NamedTuple):

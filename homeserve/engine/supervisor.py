@@ -16,7 +16,7 @@ from homeserve.engine.protocol import Cancel, Command, Load, Loaded, LoadFailed,
 from homeserve.engine.roster import Roster
 from homeserve.scheduler.policy import Policy
 from homeserve.values.errors import HomeserveError, NoGpuError, RequestError
-from homeserve.values.geometry import Allocation, Geometry
+from homeserve.values.geometry import Allocation, Device, Geometry
 from homeserve.values.jobs import Job
 from homeserve.values.status import EngineState, EngineStatus
 
@@ -26,6 +26,7 @@ _TICK_S = 0.25
 _LOAD_LIMIT_S = 1800.0  # a large model from a slow disk
 _SLOW_STEP_FACTOR = 10  # a step that is expected to be long may take this many times as long
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.25, 60.0
+_DEVICE_POLL_S = 4.0  # nothing announces that a lent device is back
 _STABLE_S = 60.0  # a worker that lasted this long starts the back-off afresh
 
 
@@ -41,6 +42,7 @@ class Engine:
     ) -> None:
         self.geometry = geometry
         self.allocations: list[Allocation] = []
+        self.devices: list[Device] = []
         self.detail = "Loading the model."
         self._model_path = model_path
         self._settings = settings
@@ -122,6 +124,7 @@ class Engine:
             paused=roster.count("paused"),
             worker_pid=self._worker.pid if self._worker else None,
             allocations=self.allocations,
+            devices=self.devices,
             pool=roster.pool(),
             totals=roster.totals(),
             requests=[generation.view(now_s) for generation in roster],
@@ -164,7 +167,9 @@ class Engine:
             elif self._state == "loading":
                 self._fail_load(HomeserveError(f"The engine {ending} while loading {self._model_path}."))
             await asyncio.sleep(back_off_s)
-            back_off_s = min(2 * back_off_s, _LONGEST_BACK_OFF_S)
+            back_off_s = min(
+                2 * back_off_s, _DEVICE_POLL_S if self.geometry.placement.remote else _LONGEST_BACK_OFF_S
+            )
             self._state = "loading"
 
     async def _run_worker(self) -> str:
@@ -189,7 +194,7 @@ class Engine:
         elif self._state == "loading":
             self._state, self._waking, self._failure, self.detail = "ready", False, None, ""
             self._loaded_s = self._heard_s = self._needed_s = time.monotonic()
-            self.allocations = message.allocations
+            self.allocations, self.devices = message
             self._first_load.set()
             self._send(Policy.of(self._settings))
             for generation in self._roster:

@@ -50,9 +50,11 @@ def _choose_automatically(machine: Machine) -> DeviceChoice:
     candidates = discrete or tuple(card for card in machine.cards if suits(card, machine))
     usable = tuple(card for card in candidates if card_problem(card, machine) is None)
     cards = usable or candidates
-    # While a card's driver is missing, llama.cpp would quietly take an integrated GPU, unless it is named.
+    # Unless the cards are named, llama.cpp takes those we pass over, and an integrated GPU in place of one
+    # whose driver is missing.
     names: tuple[str, ...] = ()
-    if discrete and "vulkan" in machine.backends and any(card.unified for card in machine.cards):
+    stand_in = discrete and "vulkan" in machine.backends and any(card.unified for card in machine.cards)
+    if stand_in or cards != candidates:
         names = tuple(card.pci_address for card in cards if card.pci_address)
     if usable:
         return DeviceChoice(True, names, cards)

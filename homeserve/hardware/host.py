@@ -3,7 +3,8 @@
 import functools
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -48,6 +49,15 @@ def read_ram(root: Path) -> Ram:
         limited=total < box.total,
         swap_used_bytes=swap.used,
     )
+
+
+def own_ram_bytes(children: Iterable[int]) -> int:
+    """Of this process and its children. Mapped files are left out, since they already count as free."""
+    total_kib = 0
+    for pid in (os.getpid(), *children):
+        sizes = re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", read_text(Path(f"/proc/{pid}/status")))
+        total_kib += sum(map(int, sizes))
+    return total_kib * 1024
 
 
 def _quota_cores(group: Path) -> float:

@@ -1,5 +1,6 @@
 """NVIDIA cards through NVML. GeForce cards answer only some calls, and one failure blanks one field."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,11 @@ def _first(*readings: Callable[[], Any]) -> Any:
     return None
 
 
+def _pci_address(handle: object) -> str:
+    """NVML writes the domain with eight digits; the kernel and llama.cpp use four."""
+    return str(pynvml.nvmlDeviceGetPciInfo(handle).busId[-12:].lower())
+
+
 def _read_card(handle: object) -> Card:
     unified, problem = False, None
     try:
@@ -31,8 +37,7 @@ def _read_card(handle: object) -> Card:
     return Card(
         name=_first(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA graphics card",
         vendor="nvidia",
-        # NVML writes the domain with eight digits; the kernel and llama.cpp use four.
-        pci_address=_first(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId[-12:].lower()),
+        pci_address=_first(lambda: _pci_address(handle)),
         unified=unified,
         problem=problem,
         compute_capability=_first(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
@@ -47,6 +52,17 @@ def _read_card(handle: object) -> Card:
         power_w=_first(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
         power_limit_w=_first(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000),
     )
+
+
+def card_uuids() -> dict[str, str]:
+    """By PCI address. CUDA's own numbering follows neither."""
+    uuids = {}
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
+            uuids[_pci_address(handle)] = pynvml.nvmlDeviceGetUUID(handle)
+    _first(pynvml.nvmlShutdown)
+    return uuids
 
 
 def read_cuda_version() -> tuple[int, int] | None:

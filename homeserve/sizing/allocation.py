@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from homeserve.config.units import MIB
+from homeserve.config.units import KIB, MIB
 from homeserve.sizing.cache import CacheTensor, pool_cells
-from homeserve.sizing.devices import HOST, Device
 from homeserve.sizing.shape import Shape
-from homeserve.values.geometry import Allocation, Geometry, Placement
+from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placement
 
 _F16_BYTES, _F32_BYTES = 2, 4
 
@@ -23,13 +22,15 @@ _PROCESS_BYTES = 48 * MIB
 _VOCABULARY_BYTES_PER_TOKEN = 350
 _BOOKKEEPING_BYTES_PER_CELL = 200
 _DAEMON_BYTES = 70 * MIB
-# Allowances, from others' reports: a driver's context and scratch pools, and its libraries in RAM.
-CARD_RUNTIME_BYTES = 300 * MIB
+# Fitted to NVML's readings of an H200, which `make gpu-check` takes on any card.
+CONTEXT_BYTES = 530 * MIB
+"""For a card that no dry run has measured. Smaller cards take less."""
+_SCRATCH_BYTES, _SCRATCH_BYTES_PER_STEP_TOKEN = 48 * MIB, 80 * KIB
 _DRIVER_LIBRARY_BYTES = 400 * MIB
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
+class DeviceShare:
     """One device's part of a model, whatever the limits."""
 
     device: str
@@ -41,7 +42,7 @@ class Share:
     """A card reads a prompt even for layers kept in RAM, and copies their tensors in to do so."""
 
 
-def share_out(shape: Shape, placement: Placement, cards: Sequence[Device]) -> tuple[Share, ...]:
+def share_out(shape: Shape, placement: Placement, cards: Sequence[Device]) -> tuple[DeviceShare, ...]:
     """Host RAM's share, then each card's."""
     weights = shape.weights
     *homes, output_home = _homes(len(weights.layer_bytes), placement, cards)
@@ -50,18 +51,32 @@ def share_out(shape: Shape, placement: Placement, cards: Sequence[Device]) -> tu
     for layer, home in enumerate(homes):
         held[home] += weights.layer_bytes[layer]
         held[0 if layer < placement.ram_expert_layers else home] += weights.expert_bytes[layer]
-    layers_in_ram = held[0] > weights.input_bytes
+    first_local = next((index for index, card in enumerate(cards, 1) if not card.lender), None)
+    borrower = first_local if held[0] > weights.input_bytes else None
     return tuple(
-        Share(
+        DeviceShare(
             device=name,
             weights_bytes=held[index],
             cache=shape.cache.count(layer for layer in range(shape.layers) if homes[layer] == index),
             computes=index in homes or index == output_home,
             has_output=index == output_home,
-            borrowed_bytes=weights.largest_bytes if index == 1 and layers_in_ram else 0,
+            borrowed_bytes=weights.largest_bytes if index == borrower else 0,
         )
         for index, name in enumerate([HOST, *(card.name for card in cards)])
     )
+
+
+def layer_bytes(shape: Shape, geometry: Geometry) -> list[int]:
+    """What each layer that leaves RAM takes with it, and last the output head."""
+    weights, placement = shape.weights, geometry.placement
+    sizes = [
+        size
+        + (weights.expert_bytes[layer] if layer >= placement.ram_expert_layers else 0)
+        + (shape.cache.size_bytes(geometry, shape.cache.count([layer])) if layer < shape.layers else 0)
+        for layer, size in enumerate(weights.layer_bytes)
+    ]
+    sizes.append(weights.output_bytes + weights.tied_bytes)
+    return sizes if placement.gpu_layers is None else sizes[max(len(sizes) - placement.gpu_layers, 0) :]
 
 
 def _homes(layers: int, placement: Placement, cards: Sequence[Device]) -> list[int]:
@@ -70,23 +85,24 @@ def _homes(layers: int, placement: Placement, cards: Sequence[Device]) -> list[i
     on_cards = wanted if cards else 0
     split: list[float] = [*placement.split, *[0] * len(cards)][: len(cards)]
     if not any(split):
-        free = [card.free_bytes or 0 for card in cards]
-        split = [*free] if all(free) else [1] * len(cards)
+        split = [1] * len(cards)
     bounds = [share / sum(split) for share in accumulate(split)]
     placed = [1 + bisect_right(bounds, position / on_cards) for position in range(on_cards)]
     return [0] * (layers + 1 - on_cards) + placed
 
 
-def predict(shape: Shape, share: Share, geometry: Geometry) -> Allocation:
+def predict(shape: Shape, share: DeviceShare, geometry: Geometry) -> Allocation:
     cache_bytes = shape.cache.size_bytes(geometry, share.cache)
     return Allocation(share.device, share.weights_bytes, cache_bytes, _compute_bytes(shape, share, geometry))
 
 
-def _compute_bytes(shape: Shape, share: Share, geometry: Geometry) -> int:
+def _compute_bytes(shape: Shape, share: DeviceShare, geometry: Geometry) -> int:
     on_card, step = share.device != HOST, geometry.step_tokens
     if not shape.width or (on_card and not share.computes):
         return 0
-    cells = pool_cells(geometry) + shape.cache.window_cells(geometry)
+    masked = {"full": pool_cells(geometry), "window": shape.cache.window_cells(geometry)}
+    kinds = {tensor.kind for tensor in share.cache} if on_card else masked.keys()
+    cells = sum(count for kind, count in masked.items() if kind in kinds)
     inputs = cells * (_F16_BYTES * step + _F32_BYTES * (geometry.sequences + 1))  # the attention masks
     if not share.computes:
         return inputs + 2 * _F32_BYTES * step * shape.width
@@ -97,6 +113,12 @@ def _compute_bytes(shape: Shape, share: Share, geometry: Geometry) -> int:
         widest = max((tensor.values for tensor in share.cache if tensor.kind == "full"), default=0)
         converted = 2 * widest * pool_cells(geometry) * _F16_BYTES
     return inputs + max(activations, logits) + converted + share.borrowed_bytes
+
+
+def card_runtime_bytes(card: Device, geometry: Geometry) -> int:
+    """The driver's context, and the scratch pools that llama.cpp counts nowhere."""
+    context_bytes = CONTEXT_BYTES if card.context_bytes is None else card.context_bytes
+    return context_bytes + _SCRATCH_BYTES + _SCRATCH_BYTES_PER_STEP_TOKEN * geometry.step_tokens
 
 
 def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:

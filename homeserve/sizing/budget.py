@@ -7,7 +7,7 @@ from homeserve.values.geometry import Geometry
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """One memory: a card's, or host RAM together with any integrated GPU that draws on it."""
+    """One memory: a card's, a lent device's, or host RAM."""
 
     device: str
     label: str
@@ -20,6 +20,8 @@ class Budget:
     headroom_bytes: int
     host_cache_bytes: int = 0
     daemon_bytes: int = 0
+    shared_bytes: int = 0
+    """What an integrated GPU draws from this RAM. Its own budget lists the parts."""
 
     @property
     def total_bytes(self) -> int:
@@ -28,7 +30,8 @@ class Budget:
 
     @property
     def needed_bytes(self) -> int:
-        return self.total_bytes + self.host_cache_bytes + self.daemon_bytes + self.headroom_bytes
+        beside = self.host_cache_bytes + self.daemon_bytes + self.shared_bytes
+        return self.total_bytes + beside + self.headroom_bytes
 
     @property
     def left_bytes(self) -> int | None:
@@ -43,7 +46,7 @@ class Budget:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class MemoryPlan:
     geometry: Geometry
     budgets: tuple[Budget, ...]
     """Each card's, then host RAM's."""

@@ -1,25 +1,16 @@
 """The memories that an engine would use, and how much of each is free."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from homeserve.engine.dryrun import EngineCard
+from homeserve.config.units import GIB
 from homeserve.hardware import Card, Machine
 from homeserve.hardware.device import DeviceChoice
+from homeserve.sizing.allocation import CONTEXT_BYTES
+from homeserve.values.geometry import HOST, Device, Held
 
-HOST = "CPU"
 _DRIVER_RESERVE = 0.03  # of a card's memory, which no program can have
-
-
-@dataclass(frozen=True, slots=True)
-class Device:
-    name: str
-    """As in an `Allocation`."""
-    label: str
-    total_bytes: int | None = None
-    free_bytes: int | None = None
-    unified: bool = False
-    """It draws on host RAM, and its own figures cover only what the firmware set aside."""
+_LARGEST_CONTEXT_BYTES = GIB  # a larger difference is another program's doing
 
 
 def host_device(machine: Machine) -> Device:
@@ -27,12 +18,14 @@ def host_device(machine: Machine) -> Device:
     return Device(HOST, label, machine.ram.total_bytes, machine.ram.free_bytes)
 
 
+def usable_bytes(total_bytes: int) -> int:
+    """What a card of this size has free while nothing uses it."""
+    return round(total_bytes * (1 - _DRIVER_RESERVE))
+
+
 def planned_cards(vram_bytes: Sequence[int]) -> tuple[Device, ...]:
     labels = [f"Planned card {n}" for n in range(len(vram_bytes))] if vram_bytes[1:] else ["Planned card"]
-    return tuple(
-        Device(f"GPU{index}", labels[index], size, round(size * (1 - _DRIVER_RESERVE)))
-        for index, size in enumerate(vram_bytes)
-    )
+    return tuple(Device(f"GPU{n}", labels[n], size, usable_bytes(size)) for n, size in enumerate(vram_bytes))
 
 
 def expected_cards(choice: DeviceChoice) -> tuple[Device, ...]:
@@ -41,19 +34,69 @@ def expected_cards(choice: DeviceChoice) -> tuple[Device, ...]:
         labels = [f"Card {name}" for name in choice.names] or ["GPU"]
         return tuple(Device(f"GPU{index}", label) for index, label in enumerate(labels))
     return tuple(
-        Device(f"GPU{index}", card.name, card.total_bytes, card.free_bytes, card.unified)
+        Device(f"GPU{index}", card.name, unified=True, set_aside_bytes=card.free_bytes or 0)
+        if card.unified
+        else Device(f"GPU{index}", card.name, card.total_bytes, card.free_bytes)
         for index, card in enumerate(choice.cards)
     )
 
 
-def engine_cards(cards: Sequence[EngineCard], machine: Machine) -> tuple[Device, ...]:
-    """The driver's reading is the better one: llama.cpp's is taken with its own context already made."""
+def expected_lent(addresses: Sequence[str], held: Held) -> tuple[Device, ...]:
+    """A lender answers one borrower at a time, so what a running daemon borrows can only be asked of it."""
+    return tuple(
+        device
+        for index, address in enumerate(addresses)
+        for device in [lent for lent in held.devices if lent.lender == address]
+        or [Device(f"RPC{index}", f"Lent by {address}", context_bytes=0, lender=address)]
+    )
+
+
+def with_driver_readings(found: Sequence[Device], machine: Machine) -> tuple[Device, ...]:
     drivers = {card.pci_address: card for card in machine.cards if card.pci_address}
-    devices = []
-    for card in cards:
-        driver = drivers.get((card.pci_address or "").lower(), Card(name=card.description))
-        unified = card.unified or driver.unified
-        # For an integrated GPU, llama.cpp reports host RAM, which must not count twice.
-        reading = driver if unified or driver.free_bytes is not None else card
-        devices.append(Device(card.name, card.description, reading.total_bytes, reading.free_bytes, unified))
-    return tuple(devices)
+    return tuple(_combine(device, drivers.get(device.pci_address or "")) for device in found)
+
+
+def _combine(device: Device, driver: Card | None) -> Device:
+    """llama.cpp reads a card with its own context already made, so the two readings differ by that."""
+    if driver and (device.unified or driver.unified):
+        return replace(device, unified=True, set_aside_bytes=driver.free_bytes or 0, context_bytes=0)
+    if driver is None or driver.free_bytes is None:
+        return replace(device, context_bytes=0)
+    taken = driver.free_bytes - (device.free_bytes or 0)
+    return replace(
+        device,
+        total_bytes=driver.total_bytes,
+        free_bytes=driver.free_bytes,
+        context_bytes=taken if 0 <= taken <= _LARGEST_CONTEXT_BYTES else None,
+    )
+
+
+def released_host(host: Device, cards: Sequence[Device], held: Held) -> Device:
+    """As it would be with a running daemon stopped."""
+    shared = sum(card.unified for card in cards) and sum(_card_bytes(held, cards).values())
+    return _with_more_free(host, held.ram_bytes + shared)
+
+
+def released_cards(cards: Sequence[Device], held: Held) -> tuple[Device, ...]:
+    """A lent device's reading already dates from before the daemon loaded."""
+    freed = _card_bytes(held, cards)
+    return tuple(card if card.lender else _with_more_free(card, freed.get(card.name, 0)) for card in cards)
+
+
+def _card_bytes(held: Held, cards: Sequence[Device]) -> dict[str, int]:
+    """Until llama.cpp has named the cards, they can only be paired with its allocations in order."""
+    elsewhere = {HOST, *(device.name for device in held.devices if device.lender)}
+    sizes = {each.device: each.total_bytes for each in held.allocations if each.device not in elsewhere}
+    local = [card for card in cards if not card.lender]
+    names = [card.name for card in local] if sizes.keys() & {card.name for card in local} else sorted(sizes)
+    return {
+        card.name: sizes[name] + (CONTEXT_BYTES if card.context_bytes is None else card.context_bytes)
+        for card, name in zip(local, names, strict=False)
+        if name in sizes
+    }
+
+
+def _with_more_free(device: Device, more_bytes: int) -> Device:
+    if device.free_bytes is None or device.total_bytes is None:
+        return device
+    return replace(device, free_bytes=min(device.total_bytes, device.free_bytes + more_bytes))

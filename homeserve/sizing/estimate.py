@@ -1,6 +1,6 @@
 """The answer to "will it fit?", for the `estimate` command, the wizard and the daemon's start-up check."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -8,16 +8,18 @@ from typing import Literal
 from homeserve.config.settings import Settings
 from homeserve.hardware import Machine
 from homeserve.models.locate import ModelInfo
-from homeserve.sizing.advice import LEAST_CONTEXT_TOKENS, Advice, advise
-from homeserve.sizing.budget import Plan
+from homeserve.sizing.budget import MemoryPlan
 from homeserve.sizing.planner import Planner
+from homeserve.sizing.remedies import LEAST_CONTEXT_TOKENS, Advice, advise
 from homeserve.sizing.search import plan_for
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import ConfigError, HomeserveError
-from homeserve.values.geometry import Allocation, Geometry
+from homeserve.values.geometry import Allocation, Geometry, Held
 from homeserve.values.text import format_bytes
 
 Verdict = Literal["fits", "does_not_fit", "unknown"]
+
+_CUDA_FLASH_HEAD_SIZES = {40, 64, 72, 80, 96, 112, 128, 192, 256, 320, 512, 576}
 
 
 def estimate(
@@ -25,7 +27,7 @@ def estimate(
     model: ModelInfo,
     machine: Machine | None = None,
     *,
-    released: Sequence[Allocation] = (),
+    released: Held | None = None,
     quick: bool = False,
 ) -> "Estimate":
     """For one set of limits; to try many, `survey` once and make an `Estimate` of each."""
@@ -38,7 +40,7 @@ class Estimate:
     settings: Settings
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> MemoryPlan:
         return self.planner.plan(self.settings)
 
     @property
@@ -108,11 +110,28 @@ class Estimate:
             )
         if (shares := len(geometry.placement.split)) not in (0, cards := len(self.planner.cards)):
             notes.append(f"`gpu.split` should have one share for each card: it has {shares}, for {cards}.")
+        notes += self._device_notes()
         if self._others_hold_the_room:
             notes.append(
                 "It would fit if other programs, such as another model server, gave their memory back."
             )
         return tuple(notes)
+
+    def _device_notes(self) -> Iterator[str]:
+        for card, budget in zip(self.planner.cards, self.plan.budgets, strict=False):
+            if card.unified and budget.short_bytes and not self.plan.host.short_bytes:
+                yield (
+                    f"RAM has room, but the driver lets the {card.label} use only part of it. On AMD, the "
+                    "kernel parameter `ttm.pages_limit` raises that; it counts pages of 4 KiB."
+                )
+            if card.lender and not budget.weights_bytes:
+                yield f"The model fits without the device lent by {card.lender}, which is left empty."
+        unfused = self.planner.shape.cache.head_sizes - _CUDA_FLASH_HEAD_SIZES
+        if self.planner.cuda and self.geometry.placement.gpu and unfused:
+            yield (
+                f"CUDA has no flash attention for this model's heads of {min(unfused)}. Long prompts need "
+                "more memory, and with a quantized cache attention runs on the CPU."
+            )
 
     @property
     def _others_hold_the_room(self) -> bool:
@@ -141,7 +160,7 @@ class Estimate:
         )
 
 
-def _describe_need(plan: Plan) -> str:
+def _describe_need(plan: MemoryPlan) -> str:
     geometry, budget = plan.geometry, plan.main
     need = f"{geometry.slots} × {geometry.context_tokens:,} tokens need {format_bytes(budget.needed_bytes)}"
     if budget.free_bytes is not None:

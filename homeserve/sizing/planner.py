@@ -7,12 +7,12 @@ from typing import Self
 from homeserve.config.settings import Settings
 from homeserve.config.units import GIB, MIB
 from homeserve.sizing import allocation
-from homeserve.sizing.allocation import Share
-from homeserve.sizing.budget import Budget, Plan
-from homeserve.sizing.devices import HOST, Device
+from homeserve.sizing.allocation import DeviceShare
+from homeserve.sizing.budget import Budget, MemoryPlan
 from homeserve.sizing.shape import Shape
+from homeserve.sizing.split import split_layers
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import Allocation, Geometry, Placement
+from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placement
 
 DEFAULT_CONTEXT_TOKENS = 8192
 MOST_SPARES = 4
@@ -37,22 +37,24 @@ class Planner:
     shape: Shape
     host: Device
     cards: tuple[Device, ...] = ()
+    """Lent devices, then this box's own."""
     card_names: tuple[str, ...] = ()
+    cuda: bool = False
     cores: int = 1
     notes: tuple[str, ...] = ()
     """What the owner should know, whatever the limits."""
     loads: bool | None = None
     """Whether llama.cpp could open the model. None if it was not asked."""
     _anchor: _Anchor | None = None
-    _shares: dict[Placement, tuple[Share, ...]] = field(default_factory=dict, init=False, compare=False)
+    _shares: dict[Placement, tuple[DeviceShare, ...]] = field(default_factory=dict, init=False, compare=False)
 
-    def plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings) -> MemoryPlan:
         """Raises ConfigError for a cache type that this model cannot have."""
         plan = self._add_spares(self._bare_geometry(settings), settings)
         host_cache_bytes = settings.memory.host_cache_bytes
         if host_cache_bytes is None:
             host_cache_bytes = self._choose_host_cache_bytes(plan)
-        return Plan(
+        return MemoryPlan(
             replace(plan.geometry, host_cache_bytes=host_cache_bytes),
             (*plan.budgets[:-1], replace(plan.host, host_cache_bytes=host_cache_bytes)),
         )
@@ -60,7 +62,7 @@ class Planner:
     def predict(self, geometry: Geometry) -> list[Allocation]:
         """For host RAM, then each card."""
         if geometry.placement not in self._shares:
-            cards = self.cards if geometry.placement.gpu else ()
+            cards = self.cards if geometry.placement.offloads else ()
             self._shares[geometry.placement] = allocation.share_out(self.shape, geometry.placement, cards)
         shares = self._shares[geometry.placement]
         predicted = [allocation.predict(self.shape, share, geometry) for share in shares]
@@ -113,7 +115,7 @@ class Planner:
             raise ConfigError(
                 f"A pool of {pool} tokens cannot serve {sequences} sequences. Raise `limits.pool` (--pool)."
             )
-        return Geometry(
+        geometry = Geometry(
             slots=limits.slots,
             context_tokens=min(context, pool),
             pool_tokens=pool,
@@ -124,20 +126,31 @@ class Planner:
             host_cache_bytes=settings.memory.host_cache_bytes or 0,
             placement=self._placement(settings),
         )
+        return self._with_split(geometry, settings)
+
+    def _with_split(self, geometry: Geometry, settings: Settings) -> Geometry:
+        if len(self.cards) < 2 or settings.gpu.split:
+            return geometry
+        compute_bytes = max(held.compute_bytes for held in self.predict(geometry))
+        runtime_bytes = max(allocation.card_runtime_bytes(card, geometry) for card in self.cards)
+        reserve_bytes = compute_bytes + runtime_bytes + settings.memory.headroom_bytes
+        split = split_layers(allocation.layer_bytes(self.shape, geometry), self.cards, reserve_bytes)
+        return replace(geometry, placement=replace(geometry.placement, split=split))
 
     def _placement(self, settings: Settings) -> Placement:
         if not self.cards:
             return Placement()
         gpu, layers = settings.gpu, self.shape.layers
         return Placement(
-            gpu=True,
+            gpu=any(not card.lender for card in self.cards),
+            remote=tuple(dict.fromkeys(card.lender for card in self.cards if card.lender)),
             cards=self.card_names,
             split=gpu.split,
             gpu_layers=None if gpu.layers == "all" else gpu.layers,
             ram_expert_layers=layers if gpu.experts_in_ram == "all" else min(gpu.experts_in_ram, layers),
         )
 
-    def _add_spares(self, geometry: Geometry, settings: Settings) -> Plan:
+    def _add_spares(self, geometry: Geometry, settings: Settings) -> MemoryPlan:
         """Spares that enlarge the cache may take half of the room left, and none without a reading."""
         bare = self._budget(geometry, settings)
         if settings.memory.spare_sequences is not None:
@@ -155,7 +168,7 @@ class Planner:
                 return plan
         return bare
 
-    def _choose_host_cache_bytes(self, plan: Plan) -> int:
+    def _choose_host_cache_bytes(self, plan: MemoryPlan) -> int:
         """Room to pause every slot and to checkpoint every sequence, within a quarter of the RAM left."""
         geometry, cache = plan.geometry, self.shape.cache
         size = geometry.context_tokens, geometry.kv_type
@@ -167,7 +180,7 @@ class Planner:
         chosen = min(max(wanted + _HOST_CACHE_STEP_BYTES, least), most, affordable)
         return chosen - chosen % _HOST_CACHE_STEP_BYTES
 
-    def _budget(self, geometry: Geometry, settings: Settings) -> Plan:
+    def _budget(self, geometry: Geometry, settings: Settings) -> MemoryPlan:
         in_ram, *on_cards = self.predict(geometry)
 
         def budget(device: Device, held: Allocation, runtime_bytes: int) -> Budget:
@@ -188,32 +201,18 @@ class Planner:
             host_cache_bytes=geometry.host_cache_bytes,
             daemon_bytes=allocation.daemon_bytes(self.shape),
         )
-        discrete = []
-        for card, held in zip(self.cards, on_cards, strict=True):
-            own = budget(card, held, allocation.CARD_RUNTIME_BYTES)
-            if card.unified:
-                host = _share_ram(host, own)
-            else:
-                discrete.append(own)
-        return Plan(geometry, (*discrete, host))
+        cards = [
+            budget(card, held, allocation.card_runtime_bytes(card, geometry))
+            for card, held in zip(self.cards, on_cards, strict=True)
+        ]
+        shared_bytes = sum(
+            max(own.total_bytes - card.set_aside_bytes, 0)
+            for card, own in zip(self.cards, cards, strict=True)
+            if card.unified
+        )
+        return MemoryPlan(geometry, (*cards, replace(host, shared_bytes=shared_bytes)))
 
 
 def _step_tokens(settings: Settings, sequences: int, pool_tokens: int) -> int:
     """llama.cpp itself lowers the step to the pool."""
     return min(max(settings.limits.step_tokens, _LEAST_STEP_TOKENS_PER_SEQUENCE * sequences), pool_tokens)
-
-
-def _share_ram(host: Budget, gpu: Budget) -> Budget:
-    def pooled(ram_bytes: int | None, set_aside_bytes: int | None) -> int | None:
-        return None if ram_bytes is None else ram_bytes + (set_aside_bytes or 0)
-
-    return replace(
-        host,
-        label=f"{host.label}, shared with {gpu.label}",
-        capacity_bytes=pooled(host.capacity_bytes, gpu.capacity_bytes),
-        free_bytes=pooled(host.free_bytes, gpu.free_bytes),
-        weights_bytes=host.weights_bytes + gpu.weights_bytes,
-        cache_bytes=host.cache_bytes + gpu.cache_bytes,
-        compute_bytes=host.compute_bytes + gpu.compute_bytes,
-        runtime_bytes=host.runtime_bytes + gpu.runtime_bytes,
-    )

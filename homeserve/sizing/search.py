@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from homeserve.config.settings import Settings
-from homeserve.sizing.budget import Plan
+from homeserve.sizing.budget import MemoryPlan
 from homeserve.sizing.cache import CELL_PADDING
 from homeserve.sizing.planner import Planner
 
@@ -21,7 +21,7 @@ def last_that(candidates: range, holds: Callable[[int], bool]) -> int | None:
     return candidates[end - 1] if end else None
 
 
-def plan_for(planner: Planner, settings: Settings, slots: int, context_tokens: int) -> Plan:
+def plan_for(planner: Planner, settings: Settings, slots: int, context_tokens: int) -> MemoryPlan:
     """These limits with a full pool, and everything else as in `settings`."""
     limits = {"limits.slots": slots, "limits.context": context_tokens, "limits.pool": None}
     return planner.plan(settings.changed(limits))
@@ -46,7 +46,7 @@ def largest_context(
 @dataclass(frozen=True, slots=True)
 class GridRow:
     slots: int
-    plans: tuple[Plan, ...]
+    plans: tuple[MemoryPlan, ...]
     largest_context_tokens: int | None
     """None if nothing fits, or if a reading is missing."""
 

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from homeserve.config.units import GIB
-from homeserve.sizing.budget import Budget, Plan
+from homeserve.sizing.budget import Budget, MemoryPlan
 from homeserve.sizing.cache import CELL_PADDING, is_quantized
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import GridRow, grid
@@ -67,6 +67,7 @@ def _parts(budget: Budget) -> list[tuple[str, int, str, str]]:
         ("compute", budget.compute_bytes, "▒", "code"),
         ("runtime", budget.runtime_bytes + budget.daemon_bytes, "▄", "muted"),
         ("host cache", budget.host_cache_bytes, "▚", "background"),
+        ("GPU's share", budget.shared_bytes, "▞", "chat"),
         ("headroom", budget.headroom_bytes, "░", "warn"),
     ]
 
@@ -97,7 +98,7 @@ def budget_lines(budget: Budget, width: int) -> list[Text]:
         f"; free: {free}{capacity}",
     )
     entries = [
-        Text.assemble((glyph, style), f" {name:<10} {format_bytes(size_bytes):>9}")
+        Text.assemble((glyph, style), f" {name:<11}{format_bytes(size_bytes):>9}")
         for name, size_bytes, glyph, style in _parts(budget)
         if size_bytes
     ]
@@ -106,11 +107,11 @@ def budget_lines(budget: Budget, width: int) -> list[Text]:
     return [heading, memory_bar(budget, width), *key]
 
 
-def _grid_budgets(plan: Plan) -> tuple[Budget, ...]:
+def _grid_budgets(plan: MemoryPlan) -> tuple[Budget, ...]:
     return plan.budgets[:-1] or plan.budgets
 
 
-def _cell(plan: Plan) -> Text:
+def _cell(plan: MemoryPlan) -> Text:
     mark, style = ("✗", "bad") if not plan.fits else ("✓", "good") if plan.checked else ("?", "muted")
     needed_bytes = sum(budget.needed_bytes for budget in _grid_budgets(plan))
     return Text(f"{needed_bytes / GIB:.1f} {mark}", style)

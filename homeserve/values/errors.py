@@ -23,6 +23,14 @@ class NoGpuError(HomeserveError):
     """A GPU is expected and cannot be used. It may yet appear, as at boot."""
 
 
+class EngineError(HomeserveError):
+    """llama.cpp refused something. A caller that has a better way out quotes only the cause."""
+
+    def __init__(self, cause: str, way_out: str = "") -> None:
+        super().__init__(f"{cause} {way_out}".strip())
+        self.cause = cause
+
+
 class RequestError(Exception):
     """One request is refused or has failed. Each API dialect words this in its own error shape."""
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
+HOST = "CPU"
+"""Host RAM's name among the devices."""
 
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
 """What `ram_expert_layers` keeps in host RAM, as a pattern that both Python and llama.cpp read."""
@@ -14,15 +16,25 @@ class Placement:
     """Where the weights go. The default is the CPU."""
 
     gpu: bool = False
-    """A GPU is expected: an engine whose weights did not land on one is not ready."""
+    """A GPU of this box is expected: an engine whose weights did not land on one is not ready."""
     cards: tuple[str, ...] = ()
     """Each a PCI address or one of llama.cpp's device names or indexes. Empty means every card."""
     split: tuple[float, ...] = ()
-    """Each card's share of the layers. Empty means by free memory."""
+    """Each device's share of the layers, lent ones first. Empty leaves it to llama.cpp."""
     gpu_layers: int | None = None
     """None means all of them. The output head counts as one."""
     ram_expert_layers: int = 0
     """How many of the first layers keep their experts in host RAM."""
+    remote: tuple[str, ...] = ()
+    """Each the HOST:PORT of a `homeserve lend`."""
+
+    @property
+    def offloads(self) -> bool:
+        return self.gpu or bool(self.remote)
+
+    @property
+    def all_on_devices(self) -> bool:
+        return self.offloads and self.gpu_layers is None and not self.ram_expert_layers
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +55,43 @@ class Geometry:
 
 
 @dataclass(frozen=True, slots=True)
+class Device:
+    """A memory that an engine can use. A reading that cannot be taken is None."""
+
+    name: str
+    """As in an `Allocation`."""
+    label: str
+    total_bytes: int | None = None
+    free_bytes: int | None = None
+    unified: bool = False
+    """An integrated GPU. The figures are what its driver lets it use, most of which comes out of RAM."""
+    set_aside_bytes: int = 0
+    """What the firmware has kept for an integrated GPU and is free. That part does not come out of RAM."""
+    context_bytes: int | None = None
+    """What the driver takes of it for each process."""
+    pci_address: str | None = None
+    lender: str | None = None
+    """The HOST:PORT that lends it, if it is in another box."""
+
+
+@dataclass(frozen=True, slots=True)
 class Allocation:
-    """What llama.cpp allocates on one device. Host RAM is the device "CPU"."""
+    """What llama.cpp allocates on one device."""
 
     device: str
     weights_bytes: int
     cache_bytes: int
     compute_bytes: int
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weights_bytes + self.cache_bytes + self.compute_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """What a running daemon holds, and would give back to one with new limits."""
+
+    ram_bytes: int = 0
+    allocations: tuple[Allocation, ...] = ()
+    devices: tuple[Device, ...] = ()

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from homeserve.values.geometry import Allocation
+from homeserve.values.geometry import Allocation, Device
 from homeserve.values.jobs import RequestClass
 
 EngineState = Literal["loading", "ready", "sleeping", "restarting", "draining"]
@@ -80,6 +80,8 @@ class EngineStatus(BaseModel):
     paused: int
     worker_pid: int | None
     allocations: list[Allocation]
+    devices: list[Device] = []
+    """The cards and lent devices in use, as they read before the model was loaded."""
     pool: PoolView
     totals: EngineTotals
     requests: list[RequestView]

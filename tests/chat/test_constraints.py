@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import ChatRequest, Message, NamedTool, RawRequest, Tool
-from homeserve.engine.grammar import GrammarConstraint, end_tokens
+from homeserve.engine.native.grammar import GrammarConstraint, end_tokens
 from homeserve.values.errors import RequestError
 from tests.support.templates import BY_SYNTAX, PLAIN, read_reply
 

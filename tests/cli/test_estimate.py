@@ -66,7 +66,7 @@ def test_the_report_is_what_the_daemon_creates(tiny_hybrid, tmp_path, monkeypatc
     (ram,) = status["allocations"]
     assert (report["cache_bytes"], report["compute_bytes"]) == (ram["cache_bytes"], ram["compute_bytes"])
     assert report["weights_bytes"] == pytest.approx(ram["weights_bytes"], abs=4096)  # a mapping's padding
-    assert sum(device.cache_bytes for device in held) == ram["cache_bytes"]
+    assert held.ram_bytes > ram["weights_bytes"] + ram["cache_bytes"]
 
 
 def test_models_on_the_box_are_listed(run, tiny_dense, monkeypatch):

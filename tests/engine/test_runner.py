@@ -5,52 +5,30 @@ llama.cpp rounds differently in batches of different shapes, so two tokens that 
 """
 
 import asyncio
-import itertools
-from dataclasses import replace
 
 import pytest
 from llguidance import LLMatcher
 
 from homeserve.values.errors import HomeserveError, NoGpuError, RequestError
 from homeserve.values.geometry import Placement
-from homeserve.values.jobs import Owner, Prompt, Sampling
-from tests.support.engine import in_event_loop, job, read_all, running_engine, until, words
-
-TIE_LOGITS = 0.06
-_strangers = itertools.count()
-
-
-async def solo(engine, wanted, **changes):
-    name = f"stranger {next(_strangers)}"
-    generation = engine.submit(replace(wanted, id=name, owner=Owner(name), **changes))
-    reply = await read_all(generation)
-    assert (generation.timings.cached_tokens, generation.timings.pauses) == (0, 0)
-    return reply
-
-
-async def assert_solo_reply(engine, wanted, reply):
-    """Token for token. Where the two part, the tokens must be tied, and the comparison goes on from there."""
-    done = 0
-    while done < len(reply):
-        rest = await solo(engine, wanted, **continuing(wanted, reply[:done], len(reply) - done))
-        done += next((at for at, token in enumerate(rest) if token != reply[done + at]), len(rest))
-        if done < len(reply):
-            nudged = replace(wanted.sampling, logit_bias=((reply[done], TIE_LOGITS),))
-            assert await solo(engine, wanted, sampling=nudged, **continuing(wanted, reply[:done], 1)) == [
-                reply[done]
-            ]
-            done += 1
-
-
-def continuing(wanted, said, max_tokens):
-    return {"prompt": Prompt((*wanted.prompt.tokens, *said)), "max_tokens": max_tokens}
+from homeserve.values.jobs import Sampling
+from tests.support.engine import (
+    assert_same_reply,
+    in_event_loop,
+    job,
+    read_all,
+    running_engine,
+    solo,
+    until,
+    words,
+)
 
 
 async def assert_solo_replies(engine, generations):
     replies = await asyncio.gather(*map(read_all, generations))
     for generation, reply in zip(generations, replies, strict=True):
         assert len(reply) == generation.job.max_tokens
-        await assert_solo_reply(engine, generation.job, reply)
+        await assert_same_reply(engine, generation.job, reply)
     assert engine.status().totals.restarts == 0
     return replies
 
@@ -163,13 +141,3 @@ async def test_more_sequences_than_llama_cpp_grants_is_a_refusal(tiny_dense):
     async with running_engine(tiny_dense, sequences=300, wait=False) as engine:
         with pytest.raises(HomeserveError, match="n_seq_max"):
             await engine.wait_ready()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("gpu_layers", [None, 2])
-@in_event_loop
-async def test_weights_and_cache_land_on_the_card(tiny_model, gpu_layers):
-    async with running_engine(tiny_model, placement=Placement(gpu=True, gpu_layers=gpu_layers)) as engine:
-        cards = [found for found in engine.allocations if found.device != "CPU"]
-        assert sum(card.weights_bytes for card in cards) and sum(card.cache_bytes for card in cards)
-        assert len(await read_all(engine.submit(job(words(200, 1))))) == 24

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from homeserve.engine.loop import SamplingError
-from homeserve.engine.sampling import Sampler, _shortlist
+from homeserve.engine.worker.loop import SamplingError
+from homeserve.engine.worker.sampling import Sampler, _shortlist
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 
 END = 3

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
-from homeserve.engine.tokenizer import Tokenizer
+from homeserve.engine.tokenizing import Tokenizer
 from homeserve.values.errors import ConfigError, HomeserveError, RequestError
 from tests.support.shaped import FIRST_BYTE_TOKEN, Vocabulary, write_shape
 
@@ -115,7 +115,6 @@ async def test_a_child_that_dies_while_idle_fails_nobody_and_a_lost_model_is_a_5
     shutil.copy(tiny_dense, model)
     async with started(model) as tokenizer:
         (child,) = children()
-        assert child.environ()["CUDA_VISIBLE_DEVICES"] == "-1"
         child.kill()
         await until(lambda: children() not in ([], [child]))
         assert await text_of(tokenizer, RawRequest("again")) == "again"

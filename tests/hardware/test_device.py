@@ -17,7 +17,6 @@ IGPU = card(0, name="Intel UHD 730", vendor="intel", pci_address="0000:00:02.0",
         (box(IGPU, backends=()), False, (), None),
         (box(IGPU, RTX), True, (RTX,), None),
         (box(IGPU, backends=("vulkan",)), True, (IGPU,), None),
-        (box(RTX, RADEON), True, (RTX,), None),
         (box(RTX, backends=()), True, (RTX,), "homeserve engine install cuda"),
         (box(RADEON, backends=("cuda",)), True, (RADEON,), "homeserve engine install vulkan"),
         (box(IGPU, backends=("cuda",)), True, (), "driver is loaded"),
@@ -65,3 +64,8 @@ def test_a_named_card_may_yet_appear(device):
 def test_what_can_never_be_a_card_is_a_config_error(device):
     with pytest.raises(ConfigError, match="`auto`, `cpu`"):
         choose_device(device, box(RTX))
+
+
+def test_a_card_that_is_passed_over_is_left_out_by_name():
+    choice = choose_device("auto", box(RTX, RADEON))
+    assert (choice.cards, choice.names, choice.problem) == ((RTX,), (RTX.pci_address,), None)

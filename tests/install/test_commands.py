@@ -6,9 +6,11 @@ import platform
 import pytest
 
 from homeserve.cli.main import main
-from homeserve.engine import check, check_model
+from homeserve.engine import check
 from homeserve.engine.check import Step, check_engine
+from homeserve.engine.probes import check_model
 from homeserve.hardware.build import BACKEND_LIBRARIES, engine_folder, installed_backends
+from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Placement
 
 REAL = engine_folder()
@@ -62,8 +64,9 @@ def test_wrong_numbers_are_caught(tmp_path, monkeypatch):
 )
 def test_a_verdict_that_rests_on_the_shell_says_so(works_with, words, monkeypatch):
     def call(module, request, timeout_s, variables):
-        works = variables.get("LD_LIBRARY_PATH", "/opt/cuda") == works_with
-        return (Step("CPU", "", 1, 0.01),) if works else "libcudart.so.12 does not load."
+        if variables.get("LD_LIBRARY_PATH", "/opt/cuda") != works_with:
+            raise HomeserveError("libcudart.so.12 does not load.")
+        return (Step("CPU", "", 1, 0.01),)
 
     monkeypatch.setenv("LD_LIBRARY_PATH", "/opt/cuda")
     monkeypatch.setattr(check, "call", call)

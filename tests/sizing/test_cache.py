@@ -7,15 +7,14 @@ from pathlib import Path
 import pytest
 
 from homeserve.config.units import MIB
-from homeserve.engine.dryrun import dry_run
+from homeserve.engine.dry_run import dry_run
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.architectures import COVERED
 from homeserve.sizing.cache import BLOCK_BYTES
-from homeserve.sizing.devices import Device
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.shape import read_shape
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Geometry
+from homeserve.values.geometry import Device, Geometry
 from tests.support.shaped import SHAPES, write_shape
 
 with Path(__file__).with_name("allocations.csv").open() as table:
@@ -42,7 +41,12 @@ def test_recorded_allocations(hollow, name):
 
 def small(architecture, head_size=64, layers=6, **keys):
     """Keys are written with __ for a dot. One set to None is left out."""
-    shape = SHAPES["tiny-dense"] | {
+    plain = {
+        key: value
+        for key, value in SHAPES["tiny-dense"].items()
+        if key not in ("attention.key_length", "attention.value_length")
+    }
+    shape = plain | {
         "architecture": architecture,
         "block_count": layers,
         "embedding_length": 4 * head_size,

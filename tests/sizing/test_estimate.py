@@ -15,7 +15,7 @@ from homeserve.sizing.search import grid, largest_context, plan_for
 from homeserve.sizing.shape import read_shape, typed_shape
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import Allocation, Placement
+from homeserve.values.geometry import Allocation, Held, Placement
 from tests.support.boxes import box, card
 
 
@@ -23,7 +23,7 @@ from tests.support.boxes import box, card
 def sized(hollow):
     """By arithmetic alone: given a shape and no file, `survey` starts no child."""
 
-    def size(name, machine, released=(), vram_bytes=(), **settings):
+    def size(name, machine, released=None, vram_bytes=(), **settings):
         settings = Settings.model_validate(settings)
         shape = read_shape(name, hollow(name).header)
         return Estimate(survey(settings, shape, machine, released=released, vram_bytes=vram_bytes), settings)
@@ -64,14 +64,14 @@ def test_a_cache_type_the_model_cannot_have():
 
 
 def test_costly_spares_give_way_before_anything_is_refused(sized):
-    results = [sized("gemma-3-12b", box(card(gib))) for gib in (24, 17.5, 16.1)]
+    results = [sized("gemma-3-12b", box(card(gib))) for gib in (24, 17.8, 16.4)]
     assert all(result.fits for result in results)
     assert [result.geometry.sequences for result in results] == [8, 6, 4]
 
 
 @pytest.mark.parametrize("spares", [0, 6])
 def test_pinned_spares(sized, spares):
-    result = sized("gemma-3-12b", box(card(16.1)), memory={"spare_sequences": spares})
+    result = sized("gemma-3-12b", box(card(16.4)), memory={"spare_sequences": spares})
     assert (result.geometry.sequences, result.fits) == (4 + spares, spares == 0)
 
 
@@ -103,18 +103,18 @@ def test_experts_in_ram_leave_the_cache_on_the_card(sized):
     assert (gpu.cache_bytes, gpu.short_bytes) == (3 * GIB, 0)
 
 
-@pytest.mark.parametrize(("split", "layers"), [([], [22, 10]), ([1, 3], [9, 23])])
+@pytest.mark.parametrize(("split", "layers"), [([], [23, 9]), ([1, 3], [9, 23])])
 def test_cards_share_the_layers(sized, split, layers):
     machine = box(card(16), card(8, pci_address="0000:02:00.0"))
     budgets = sized("llama-3.1-8b", machine, gpu={"split": split}).plan.budgets
     assert [budget.cache_bytes // (128 * MIB) for budget in budgets] == [*layers, 0]
 
 
-def test_an_integrated_gpu_shares_one_budget_with_ram(sized):
+def test_an_integrated_gpu_draws_on_ram_beyond_what_is_set_aside(sized):
     apu = card(2, name="AMD Radeon 780M", vendor="amd", unified=True)
     result = sized("llama-3.1-8b", box(apu, ram_gib=10, backends=("vulkan",)))
-    (budget,) = result.plan.budgets
-    assert (budget.free_bytes, budget.cache_bytes, result.fits) == (12 * GIB, 4 * GIB, False)
+    gpu, ram = result.plan.budgets
+    assert (ram.shared_bytes, gpu.cache_bytes, result.fits) == (gpu.total_bytes - 2 * GIB, 4 * GIB, False)
     assert result.geometry.placement.gpu
 
 
@@ -145,7 +145,10 @@ def test_a_planned_card_replaces_the_boxes_own(sized):
 def test_a_running_daemons_memory_does_not_count_against_its_successor(sized):
     busy = box(card(16, free_gib=3))
     assert not sized("llama-3.1-8b", busy).fits
-    assert sized("llama-3.1-8b", busy, released=[Allocation("CUDA0", 8 * GIB, 4 * GIB, 0)]).fits
+    assert sized("llama-3.1-8b", busy, released=Held(0, (Allocation("CUDA0", 8 * GIB, 4 * GIB, 0),))).fits
+    serving = box(ram_gib=16, free_gib=3)
+    assert not sized("llama-3.1-8b", serving).fits
+    assert sized("llama-3.1-8b", serving, released=Held(12 * GIB)).fits
 
 
 def test_refusal_is_final_only_when_waiting_cannot_help(sized):

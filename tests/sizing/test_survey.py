@@ -1,19 +1,17 @@
 """The dry run, and what becomes of the estimate with it and without it."""
 
 import re
-from dataclasses import replace
 
 import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import GIB, MIB
-from homeserve.engine.dryrun import DryRun, EngineCard, dry_run
+from homeserve.engine.dry_run import DryRun, dry_run
 from homeserve.hardware import read_machine
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
 from homeserve.sizing.search import plan_for
-from homeserve.sizing.survey import engine_problem
-from homeserve.values.geometry import Allocation
+from homeserve.values.geometry import Allocation, Device
 from tests.support import shaped
 from tests.support.boxes import box, card
 
@@ -80,7 +78,7 @@ def test_a_broken_build_still_leaves_an_estimate(hollow, tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
     result = estimate(LIMITS, hollow("llama-3.1-8b"), box())
     assert (result.verdict, result.plan.cache_bytes) == ("unknown", 15_104 * 128 * 1024)
-    assert "cannot start" in engine_problem("cpu", box())
+    assert "homeserve engine install" in result.notes[0]
 
 
 def test_the_start_up_check_asks_the_engine_only_when_it_is_close(hollow):
@@ -96,12 +94,10 @@ def test_a_card_the_engine_cannot_see_is_still_planned_for(hollow):
     assert (result.fits, result.geometry.placement.gpu, ram.cache_bytes) == (True, True, 0)
     assert gpu.cache_bytes == 15_104 * 128 * 1024
     assert "llama.cpp finds none" in result.notes[0]
-    assert "engine install cuda" in engine_problem("auto", box(card(12), backends=()))
-    assert engine_problem("cpu", box(card(12))) is None
 
 
 def test_llama_cpps_device_list_fills_in_for_a_silent_driver(hollow, monkeypatch):
-    arc = EngineCard("Vulkan0", "Intel Arc B580", "0000:01:00.0", False, 11 * GIB, 12 * GIB)
+    arc = Device("Vulkan0", "Intel Arc B580", 12 * GIB, 11 * GIB, pci_address="0000:01:00.0")
     held = (Allocation("CPU", GIB, 0, 30 * MIB), Allocation("Vulkan0", 7 * GIB, 2 * GIB, 200 * MIB))
     monkeypatch.setattr("homeserve.sizing.survey.dry_run", lambda *_: DryRun((arc,), None, (held,)))
     machine = box(card(0, name="Intel graphics card", vendor="intel"), backends=("vulkan",))
@@ -110,14 +106,28 @@ def test_llama_cpps_device_list_fills_in_for_a_silent_driver(hollow, monkeypatch
     assert Allocation(gpu.device, gpu.weights_bytes, gpu.cache_bytes, gpu.compute_bytes) == held[1]
 
 
-@pytest.mark.gpu
-def test_the_prediction_matches_a_real_card(hollow):
-    model = hollow("gemma-3-12b")
-    result = estimate(LIMITS, model)
-    geometry = replace(result.geometry, placement=replace(result.geometry.placement, gpu_layers=20))
-    (real,) = dry_run(model.path, [geometry]).allocations
-    predicted = {each.device: each for each in result.planner.predict(geometry)}
-    assert len(real) > 1
-    for device in real:
-        assert predicted[device.device].cache_bytes == device.cache_bytes
-        assert predicted[device.device].weights_bytes == pytest.approx(device.weights_bytes, abs=MIB)
+def seen_by_llama_cpp(device, monkeypatch):
+    held = (Allocation("CPU", GIB // 2, 0, 30 * MIB), Allocation(device.name, 7 * GIB, 2 * GIB, 200 * MIB))
+    monkeypatch.setattr("homeserve.sizing.survey.dry_run", lambda *_: DryRun((device,), None, (held,)))
+
+
+def test_the_drivers_context_is_the_difference_between_two_readings(hollow, monkeypatch):
+    def runtime_bytes(context_mib):
+        free_bytes = 12 * GIB - context_mib * MIB
+        seen_by_llama_cpp(Device("CUDA0", "", 12 * GIB, free_bytes, pci_address="0000:01:00.0"), monkeypatch)
+        return estimate(LIMITS, hollow("llama-3.1-8b"), box(card(12))).plan.budgets[0].runtime_bytes
+
+    assert runtime_bytes(600) - runtime_bytes(150) == 450 * MIB
+
+
+@pytest.mark.parametrize(
+    ("ram_gib", "set_aside_gib", "gpu_gib", "short"),
+    [(16, 0.5, 12, None), (16, 0.5, 8.5, "Vulkan0"), (8, 0.5, 12, "CPU"), (4, 12, 14, None)],
+)
+def test_an_integrated_gpu_has_two_limits(ram_gib, set_aside_gib, gpu_gib, short, hollow, monkeypatch):
+    size = int(gpu_gib * GIB)
+    seen_by_llama_cpp(Device("Vulkan0", "8060S", size, size, True, pci_address="0000:01:00.0"), monkeypatch)
+    machine = box(card(set_aside_gib, vendor="amd", unified=True), ram_gib=ram_gib, backends=("vulkan",))
+    result = estimate(LIMITS, hollow("llama-3.1-8b"), machine)
+    assert next((budget.device for budget in result.plan.budgets if budget.short_bytes), None) == short
+    assert ("ttm.pages_limit" in " ".join(result.notes)) == (short == "Vulkan0")

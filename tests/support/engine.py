@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import random
+from dataclasses import replace
 
 from homeserve.config.settings import Settings
 from homeserve.engine.supervisor import Engine
@@ -25,7 +26,9 @@ def in_event_loop(test):
 
 
 @contextlib.asynccontextmanager
-async def running_engine(model, *, worker="homeserve.engine.worker", wait=True, settings=None, **geometry):
+async def running_engine(
+    model, *, worker="homeserve.engine.worker", wait=True, settings=None, geometry=None, **changes
+):
     sizes = {
         "slots": 2,
         "context_tokens": 1024,
@@ -33,7 +36,7 @@ async def running_engine(model, *, worker="homeserve.engine.worker", wait=True, 
         "sequences": 4,
         "host_cache_bytes": 2**26,
     }
-    engine = Engine(model, Geometry(**sizes | geometry), Settings(**settings or {}), worker)
+    engine = Engine(model, geometry or Geometry(**sizes | changes), Settings(**settings or {}), worker)
     engine.start()
     try:
         if wait:
@@ -62,3 +65,29 @@ async def read_all(generation):
 async def until(condition):
     while not condition():
         await asyncio.sleep(0.002)
+
+
+async def solo(engine, wanted, **changes):
+    name = f"stranger {next(_ids)}"
+    generation = engine.submit(replace(wanted, id=name, owner=Owner(name), **changes))
+    reply = await read_all(generation)
+    assert (generation.timings.cached_tokens, generation.timings.pauses) == (0, 0)
+    return reply
+
+
+async def assert_same_reply(engine, wanted, reply, tie_logits=0.06):
+    """Token for token. Where the two part, the tokens must be tied, and the comparison goes on from there."""
+    done = 0
+    while done < len(reply):
+        rest = await solo(engine, wanted, **continuing(wanted, reply[:done], len(reply) - done))
+        done += next((at for at, token in enumerate(rest) if token != reply[done + at]), len(rest))
+        if done < len(reply):
+            nudged = replace(wanted.sampling, logit_bias=((reply[done], tie_logits),))
+            assert await solo(engine, wanted, sampling=nudged, **continuing(wanted, reply[:done], 1)) == [
+                reply[done]
+            ]
+            done += 1
+
+
+def continuing(wanted, said, max_tokens):
+    return {"prompt": Prompt((*wanted.prompt.tokens, *said)), "max_tokens": max_tokens}

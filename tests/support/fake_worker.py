@@ -24,8 +24,8 @@ from pathlib import Path
 
 import llama_cpp
 
-from homeserve.engine.runner import LlamaRunner
-from homeserve.engine.worker import main
+from homeserve.engine.worker.main import main
+from homeserve.engine.worker.runner import LlamaRunner
 from homeserve.values.errors import HomeserveError, NoGpuError
 
 SCRIPT = Path(os.environ["FAKE_WORKER"])

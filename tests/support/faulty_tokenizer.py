@@ -3,7 +3,7 @@
 import os
 import time
 
-from homeserve.engine import tokenizer_child
+from homeserve.engine.tokenizer import main as tokenizer_child
 
 answer = tokenizer_child.Answerer.answer
 

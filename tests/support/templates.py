@@ -9,9 +9,9 @@ import llama_cpp
 from homeserve.chat.events import Reasoning, Text, ToolCall
 from homeserve.chat.prompts import Prompter
 from homeserve.chat.template import ChatTemplate
-from homeserve.engine import native
-from homeserve.engine.grammar import ll_tokenizer
-from homeserve.engine.tokenizer_child import read_vocabulary
+from homeserve.engine.native.grammar import ll_tokenizer
+from homeserve.engine.native.model import load_model
+from homeserve.engine.tokenizer.main import read_vocabulary
 from homeserve.values.geometry import Placement
 from homeserve.values.jobs import Token
 
@@ -81,7 +81,7 @@ class Model:
 
     @classmethod
     def load(cls, path):
-        return cls(llama_cpp.llama_model_get_vocab(native.load_model(path, Placement(), vocab_only=True)))
+        return cls(llama_cpp.llama_model_get_vocab(load_model(path, Placement(), vocab_only=True)))
 
     @functools.cached_property
     def vocabulary(self):

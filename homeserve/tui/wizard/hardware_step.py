@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
-from homeserve.sizing.survey import engine_problem
+from homeserve.install.installed import check_installed
 from homeserve.tui.text import meter
 from homeserve.tui.wizard.step import Page, WizardStep, in_thread, marked, plain
 from homeserve.tui.wizard.widgets import Prose
@@ -75,7 +75,7 @@ class BoxStep(WizardStep):
         verdict.show()
         machine = self._machine = await in_thread(read_machine)
         self.query_one("#facts", Prose).show(_facts(machine))
-        problem = await in_thread(lambda: engine_problem(device, machine))
+        problem = await in_thread(lambda: check_installed(device, machine).problem)
         lines = [marked(problem, "bad") if problem else _ready(device, machine)]
         try:
             if await in_thread(self.setup.check_box_is_free):

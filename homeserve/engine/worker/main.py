@@ -3,20 +3,19 @@
 import contextlib
 import gc
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from homeserve.engine.channel import connect_to_parent
-from homeserve.engine.loop import Loop, Runner
+from homeserve.engine.channel import connect_to_parent, log_to_parent
 from homeserve.engine.protocol import Load, Loaded, LoadFailed
+from homeserve.engine.worker.loop import Loop, Runner
 from homeserve.values.errors import HomeserveError, NoGpuError
 from homeserve.values.geometry import Geometry
 
 
 def load_llama(model_path: Path, geometry: Geometry) -> Runner:
     try:
-        from homeserve.engine.runner import LlamaRunner
+        from homeserve.engine.worker.runner import LlamaRunner
     except (ImportError, OSError, RuntimeError) as error:
         # A GPU build cannot even be imported until its driver is there.
         failure = NoGpuError if geometry.placement.gpu else HomeserveError
@@ -34,13 +33,9 @@ def main(load_runner: Callable[[Path, Geometry], Runner] = load_llama) -> None:
             channel.send(LoadFailed(str(error), gpu_missing=isinstance(error, NoGpuError)))
             return
         gc.freeze()  # the collector need not walk the libraries again in the middle of a reply
-        channel.send(Loaded(runner.allocations))
+        channel.send(Loaded(runner.allocations, runner.devices))
         try:
             Loop(channel, runner, load.geometry, load.policy).run()
         except HomeserveError as error:
-            print(error, file=sys.stderr, flush=True)
+            log_to_parent("error", str(error))
             os._exit(1)  # without waiting for a grammar's thread, or for a lost GPU
-
-
-if __name__ == "__main__":
-    main()

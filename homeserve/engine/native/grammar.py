@@ -1,4 +1,4 @@
-"""Hold a reply to an llguidance grammar. Import this only in a child process."""
+"""Hold a reply to an llguidance grammar."""
 
 import warnings
 
@@ -8,8 +8,8 @@ from llguidance import LLMatcher, LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
 
 from homeserve.chat.loops import LoopBreaker
-from homeserve.engine.loop import Logits, SamplingError
-from homeserve.engine.native import Pointer
+from homeserve.engine.native.library import Pointer
+from homeserve.engine.worker.loop import Logits, SamplingError
 
 
 class GrammarError(SamplingError):

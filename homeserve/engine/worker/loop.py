@@ -14,7 +14,7 @@ from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.plan import Chunk, Finished, MemoryTraits, Operation, Plan, Result
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
-from homeserve.values.geometry import Allocation, Geometry
+from homeserve.values.geometry import Allocation, Device, Geometry
 from homeserve.values.jobs import Job
 
 _POLL_S = 0.002  # while something is due that no message will announce
@@ -45,6 +45,8 @@ class Runner(Protocol):
     def end_tokens(self) -> Sequence[int]: ...
     @property
     def allocations(self) -> list[Allocation]: ...
+    @property
+    def devices(self) -> list[Device]: ...
 
     def sampler(self, job: Job) -> Sampler:
         """May be slow for a job with a grammar, and is then called from another thread."""

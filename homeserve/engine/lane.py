@@ -14,15 +14,6 @@ log = logging.getLogger(__name__)
 
 _LOAD_S = 120
 
-# A GPU build of llama.cpp opens every card it can see as soon as it is initialised.
-_NO_GPU = {
-    "CUDA_VISIBLE_DEVICES": "-1",
-    "HIP_VISIBLE_DEVICES": "-1",
-    "ROCR_VISIBLE_DEVICES": "-1",
-    "GGML_DISABLE_VULKAN": "1",
-    "GGML_VK_VISIBLE_DEVICES": "",
-}
-
 
 class Lane:
     """The child has one question at a time, so when it dies the culprit is known and nobody else fails."""
@@ -42,7 +33,7 @@ class Lane:
 
     async def start(self) -> ModelTraits:
         self._loaded, self._answers = False, asyncio.Queue()
-        self._child = await Child.start(self._module, self._answers.put_nowait, _NO_GPU)
+        self._child = await Child.start(self._module, self._answers.put_nowait)
         self._spawn(self._watch(self._child, self._answers))
         try:
             traits: ModelTraits = await self._exchange(self._load, _LOAD_S)

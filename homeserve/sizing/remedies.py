@@ -15,6 +15,8 @@ LEAST_CONTEXT_TOKENS = 512
 _MODEST_CONTEXT_TOKENS = 4096
 _HEADROOM_STEP_BYTES = 64 * MIB
 _Q8_PRICE = "answers differ slightly, and long prompts are read more slowly"
+# CUDA attends over an f16 copy, which it makes of the whole pool in every step.
+_Q8_PRICE_ON_CUDA = "answers differ slightly, and every reply slows by a third or more as the pool fills"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,7 @@ class _Options:
         self._planner = planner
         self._settings = settings
         self._geometry = planner.plan(settings).geometry
+        self._q8_price = _Q8_PRICE_ON_CUDA if planner.cuda and planner.cards else _Q8_PRICE
         self._can_quantize = (
             planner.shape.cache.supports("q8_0") and BLOCK_BYTES[self._geometry.kv_type] > BLOCK_BYTES["q8_0"]
         )
@@ -54,7 +57,7 @@ class _Options:
         yield from self._fewer_slots()
         yield from self._smaller_pool()
         if self._can_quantize and self._fits(change := {"memory.kv_type": "q8_0"}):
-            yield Advice("A q8_0 cache", change, _Q8_PRICE)
+            yield Advice("A q8_0 cache", change, self._q8_price)
         yield from self.moves_to_ram()
         yield from self._fewer_reserves()
 
@@ -76,7 +79,7 @@ class _Options:
 
         def together(slots: int, tokens: int, *moves: Advice) -> Advice:
             changes = {"limits.slots": slots, "limits.context": tokens, **thrift}
-            prices = [f"{slots} at once, of up to {tokens:,} tokens", *[_Q8_PRICE] * self._can_quantize]
+            prices = [f"{slots} at once, of up to {tokens:,} tokens", *[self._q8_price] * self._can_quantize]
             for move in moves:
                 changes |= move.changes
                 prices.append(move.price)

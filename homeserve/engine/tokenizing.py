@@ -11,7 +11,7 @@ from pathlib import Path
 from homeserve.chat.reply import Prepared
 from homeserve.chat.requests import ChatRequest, Request
 from homeserve.config.yaml_text import decode
-from homeserve.engine.tokenizer_lane import Lane
+from homeserve.engine.lane import Lane
 from homeserve.engine.tokenizer_messages import CheckGrammar, Load, ModelTraits
 from homeserve.values.errors import ConfigError, RequestError
 
@@ -33,7 +33,7 @@ class Tokenizer:
         *,
         deadline_s: float = 20,
         idle_s: float = _IDLE_S,
-        child_module: str = "homeserve.engine.tokenizer_child",
+        child_module: str = "homeserve.engine.tokenizer",
     ) -> None:
         override = (template_path, _read_template(template_path)) if template_path else None
         load = Load(model_path, context_tokens, override)

@@ -1,4 +1,4 @@
-"""Carry out plans in one llama.cpp context. Import this only in a child process."""
+"""Carry out plans in one llama.cpp context."""
 
 import ctypes
 import functools
@@ -10,14 +10,17 @@ import llama_cpp
 import numpy as np
 from llguidance import LLTokenizer
 
-from homeserve.engine import native
-from homeserve.engine.grammar import GrammarConstraint, end_tokens, ll_tokenizer
-from homeserve.engine.loop import CacheLostError, Logits
-from homeserve.engine.sampling import Sampler
+from homeserve.engine.native.devices import open_devices
+from homeserve.engine.native.grammar import GrammarConstraint, end_tokens, ll_tokenizer
+from homeserve.engine.native.library import Pointer, take_error
+from homeserve.engine.native.memory import allocations
+from homeserve.engine.native.model import create_context, load_model
+from homeserve.engine.worker.loop import CacheLostError, Logits
+from homeserve.engine.worker.sampling import Sampler
 from homeserve.scheduler.costs import EFFICIENT_TOKENS, StepCosts
 from homeserve.scheduler.plan import Chunk, Forget, MemoryTraits, Operation, Restore, Save, Share, Trim
 from homeserve.values.errors import HomeserveError, NoGpuError
-from homeserve.values.geometry import Geometry
+from homeserve.values.geometry import HOST, Geometry
 from homeserve.values.jobs import Job
 
 _NO_FREE_CELLS = 1
@@ -28,11 +31,12 @@ class LlamaRunner:
     """The `Runner` for a real model. One thread owns it, except that `sampler` may be called from another."""
 
     def __init__(self, model_path: Path, geometry: Geometry) -> None:
-        self._model = native.load_model(model_path, geometry.placement)
-        self._context = native.create_context(self._model, geometry)
+        self._model = load_model(model_path, geometry.placement)
+        self._context = create_context(self._model, geometry)
         self._memory = llama_cpp.llama_get_memory(self._context)
         self.vocab = llama_cpp.llama_model_get_vocab(self._model)
-        self.allocations = native.allocations(self._context)
+        self.allocations = allocations(self._context)
+        self.devices = list(open_devices(geometry.placement).values())
         self._check_grant(geometry)
 
         self.end_tokens = end_tokens(self.vocab)
@@ -64,7 +68,7 @@ class LlamaRunner:
         if code == _NO_FREE_CELLS:
             raise self._lost("llama.cpp found no free cells")
         if code:
-            raise HomeserveError(f"llama.cpp failed to compute a step: {native.take_error()}")
+            raise HomeserveError(f"llama.cpp failed to compute a step: {take_error()}")
         llama_cpp.llama_synchronize(self._context)
         pointers = (llama_cpp.llama_get_logits_ith(self._context, row) for row in rows)
         return [
@@ -110,8 +114,8 @@ class LlamaRunner:
 
     def _check_grant(self, geometry: Geometry) -> None:
         """Never serve with less than was asked for, or from another place."""
-        on_cards = sum(found.weights_bytes for found in self.allocations if found.device != "CPU")
-        if geometry.placement.gpu and geometry.placement.gpu_layers != 0 and not on_cards:
+        on_cards = sum(found.weights_bytes for found in self.allocations if found.device != HOST)
+        if geometry.placement.offloads and geometry.placement.gpu_layers != 0 and not on_cards:
             raise NoGpuError(
                 "A GPU is expected, but the weights did not land on it. Run `homeserve doctor` for the fix, "
                 "or set `device: cpu` to run without one."
@@ -124,6 +128,16 @@ class LlamaRunner:
                 "`limits.pool`."
             )
 
+    def _compile_kernels(self, geometry: Geometry) -> None:
+        """A GPU's driver compiles a kernel at its first use, and each size of step has its own."""
+        most = min(geometry.step_tokens, geometry.context_tokens)
+        sizes = {*range(1, 9), *(2**power for power in range(4, most.bit_length())), most}
+        prompts = [[size] for size in sorted(sizes) if size <= most]
+        decodes = [[1] * count for count in range(2, geometry.slots + 1)]
+        for lengths in [*prompts, *decodes, [1, most - 1][: geometry.slots]]:
+            self.compute([Chunk("", n, 0, [0] * length, True) for n, length in enumerate(lengths)])
+            self.rearrange([Trim(sequence, 0) for sequence in range(len(lengths))])
+
     def _probe(self, geometry: Geometry) -> tuple[MemoryTraits, StepCosts]:
         """Run a few small steps: they warm the engine up, weigh its state, and start the cost curve."""
 
@@ -132,12 +146,12 @@ class LlamaRunner:
             self.compute([Chunk("", 0, start, list(range(tokens)), True)])
             return time.monotonic() - began_s, self._state_bytes(0, False), self._state_bytes(0, True)
 
+        if geometry.placement.offloads:
+            self._compile_kernels(geometry)
         _, whole_1, part_1 = step(0, 1)
         base_s, whole_2, part_2 = step(1, 1)
         tokens = min(EFFICIENT_TOKENS, geometry.step_tokens, geometry.pool_tokens // 4)
         batch_s, _, _ = step(2, tokens)
-        if geometry.placement.gpu:  # its first batch also loads kernels
-            batch_s, _, _ = step(2 + tokens, tokens)
         window_tokens = llama_cpp.llama_model_n_swa(self._model)
         recurrent = llama_cpp.llama_model_is_recurrent(self._model) or llama_cpp.llama_model_is_hybrid(
             self._model
@@ -179,7 +193,7 @@ class _Batch:
         for name, array in arrays.items():
             setattr(self._struct, name, array.ctypes.data_as(type(getattr(self._struct, name))))
 
-    def fill(self, chunks: list[Chunk]) -> tuple[native.Pointer, list[int]]:
+    def fill(self, chunks: list[Chunk]) -> tuple[Pointer, list[int]]:
         """The batch, and the rows that will have logits."""
         tokens, positions, ids, rows = list[int](), list[int](), list[int](), list[int]()
         for _, sequence, start, new, sample in chunks:

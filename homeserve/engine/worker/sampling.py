@@ -1,4 +1,4 @@
-"""Choose a request's next token. Import this only in a child process.
+"""Choose a request's next token.
 
 llama.cpp's own chain makes the choice, from a shortlist: copying a whole vocabulary into its format would
 cost several times more than finding the best tokens here.
@@ -14,9 +14,9 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from homeserve.engine.grammar import GrammarConstraint
-from homeserve.engine.loop import Logits, SamplingError
-from homeserve.engine.native import Pointer
+from homeserve.engine.native.grammar import GrammarConstraint
+from homeserve.engine.native.library import Pointer
+from homeserve.engine.worker.loop import Logits, SamplingError
 from homeserve.values.jobs import Job, Sampling
 
 _REPEAT_WINDOW_TOKENS = 64

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from homeserve.engine import check_model
-from homeserve.engine.channel import connect_to_parent
+from homeserve.engine.channel import answer_once
 from homeserve.engine.check import STEP_TOKENS, Step
-from homeserve.engine.check_model import CONTEXT_TOKENS, VOCABULARY, Floats
+from homeserve.engine.probes import check_model
+from homeserve.engine.probes.check_model import CONTEXT_TOKENS, VOCABULARY, Floats
 from homeserve.hardware.build import BACKEND_LIBRARIES, engine_folder, installed_backends
 from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Geometry, Placement
@@ -20,13 +20,14 @@ _TOKENS = [(7 * position + 3) % VOCABULARY for position in range(sum(STEP_TOKENS
 
 def compute(placement: Placement, path: Path) -> tuple[Step, ...]:
     _open_libraries(placement)
-    from homeserve.engine import native
+    from homeserve.engine.native.devices import open_devices
 
+    cards = open_devices(placement).values()  # before the CPU's turn, which would hide them
     expected = check_model.expected_logits(check_model.write_model(path), _TOKENS)
     steps = [Step("CPU", "", *step) for step in _errors(path, Placement(), expected)]
-    for card in native.choose_cards(placement, native.devices()):
+    for card in cards:
         alone = replace(placement, cards=(card.name,), split=())
-        steps += [Step(card.name, card.description, *step) for step in _errors(path, alone, expected)]
+        steps += [Step(card.name, card.label, *step) for step in _errors(path, alone, expected)]
     return tuple(steps)
 
 
@@ -44,16 +45,17 @@ def _open_libraries(placement: Placement) -> None:
 def _errors(path: Path, placement: Placement, expected: Floats) -> Iterator[tuple[int, float | None]]:
     import llama_cpp
 
-    from homeserve.engine import native
+    from homeserve.engine.native.library import take_error
+    from homeserve.engine.native.model import create_context, load_model
 
     geometry = Geometry(1, CONTEXT_TOKENS, CONTEXT_TOKENS, 1, max(STEP_TOKENS), placement=placement)
-    model = native.load_model(path, placement)
-    context = native.create_context(model, geometry)
+    model = load_model(path, placement)
+    context = create_context(model, geometry)
     end = 0
     for count in STEP_TOKENS:
         tokens = (llama_cpp.llama_token * count)(*_TOKENS[end : (end := end + count)])
         if llama_cpp.llama_decode(context, llama_cpp.llama_batch_get_one(tokens, count)):
-            raise HomeserveError(f"llama.cpp failed in a step of {count} ({native.take_error()}).")
+            raise HomeserveError(f"llama.cpp failed in a step of {count} ({take_error()}).")
         logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(context, -1), (VOCABULARY,))
         error = float(np.linalg.norm(logits - expected[end - 1]) / np.linalg.norm(expected[end - 1]))
         yield count, round(error, 4) if np.isfinite(error) else None
@@ -62,10 +64,4 @@ def _errors(path: Path, placement: Placement, expected: Floats) -> Iterator[tupl
 
 
 if __name__ == "__main__":
-    parent = connect_to_parent()
-    try:
-        parent.send(compute(*parent.receive()))
-    except HomeserveError as error:
-        # Keep the cause, which ends in brackets. Any advice after it is about an owner's model.
-        cause, closing, _ = str(error).rpartition(").")
-        parent.send(cause + closing or str(error))
+    answer_once(compute)

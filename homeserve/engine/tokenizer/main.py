@@ -15,9 +15,10 @@ from homeserve.chat.constraints import unusable_schema
 from homeserve.chat.prompts import Prompter
 from homeserve.chat.template import CHATML, ChatTemplate
 from homeserve.chat.vocabulary import Vocabulary
-from homeserve.engine import native
 from homeserve.engine.channel import connect_to_parent
-from homeserve.engine.grammar import GrammarConstraint, GrammarError, ll_tokenizer
+from homeserve.engine.native.grammar import GrammarConstraint, GrammarError, ll_tokenizer
+from homeserve.engine.native.library import Pointer
+from homeserve.engine.native.model import load_model
 from homeserve.engine.tokenizer_messages import CheckGrammar, Load, ModelTraits, Question
 from homeserve.values.errors import ConfigError, HomeserveError, RequestError
 from homeserve.values.geometry import Placement
@@ -25,7 +26,7 @@ from homeserve.values.geometry import Placement
 _NO_TOKEN = -1
 
 
-def read_vocabulary(vocab: native.Pointer) -> Vocabulary:
+def read_vocabulary(vocab: Pointer) -> Vocabulary:
     def tokenize(text: str) -> list[int]:
         data = text.encode()
         room = len(data) + 8
@@ -85,7 +86,7 @@ def _template(source: str, origin: Path, vocabulary: Vocabulary) -> ChatTemplate
 
 class Answerer:
     def __init__(self, load: Load) -> None:
-        model = native.load_model(load.model_path, Placement(), vocab_only=True)
+        model = load_model(load.model_path, Placement(), vocab_only=True)
         self._vocab = llama_cpp.llama_model_get_vocab(model)
         if llama_cpp.llama_vocab_type(self._vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
             raise HomeserveError(
@@ -144,7 +145,3 @@ def main() -> None:
     with suppress(EOFError):
         while True:
             channel.send(answerer.answer(pickle.loads(channel.receive())))
-
-
-if __name__ == "__main__":
-    main()

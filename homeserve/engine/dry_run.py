@@ -1,0 +1,27 @@
+"""Ask llama.cpp what it would allocate. A child process does it, and reads no weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from homeserve.engine.child import call
+from homeserve.hardware.build import require_engine
+from homeserve.values.geometry import Allocation, Device, Geometry
+
+_TIMEOUT_S = 60  # a GPU driver's first start can take many seconds
+
+
+@dataclass(frozen=True, slots=True)
+class DryRun:
+    devices: tuple[Device, ...]
+    """Those the run used. Empty if it ran on the CPU, as it does when an expected device is absent."""
+    gpu_problem: str | None
+    allocations: tuple[tuple[Allocation, ...], ...]
+    """For each geometry, what each device would hold."""
+
+
+def dry_run(path: Path, geometries: Sequence[Geometry]) -> DryRun:
+    """The geometries share the first one's placement. Raises HomeserveError if llama.cpp refuses or dies."""
+    require_engine()
+    run: DryRun = call("homeserve.engine.probes.dry_run", (path, tuple(geometries)), _TIMEOUT_S)
+    return run

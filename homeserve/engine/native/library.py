@@ -1,0 +1,63 @@
+"""Start llama.cpp, reach the functions that its bindings leave out, and pass on what it logs."""
+
+import ctypes
+import functools
+import os
+from collections import deque
+from typing import Any
+
+import llama_cpp
+
+from homeserve.engine.channel import log_to_parent
+from homeserve.hardware.build import engine_folder
+
+Pointer = Any
+Handle = ctypes.c_void_p
+
+_WARNING, _ERROR = 3, 4  # ggml's levels. The bindings' own hook has them wrong.
+
+_errors: deque[str] = deque(maxlen=8)
+_warned: set[str] = set()
+
+
+@functools.cache
+def unbound(name: str, result: Any, *arguments: Any) -> Any:
+    """A function the bindings leave out. libllama's own handle is the one that shares its ggml registry."""
+    return ctypes.CFUNCTYPE(result, *arguments)((name, llama_cpp.llama_cpp._lib))
+
+
+def backend_function(backend: str, name: str, result: Any, *arguments: Any) -> Any | None:
+    """A function of one backend, which a release archive loads only at run time. None if it is absent."""
+    registry = unbound("ggml_backend_reg_by_name", Handle, ctypes.c_char_p)(backend.encode())
+    find = unbound("ggml_backend_reg_get_proc_address", Handle, Handle, ctypes.c_char_p)
+    address = registry and find(registry, name.encode())
+    return ctypes.CFUNCTYPE(result, *arguments)(address) if address else None
+
+
+@functools.cache
+def start() -> None:
+    """This opens every driver that the environment lets it see, once and for the life of the process."""
+    llama_cpp.llama_log_set(_on_log, None)
+    if not unbound("ggml_backend_reg_count", ctypes.c_size_t)():
+        # Left alone, ggml would look beside the interpreter and in the working directory.
+        unbound("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(os.fsencode(engine_folder()))
+    llama_cpp.llama_backend_init()
+
+
+def take_error() -> str | None:
+    """The first error logged since the last call: the later ones only repeat that it failed."""
+    first = _errors[0] if _errors else None
+    _errors.clear()
+    return first
+
+
+@llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
+def _on_log(level: int, data: bytes, _: object) -> None:
+    if level not in (_WARNING, _ERROR) or not (text := data.decode(errors="replace").strip()):
+        return
+    if level == _ERROR:
+        _errors.append(text)
+        log_to_parent("error", text)
+    elif text not in _warned:  # some come with every step
+        _warned.add(text)
+        log_to_parent("warning", text)

@@ -1,0 +1,1 @@
+"""Processes that put one question to llama.cpp, and end."""

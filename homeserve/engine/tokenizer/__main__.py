@@ -1,0 +1,3 @@
+from homeserve.engine.tokenizer.main import main
+
+main()

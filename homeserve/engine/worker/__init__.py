@@ -1,0 +1,1 @@
+"""The worker process: the scheduler, and the runner that carries out its plans."""

@@ -1,0 +1,3 @@
+from homeserve.engine.worker.main import main
+
+main()

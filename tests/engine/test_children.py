@@ -1,0 +1,58 @@
+"""What a child says reaches the log, and which cards it may touch."""
+
+import pytest
+
+from homeserve.engine.child import Child
+from homeserve.engine.native.devices import visibility
+from homeserve.values.geometry import Placement
+from tests.support.engine import in_event_loop
+
+PREAMBLE = "import os\nfrom homeserve.engine.channel import *\nconnect_to_parent()\n"
+
+
+async def ending_of(source, tmp_path, monkeypatch):
+    (tmp_path / "doomed.py").write_text(PREAMBLE + source)
+    monkeypatch.syspath_prepend(tmp_path)
+    return await (await Child.start("doomed", print)).wait()
+
+
+@in_event_loop
+async def test_a_traceback_is_logged_without_its_message(tmp_path, monkeypatch, caplog):
+    ending = await ending_of("def step(): {}['sec' + 'ret']\nstep()\n", tmp_path, monkeypatch)
+    assert ending == "exited with code 1 (KeyError)"
+    assert 'doomed.py", line 4, in step' in caplog.text and "secret" not in caplog.text
+
+
+@in_event_loop
+async def test_the_first_error_is_the_cause_of_an_abort(tmp_path, monkeypatch, caplog):
+    source = (
+        "from homeserve.engine.native.library import _on_log\n"
+        "for level, text in (3, b'falling back'), (3, b'falling back'), (2, b'loaded'), "
+        "(4, b'CUDA error: out of memory'), (4, b'  current device: 0'): _on_log(level, text, None)\n"
+        "os.write(2, b'ggml-cuda.cu:119: CUDA error\\n'); os.abort()\n"
+    )
+    assert (
+        await ending_of(source, tmp_path, monkeypatch) == "was ended by SIGABRT (CUDA error: out of memory)"
+    )
+    assert [(record.levelname, record.message) for record in caplog.records][:3] == [
+        ("WARNING", "doomed: falling back"),
+        ("ERROR", "doomed: CUDA error: out of memory"),
+        ("ERROR", "doomed: current device: 0"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("placement", "visible"),
+    [
+        (Placement(), "-1"),
+        (Placement(remote=("box:1",)), "-1"),
+        (Placement(gpu=True), None),
+        (Placement(gpu=True, cards=("0000:02:00.0",)), "GPU-b"),
+        (Placement(gpu=True, cards=("CUDA1",)), None),
+    ],
+)
+def test_cards_that_were_not_chosen_are_hidden(placement, visible, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    uuids = {"0000:01:00.0": "GPU-a", "0000:02:00.0": "GPU-b"}
+    monkeypatch.setattr("homeserve.hardware.nvidia.card_uuids", lambda: uuids)
+    assert visibility(placement).get("CUDA_VISIBLE_DEVICES") == visible

@@ -1,0 +1,53 @@
+"""The estimate against llama.cpp's own allocation, on each device."""
+
+from dataclasses import replace
+
+import pytest
+
+from homeserve.config.settings import Settings
+from homeserve.config.units import MIB
+from homeserve.engine.dry_run import dry_run
+from homeserve.models.locate import inspect_model
+from homeserve.sizing.estimate import estimate
+from tests.support.engine import in_event_loop, running_engine
+from tests.support.shaped import write_shape
+
+pytestmark = pytest.mark.gpu
+
+LIMITS = {"limits": {"slots": 3, "context": 5000}}
+
+
+@pytest.mark.parametrize(
+    ("shape", "devices", "gpu"),
+    [
+        ("qwen3.5-9b", "one_device", {}),
+        ("gemma-3-12b", "one_device", {"layers": 20}),
+        ("qwen3-30b-a3b", "one_device", {"experts_in_ram": 40}),
+        ("llama-3.1-8b", "two_devices", {"split": [1, 2]}),
+        ("qwen3-30b-a3b", "two_devices", {"experts_in_ram": 40}),
+    ],
+)
+def test_the_prediction_is_what_llama_cpp_would_allocate(shape, devices, gpu, request, tmp_path):
+    model = inspect_model(str(write_shape(shape, tmp_path / "hollow.gguf")))
+    sized = estimate(Settings(**LIMITS, **request.getfixturevalue(devices).settings(**gpu)), model)
+    (real,) = dry_run(model.path, [sized.geometry]).allocations
+    uncorrected = replace(sized.planner, _anchor=None)
+    predicted = {each.device: each for each in uncorrected.predict(sized.geometry)}
+    budgets = {budget.device: budget for budget in sized.plan.budgets}
+    assert len(real) > 1 and sized.plan.checked
+    for device in real:
+        assert predicted[device.device].cache_bytes == device.cache_bytes
+        assert predicted[device.device].weights_bytes == pytest.approx(device.weights_bytes, abs=MIB)
+        assert budgets[device.device].compute_bytes == device.compute_bytes
+
+
+@in_event_loop
+async def test_the_estimate_is_what_the_worker_allocates(tiny_model, two_devices):
+    settings = Settings(**LIMITS, **two_devices.settings(split=[1, 1]))
+    plan = estimate(settings, inspect_model(str(tiny_model))).plan
+    async with running_engine(tiny_model, geometry=plan.geometry) as engine:
+        allocated = {each.device: each for each in engine.allocations}
+    for budget in plan.budgets[:2]:
+        held = allocated[budget.device]
+        assert (budget.weights_bytes, budget.cache_bytes) == (held.weights_bytes, held.cache_bytes)
+        assert budget.compute_bytes == pytest.approx(held.compute_bytes, rel=0.02)
