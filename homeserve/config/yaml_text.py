@@ -1,6 +1,7 @@
 """From a file as an editor saved it to YAML values, with the line of each."""
 
-import codecs
+import contextlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,12 +15,6 @@ Location = tuple[str | int, ...]
 
 _MAX_FILE_BYTES = 4 * 1024**2
 _MAX_VALUES = 200_000  # aliases can multiply a small file without bound
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CURLY_QUOTED = re.compile(r"[“„‘](.*)[”“’]")
 
 
@@ -65,14 +60,10 @@ def read_text(path: Path) -> str:
 
 def decode(raw: bytes) -> str | None:
     """As any common editor saves text. None if it is not text."""
-    encodings = [encoding for mark, encoding in _BOMS if raw.startswith(mark)][:1]
-    if not encodings and 0 in raw[:2]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ("utf-8-sig", "cp1252"):
-        try:
+    # Windows-1252 has no mark to know it by, and the libraries that guess take some UTF-8 for it.
+    for encoding in (json.detect_encoding(raw), "cp1252"):
+        with contextlib.suppress(UnicodeDecodeError):
             return raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
     return None
 
 
