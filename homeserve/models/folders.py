@@ -16,6 +16,9 @@ def starter_dir() -> Path:
     return platformdirs.user_cache_path("homeserve") / "starter"
 
 
+def hugging_face_home() -> Path:
+    return paths.from_variable("HF_HOME") or platformdirs.user_cache_path("huggingface")
+
+
 def hugging_face_cache() -> Path:
-    home = paths.from_variable("HF_HOME") or platformdirs.user_cache_path("huggingface")
-    return paths.from_variable("HF_HUB_CACHE") or home / "hub"
+    return paths.from_variable("HF_HUB_CACHE") or hugging_face_home() / "hub"

@@ -1,39 +1,54 @@
 """Files on the Hugging Face hub: their addresses, sizes and bytes.
 
-Plain HTTP, because `huggingface_hub` cannot resume a download that an earlier process began.
+Plain HTTP, because the hub's own library cannot resume a download that an earlier process began.
 """
 
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
 import httpx
 
+from homeserve.config import paths
 from homeserve.models.download import range_header, read_range
 from homeserve.models.errors import HubUnreachableError, MissingFileError, ModelError
+from homeserve.models.folders import hugging_face_home
 from homeserve.models.reference import HubReference
 
 DEFAULT_ENDPOINT = "https://huggingface.co"
 TIMEOUT = httpx.Timeout(60, connect=10)
 
 
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
+
+
+def read_token() -> str:
+    """From where the hub's own tools keep it. Empty if there is none, or none that may be sent."""
+    if _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return ""
+    source = "HF_TOKEN" if os.environ.get("HF_TOKEN") else "HUGGING_FACE_HUB_TOKEN"
+    if not (token := os.environ.get(source, "").strip()):
+        path = paths.from_variable("HF_TOKEN_PATH") or hugging_face_home() / "token"
+        with suppress(OSError):  # a public model needs no token, and a gated one's refusal asks for it
+            source, token = str(path), path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    token = re.sub("[\r\n]", "", token)
+    if not re.fullmatch("[!-~]*", token):
+        raise ModelError(f"{source} holds spaces or other characters that no token has. Paste it again.")
+    return token
+
+
 class Hub:
     """One connection pool. The token goes to the hub only: httpx drops it on a redirect to another host."""
 
     def __init__(self) -> None:
-        from huggingface_hub import get_token
-
         self.endpoint = (os.environ.get("HF_ENDPOINT") or DEFAULT_ENDPOINT).rstrip("/")
-        self.token = get_token()
+        self.token = read_token()
         headers = {"Accept-Encoding": "identity", "User-Agent": "homeserve"}
         if self.token:
-            if not re.fullmatch(r"[!-~]+", self.token):
-                raise ModelError(
-                    "HF_TOKEN holds spaces or other characters that no token has. Paste it again."
-                )
             headers["Authorization"] = f"Bearer {self.token}"
         self.http = httpx.Client(headers=headers, timeout=TIMEOUT, follow_redirects=True)
 
@@ -56,7 +71,7 @@ class Hub:
     def request(
         self, method: str, reference: HubReference, headers: dict[str, str] | None = None
     ) -> Iterator[httpx.Response]:
-        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+        if _is_on("HF_HUB_OFFLINE"):
             raise HubUnreachableError(
                 f"{reference} is not on this machine, and HF_HUB_OFFLINE forbids fetching it. "
                 "Unset that variable, or give the path of a GGUF file."
@@ -80,6 +95,8 @@ class Hub:
         if status in (401, 403):
             # The hub answers a mistyped repository and a private one alike.
             remedy = "check that HF_TOKEN is valid and has access" if self.token else "set HF_TOKEN"
+            if _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+                remedy = "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps your token from being sent"
             raise ModelError(
                 f"The hub refused {reference} (HTTP {status}). Check the spelling. If the model is private "
                 f"or gated, accept its terms at {page} and {remedy}."

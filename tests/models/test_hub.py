@@ -180,6 +180,20 @@ def test_the_token_opens_a_gated_model_and_never_leaves_the_hub(hub, tiny_dense,
     assert not hub.tokens_seen_by_storage
 
 
+def test_the_token_can_be_withheld(hub, tiny_dense, monkeypatch):
+    reference, hub.token = hub.publish(tiny_dense), "hf_secret"
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    with pytest.raises(ModelError, match="unset HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        fetch_model(reference)
+
+
+def test_a_token_file_that_cannot_be_read_keeps_no_public_model_away(hub, tiny_dense, home, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    (home / ".cache/huggingface/token").mkdir(parents=True)
+    assert fetch_model(hub.publish(tiny_dense)).exists()
+
+
 def test_a_mangled_token_is_not_printed(hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "“hf_secret”")
 
@@ -258,4 +272,4 @@ def test_a_local_model_loads_no_heavy_library(tiny_dense):
     modules = subprocess.check_output([sys.executable, "-c", script, tiny_dense], text=True).split()
 
     assert "homeserve.models.header" in modules
-    assert not {"numpy", "gguf", "huggingface_hub", "httpx"} & set(modules)
+    assert not {"numpy", "gguf", "httpx"} & set(modules)

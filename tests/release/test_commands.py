@@ -142,11 +142,7 @@ def test_where_models_are_looked_for(run_json, model, monkeypatch, tmp_path, var
         ("XDG_CACHE_HOME", "huggingface/token"),
     ],
 )
-def test_the_hubs_variables(model, monkeypatch, tmp_path, variable, file):
-    def connect():
-        command = [sys.executable, "-m", "homeserve", "connect", "openai"]
-        return subprocess.run(command, capture_output=True, text=True, timeout=90)
-
+def test_the_hubs_variables(run, model, monkeypatch, tmp_path, variable, file):
     with running_hub(monkeypatch) as hub:
         hub.token = "hf_gated"
         monkeypatch.setenv("HOMESERVE_MODEL", hub.publish(model, "gated.gguf"))
@@ -156,7 +152,7 @@ def test_the_hubs_variables(model, monkeypatch, tmp_path, variable, file):
         if file is not None:
             (tmp_path / "place" / file).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "place" / file).write_text(f"{hub.token}\n")
-        assert "gated" in connect().stdout
+        assert "gated" in run("connect", "openai").out
 
 
 def test_the_hub_can_be_forbidden(run, model, monkeypatch):
