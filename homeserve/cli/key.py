@@ -2,7 +2,6 @@
 
 import json
 import sys
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -17,10 +16,11 @@ from homeserve.client import Endpoint, Refused, Unreachable
 from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Settings
-from homeserve.history.store import HistoryError, read_records
-from homeserve.history.summary import OwnerUse, use_by_owner
+from homeserve.history.store import HistoryError, read_use
+from homeserve.history.summary import OwnerUse
 from homeserve.values.errors import ConfigError, UsageError
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
+from homeserve.values.text import format_moment
 
 app = typer.Typer(help="Add, list and revoke keys. A running daemon follows at once.", no_args_is_help=True)
 
@@ -93,7 +93,7 @@ def list_keys(
     state_dir = flags.load().state_dir
     keys = [key for key in KeyStore(state_dir).read() if revoked or key.revoked_at is None]
     try:
-        uses = use_by_owner(read_records(state_dir))
+        uses = read_use(state_dir)
     except HistoryError as error:
         _say(f"Use is not shown. {error}")
         uses = []
@@ -153,7 +153,7 @@ def _table(rows: list[_Row]) -> Table:
     for heading in ("requests", "tokens", "last used"):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in rows:
-        used = f"{datetime.fromtimestamp(row.last_used_at):%Y-%m-%d %H:%M}" if row.last_used_at else "never"
+        used = format_moment(row.last_used_at) if row.last_used_at else "never"
         tokens = row.prompt_tokens + row.output_tokens
         table.add_row(row.name, _rights_in_words(row), f"{row.requests:,}", f"{tokens:,}", used)
     return table
@@ -161,7 +161,7 @@ def _table(rows: list[_Row]) -> Table:
 
 def _rights_in_words(row: _Row) -> str:
     if row.revoked_at:
-        return f"revoked {datetime.fromtimestamp(row.revoked_at):%Y-%m-%d}"
+        return f"revoked {format_moment(row.revoked_at).split()[0]}"
     words = (
         row.admin and "admin",
         row.front_end and "front end",

@@ -9,7 +9,7 @@ from homeserve.client import Endpoint
 from homeserve.config.load import LoadedConfig
 from homeserve.doctor import access, batching, model, running, symptoms
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
-from homeserve.history.store import HistoryError, read_records
+from homeserve.history.store import MOST_RECORDS_READ, HistoryError, read_records
 from homeserve.history.summary import summarize
 from homeserve.service.state import find_service
 from homeserve.status import DaemonStatus, parse_status
@@ -64,9 +64,8 @@ def _explain_history(loaded: LoadedConfig, status: DaemonStatus | None, hours: f
     except HistoryError as error:
         yield warning("history", str(error))
     if records:
-        yield ok(
-            "history", f"Requests in the last {hours:g} h: {len(records):,}. What follows draws on them."
-        )
+        number = f"{len(records):,}{' or more' if len(records) == MOST_RECORDS_READ else ''}"
+        yield ok("history", f"Requests in the last {hours:g} h: {number}. What follows draws on them.")
         mode, slots = (
             (status.batching, status.slots) if status else (settings.batching, settings.limits.slots)
         )

@@ -1,20 +1,25 @@
 """The history file: one SQLite table with a bounded number of rows."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from homeserve.history.summary import OwnerUse
 from homeserve.values.errors import HomeserveError
 from homeserve.values.records import Record
 
 FORMAT_VERSION = 1
 NAME_CHARACTERS = 200
 """Names come from clients. Cutting them makes the bound on rows a bound on bytes."""
+MOST_RECORDS_READ = 50_000
+"""What is kept by default. A longer history is not worth a gigabyte to any reader."""
+
+RowT = TypeVar("RowT")
 
 _COLUMNS = {
     "arrived_at": "REAL",
@@ -36,6 +41,12 @@ _COLUMNS = {
 _RECORD = TypeAdapter(Record)
 _NAMES = ", ".join(_COLUMNS)
 _DEFINITIONS = ", ".join(f"{name} {kind} NOT NULL" for name, kind in _COLUMNS.items())
+# A wrong clock or a flipped bit can leave a number that no date or sum can hold. Readers pass over its row.
+_POSSIBLE = " AND ".join(
+    f"({name} BETWEEN 0 AND 1e11 OR typeof({name}) IN ('text', 'blob'))"
+    for name, kind in _COLUMNS.items()
+    if kind != "TEXT"
+)
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE IF NOT EXISTS requests (id INTEGER PRIMARY KEY, {_DEFINITIONS});
@@ -56,28 +67,42 @@ def history_path(state_dir: Path) -> Path:
     return state_dir / "history.sqlite3"
 
 
-def read_records(state_dir: Path, *, since: float = 0.0, limit: int | None = None) -> list[Record]:
-    """The requests that arrived at or after `since`, oldest first; with `limit`, the last to end.
+def read_records(state_dir: Path, *, since: float = 0.0, limit: int = MOST_RECORDS_READ) -> list[Record]:
+    """The last `limit` to end of the requests that arrived at or after `since`, in order of arrival."""
+    query = f"SELECT {_NAMES} FROM requests WHERE arrived_at >= ? AND {_POSSIBLE} ORDER BY id DESC LIMIT ?"
+    records = _select(state_dir, query, (since, limit), _record)
+    records.reverse()  # so that those which arrived together stay in the order they ended
+    return sorted(records, key=lambda record: record.arrived_at)
 
-    It never creates or changes the file, and is safe beside a running daemon. No file means no records.
+
+def read_use(state_dir: Path) -> list[OwnerUse]:
+    """Each owner's totals over the whole history. SQLite adds them up, so no row is held in memory."""
+    query = f"""
+        SELECT owner, owner_label AS label, max(arrived_at) AS last_seen_at, count(*) AS requests,
+            sum(outcome = 'rejected') AS rejected, sum(output_tokens) AS output_tokens,
+            sum(prompt_tokens * (outcome != 'rejected')) AS prompt_tokens
+        FROM requests WHERE {_POSSIBLE} GROUP BY owner
     """
+    return _select(state_dir, query, (), OwnerUse.model_validate)
+
+
+def _select(
+    state_dir: Path, query: str, parameters: tuple[float, ...], parse: Callable[[dict[str, Any]], RowT]
+) -> list[RowT]:
+    """It never creates or changes the file, and is safe beside a running daemon. No file means no rows."""
     path = history_path(state_dir)
     try:
         path.open("rb").close()  # SQLite's own error does not tell a missing file from a forbidden one.
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
-            if _is_new(database, path):
-                return []
-            rows = database.execute(
-                f"SELECT {_NAMES} FROM requests WHERE arrived_at >= ? ORDER BY id DESC LIMIT ?",
-                (since, -1 if limit is None else limit),
-            ).fetchall()
+            database.row_factory = sqlite3.Row
+            rows = [] if _is_new(database, path) else database.execute(query, parameters).fetchall()
+        return [parse(dict(row)) for row in rows]
     except FileNotFoundError:
         return []
     except (OSError, sqlite3.Error) as error:
         raise _explain(error, path, "read") from error
-    try:
-        return sorted(map(_record, reversed(rows)), key=lambda record: record.arrived_at)
     except ValidationError as error:
+        # SQLite has no checksums, so a damaged page can come back as a row of the wrong types.
         raise _damaged(path, "a row holds something other than a request") from error
 
 
@@ -133,9 +158,7 @@ def _row(record: Record) -> tuple[Any, ...]:
     return (*(_storable(field) if isinstance(field, str) else field for field in fields), *timings)
 
 
-def _record(row: tuple[Any, ...]) -> Record:
-    # SQLite has no checksums, so a damaged page can come back as a row of the wrong types.
-    fields = dict(zip(_COLUMNS, row, strict=True))
+def _record(fields: dict[str, Any]) -> Record:
     return _RECORD.validate_python({**fields, "timings": fields})
 
 

@@ -4,12 +4,12 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from homeserve.history.overlap import measure_overlap
-from homeserve.loadgen.workload import RECORDED, RequestKind, Workload
+from homeserve.loadgen.workload import LONGEST_TOKENS, RECORDED, RequestKind, Workload
 from homeserve.values.errors import HomeserveError
 from homeserve.values.records import Record
+from homeserve.values.text import format_moment
 
 STRETCH_S = 180.0
 _IDLE_S = 1.0
@@ -21,7 +21,11 @@ _RARE = 0.05
 
 def _replayable(records: Sequence[Record]) -> list[Record]:
     """A request that was refused or never answered left no reply length to copy."""
-    answered = (record for record in records if record.prompt_tokens and record.output_tokens)
+    answered = (
+        record
+        for record in records
+        if all(0 < n <= LONGEST_TOKENS for n in (record.prompt_tokens, record.output_tokens))
+    )
     return sorted(answered, key=lambda record: record.arrived_at)
 
 
@@ -61,9 +65,7 @@ def recorded_workload(records: Sequence[Record]) -> Workload:
             "at_s": round(record.arrived_at - began_at - skipped_s, 3),
         }
         kinds.append(RequestKind.model_validate(kind))
-    description = (
-        f"The busiest stretch in the history, from {datetime.fromtimestamp(began_at):%Y-%m-%d %H:%M}"
-    )
+    description = f"The busiest stretch in the history, from {format_moment(began_at)}"
     return Workload(name=RECORDED, description=description, arrivals="scripted", requests=tuple(kinds))
 
 

@@ -14,7 +14,7 @@ from homeserve.values.jobs import RequestClass
 
 RECORDED = "recorded"
 WORST_CASE = "worst-case"
-_MOST_TOKENS = 2**20
+LONGEST_TOKENS = 2**20
 _MOST_REQUESTS = 2000
 
 Arrivals = Literal["closed", "timed", "waves", "scripted"]
@@ -25,8 +25,8 @@ def _parse_span(value: object) -> tuple[int, int]:
     if len(ends) != 2:
         raise ValueError("expected one length, or the shortest and the longest, like [20, 60]")
     low, high = map(parse_tokens, ends)
-    if not 1 <= low <= high <= _MOST_TOKENS:
-        raise ValueError(f"expected lengths from 1 to {_MOST_TOKENS:,} tokens, the shortest first")
+    if not 1 <= low <= high <= LONGEST_TOKENS:
+        raise ValueError(f"expected lengths from 1 to {LONGEST_TOKENS:,} tokens, the shortest first")
     return low, high
 
 
@@ -42,7 +42,7 @@ class RequestKind(Section):
     """Conversations of this kind in one round of the workload."""
     turns: Count = Field(1, ge=1, le=100)
     """Requests in each conversation. A later one carries the earlier ones as history."""
-    shared_tokens: Tokens = Field(0, ge=0, le=_MOST_TOKENS)
+    shared_tokens: Tokens = Field(0, ge=0, le=LONGEST_TOKENS)
     """A system prompt that all requests of this name have in common."""
     prompt_tokens: Span
     reply_tokens: Span

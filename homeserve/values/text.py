@@ -1,5 +1,7 @@
 """Text for people: figures, plurals, and making safe what came from a client, a model or another server."""
 
+from datetime import datetime
+
 MISSING = "–"
 """In place of a figure that was not measured or cannot be read."""
 
@@ -40,6 +42,14 @@ def format_duration(seconds: float) -> str:
     if whole_s < 86_400:
         return f"{whole_s // 3600}h {whole_s % 3600 // 60:02}m"
     return f"{whole_s // 86_400}d {whole_s % 86_400 // 3600}h"
+
+
+def format_moment(epoch_s: float) -> str:
+    """In local time, to the minute."""
+    try:
+        return f"{datetime.fromtimestamp(epoch_s):%Y-%m-%d %H:%M}"
+    except (ValueError, OverflowError, OSError):  # it came from a file, which may hold any number
+        return MISSING
 
 
 def format_forecast(seconds: float) -> str:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -7,7 +8,9 @@ from homeserve.cli.main import main
 from homeserve.client.apps import APPS
 from homeserve.config import paths
 from homeserve.config.settings import Listen
+from homeserve.history.store import append_records
 from tests.support.daemon import running_daemon
+from tests.support.records import make_record
 
 
 @pytest.fixture
@@ -35,6 +38,20 @@ def test_add_prints_only_the_key_and_list_never_does(run):
     assert secret not in run("key list") + run("key list --json")
     run("key revoke kitchen")
     assert "kitchen" not in run("key list") and "revoked" in run("key list --all")
+
+
+def test_list_adds_up_a_keys_people_and_survives_impossible_dates(run):
+    run("key add chat")
+    run("key add old")
+    store = KeyStore(paths.user_state_dir())
+    store.revoke("old")
+    store.path.write_text(re.sub(r'"revoked_at": [\d.]+', '"revoked_at": 1e18', store.path.read_text()))
+    owner = store.read()[0].owner_id
+    records = [make_record(owner=owner, arrived_at=1e18), make_record(owner=owner, arrived_at=1e9)]
+    append_records(store.path.parent, [*records, make_record(owner=f"{owner}/guest", arrived_at=2e9)], keep=9)
+    listed = json.loads(run("key list --json"))["keys"][0]
+    assert (listed["requests"], listed["output_tokens"], listed["last_used_at"]) == (2, 42, 2e9)
+    assert "revoked –" in run("key list --all")
 
 
 @pytest.mark.parametrize(

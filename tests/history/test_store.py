@@ -9,8 +9,10 @@ from homeserve.history.store import (
     append_records,
     history_path,
     read_records,
+    read_use,
 )
-from tests.support.records import make_record
+from homeserve.history.summary import use_by_owner
+from tests.support.records import make_record, make_rejection
 
 
 def run_sql(folder, statement):
@@ -34,6 +36,24 @@ def test_records_are_chosen_by_time_and_number_and_come_in_order_of_arrival(tmp_
     append_records(tmp_path, [make_record(arrived_at=at) for at in (10, 30, 20, 40)], keep=10)
     assert [record.arrived_at for record in read_records(tmp_path, since=20)] == [20, 30, 40]
     assert [record.arrived_at for record in read_records(tmp_path, limit=2)] == [20, 40]
+
+
+def test_use_is_added_up_as_the_dashboard_adds_it_up(tmp_path):
+    records = [make_record(owner="a", owner_label="old"), make_rejection("queue_full", owner="a")]
+    records += [make_record(owner="b", output_tokens=5), make_record(owner="a", outcome="failed")]
+    append_records(tmp_path, records, keep=10)
+    assert read_use(tmp_path) == use_by_owner(records)
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["arrived_at = 1e18", "arrived_at = -1e18", "total_s = 9e999", "prompt_tokens = 9e18", "pauses = -1"],
+)
+def test_a_row_with_an_impossible_number_is_passed_over(tmp_path, change):
+    good = make_record()
+    append_records(tmp_path, [good, make_record(), make_record()], keep=10)
+    run_sql(tmp_path, f"UPDATE requests SET {change} WHERE id > 1")
+    assert (read_records(tmp_path, since=-1e20), read_use(tmp_path)) == ([good], use_by_owner([good]))
 
 
 def test_the_file_stops_growing_however_long_the_names(tmp_path):

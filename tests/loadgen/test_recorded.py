@@ -1,5 +1,7 @@
 """A household's history as a workload, and what it says about overlap."""
 
+from dataclasses import replace
+
 import pytest
 from pytest import approx
 
@@ -57,3 +59,8 @@ def test_frequent_overlap_or_a_short_history_advises_no_such_thing(records):
     habits = read_habits(records)
     assert not habits.rarely_overlap
     assert "fewer" not in " ".join(habits.sentences())
+
+
+def test_a_request_too_long_for_any_workload_is_left_out():
+    vast = replace(EVENING[-1], prompt_tokens=2**21)
+    assert recorded_workload([*EVENING, vast]) == recorded_workload(EVENING)
