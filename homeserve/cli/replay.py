@@ -26,8 +26,9 @@ from homeserve.tui.roles import terminal_console
 from homeserve.tuning.capacity import Box, check_service
 from homeserve.tuning.options import LEVELS, ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
-from homeserve.tuning.report.html import html_report, raw_timings
+from homeserve.tuning.report.html import html_report
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
+from homeserve.tuning.report.timings import raw_timings
 from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.run import Tuning
 from homeserve.values.errors import HomeserveError, UsageError

@@ -1,5 +1,6 @@
 """Everything a replay found. This is `replay --json`, so field names are public: add, never rename."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
@@ -141,6 +142,14 @@ class ReplayResult(BaseModel):
             [] if self.recommendation else [level.breaches[0] for level in self.levels if level.breaches]
         )
         return [*cut_short, *(f"Level {each.concurrency}: {each.reason}" for each in breaches), *self.notes]
+
+    def plays(self) -> Iterator[tuple[str, Measurement]]:
+        """Every measurement, with what kind of play it was."""
+        for level in self.levels:
+            yield "continuous" if self.url is None else "remote", level
+            if level.static:
+                yield "static", level.static
+        yield from (("worst case", run.measurement) for run in self.worst_cases if run.measurement)
 
     def level(self, concurrency: int) -> Level | None:
         return next((level for level in self.levels if level.concurrency == concurrency), None)

@@ -13,8 +13,9 @@ from homeserve.loadgen.workload import Workload
 from homeserve.tui.roles import screen_console
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
-from homeserve.tuning.report.html import html_report, raw_timings
+from homeserve.tuning.report.html import html_report
 from homeserve.tuning.report.terminal import draw_result
+from homeserve.tuning.report.timings import raw_timings
 from homeserve.values.errors import UsageError
 from tests.support.scripted_server import URL, ScriptedServer, simulate
 
@@ -66,6 +67,17 @@ def test_raw_timings_have_a_row_for_each_request(one_slot):
     rows = list(csv.DictReader(io.StringIO(raw_timings(one_slot[1]))))
     assert len(rows) == 64
     assert (float(rows[0]["tpot_s"]), rows[0]["queue_s"]) == (approx(0.1), "")
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [("=1+1", "'=1+1"), ("\t@SUM(A1)", "'@SUM(A1)"), ("-2", "'-2"), ("a\x1b[2J\r\n=b, c", "a [2J  =b, c")],
+)
+def test_text_in_the_raw_timings_stays_text(one_slot, text, cell):
+    result, fields = one_slot[1].model_copy(deep=True), ("name", "error", "finish_reason")
+    result.levels[0].samples[0] = result.levels[0].samples[0].model_copy(update=dict.fromkeys(fields, text))
+    row = next(csv.DictReader(io.StringIO(raw_timings(result))))
+    assert [row[field] for field in fields] == [cell] * 3
 
 
 def test_a_server_that_fails_every_request_still_gets_a_report():

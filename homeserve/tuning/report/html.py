@@ -1,26 +1,15 @@
-"""A result as files: one self-contained HTML page, and the raw timings as CSV."""
+"""A result as one self-contained HTML page."""
 
-import csv
-import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.resources import files
 
 import jinja2
 
 from homeserve.loadgen.metrics import Measurement, SampledSpread
-from homeserve.loadgen.sample import Sample
 from homeserve.tuning.report import tables
 from homeserve.tuning.report.charts import Series, SvgChart, line_chart, timeline
 from homeserve.tuning.result import ReplayResult
 from homeserve.values.text import MISSING, format_bytes, format_duration
-
-
-def _plays(result: ReplayResult) -> Iterator[tuple[str, Measurement]]:
-    for level in result.levels:
-        yield "continuous" if result.url is None else "remote", level
-        if level.static:
-            yield "static", level.static
-    yield from (("worst case", run.measurement) for run in result.worst_cases if run.measurement)
 
 
 def _p95(spread: SampledSpread | None) -> float | None:
@@ -118,21 +107,8 @@ def html_report(result: ReplayResult) -> str:
         summary=tables.summary_tables(result),
         legend=tables.LEGEND,
         plays=[
-            (kind, play, tables.detail_tables(play), timeline(play.samples)) for kind, play in _plays(result)
+            (kind, play, tables.detail_tables(play), timeline(play.samples)) for kind, play in result.plays()
         ],
         facts=_facts(result),
         targets=_target_table(result),
     )
-
-
-def raw_timings(result: ReplayResult) -> str:
-    """A row for each request of each play. A figure that was not reported is an empty cell."""
-    output = io.StringIO()
-    names = [name for name in (*Sample.model_fields, *Sample.model_computed_fields) if name != "itl_s"]
-    writer = csv.DictWriter(output, ["play", "concurrency", *names], extrasaction="ignore")
-    writer.writeheader()
-    for kind, play in _plays(result):
-        writer.writerows(
-            {"play": kind, "concurrency": play.concurrency, **s.model_dump()} for s in play.samples
-        )
-    return output.getvalue()
