@@ -69,4 +69,5 @@ def starter_model():
     try:
         return fetch_model("starter")
     except HubUnreachableError as error:
-        pytest.skip(str(error))
+        # Offline, a developer can still run the rest. CI must not be green without a real model.
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
