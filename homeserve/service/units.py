@@ -4,8 +4,10 @@ import grp
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+
+import psutil
 
 from homeserve.config.packaged import packaged_dir
 from homeserve.hardware.build import FOLDER_VARIABLE
@@ -44,10 +46,11 @@ def render_unit(deployment: Deployment) -> str:
     if deployment.scope is Scope.USER:
         variables = [f"{name}={os.environ[name]}" for name in USER_VARIABLES if os.environ.get(name)]
         return _filled(text, {"Environment": [*variables, *for_driver]})
+    mounts = mount_units([Path(sys.prefix), *deployment.files])
+    text = _filled(text, {"Wants": mounts, "After": mounts}, spell=str)  # a unit's name takes no quotes
     return _filled(
         text,
         {
-            "RequiresMountsFor": sorted({str(path.parent) for path in (Path(sys.prefix), *deployment.files)}),
             "Environment": for_driver,
             "SupplementaryGroups": gpu_groups(),
             # With a dash, a file that has gone is the daemon's to explain, not a bare 226/NAMESPACE.
@@ -61,6 +64,23 @@ def bound_paths(deployment: Deployment) -> list[Path]:
     if (model := deployment.model_path) and (manifests := model.parent.parent / "manifests").is_dir():
         needed.append(manifests)  # a file in Ollama's store has its name there
     return hidden_paths(needed)
+
+
+def mount_units(needed: Sequence[Path]) -> list[str]:
+    """systemd's names for the file systems, other than the root, that these paths lead through."""
+    places = {*needed, *(Path(os.path.realpath(path)) for path in needed)}
+    mounted = {Path(partition.mountpoint) for partition in psutil.disk_partitions(all=True)} - {Path("/")}
+    return sorted(
+        f"{_escaped(point)}.mount"
+        for point in mounted
+        if any(place.is_relative_to(point) for place in places)
+    )
+
+
+def _escaped(path: Path) -> str:
+    """As `systemd-escape --path` does."""
+    name = re.sub(rb"^\.|[^\w:./]", lambda found: b"\\x%02x" % ord(found[0]), os.fsencode(path)[1:])
+    return name.decode().replace("/", "-")
 
 
 def gpu_groups() -> list[str]:
@@ -78,16 +98,16 @@ def quoted(value: str | Path) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _filled(text: str, values: Mapping[str, Sequence[str]]) -> str:
-    """Replace each empty directive with one line a value."""
-    for directive, words in values.items():
-        lines = "".join(f"{directive}={_word(word)}\n" for word in words)
-        text = text.replace(f"\n{directive}=\n", f"\n{lines}")
-    return text
-
-
 def _word(value: str | Path) -> str:
     return quoted(value).replace("%", "%%")
+
+
+def _filled(text: str, values: Mapping[str, Sequence[str]], spell: Callable[[str], str] = _word) -> str:
+    """Replace each empty directive with one line a value."""
+    for directive, words in values.items():
+        lines = "".join(f"{directive}={spell(word)}\n" for word in words)
+        text = text.replace(f"\n{directive}=\n", f"\n{lines}")
+    return text
 
 
 def _words(values: Iterable[str]) -> str:

@@ -2,12 +2,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from homeserve.config.packaged import packaged_dir
 from homeserve.config.settings import Settings
-from homeserve.service import sandbox
+from homeserve.service import sandbox, units
 from homeserve.service.deployment import Deployment
 from homeserve.service.host import Scope
 from homeserve.service.units import render_unit
@@ -70,12 +71,10 @@ def test_commands_name_this_python_and_the_config(scope):
 
 
 @pytest.mark.parametrize("scope", Scope)
-def test_waiting_for_a_gpu_never_reaches_the_start_limit(scope):
-    def seconds(name):
-        (value,) = directives(unit_for(scope), name)
-        return int(value.removesuffix("min")) * (60 if value.endswith("min") else 1)
-
-    assert seconds("TimeoutStartSec") * seconds("StartLimitBurst") > seconds("StartLimitIntervalSec")
+def test_it_is_retried_for_ever_and_has_files_to_spare(scope):
+    unit = unit_for(scope)
+    assert (directives(unit, "StartLimitIntervalSec"), directives(unit, "Restart")) == (["0"], ["on-failure"])
+    assert int(directives(unit, "LimitNOFILE")[0]) > 4096
 
 
 def test_each_shard_in_a_home_is_let_through_and_nothing_beside_it():
@@ -86,9 +85,27 @@ def test_each_shard_in_a_home_is_let_through_and_nothing_beside_it():
     ]
 
 
-def test_a_model_on_a_data_pool_is_waited_for_and_needs_no_binding():
+def mount(monkeypatch, *points):
+    partitions = [SimpleNamespace(mountpoint=point) for point in points]
+    monkeypatch.setattr(units.psutil, "disk_partitions", lambda all: partitions)
+
+
+@needs_systemd_analyze
+@pytest.mark.parametrize("point", ["/mnt/my-pool", "/.media/Küche 100%/a_b:c.d", "/srv/a\\b"])
+def test_a_mount_is_named_as_systemd_names_it(point, monkeypatch, tmp_path):
+    mount(monkeypatch, point)
+    name = subprocess.check_output(["systemd-escape", "--path", "--suffix=mount", point], text=True).strip()
+    unit = unit_for(Scope.SYSTEM, f"{point}/m.gguf")
+    assert name in directives(unit, "Wants")
+    assert "homeserve.service" not in analyze(tmp_path, unit, "verify", "--recursive-errors=no").stderr
+
+
+def test_a_model_on_a_data_pool_is_waited_for_but_not_required_and_needs_no_binding(monkeypatch):
+    mount(monkeypatch, "/", "/mnt/tank", "/mnt/tank/models", "/mnt/tank/photos", "/mnt/tan")
     unit = unit_for(Scope.SYSTEM, "/mnt/tank/models/m.gguf")
-    assert "/mnt/tank/models" in directives(unit, "RequiresMountsFor")
+    wanted = ["network-online.target", "mnt-tank-models.mount", "mnt-tank.mount"]
+    assert directives(unit, "Wants") == directives(unit, "After") == wanted
+    assert directives(unit, "Requires") == directives(unit, "RequiresMountsFor") == []
     assert not any("tank" in path for path in directives(unit, "BindReadOnlyPaths"))
 
 
