@@ -37,8 +37,9 @@ def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> 
     signal.signal(signal.SIGHUP, lambda number, _: early_reloads.append(number))
     gate = Gate(loaded.settings.listen, loaded.state_dir)
     with bind_port(loaded.settings.listen) as tcp:
-        with notifier.preparing("Finding the model and checking that it fits"):
-            checked = preflight(loaded.settings)
+        checked = preflight(
+            loaded.settings, notifier.preparing("Finding the model and checking that it fits")
+        )
 
         async def run() -> None:
             daemon = Daemon(loaded, checked, gate, notifier, worker_module)

@@ -7,7 +7,7 @@ from pathlib import Path
 from homeserve.config.settings import Settings
 from homeserve.hardware.build import require_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model
-from homeserve.models.progress import terminal_progress
+from homeserve.models.progress import Progress, terminal_progress, to_each
 from homeserve.sizing.estimate import Estimate, estimate
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class Preflight:
     estimate: Estimate
 
 
-def preflight(settings: Settings) -> Preflight:
+def preflight(settings: Settings, on_progress: Progress) -> Preflight:
     """Limits that cannot fit are refused from the header alone, before any download."""
     require_engine()
     model = inspect_model(settings.model)
@@ -33,6 +33,6 @@ def preflight(settings: Settings) -> Preflight:
         log.info("%s", STARTER_NOTICE)
     if model.path:
         return Preflight(model, model.path, sized)
-    with terminal_progress() as progress:
-        path = fetch_model(settings.model, progress)
+    with terminal_progress() as show:
+        path = fetch_model(settings.model, to_each(show, on_progress))
     return Preflight(inspect_model(settings.model), path, sized)

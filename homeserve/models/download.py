@@ -90,9 +90,8 @@ def download_files(
     done_bytes = total_bytes - missing_bytes
     progress(label, done_bytes, total_bytes)
     for file, partial in partials.items():
-        with partial.open("a+b") as output:
-            output.seek(0)
-            digest = hashlib.file_digest(output, "sha256")
+        digest = digest_so_far(partial, progress)
+        with partial.open("ab") as output:
             for chunk in remaining_chunks(file, output):
                 output.write(chunk)
                 digest.update(chunk)
@@ -102,6 +101,16 @@ def download_files(
             partial.unlink()
             raise ChecksumError(f"{file} did not match its checksum, so it was discarded. Try again.")
         publish(partial, folder / file.name)
+
+
+def digest_so_far(partial: Path, progress: Progress) -> "hashlib._Hash":
+    """Tens of gigabytes take minutes on a spinning disk, which must not look like a hang."""
+    digest, size_bytes = hashlib.sha256(), partial.stat().st_size
+    with partial.open("rb") as earlier:
+        while chunk := earlier.read(2**20):
+            digest.update(chunk)
+            progress("Checking what was downloaded before", earlier.tell(), size_bytes)
+    return digest
 
 
 def find_partial(file: RemoteFile, folder: Path) -> Path:

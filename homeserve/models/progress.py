@@ -18,6 +18,14 @@ def no_progress(label: str, done_bytes: int, total_bytes: int) -> None:
     pass
 
 
+def to_each(*listeners: Progress) -> Progress:
+    def report(label: str, done_bytes: int, total_bytes: int) -> None:
+        for listener in listeners:
+            listener(label, done_bytes, total_bytes)
+
+    return report
+
+
 @contextmanager
 def terminal_progress() -> Iterator[Progress]:
     """A bar on standard error; in a log, a line for every tenth. Costs and prints nothing until called."""

@@ -1,19 +1,21 @@
 """Tell systemd how the daemon is doing, as sd_notify(3) describes. Outside systemd nothing is sent."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import socket
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Protocol
+
+from homeserve.models.progress import Progress
 
 log = logging.getLogger(__name__)
 
 EXTENSION_S = 60.0
 """How far each sign of life moves the start deadline. A load may take any time while they keep coming."""
+STALL_S = 300.0
+"""How long the preparations may show no progress, as on a dead network share, before systemd starts over."""
 STOP_MARGIN_S = 15.0
 """Time after the drain to end the worker and write the history."""
 POLL_S = 0.1
@@ -44,22 +46,23 @@ class Notifier:
         self._reload_problem = ""
         self._warned = False
 
-    @contextlib.contextmanager
-    def preparing(self, status: str) -> Iterator[None]:
-        """Hold off the start timeout during slow work before the engine exists, such as a download."""
-        done = threading.Event()
+    def preparing(self, status: str) -> Progress:
+        """For the slow work before the engine exists. Only progress holds off the start timeout."""
+        self._send(_status(status), _extension(STALL_S))
+        last: tuple[str, int] | None = None
+        extended_at = time.monotonic()
 
-        def keep_extending() -> None:
-            while not done.wait(EXTENSION_S / 4):
-                self._send(_extension(EXTENSION_S))
+        def extend(label: str, done_bytes: int, total_bytes: int) -> None:
+            nonlocal last, extended_at
+            if last is None or label != last[0]:
+                self._send(_status(label), _extension(STALL_S))
+            elif done_bytes != last[1] and time.monotonic() - extended_at >= POLL_S:
+                self._send(_extension(STALL_S))
+            else:
+                return
+            last, extended_at = (label, done_bytes), time.monotonic()
 
-        self._send(_status(status), _extension(EXTENSION_S))
-        # A thread, since the work may block the event loop.
-        threading.Thread(target=keep_extending, name="notify", daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+        return extend
 
     async def follow(self, engine: EngineHealth, serving_status: str) -> None:
         """Report readiness, status and signs of life until cancelled. Start it once the sockets listen.

@@ -125,11 +125,21 @@ def test_a_load_that_ends_during_a_stop_is_not_ready(systemd):
     assert systemd.values("READY") == []
 
 
-def test_blocking_work_before_the_engine_keeps_extending(systemd, monkeypatch):
-    monkeypatch.setattr(notify, "EXTENSION_S", 0.02)
-    with Notifier(systemd.environment).preparing("Downloading"):
-        systemd.wait_for("EXTEND_TIMEOUT_USEC", times=3)
-    assert systemd.values("STATUS") == ["Downloading"]
+def test_only_progress_extends_the_preparations(systemd, monkeypatch):
+    monkeypatch.setattr(notify, "POLL_S", 0)
+    progress = Notifier(systemd.environment).preparing("Finding the model")
+
+    def extensions_for(label, *steps):
+        start = systemd.settle()
+        for done_bytes in steps:
+            progress(label, done_bytes, 100)
+        systemd.settle()
+        return len(systemd.values("EXTEND_TIMEOUT_USEC", start))
+
+    assert extensions_for("Waiting for another download", 0, 0, 0, 0) == 1
+    assert extensions_for("Downloading", 0, 10, 20) == 3
+    assert extensions_for("Downloading", 20, 20) == 0
+    assert systemd.values("STATUS") == ["Finding the model", "Waiting for another download", "Downloading"]
 
 
 def test_a_status_is_one_field_of_bounded_size(systemd):

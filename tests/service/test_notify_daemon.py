@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.daemon import PATIENCE_S, running_daemon
+from tests.support.hub import running_hub
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4, "ignore_eos": True}
 
@@ -39,6 +40,13 @@ def under_systemd(systemd, tiny_dense, tmp_path):
 
 def ask(daemon):
     return daemon.http.post("/v1/chat/completions", json=HELLO)
+
+
+def test_a_download_is_reported_as_progress(under_systemd, systemd, tiny_dense, monkeypatch):
+    with running_hub(monkeypatch) as hub, under_systemd(model=hub.publish(tiny_dense)):
+        systemd.wait_for("READY")
+    (told,) = [each for each in systemd.messages if each.get("STATUS") == "Downloading tiny-dense"]
+    assert "EXTEND_TIMEOUT_USEC" in told
 
 
 def test_a_whole_life_from_start_to_stop(under_systemd, systemd):
