@@ -12,6 +12,7 @@ from homeserve.chat.reply import ReplyFormat, ReplyParser
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
 from homeserve.chat.syntaxes.hermes import Hermes
 from homeserve.chat.thinking import THINK
+from homeserve.engine.model_file import ModelFile
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.models.locate import fetch_model
 from homeserve.values.errors import RequestError
@@ -47,7 +48,7 @@ async def repeat(tokenizer: Tokenizer, request: ChatRequest | RawRequest | None)
 
 
 async def measure_tokenizer(model: str) -> None:
-    tokenizer = Tokenizer(fetch_model(model), 8192)
+    tokenizer = Tokenizer(ModelFile.read(fetch_model(model)), 8192)
     await tokenizer.start()
     print(f"Preparing a voice prompt of {len((await tokenizer.prepare(VOICE)).prompt.tokens):,} tokens")
     for label, request in SLOW_WORK.items():

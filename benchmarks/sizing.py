@@ -26,13 +26,13 @@ import psutil
 from benchmarks.footprint import peak_mb, seconds_to_run
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.engine.supervisor import Engine
 from homeserve.models.header import read_header
 from homeserve.models.locate import ModelInfo, fetch_model, inspect_model
 from homeserve.sizing.estimate import Estimate, estimate
 from homeserve.sizing.search import grid
 from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
+from tests.support.engine import running_engine
 from tests.support.shaped import SHAPES, write_shape
 
 DEFAULT_CONTEXT_TOKENS = {"starter": 2048, "1b": 512}
@@ -44,14 +44,11 @@ async def fill_every_slot(
     path: Path, model: ModelInfo, geometry: Geometry, settings: Settings
 ) -> tuple[float, int]:
     """Return the worker's peak resident bytes, and how many cells of the pool were filled."""
-    engine = Engine(path, geometry, settings)
-    engine.start()
-    try:
-        await engine.wait_ready()
+    async with running_engine(path, geometry=geometry, settings=dict(settings)) as engine:
         draw = random.Random(0)
         tokens = range(100, model.header.vocabulary_size)
         generations = [
-            engine.submit(
+            engine.run(
                 Job(
                     f"slot-{slot}",
                     Prompt(tuple(draw.choices(tokens, k=geometry.context_tokens - REPLY_TOKENS))),
@@ -68,8 +65,6 @@ async def fill_every_slot(
         status = engine.status()
         peak_bytes = peak_mb(psutil.Process(status.worker_pid)) * 1e6
         return peak_bytes, geometry.pool_tokens - status.pool.free_tokens
-    finally:
-        await engine.close()
 
 
 def compare_with_peak(path: Path, slots: int, context_tokens: int) -> dict[str, float]:

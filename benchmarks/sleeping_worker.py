@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 
-from homeserve.engine.worker.loop import Logits
 from homeserve.engine.worker.main import main
 from homeserve.engine.worker.runner import LlamaRunner
+from homeserve.engine.worker.sampling import Logits
 from homeserve.scheduler.plan import Chunk
 from tests.support.shaped import FIRST_BYTE_TOKEN, SPACE_TOKEN
 
@@ -23,7 +23,7 @@ class SleepingRunner(LlamaRunner):
     def compute(self, chunks: list[Chunk]) -> list[Logits]:
         self._batch.fill(chunks)
         time.sleep(STEP_S)
-        return [_LETTERS.copy() for chunk in chunks if chunk.sample]
+        return [np.tile(_LETTERS, (chunk.outputs, 1)) for chunk in chunks]
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.peers.servers import Client
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
+from homeserve.engine.model_file import ModelFile
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.stream import TimedReply
@@ -35,7 +36,7 @@ def now_s() -> float:
 async def measure_estimator(model: Path) -> TokenEstimator:
     """One estimator for all contenders, so that they get the very same text."""
     text = prose("ruler", 12_000)
-    tokenizer = Tokenizer(model, context_tokens=4 * len(text))
+    tokenizer = Tokenizer(ModelFile.read(model), context_tokens=4 * len(text))
     await tokenizer.start()
     try:
         bare = await tokenizer.prepare(RawRequest(text))

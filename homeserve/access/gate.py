@@ -2,21 +2,19 @@
 
 import ipaddress
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from homeserve.access import hosts
-from homeserve.access.keys import SECRET_PREFIX, Key, KeyStore, digest
+from homeserve.access.keys import SECRET_PREFIX, Key, KeyStore, UnreadableKeysError, digest
 from homeserve.config.addresses import host_of, is_loopback, parse_ip
 from homeserve.config.settings import Listen
-from homeserve.values.errors import ConfigError, RequestError
-from homeserve.values.jobs import Owner, RequestClass
+from homeserve.values.errors import ConfigError, RequestError, unavailable
+from homeserve.values.jobs import PERSON_SEPARATOR, Owner, RequestClass
 
 log = logging.getLogger(__name__)
-
-PERSON_SEPARATOR = "/"
-"""Between a front end and the person behind it, in an owner's id and label. No key's name has one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +27,7 @@ class Caller:
     admin: bool = False
     front_end: bool = False
     key: Key | None = None
+    monitor: bool = False
 
     def on_behalf_of(self, person_id: str, name: str) -> "Caller":
         """The person whom a front end names. Any other caller stays who it is."""
@@ -46,6 +45,8 @@ class Caller:
 
 
 SOCKET_CALLER = Caller(Owner("socket", "this box"), admin=True)
+ANYONE = Caller(Owner("anyone"))
+"""The caller of a public route."""
 
 
 def check_exposure(listen: Listen, keys: list[Key]) -> None:
@@ -61,6 +62,7 @@ class Gate:
 
     def __init__(self, listen: Listen, state_dir: Path) -> None:
         self._store = KeyStore(state_dir)
+        self._unreadable_revision: tuple[int, ...] = ()
         self.reconfigure(listen)
 
     def reconfigure(self, listen: Listen) -> None:
@@ -106,7 +108,7 @@ class Gate:
         # Looked up by hash, so the time taken says nothing about any secret.
         if secret and (key := self._keys.get(digest(secret))):
             if key.revoked_at is not None:
-                raise _unauthorized("This key has been revoked.")
+                raise revoked_key()
             return _holder_of(key)
         client = parse_ip(address)
         open_loopback = not self._keys_required and is_loopback(address)
@@ -120,6 +122,18 @@ class Gate:
             "A key is needed: send `Authorization: Bearer KEY`, or start the path with /k/KEY."
         )
 
+    def check_still_valid(self, caller: Caller) -> None:
+        """For a request that was let in a while ago, as when its body was slow to arrive."""
+        if caller.key:
+            self._refresh_keys()
+            if self._keys.get(caller.key.sha256, caller.key).revoked_at is not None:
+                raise revoked_key()
+
+    def revoked_key_ids(self) -> set[str]:
+        with suppress(RequestError):
+            self._refresh_keys()
+        return {key.id for key in self._keys.values() if key.revoked_at is not None}
+
     def _is_own(self, host: str) -> bool:
         return host in self._own_names or host.endswith(".localhost") or hosts.is_own_address(host)
 
@@ -127,12 +141,20 @@ class Gate:
         revision = self._store.revision()
         if revision == self._revision:
             return
-        self._revision = revision
         try:
             self._keys = {key.sha256: key for key in self._store.read()}
+        except UnreadableKeysError as error:
+            # The change may be a revocation, so no key is trusted until the file has been read.
+            if revision != self._unreadable_revision:
+                log.error("Refusing every key until the file can be read. %s", error)
+            self._unreadable_revision = revision
+            raise unavailable(
+                "The server cannot read its keys. Its log says why.", "keys_unreadable"
+            ) from None
         except ConfigError as error:
             log.error("Keeping the keys already loaded. %s", error)
             self._keys_required = True
+        self._revision = revision
         # A file that vanishes does not open the door; only a reload or a restart does.
         self._keys_required |= bool(self._keys)
 
@@ -140,7 +162,13 @@ class Gate:
 def _holder_of(key: Key) -> Caller:
     rights = key.rights
     owner = Owner(key.owner_id, key.name, rights.weight)
-    return Caller(owner, rights.default_class, rights.highest_class, rights.admin, rights.front_end, key)
+    return Caller(
+        owner, rights.default_class, rights.highest_class, rights.admin, rights.front_end, key, rights.monitor
+    )
+
+
+def revoked_key() -> RequestError:
+    return _unauthorized("This key has been revoked.")
 
 
 def _unauthorized(cause: str) -> RequestError:

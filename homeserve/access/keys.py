@@ -22,6 +22,10 @@ SECRET_PREFIX = "hs-"
 _NAME = re.compile(r"[^\W\d_][\w.-]{0,31}")
 
 
+class UnreadableKeysError(ConfigError):
+    """The file is there, and may well be sound."""
+
+
 class Rights(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -32,6 +36,8 @@ class Rights(BaseModel):
     weight: float = Field(1.0, gt=0)
     max_concurrent: int | None = Field(None, ge=1)
     admin: bool = False
+    monitor: bool = False
+    """It may read the status and the metrics, and cancel nothing."""
     front_end: bool = False
     """It serves several people, and may say which one is asking."""
 
@@ -74,7 +80,7 @@ class KeyStore:
         except FileNotFoundError:
             return []
         except OSError as error:
-            raise ConfigError(self._cannot("read", error)) from None
+            raise UnreadableKeysError(self._cannot("read", error)) from None
         except ValidationError:
             raise ConfigError(
                 f"{self.path} is damaged, or from a newer homeserve. Restore it from a backup, "

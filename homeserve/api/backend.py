@@ -3,47 +3,42 @@
 import asyncio
 import logging
 import os
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from importlib.metadata import version
 
-from homeserve.access import Caller
 from homeserve.api.metrics import Metrics
-from homeserve.api.model_card import ModelCard
+from homeserve.api.parser import BodyParser
 from homeserve.config.settings import Settings
-from homeserve.engine.admission import RETRY_AFTER_S
 from homeserve.engine.child import Child
-from homeserve.engine.supervisor import Engine
-from homeserve.engine.tokenizing import Tokenizer
+from homeserve.engine.generation import Generation
 from homeserve.hardware.host import own_ram_bytes
 from homeserve.hardware.readings import Machine
 from homeserve.hardware.sensors import Sensors
 from homeserve.history.recorder import Recorder
+from homeserve.serving.registry import Models
+from homeserve.serving.requests import OpenRequests
 from homeserve.status import DaemonStatus
-from homeserve.values.errors import RequestError
-from homeserve.values.records import Record
+from homeserve.threads import in_thread
+from homeserve.values.records import Outcome, Record
 from homeserve.values.status import EngineState
 
 log = logging.getLogger(__name__)
 
-READING_PATIENCE_S = 0.5
+READING_TIMEOUT_S = 0.5
 
 
 class Backend:
     def __init__(
-        self, settings: Settings, card: ModelCard, engine: Engine, tokenizer: Tokenizer, recorder: Recorder
+        self, settings: Settings, models: Models, requests: OpenRequests, recorder: Recorder
     ) -> None:
         self.settings = settings
-        self.card = card
-        self.engine = engine
+        self.models = models
+        self.requests = requests
+        self.parser = BodyParser()
         self.port = settings.listen.port  # the daemon puts the real one in place of a 0
         self.version = version("homeserve")
-        self.metrics = Metrics(card.name)
-        self._tokenizer = tokenizer
-        self._tokenizer_started = False
+        self.metrics = Metrics([model.name for model in models])
         self._recorder = recorder
         self._started_at = time.monotonic()
         self._sensors = Sensors()
@@ -51,52 +46,53 @@ class Backend:
 
     @property
     def serving(self) -> bool:
-        return self._tokenizer_started and self.engine.serving
+        return self.models.default.serving and not self.requests.draining
 
     @property
     def responsive(self) -> bool:
-        return self.engine.responsive
+        return all(model.engine.worker.responsive for model in self.models)
 
     @property
     def state(self) -> EngineState:
-        return "loading" if self.engine.serving and not self.serving else self.engine.state
+        return "draining" if self.requests.draining else self.models.default.state
 
     @property
     def detail(self) -> str:
-        return self.engine.detail or ("" if self.serving else "Reading the model's vocabulary.")
-
-    @property
-    def tokenizer(self) -> Tokenizer:
-        if not self._tokenizer_started:
-            raise RequestError(self.detail, 503, "engine_unavailable", retry_after_s=RETRY_AFTER_S)
-        return self._tokenizer
-
-    async def start_tokenizer(self) -> None:
-        await self._tokenizer.start()
-        self._tokenizer_started = True
+        return "Shutting down." if self.requests.draining else self.models.default.detail
 
     def reconfigure(self, settings: Settings) -> None:
-        self.settings = settings
-        self.engine.reconfigure(settings)
+        self.settings = self.requests.settings = settings
+        self.models.reconfigure(settings)
         self._recorder.keep_requests = settings.history.requests
 
-    def record(self, record: Record, request_id: str) -> None:
+    def record(self, generation: Generation, outcome: Outcome, reason: str, output_tokens: int = 0) -> None:
+        record = Record(
+            arrived_at=generation.arrived_at,
+            owner=generation.owner.id,
+            owner_label=generation.owner.label,
+            request_class=generation.request_class,
+            outcome=outcome,
+            reason=reason,
+            prompt_tokens=generation.prompt_tokens,
+            output_tokens=output_tokens,
+            total_s=generation.age_s,
+            timings=generation.timings,
+        )
         self._recorder.record(record)
-        self.metrics.observe(record)
-        level = logging.INFO if record.outcome in ("completed", "cancelled") else logging.WARNING
-        log.log(level, "%s %s", request_id, _describe(record))
-
-    def record_refusal(self, caller: Caller, error: RequestError) -> None:
-        """For a request that was turned away before its body was read."""
-        owner, request_class = caller.owner, caller.default_class or "chat"
-        self.record(Record(time.time(), owner.id, owner.label, request_class, "rejected", error.code), "-")
+        self.metrics.observe(generation.model or self.models.default.name, record)
+        level = logging.INFO if outcome in ("completed", "cancelled") else logging.WARNING
+        log.log(level, "%s %s", generation.id, _describe(record))
 
     async def status(self) -> DaemonStatus:
         hardware = await self._read_hardware()
+        engine = self.models.default.status()
+        requests = [generation.view() for generation in self.requests]
+        before_engine = sum(request.stage in ("reading", "tokenizing") for request in requests)
         return DaemonStatus(
-            **dict(self.engine.status(), state=self.state, detail=self.detail),
+            **dict(engine, state=self.state, detail=self.detail, requests=requests)
+            | {"waiting": engine.waiting + before_engine},
             version=self.version,
-            model=self.card.name,
+            model=self.models.default.name,
             host=self.settings.listen.host,
             port=self.port,
             pid=os.getpid(),
@@ -107,27 +103,16 @@ class Backend:
             recent=self._recorder.recent(self.settings.classes),
         )
 
+    async def close(self) -> None:
+        await asyncio.gather(self.models.close(), self.parser.close())
+
     async def _read_hardware(self) -> Machine:
         """A sick driver can block for ever. That costs one thread and the readings, never the status."""
         if self._reading is None or self._reading.done():
-            self._reading = _in_daemon_thread(self._sensors.read)
+            self._reading = in_thread(self._sensors.read)
         with suppress(TimeoutError):
-            return await asyncio.wait_for(asyncio.shield(self._reading), READING_PATIENCE_S)
+            return await asyncio.wait_for(asyncio.shield(self._reading), READING_TIMEOUT_S)
         return Machine()
-
-
-def _in_daemon_thread(read: Callable[[], Machine]) -> asyncio.Future[Machine]:
-    """Python waits for an executor's threads as it exits, so a stuck one would outlast any drain."""
-    result: Future[Machine] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(read())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="sensors", daemon=True).start()
-    return asyncio.wrap_future(result)
 
 
 def _describe(record: Record) -> str:

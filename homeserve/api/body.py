@@ -14,7 +14,7 @@ from homeserve.values.errors import RequestError
 
 MAX_DEPTH = 64
 MAX_MARKS = 500_000
-"""Strings, commas and brackets. Parsed, each costs about 70 times its size and blocks every stream."""
+"""Strings, commas and brackets. Parsed, each costs about 70 times its size."""
 UPLOAD_S = 60.0
 
 # The closing quote is optional so that a cut string is passed over once, not once for each quote in it.
@@ -40,21 +40,28 @@ class Body(BaseModel):
 BodyT = TypeVar("BodyT", bound=Body)
 
 
-async def read_body(request: Request, limit_bytes: int) -> Any:
+def announced_bytes(request: Request, limit_bytes: int) -> int:
+    """The most that the body may hold. Raises RequestError if the head is enough to refuse it."""
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
         message = f"Bodies encoded as {encoding[:20]!r} are not offered. Send plain JSON."
         raise RequestError(message, 415, "not_offered")
-    data = bytearray()
-    _check_size(int(request.headers.get("content-length", 0)), limit_bytes)
+    if "transfer-encoding" in request.headers:
+        return limit_bytes
+    _check_size(size_bytes := int(request.headers.get("content-length", 0)), limit_bytes)
+    return size_bytes
+
+
+async def read_body(request: Request, limit_bytes: int) -> bytes:
+    parts, size_bytes = [], 0
     try:
         async with asyncio.timeout(UPLOAD_S):
             async for part in request.stream():
-                data += part
-                _check_size(len(data), limit_bytes)
+                parts.append(part)
+                _check_size(size_bytes := size_bytes + len(part), limit_bytes)
     except TimeoutError:
         message = f"The body had not arrived after {UPLOAD_S:g} s. Check Content-Length and the network."
         raise RequestError(message, 408, "body_timeout") from None
-    return parse_json(bytes(data))
+    return b"".join(parts)
 
 
 def parse_json(data: bytes) -> Any:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from homeserve.access import Caller
 from homeserve.chat.requests import ChatRequest, RawRequest, Request
+from homeserve.config.settings import ClassSettings
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
 
@@ -32,11 +34,11 @@ def classify(
     request: Request,
     model: str,
     headers: Mapping[str, str],
-    default_class: RequestClass | None,
-    highest_class: RequestClass | None,
+    caller: Caller,
+    classes: Mapping[RequestClass, ClassSettings],
 ) -> Classification:
     """A class that the client names wins, then an app's side jobs, the key's default and the shape."""
-    side_task = _is_side_task(request, headers)
+    side_task, default_class = _is_side_task(request, headers), caller.default_class
     wanted = _named(model, headers)
     if wanted is None:
         unattended = side_task or headers.get("x-title", "").lower() == "karakeep"
@@ -47,13 +49,28 @@ def classify(
             wanted = shaped  # Home Assistant's AI tasks share the speakers' key.
         else:
             wanted = default_class or shaped
-    granted = max(wanted, highest_class or wanted, key=REQUEST_CLASSES.index)
+    granted = _within_ceiling(wanted, caller, classes)
     return Classification(
         granted,
         one_off=side_task or granted == "background",
-        # A speaker is no more patient for having been lowered to another class.
+        # Someone who spoke is still waiting to hear, even if their key's ceiling lowered the class.
         thinks_by_default=wanted != "voice" and granted != "background",
     )
+
+
+def guess_class(
+    headers: Mapping[str, str], caller: Caller, classes: Mapping[RequestClass, ClassSettings]
+) -> RequestClass:
+    """From the head alone, to rank a request whose body has yet to be read."""
+    named = _BY_NAME.get(headers.get(CLASS_HEADER, "").strip().lower())
+    return _within_ceiling(named or caller.default_class or "chat", caller, classes)
+
+
+def _within_ceiling(
+    wanted: RequestClass, caller: Caller, classes: Mapping[RequestClass, ClassSettings]
+) -> RequestClass:
+    ceiling = caller.highest_class
+    return ceiling if ceiling and classes[wanted].priority < classes[ceiling].priority else wanted
 
 
 def _named(model: str, headers: Mapping[str, str]) -> RequestClass | None:

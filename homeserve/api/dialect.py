@@ -1,23 +1,22 @@
-"""What a dialect hands to the one path through the API, and what it gets back."""
+"""What a dialect hands to the one path through the API for text, and what it gets back."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
+from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, ReplyEnd, Text, ToolCall
 from homeserve.chat.requests import Request
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Sampling, Timings
-
-Json = dict[str, Any]
 
 # ASCII only: Ollama's Python client splits lines at U+2028 and U+0085 too.
 encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class ApiRequest:
     """One request, in nobody's dialect."""
 
     request: Request | None
@@ -27,6 +26,8 @@ class Order:
     sampling: Sampling
     max_tokens: int | None
     stream: bool
+    formatter: "Callable[[str, str], Formatter]"
+    """Given the request's id and the served model's name. It must pickle, as a class or a partial does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +47,12 @@ class Ending:
         }
 
 
-class Wording(Protocol):
+class Formatter(Protocol):
     """Words one reply. All but `whole` give the next part of a stream."""
 
     content_type: str
+
+    def begin(self, prompt_tokens: int) -> str: ...
 
     def event(self, event: Event) -> str: ...
 
@@ -60,10 +63,6 @@ class Wording(Protocol):
     def failure(self, error: RequestError) -> str: ...
 
     def whole(self, events: Sequence[Event], ending: Ending) -> Json: ...
-
-
-class Dialect(Protocol):
-    def __call__(self, fields: object, request_id: str, model_name: str) -> tuple[Order, Wording]: ...
 
 
 class Frame:

@@ -14,8 +14,6 @@ from homeserve.values.jobs import Sampling
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
 MAX_BIASED_TOKENS = 1024
-GREEDY_BELOW = 1e-3
-"""Dividing logits by a smaller temperature only risks an overflow."""
 
 _DEFAULT = Sampling()
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool"}
@@ -53,12 +51,11 @@ class SamplingFields(Body):
 
     def sampling(self) -> Sampling:
         return Sampling(
-            temperature=self.temperature if self.temperature >= GREEDY_BELOW else 0.0,
+            temperature=self.temperature,
             top_k=max(self.top_k, 0),
             top_p=self.top_p,
             min_p=self.min_p,
-            # llama.cpp reads the largest 32-bit seed as "choose one".
-            seed=None if self.seed == -1 else self.seed % (2**32 - 1),
+            seed=None if self.seed == -1 else self.seed % 2**64,
             repeat_penalty=self.repeat_penalty,
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,

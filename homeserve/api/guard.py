@@ -1,101 +1,68 @@
-"""The one door to every route. A request that passes has its caller in `scope["state"]["caller"]`."""
+"""The one door to every route: where a request comes from, who sent it, and whether they may."""
 
-import asyncio
 import re
-from collections import Counter
-from collections.abc import Callable
 from urllib.parse import quote, unquote
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Scope, Send
 
 from homeserve.access import Caller, Gate
-from homeserve.access.gate import SOCKET_CALLER
-from homeserve.api.errors import error_response
+from homeserve.access.gate import ANYONE, SOCKET_CALLER
+from homeserve.api.routing import Access
 from homeserve.values.errors import RequestError
 
 _KEY_IN_PATH = re.compile(r"/+k/(?P<secret>[^/]*)(?P<route>.*)", re.DOTALL)
 _KEY_HEADERS = (b"authorization", b"x-api-key")
-_ADMIN_AREAS = ("status", "metrics", "requests")
-_POSTS_THAT_ONLY_READ = ("/api/show",)
-# A client that hangs up and resends can arrive just before its last request is seen to end.
-_CAP_GRACE_POLLS, _CAP_POLL_S = 10, 0.025
 
 
 class Guard:
-    def __init__(
-        self, app: ASGIApp, gate: Gate, on_capped: Callable[[Caller, RequestError], None] | None = None
-    ) -> None:
-        self._app = app
+    """For one request. Making it takes the key out of the scope, and leaves the route's own path there."""
+
+    def __init__(self, gate: Gate, scope: Scope) -> None:
         self._gate = gate
-        self._on_capped = on_capped
-        self._open_requests: Counter[str] = Counter()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
-        if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
-        secret = _take_secret(scope)
+        self._scope = scope
+        self._secret = _take_secret(scope)
         _drop_stray_slashes(scope)
-        headers = Headers(scope=scope)
-        try:
-            if not _came_by_socket(scope):
-                self._gate.check_host(headers.get("host", ""))
-            if (origin := headers.get("origin")) is not None:
-                preflight = scope["method"] == "OPTIONS" and "access-control-request-method" in headers
-                if self._gate.check_origin(origin, preflight=preflight):
-                    send = _with_headers(send, _cors_headers(origin))
-                if preflight:  # browsers send no key with it
-                    return await _preflight_response(headers)(scope, receive, send)
-            caller = None if scope["path"] == "/health" else self._authorize(scope, headers, secret)
-            counted_key = await self._take_place(scope, caller) if caller else None
-        except RequestError as error:
-            if error.status == 401:
-                send = _with_headers(send, {"WWW-Authenticate": "Bearer"})
-            return await error_response(scope["path"], error)(scope, receive, send)
-        if caller:
-            scope["state"] = {**scope.get("state", {}), "caller": caller}
-        try:
-            return await self._app(scope, receive, send)
-        finally:
-            if counted_key:
-                self._open_requests[counted_key] -= 1
+        self._headers = Headers(scope=scope)
+        self._cors: dict[str, str] = {}
 
-    def _authorize(self, scope: Scope, headers: Headers, secret: str | None) -> Caller:
-        if _came_by_socket(scope):
+    def check_source(self) -> Response | None:
+        """Check the host and the origin. A browser's preflight, which carries no key, is answered here."""
+        if not _came_by_socket(self._scope):
+            self._gate.check_host(self._headers.get("host", ""))
+        if (origin := self._headers.get("origin")) is None:
+            return None
+        preflight = self._scope["method"] == "OPTIONS" and "access-control-request-method" in self._headers
+        if self._gate.check_origin(origin, preflight=preflight):
+            self._cors = _cors_headers(origin)
+        return _preflight_response(self._headers) if preflight else None
+
+    def authorize(self, access: Access) -> Caller:
+        if _came_by_socket(self._scope):
             return SOCKET_CALLER
-        caller = self._gate.identify(secret, (scope.get("client") or ("",))[0])
-        if scope["path"].split("/")[1] in _ADMIN_AREAS and not caller.admin:
+        if access == "public":
+            return ANYONE
+        caller = self._gate.identify(self._secret, (self._scope.get("client") or ("",))[0])
+        if access != "user" and not (caller.admin or (access == "monitor" and caller.monitor)):
+            lesser = " or --monitor" if access == "monitor" else ""
             raise RequestError(
-                "This needs an admin key (`homeserve key add NAME --admin`), or a command run on the box.",
+                f"This needs an admin key (`homeserve key add NAME --admin`{lesser}), or a command run on "
+                "the box.",
                 403,
                 "admin_required",
             )
-        name = unquote(headers.get("x-openwebui-user-name", ""))
-        return caller.on_behalf_of(headers.get("x-openwebui-user-id", ""), name)
+        name = unquote(self._headers.get("x-openwebui-user-name", ""))
+        return caller.on_behalf_of(self._headers.get("x-openwebui-user-id", ""), name)
 
-    async def _take_place(self, scope: Scope, caller: Caller) -> str | None:
-        """Counts the request against its key's cap, if it has one, and then gives the key's id."""
-        key, generates = caller.key, scope["method"] == "POST" and scope["path"] not in _POSTS_THAT_ONLY_READ
-        if key is None or key.rights.max_concurrent is None or not generates:
-            return None
-        for _ in range(_CAP_GRACE_POLLS):
-            if self._open_requests[key.id] < key.rights.max_concurrent:
-                self._open_requests[key.id] += 1
-                return key.id
-            await asyncio.sleep(_CAP_POLL_S)
-        error = RequestError(
-            f"The key {key.name} is at its cap of {key.rights.max_concurrent} at once. "
-            "Wait for a request to finish, or use a key with a higher --max-concurrent.",
-            429,
-            "key_limit_reached",
-            retry_after_s=2,
-        )
-        if self._on_capped:
-            self._on_capped(caller, error)
-        raise error
+    def with_cors(self, send: Send) -> Send:
+        async def send_with_cors(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message.setdefault("headers", [])
+                MutableHeaders(scope=message).update(self._cors)
+            await send(message)
+
+        return send_with_cors if self._cors else send
 
 
 def _came_by_socket(scope: Scope) -> bool:
@@ -138,13 +105,3 @@ def _preflight_response(request: Headers) -> Response:
         "Access-Control-Max-Age": "600",
     }
     return Response(status_code=204, headers=allowed)
-
-
-def _with_headers(send: Send, headers: dict[str, str]) -> Send:
-    async def send_with_headers(message: Message) -> None:
-        if message["type"] == "http.response.start":
-            message.setdefault("headers", [])
-            MutableHeaders(scope=message).update(headers)
-        await send(message)
-
-    return send_with_headers

@@ -1,13 +1,17 @@
 """`/metrics` for Prometheus. Where vLLM has a metric of the same meaning, ours has its name."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from homeserve.hardware.build import describe_build
 from homeserve.history.summary import first_token_s, per_token_s
+from homeserve.status import DaemonStatus
+from homeserve.values.jobs import REQUEST_CLASSES
 from homeserve.values.records import Record
 from homeserve.values.status import EngineState, EngineStatus
 
@@ -42,14 +46,34 @@ _COUNTERS = {
     "prefix_cache_queries": ("Prompt tokens looked up in the cache.", ()),
     "prefix_cache_hits": ("Prompt tokens found in the cache.", ()),
 }
+_CARD_GAUGES = {
+    "gpu_memory_total_bytes": ("A card's memory.", "total_bytes"),
+    "gpu_memory_used_bytes": ("What all programs use of it.", "used_bytes"),
+    "gpu_load_percent": ("How busy a card is.", "load_percent"),
+    "gpu_temperature_celsius": ("A card's temperature.", "temperature_c"),
+    "gpu_power_watts": ("What a card draws.", "power_w"),
+}
+_REASONS = {
+    "request_success": ("stop", "length", "tool_calls"),
+    "request_rejected": (
+        "invalid_request",
+        "context_length_exceeded",
+        "queue_full",
+        "queue_timeout",
+        "key_limit_reached",
+        "engine_unavailable",
+    ),
+    "request_failed": ("engine_failed", "sampling_failed", "shutting_down", "internal_error"),
+}
+"""Series that exist from the start: `increase()` misses the event that a series is born with."""
 
 
 class Metrics:
     """Requests are counted as they end. The engine's figures are read at each scrape."""
 
-    def __init__(self, model_name: str) -> None:
+    def __init__(self, model_names: Iterable[str]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._model_name = model_name
+        self._started_at = time.time()
         self._registry = CollectorRegistry()
         self._histograms = {
             name: Histogram(PREFIX + name, meaning, _LABELS, buckets=buckets, registry=self._registry)
@@ -59,9 +83,21 @@ class Metrics:
             name: Counter(PREFIX + name, meaning, (*_LABELS, *labels), registry=self._registry)
             for name, (meaning, labels) in _COUNTERS.items()
         }
+        for name in model_names:
+            self.add_model(name)
 
-    def observe(self, record: Record) -> None:
-        labels = (self._model_name, record.request_class)
+    def add_model(self, model_name: str) -> None:
+        for labels in ((model_name, request_class) for request_class in REQUEST_CLASSES):
+            for histogram in self._histograms.values():
+                histogram.labels(*labels)
+            for name, counter in self._counters.items():
+                for reason in _REASONS.get(name, ()):
+                    counter.labels(*labels, reason)
+                if name not in _REASONS:
+                    counter.labels(*labels)
+
+    def observe(self, model_name: str, record: Record) -> None:
+        labels = (model_name, record.request_class)
         outcome = "success" if record.outcome == "completed" else record.outcome
         reason = () if record.outcome == "cancelled" else (record.reason,)
         self._counters[f"request_{outcome}"].labels(*labels, *reason).inc()
@@ -87,8 +123,35 @@ class Metrics:
             if value is not None:
                 self._histograms[name].labels(*labels).observe(value)
 
-    def render(self, status: EngineStatus) -> bytes:
-        return generate_latest(_EngineFigures(self._model_name, status)) + generate_latest(self._registry)
+    def render(self, status: DaemonStatus) -> bytes:
+        engine, box = _EngineFigures(status.model, status), _BoxFigures(status, self._started_at)
+        return generate_latest(engine) + generate_latest(box) + generate_latest(self._registry)
+
+
+@dataclass(frozen=True, slots=True)
+class _BoxFigures:
+    status: DaemonStatus
+    started_at: float
+
+    def collect(self) -> Iterator[Metric]:
+        status, ram = self.status, self.status.hardware.ram
+        build = GaugeMetricFamily(PREFIX + "build_info", "Always 1.", labels=["version", "engine"])
+        build.add_metric([status.version, describe_build(status.hardware)], 1)
+        yield build
+        yield GaugeMetricFamily("process_start_time_seconds", "When the daemon started.", self.started_at)
+        for name, meaning, value in (
+            ("ram_total_bytes", "The box's RAM, or its cgroup's limit.", ram.total_bytes),
+            ("ram_free_bytes", "What can be had without swapping.", ram.free_bytes),
+            ("ram_held_bytes", "What the daemon and its children hold.", status.ram_bytes),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(PREFIX + name, meaning, value)
+        for name, (meaning, reading) in _CARD_GAUGES.items():
+            family = GaugeMetricFamily(PREFIX + name, meaning, labels=["gpu", "pci_address"])
+            for card in status.hardware.cards:
+                if (figure := getattr(card, reading)) is not None:
+                    family.add_metric([card.name, card.pci_address or ""], figure)
+            yield family
 
 
 @dataclass(frozen=True, slots=True)

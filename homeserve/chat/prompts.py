@@ -18,7 +18,7 @@ from homeserve.chat.syntaxes.hermes import Hermes
 from homeserve.chat.template import CHATML, ChatTemplate
 from homeserve.chat.thinking import THINK
 from homeserve.chat.vocabulary import Encoder, Vocabulary, map_strings, valid_unicode
-from homeserve.values.errors import RequestError
+from homeserve.values.errors import RequestError, context_exceeded
 from homeserve.values.jobs import Prompt
 
 _GENERIC = Hermes()
@@ -189,11 +189,7 @@ class Prompter:
 
     def _check_length(self, length_tokens: int, qualifier: str = "") -> None:
         if length_tokens >= self._context_tokens:
-            raise RequestError(
-                f"This conversation is {qualifier}{length_tokens:,} tokens; the limit is "
-                f"{self._context_tokens:,}, reply included. Start a new chat or raise `limits.context`.",
-                code="context_length_exceeded",
-            )
+            raise context_exceeded(length_tokens, self._context_tokens, qualifier)
 
 
 def _shared_length(ours: Sequence[object], theirs: Sequence[object]) -> int:

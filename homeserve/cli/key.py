@@ -10,16 +10,15 @@ from rich.console import Console
 from rich.table import Table
 
 from homeserve.access import Key, KeyStore, Rights
-from homeserve.access.gate import PERSON_SEPARATOR
 from homeserve.cli.options import Flags, JsonFlag, takes
-from homeserve.client import Endpoint, Refused, Unreachable
+from homeserve.client import Endpoint
 from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Settings
 from homeserve.history.store import HistoryError, read_use
 from homeserve.history.summary import OwnerUse
-from homeserve.values.errors import ConfigError, UsageError
-from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
+from homeserve.values.errors import ConfigError, HomeserveError, UsageError
+from homeserve.values.jobs import PERSON_SEPARATOR, RequestClass
 from homeserve.values.text import format_moment
 
 app = typer.Typer(help="Add, list and revoke keys. A running daemon follows at once.", no_args_is_help=True)
@@ -47,6 +46,7 @@ def add(
         int | None, typer.Option(metavar="N", min=1, help="Requests it may have open at once.")
     ] = None,
     admin: Annotated[bool, typer.Option("--admin", help="May read status and metrics, and cancel.")] = False,
+    monitor: Annotated[bool, typer.Option("--monitor", help="May read status and metrics.")] = False,
     front_end: Annotated[
         bool, typer.Option("--front-end", help="Serves several people, and may say who is asking.")
     ] = False,
@@ -56,8 +56,8 @@ def add(
     loaded = flags.load()
     if not 0.01 <= weight <= 100:
         raise UsageError(f"--weight is {weight:g}: expected a number from 0.01 to 100.")
-    rank = REQUEST_CLASSES.index
-    if default_class and highest_class and rank(default_class) < rank(highest_class):
+    classes = loaded.settings.classes
+    if default_class and highest_class and classes[default_class].priority < classes[highest_class].priority:
         raise UsageError(f"--class {default_class} is above --highest-class {highest_class}. Change one.")
     rights = Rights(
         default_class=default_class,
@@ -65,6 +65,7 @@ def add(
         weight=weight,
         max_concurrent=max_concurrent,
         admin=admin,
+        monitor=monitor,
         front_end=front_end,
     )
     secret = add_key(loaded.state_dir, name, rights)
@@ -115,8 +116,9 @@ def revoke(flags: Flags, name: Name) -> None:
     except ConfigError as error:  # a slip in the config must not keep a leaked key alive
         _say(f"Going on in spite of the config: {error}")
         loaded = LoadedConfig(Settings(), None, paths.state_dir(paths.config_path(flags.config)))
+    owners = _owners_of_open_requests(Endpoint.local(loaded))  # first: the daemon ends them by itself
     key = KeyStore(loaded.state_dir).revoke(name)
-    ended = _cancel_requests(Endpoint.local(loaded), key)
+    ended = sum(owner.partition(PERSON_SEPARATOR)[0] == key.name for owner in owners)
     print(f"Revoked {key.name}." + (f" Open requests ended: {ended}." if ended else ""))
 
 
@@ -164,6 +166,7 @@ def _rights_in_words(row: _Row) -> str:
         return f"revoked {format_moment(row.revoked_at).split()[0]}"
     words = (
         row.admin and "admin",
+        row.monitor and "monitor",
         row.front_end and "front end",
         row.default_class and f"{row.default_class} by default",
         row.highest_class and f"up to {row.highest_class}",
@@ -173,16 +176,11 @@ def _rights_in_words(row: _Row) -> str:
     return ", ".join(word for word in words if isinstance(word, str)) or "any class"
 
 
-def _cancel_requests(endpoint: Endpoint, key: Key) -> int:
-    ended = 0
+def _owners_of_open_requests(endpoint: Endpoint) -> list[str]:
     try:
-        with endpoint.explaining(), endpoint.client() as client:
-            for request in endpoint.json_of(client.get("/status"))["requests"]:
-                if request["owner"].partition(PERSON_SEPARATOR)[0] == key.name:
-                    ended += client.delete(f"/requests/{request['id']}").is_success
-    except (Unreachable, Refused):
-        pass  # no daemon, so no requests; the key is revoked either way
-    return ended
+        return [request["owner"] for request in endpoint.get_json("/status", timeout_s=1)["requests"]]
+    except HomeserveError:
+        return []  # nothing about the daemon may keep a key from being revoked
 
 
 def _say(text: str) -> None:

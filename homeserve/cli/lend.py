@@ -11,7 +11,7 @@ import typer
 
 from homeserve.cli.options import Flags, takes
 from homeserve.config.addresses import LEND_PORT, is_loopback
-from homeserve.daemon.logs import start_logging
+from homeserve.daemon.logs import logging_to_stderr
 from homeserve.engine.lending import Offer
 from homeserve.engine.lending import lend as serve_offer
 from homeserve.hardware import read_machine
@@ -26,6 +26,7 @@ app = typer.Typer()
 
 @app.command()
 @takes("config", "threads")
+@logging_to_stderr()
 def lend(
     flags: Flags,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
@@ -35,7 +36,6 @@ def lend(
 
     That adds memory, not speed. There is no password and no encryption: reach it through an SSH tunnel.
     """
-    start_logging()
     require_engine()
     settings, machine = flags.load().settings, read_machine()
     choice = choose_device(settings.device, machine)

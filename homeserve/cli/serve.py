@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from homeserve.cli.options import SETTINGS_FLAGS, Flags, takes
-from homeserve.daemon.logs import start_logging
+from homeserve.daemon.logs import logging_to_stderr
 from homeserve.service.notify import Notifier
 from homeserve.values.errors import HomeserveError
 
@@ -22,10 +22,10 @@ def serve(
     """Run the daemon. Ctrl-C or SIGTERM lets open replies finish; SIGHUP reloads the settings and keys."""
     from homeserve.daemon.lifecycle import run_daemon  # Not for `--help`.
 
-    start_logging()
     notifier = Notifier()
     try:
-        run_daemon(flags.load(), notifier, worker_module)
+        with logging_to_stderr():
+            run_daemon(flags.load(), notifier, worker_module)
     except HomeserveError as error:
         notifier.failed(str(error))
         raise

@@ -217,6 +217,10 @@ class Settings(Section):
     history: History = History()
     proof: Proof | None = None
 
+    @property
+    def top_priority(self) -> int:
+        return min(wanted.priority for wanted in self.classes.values())
+
     @field_validator("classes", mode="before")
     @classmethod
     def _over_the_defaults(cls, given: object) -> object:

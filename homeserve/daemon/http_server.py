@@ -8,10 +8,8 @@ from contextlib import asynccontextmanager, suppress
 import uvicorn
 from starlette.types import ASGIApp
 
-from homeserve.daemon.plain_http import PlainHttp
+from homeserve.daemon.connections import IDLE_S, BoundedHttp
 
-IDLE_CONNECTION_S = 75
-"""Longer than clients and proxies keep a connection, so that it is never closed as they reuse it."""
 FAREWELL_S = 2
 """For the last bytes of the last replies to leave."""
 
@@ -20,7 +18,7 @@ FAREWELL_S = 2
 async def serving_http(app: ASGIApp, sockets: list[socket.socket]) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http=PlainHttp,
+        http=BoundedHttp,
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -28,7 +26,7 @@ async def serving_http(app: ASGIApp, sockets: list[socket.socket]) -> AsyncItera
         access_log=False,  # A path may hold a key.
         proxy_headers=False,  # Or any local process could claim any address.
         server_header=False,
-        timeout_keep_alive=IDLE_CONNECTION_S,
+        timeout_keep_alive=IDLE_S,
     )
     config.load()
     server = uvicorn.Server(config)

@@ -1,6 +1,7 @@
 """The daemon's life: check, load, serve, reload, drain."""
 
 import asyncio
+import ctypes
 import logging
 import signal
 import socket
@@ -10,31 +11,36 @@ from contextlib import AsyncExitStack
 import uvloop
 
 from homeserve.access import Gate
-from homeserve.api.app import create_app
+from homeserve.api.app import App
 from homeserve.api.backend import Backend
-from homeserve.api.guard import Guard
-from homeserve.api.model_card import ModelCard
 from homeserve.config.addresses import http_url
 from homeserve.config.load import LoadedConfig
+from homeserve.daemon.connections import most_connections, raise_file_limit
 from homeserve.daemon.http_server import serving_http
 from homeserve.daemon.preflight import Preflight, preflight
 from homeserve.daemon.reload import take_up
 from homeserve.daemon.sockets import bind_port, command_socket, explaining_bind
-from homeserve.engine.supervisor import Engine
-from homeserve.engine.tokenizing import Tokenizer
 from homeserve.history.recorder import Recorder
 from homeserve.service.notify import Notifier
-from homeserve.values.errors import ConfigError, HomeserveError, NoGpuError
+from homeserve.serving.listing import ModelListing
+from homeserve.serving.model import ServedModel
+from homeserve.serving.registry import Models
+from homeserve.serving.requests import OpenRequests
+from homeserve.values.errors import HomeserveError
 
 log = logging.getLogger(__name__)
 
-DEVICE_POLL_S = 0.25
+_M_MMAP_THRESHOLD = -3
+_LARGE_BLOCK_BYTES = 128 * 1024
 
 
 def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> None:
     """Returns once it has been told to stop and has drained. The quick checks come before the slow ones."""
     early_reloads: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: early_reloads.append(number))
+    raise_file_limit()
+    # Left alone, malloc learns to keep large blocks, and a flood of bodies would stay resident for good.
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
     gate = Gate(loaded.settings.listen, loaded.state_dir)
     with bind_port(loaded.settings.listen) as tcp:
         checked = preflight(
@@ -60,11 +66,11 @@ class Daemon:
         self._estimate = checked.estimate
         self._gate = gate
         self._notifier = notifier
-        self._engine = Engine(checked.model_path, geometry, settings, worker_module=worker_module)
-        self._tokenizer = Tokenizer(checked.model_path, geometry.context_tokens, settings.chat_template)
         self._recorder = Recorder(loaded.state_dir, settings.history.requests)
-        card = ModelCard.of(model.name, model.header, checked.model_path, geometry.context_tokens)
-        self._backend = Backend(settings, card, self._engine, self._tokenizer, self._recorder)
+        listing = ModelListing.of(model.name, model.header, checked.file.path, geometry.context_tokens)
+        models = Models(ServedModel(listing, checked.file, geometry, settings, worker_module))
+        requests = OpenRequests(settings, gate, most_per_sender=most_connections() // 2)
+        self._backend = Backend(settings, models, requests, self._recorder)
         self._stop_signals: asyncio.Queue[None] = asyncio.Queue()
 
     def handle_signals(self) -> None:
@@ -76,12 +82,10 @@ class Daemon:
     async def run(self, tcp: socket.socket) -> None:
         async with AsyncExitStack() as stack:
             stack.callback(self._recorder.close)
-            stack.push_async_callback(self._tokenizer.close)
-            stack.push_async_callback(self._engine.close)
+            stack.push_async_callback(self._backend.close)
             if await self._unless_stopped(self._come_up(tcp, stack)):
                 await self._stop_signals.get()
             await self._drain()
-            await self._engine.close()  # Before HTTP ends, so that any stream still open is told why.
         log.info("Stopped.")
 
     def reload(self) -> None:
@@ -101,55 +105,33 @@ class Daemon:
         self._notifier.reloaded()
 
     async def _come_up(self, tcp: socket.socket, stack: AsyncExitStack) -> None:
-        name, listen = self._backend.card.name, self._loaded.settings.listen
+        model, listen = self._backend.models.default, self._loaded.settings.listen
+        name = model.name
         port = self._backend.port = tcp.getsockname()[1]
         url = http_url(listen.host, port)
         with explaining_bind(listen):
             tcp.listen()
         unix = stack.enter_context(command_socket(self._loaded.state_dir, listen.port, port))
-        app = Guard(create_app(self._backend), self._gate, on_capped=self._backend.record_refusal)
-        await stack.enter_async_context(serving_http(app, [tcp, unix]))
+        await stack.enter_async_context(serving_http(App(self._backend, self._gate), [tcp, unix]))
         log.info("Listening on %s", url)
         following = asyncio.create_task(self._notifier.follow(self._backend, f"Serving {name} on {url}"))
         stack.callback(following.cancel)
 
         log.info("Loading %s.", name)
-        await self._load()
-        status = self._engine.status()
+        await model.start()
+        status = model.status()
         log.info("%s", self._estimate.beside(status.allocations))
         log.info(
             f"Ready: {name} on {url}, with {status.slots} slots, "
             f"{status.context:,} tokens a conversation and a pool of {status.pool_tokens:,}."
         )
 
-    async def _load(self) -> None:
-        self._engine.start()
-        try:
-            await self._backend.start_tokenizer()
-        except ConfigError:
-            raise
-        except HomeserveError:
-            # The engine knows the cause better. A GPU build, for one, cannot be imported without its driver.
-            await self._wait_for_engine()
-            await self._backend.start_tokenizer()
-        await self._wait_for_engine()
-
-    async def _wait_for_engine(self) -> None:
-        """A model that cannot be loaded ends the daemon. A GPU may yet appear, so the engine keeps trying."""
-        try:
-            await self._engine.wait_ready()
-        except NoGpuError as error:
-            log.error("%s Waiting for it; /health answers 503 until then.", error)
-            while not self._engine.serving:
-                await asyncio.sleep(DEVICE_POLL_S)
-
     async def _drain(self) -> None:
         drain_s = self._backend.settings.supervision.drain_s
         self._notifier.stopping(drain_s)
-        status = self._engine.status()
-        if status.requests:
+        if any(self._backend.requests):
             log.info("Stopping: open replies have %g s to finish. A second signal cuts them short.", drain_s)
-        await self._unless_stopped(self._engine.drain())
+        await self._unless_stopped(self._backend.requests.drain())
 
     async def _unless_stopped(self, work: Awaitable[None]) -> bool:
         """Whether the work ended before the next stop signal, which cancels it."""

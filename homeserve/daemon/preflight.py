@@ -2,9 +2,9 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 
 from homeserve.config.settings import Settings
+from homeserve.engine.model_file import ModelFile
 from homeserve.hardware.build import require_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model
 from homeserve.models.progress import Progress, terminal_progress, to_each
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Preflight:
     model: ModelInfo
-    model_path: Path
+    file: ModelFile
     estimate: Estimate
 
 
@@ -32,7 +32,7 @@ def preflight(settings: Settings, on_progress: Progress) -> Preflight:
     if settings.model == STARTER:
         log.info("%s", STARTER_NOTICE)
     if model.path:
-        return Preflight(model, model.path, sized)
+        return Preflight(model, ModelFile.read(model.path), sized)
     with terminal_progress() as show:
         path = fetch_model(settings.model, to_each(show, on_progress))
-    return Preflight(inspect_model(settings.model), path, sized)
+    return Preflight(inspect_model(settings.model), ModelFile.read(path), sized)

@@ -8,6 +8,7 @@ from homeserve.config.settings import Proof, Settings
 from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.running import RESTART
+from homeserve.engine.model_file import ModelFile
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import has_engine
@@ -90,7 +91,7 @@ def _check_model(settings: Settings) -> tuple[ModelInfo | None, Finding]:
 
 
 async def _try_template(model_path: Path, template_path: Path | None) -> None:
-    tokenizer = Tokenizer(model_path, DEFAULT_CONTEXT_TOKENS, template_path)
+    tokenizer = Tokenizer(ModelFile.read(model_path), DEFAULT_CONTEXT_TOKENS, template_path)
     try:
         await tokenizer.start()
     finally:

@@ -1,19 +1,23 @@
 """A child's end of the line to its parent. Messages are pickles behind a length."""
 
+import contextlib
+import os
 import pickle
 import select
 import socket
 import struct
 import sys
 import traceback
+import weakref
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from homeserve.orphans import die_with_parent
-from homeserve.values.errors import EngineError, HomeserveError
+from homeserve.values.errors import EngineError, HomeserveError, RequestError
 
 _LENGTH = struct.Struct("<I")
+_QUIET_S = 1.0
 
 
 def frame(message: object) -> bytes:
@@ -39,6 +43,9 @@ class Channel:
         self._buffer = bytearray()
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
+        self._interrupts = os.eventfd(0)
+        weakref.finalize(self, os.close, self._interrupts)
+        self._poll.register(self._interrupts, select.POLLIN)
 
     def send(self, message: object) -> None:
         self._socket.sendall(frame(message))
@@ -46,7 +53,10 @@ class Channel:
     def receive(self, timeout_s: float | None = None) -> Any:
         """The next message, or None if none began in time. Raises EOFError once the other end is gone."""
         while (message := take_message(self._buffer)) is None:
-            if not self._poll.poll(None if timeout_s is None else timeout_s * 1000):
+            ready = dict(self._poll.poll(None if timeout_s is None else timeout_s * 1000))
+            if self._socket.fileno() not in ready:
+                if ready:
+                    os.eventfd_read(self._interrupts)
                 return None
             try:
                 data = self._socket.recv(1 << 16)
@@ -56,6 +66,10 @@ class Channel:
                 raise EOFError
             self._buffer += data
         return message
+
+    def interrupt(self) -> None:
+        """From any thread: make the present or the next `receive` give up waiting."""
+        os.eventfd_write(self._interrupts, 1)
 
 
 def connect_to_parent() -> Channel:
@@ -75,6 +89,40 @@ def answer_once(answer: Callable[..., object]) -> None:
         parent.send(HomeserveError(error.cause))  # the way out is the asker's to name
     except HomeserveError as error:
         parent.send(error)
+
+
+class Answerer(Protocol):
+    greeting: object
+
+    def answer(self, question: Any) -> object:
+        """May raise RequestError."""
+
+    def warm_up(self) -> object:
+        """Do ahead of time what would slow some later answer."""
+
+
+def answer_questions(start: Callable[[Any], Answerer]) -> None:
+    """The whole life of a `Lane`'s child."""
+    parent = connect_to_parent()
+    with contextlib.suppress(EOFError, ConnectionError):
+        try:
+            answerer = start(parent.receive())
+        except HomeserveError as error:
+            return parent.send(error)
+        parent.send(answerer.greeting)
+        while True:
+            if (question := parent.receive(_QUIET_S)) is None:
+                answerer.warm_up()
+                question = parent.receive()
+            try:
+                parent.send(answerer.answer(question))
+            except RecursionError:
+                parent.send(
+                    RequestError("A schema or a call's arguments are nested too deeply. Flatten them.")
+                )
+            except RequestError as error:
+                parent.send(error)
+            del question  # it may be megabytes
 
 
 def log_to_parent(level: Literal["warning", "error"], text: str) -> None:

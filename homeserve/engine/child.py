@@ -134,6 +134,10 @@ class Child:
         if not self._line.is_closing():
             self._line.write(frame(message))
 
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             self._process.kill()

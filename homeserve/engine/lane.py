@@ -1,87 +1,107 @@
-"""One tokenizer child, and the queue of questions for it."""
+"""A child that answers one question at a time, most urgent first. A client's text can crash or hang it."""
 
 import asyncio
 import logging
+import os
+import pickle
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from homeserve.engine.child import Child, ChildError
-from homeserve.engine.tokenizer_messages import Load, ModelTraits
-from homeserve.values.errors import HomeserveError, RequestError
+from homeserve.engine.turns import Claim, Turns
+from homeserve.values.errors import HomeserveError, RequestError, unavailable
 
 log = logging.getLogger(__name__)
 
 _LOAD_S = 120
+_NICENESS = 10
+_RESTART_PRIORITY = -(2**31)
+
+
+@dataclass(frozen=True, slots=True)
+class LaneKind:
+    module: str
+    """It calls `channel.answer_questions`."""
+    name: str
+    """Such as "tokenizer", for messages and error codes."""
+    task: str
+    """Such as "Reading this prompt"."""
+    deadlines_s: tuple[float, ...]
+    """One for each try. A question is blamed only once it has failed in a child that was new."""
+    idle_s: float | None = None
+    """With this the child starts on demand, gives way to the engine's threads, and ends when unused."""
 
 
 class Lane:
     """The child has one question at a time, so when it dies the culprit is known and nobody else fails."""
 
-    def __init__(self, module: str, load: Load, task: str, deadline_s: float, idle_s: float | None) -> None:
-        """With `idle_s` the child is started on demand and ended when unused; without, it is kept ready."""
-        self._module, self._load = module, load
-        self._task, self._deadline_s, self._idle_s = task, deadline_s, idle_s
-        self.askers = 0
-        self._turn = asyncio.Lock()
+    def __init__(self, kind: LaneKind, setup: object = ()) -> None:
+        self.turns = Turns()
+        self._kind = kind
+        self._setup = setup
         self._child: Child | None = None
         self._answers: asyncio.Queue[Any] = asyncio.Queue()
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._chores: set[asyncio.Task[Any]] = set()
-        self._loaded = False
-        self._closed = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._loaded = self._closed = False
 
-    async def start(self) -> ModelTraits:
+    async def start(self) -> Any:
+        """Return what the child says of itself. Raises HomeserveError, or ChildError if it dies."""
         self._loaded, self._answers = False, asyncio.Queue()
-        self._child = await Child.start(self._module, self._answers.put_nowait)
+        self._child = await Child.start(self._kind.module, self._answers.put_nowait)
+        if self._kind.idle_s is not None:
+            os.setpriority(os.PRIO_PROCESS, self._child.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
         self._spawn(self._watch(self._child, self._answers))
-        try:
-            traits: ModelTraits = await self._exchange(self._load, _LOAD_S)
-        except ChildError as error:
-            raise HomeserveError(
-                f"Reading the vocabulary and chat template of {self._load.model_path} failed: the tokenizer "
-                f"{error}. Download the file again, choose another model or set `chat_template`."
-            ) from None
+        greeting = await self._exchange(self._setup, _LOAD_S)
         self._loaded = True
-        return traits
+        return greeting
 
-    async def ask(self, question: bytes) -> Any:
-        self.askers += 1
-        try:
-            await self._turn.acquire()
-            # A caller that leaves gives up its place in the queue, but an answer under way must be collected.
-            work = self._spawn(self._ask(question))
-            work.add_done_callback(lambda _: self._end_turn())
-            answer = await asyncio.shield(work)
-        finally:
-            self.askers -= 1
+    async def ask(self, question: object, claim: Claim) -> Any:
+        """Raises RequestError."""
+        await self.turns.acquire(claim)
+        # A caller that leaves gives up its place in the queue, but an answer under way must be collected.
+        work = self._spawn(self._answer(question))
+        work.add_done_callback(lambda _: self._end_turn(claim))
+        answer = await asyncio.shield(work)
         if isinstance(answer, RequestError):
             raise answer
         return answer
 
     async def close(self) -> None:
         self._closed = True
-        while self._chores:
-            self._dismiss()
-            await asyncio.wait(self._chores, return_when=asyncio.FIRST_COMPLETED)
+        while self._tasks:
+            self.dismiss()
+            await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
 
-    async def _ask(self, question: bytes) -> Any:
+    def dismiss(self) -> None:
+        """End the child. The next question starts another."""
+        if self._child:
+            self._child.kill()
+            self._child = None
+
+    async def _answer(self, question: object) -> Any:
+        kind = self._kind
         if self._idle_timer:
             self._idle_timer.cancel()
-        try:
-            if not self._child and not self._closed:
-                await self.start()
-            return await self._exchange(question, self._deadline_s)
-        except (HomeserveError, OSError) as error:
-            if self._closed:
-                return RequestError("homeserve is stopping. Try again shortly.", 503, "shutting_down")
-            if not isinstance(error, ChildError):
-                log.error("%s", error)
-                return RequestError(f"The tokenizer cannot start. {error}", 503, "tokenizer_unavailable")
-            problem = f"{self._task} failed: the tokenizer {error}."
-            log.warning("%s", problem)
-            # 400, because clients retry a 5xx and the same request would do the same again.
-            return RequestError(f"{problem} Shorten or simplify it.", code="tokenizer_failed")
+        for deadline_s in kind.deadlines_s:
+            try:
+                if not self._child and not self._closed:
+                    await self.start()
+                return await self._exchange(question, deadline_s)
+            except (RecursionError, pickle.PicklingError):
+                return RequestError("This request is nested too deeply. Flatten its schemas.")
+            except (HomeserveError, OSError) as error:
+                if self._closed:
+                    return unavailable("homeserve is stopping. Try again shortly.", "shutting_down")
+                if not self._loaded:
+                    log.error("The %s cannot start: %s", kind.name, error)
+                    return unavailable(f"The {kind.name} cannot start: {error}", f"{kind.name}_unavailable")
+                problem = f"{kind.task} failed: the {kind.name} {error}."
+                log.warning("%s", problem)
+        # 400, because clients retry a 5xx and the same request would do the same again.
+        return RequestError(f"{problem} Shorten or simplify it.", code=f"{kind.name}_failed")
 
     async def _exchange(self, message: object, deadline_s: float) -> Any:
         answer = ChildError("was stopped")
@@ -92,7 +112,7 @@ class Lane:
             except TimeoutError:
                 answer = ChildError(f"gave no answer in {deadline_s:g} s")
         if isinstance(answer, HomeserveError):
-            self._dismiss()
+            self.dismiss()
             raise answer
         return answer
 
@@ -100,25 +120,21 @@ class Lane:
         answers.put_nowait(ChildError(await child.wait()))
         if self._child is child:
             self._child = None
-        if self._idle_s is None:
-            async with self._turn:
-                # One that never loaded is only tried again for a request, so failure cannot loop.
+        if self._kind.idle_s is None:
+            await self.turns.acquire(claim := Claim(_RESTART_PRIORITY))
+            # One that never loaded is only tried again for a request, so failure cannot loop.
+            with suppress(HomeserveError, OSError):
                 if self._loaded and not (self._child or self._closed):
-                    with suppress(HomeserveError, OSError):
-                        await self.start()
+                    await self.start()
+            self.turns.release(claim)
 
-    def _end_turn(self) -> None:
-        if self._idle_s is not None:
-            self._idle_timer = asyncio.get_running_loop().call_later(self._idle_s, self._dismiss)
-        self._turn.release()
+    def _end_turn(self, claim: Claim) -> None:
+        if self._kind.idle_s is not None:
+            self._idle_timer = asyncio.get_running_loop().call_later(self._kind.idle_s, self.dismiss)
+        self.turns.release(claim)
 
-    def _dismiss(self) -> None:
-        if self._child:
-            self._child.kill()
-            self._child = None
-
-    def _spawn(self, chore: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return task

@@ -1,8 +1,8 @@
-"""The messages between the supervisor and its worker."""
+"""The messages between an `Engine` and its worker."""
 
-from pathlib import Path
 from typing import NamedTuple
 
+from homeserve.engine.model_file import ModelFile
 from homeserve.scheduler.plan import Change
 from homeserve.scheduler.policy import Policy
 from homeserve.values.geometry import Allocation, Device, Geometry
@@ -10,9 +10,9 @@ from homeserve.values.jobs import Job
 
 
 class Load(NamedTuple):
-    """The first message. The worker answers `Loaded` or `LoadFailed`."""
+    """The first message. The worker answers `Loaded` or a HomeserveError."""
 
-    model_path: Path
+    model: ModelFile
     geometry: Geometry
     policy: Policy
 
@@ -29,38 +29,28 @@ class Loaded(NamedTuple):
     devices: list[Device]
 
 
-class LoadFailed(NamedTuple):
-    message: str
-    gpu_missing: bool
-
-
-class Failed(NamedTuple):
-    request_id: str
-    message: str
-
-
-Work = tuple[str, int, int, int | None, bytes]
-"""A request's id, the tokens computed in this step and in all, and the token sampled, with its bytes."""
-
-
 class Step(NamedTuple):
     duration_s: float
     native_s: float
     over_target: bool
-    work: list[Work]
+
+
+class Usage(NamedTuple):
+    active_cells: int = 0
+    used_cells: int = 0
+    host_bytes: int = 0
 
 
 class Report(NamedTuple):
-    """One message a step: what the last step did, then what changed in planning the next.
+    """One message a step: what the last step did, what changed since, and who is in the next.
 
-    It leaves before the next step runs, so if that step kills the worker, the supervisor knows who was in it.
+    It leaves before the next step runs, so if that step kills the worker, the suspects are known.
     """
 
     at_s: float
     step: Step | None
-    changes: list[Change | Failed]
-    expected_s: float | None
-    """How long the next step should take: 0 for decodes alone, None if there is no next step."""
-    active_cells: int
-    used_cells: int
-    host_bytes: int
+    changes: list[Change]
+    usage: Usage
+    next_requests: list[str]
+    expected_s: float
+    """How long the next step should take."""

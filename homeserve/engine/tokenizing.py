@@ -1,33 +1,35 @@
 """Prepares requests in child processes, since a user's text can crash or hang a tokenizer.
 
-There are three, so that slow work never stands in front of a voice command: one for ordinary requests,
-and two that exist only while they are in use, for large prompts and for compiling grammars.
+There are three, so that slow work never stands in front of a voice command. One stands ready, for whatever
+is quick or urgent. The others exist only while in use: for long prompts and floods, and for grammars.
 """
 
 import asyncio
-import pickle
+from dataclasses import replace
 from pathlib import Path
 
 from homeserve.chat.reply import Prepared
 from homeserve.chat.requests import ChatRequest, Request
 from homeserve.config.yaml_text import decode
-from homeserve.engine.lane import Lane
-from homeserve.engine.tokenizer_messages import CheckGrammar, Load, ModelTraits
-from homeserve.values.errors import ConfigError, RequestError
+from homeserve.engine.child import ChildError
+from homeserve.engine.lane import Lane, LaneKind
+from homeserve.engine.model_file import ModelFile
+from homeserve.engine.tokenizer_protocol import CheckGrammar, LoadVocabulary, ModelTraits
+from homeserve.engine.turns import Claim
+from homeserve.values.errors import ConfigError, HomeserveError
+from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS
 
-_LARGE_BYTES = 96 * 1024
-_LARGE_MESSAGES = 256  # Some templates take time in the square of this.
-_IDLE_S = 600
+_QUICK_BYTES, _QUICK_BYTES_IF_URGENT = 32 * 1024, 256 * 1024
+_QUICK_MESSAGES = 256  # Some templates take time in the square of this.
+_QUICK_BACKLOG = 8
+_IDLE_S = 1800
 _MAX_TEMPLATE_BYTES = 1024**2
 
 
 class Tokenizer:
-    info: ModelTraits
-    """Known once `start` has returned."""
-
     def __init__(
         self,
-        model_path: Path,
+        model: ModelFile,
         context_tokens: int,
         template_path: Path | None = None,
         *,
@@ -35,36 +37,49 @@ class Tokenizer:
         idle_s: float = _IDLE_S,
         child_module: str = "homeserve.engine.tokenizer",
     ) -> None:
+        self._path = model.path
         override = (template_path, _read_template(template_path)) if template_path else None
-        load = Load(model_path, context_tokens, override)
-        self._ordinary = Lane(child_module, load, "Reading this prompt", deadline_s, None)
-        self._large = Lane(child_module, load, "Reading this prompt", 3 * deadline_s, idle_s)
-        self._grammars = Lane(child_module, load, "Compiling this schema", deadline_s, idle_s)
+        load = LoadVocabulary(model, context_tokens, override)
+        quick = LaneKind(child_module, "tokenizer", "Reading this prompt", (deadline_s / 8, deadline_s))
+        slow = replace(quick, deadlines_s=(deadline_s, 2 * deadline_s), idle_s=idle_s)
+        self._quick = Lane(quick, replace(load, warm_grammars=True))
+        self._slow = Lane(slow, load)
+        self._grammars = Lane(
+            replace(slow, task="Compiling this schema", deadlines_s=(deadline_s / 2, deadline_s)), load
+        )
 
     @property
     def busy(self) -> bool:
-        """Whether an ordinary request is being prepared, which takes milliseconds."""
-        return self._ordinary.askers > 0
+        """Whether a quick request is being prepared, which takes milliseconds."""
+        return bool(self._quick.turns)
 
-    async def start(self) -> None:
+    async def start(self) -> ModelTraits:
         """Raises HomeserveError if the model's vocabulary or the template is unusable."""
-        self.info = await self._ordinary.start()
-
-    async def prepare(self, request: Request) -> Prepared:
-        """Raises RequestError."""
         try:
-            question = await asyncio.to_thread(pickle.dumps, request)
-        except RecursionError:
-            raise RequestError("This request is nested too deeply. Flatten its schemas.") from None
-        many_messages = isinstance(request, ChatRequest) and len(request.messages) > _LARGE_MESSAGES
-        lane = self._large if many_messages or len(question) > _LARGE_BYTES else self._ordinary
-        prepared: Prepared = await lane.ask(question)
-        if prepared.grammar:
-            await self._grammars.ask(pickle.dumps(CheckGrammar(prepared.grammar)))
+            traits: ModelTraits = await self._quick.start()
+        except ChildError as error:
+            raise HomeserveError(
+                f"Reading the vocabulary and chat template of {self._path} failed: the tokenizer {error}. "
+                "Download the file again, choose another model or set `chat_template`."
+            ) from None
+        return traits
+
+    async def prepare(
+        self, request: Request, claim: Claim | None = None, *, urgent: bool = False
+    ) -> Prepared:
+        """The claim's size is that of the request as it arrived. Raises RequestError."""
+        claim = claim or Claim()
+        few = not isinstance(request, ChatRequest) or len(request.messages) <= _QUICK_MESSAGES
+        small = claim.size_bytes <= (_QUICK_BYTES_IF_URGENT if urgent else _QUICK_BYTES)
+        quick = few and small and (urgent or len(self._quick.turns) < _QUICK_BACKLOG)
+        prepared: Prepared = await (self._quick if quick else self._slow).ask(request, replace(claim))
+        if grammar := prepared.grammar:
+            lane = self._quick if urgent and len(grammar) <= QUICK_GRAMMAR_CHARACTERS else self._grammars
+            await lane.ask(CheckGrammar(grammar), replace(claim))
         return prepared
 
     async def close(self) -> None:
-        await asyncio.gather(self._ordinary.close(), self._large.close(), self._grammars.close())
+        await asyncio.gather(self._quick.close(), self._slow.close(), self._grammars.close())
 
 
 def _read_template(path: Path) -> str:

@@ -21,6 +21,7 @@ class Batcher:
         self._catch_up_s = 0.0
 
     def fill(self, running: list[Request], now_s: float) -> Plan:
+        running = _sharing_a_step(running)
         decoding = [request for request in running if request.decoding]
         plan = Plan([], [_chunk(request, 1) for request in decoding])
         if len(decoding) == len(running):
@@ -76,7 +77,7 @@ class Batcher:
             return StepSize(self._step_tokens)
         pause_s = self._pause_limit_s(decoding)
         # With nobody reading, steps are full, unless one alone would cost an urgent newcomer its target.
-        newcomer_s = _FIRST_TOKEN_MARGIN * min(targets.patience_s for targets in policy.classes.values())
+        newcomer_s = _FIRST_TOKEN_MARGIN * min(targets.deadline_s for targets in policy.classes.values())
         return self._costs.choose(
             most=self._step_tokens,
             decodes=len(decoding),
@@ -100,10 +101,18 @@ class Batcher:
         return False
 
 
+def _sharing_a_step(running: list[Request]) -> list[Request]:
+    """A request suspected of killing a worker gets steps of its own, by turns with everyone else."""
+    groups = [[request] for request in running if request.alone]
+    if groups and (trusted := [request for request in running if not request.alone]):
+        groups.append(trusted)
+    return min(groups, key=lambda group: max(request.served_s for request in group), default=running)
+
+
 def _chunk(request: Request, tokens: int) -> Chunk:
     start, end = request.computed, request.computed + tokens
     return Chunk(
-        request.job.id, request.sequence, start, request.tokens[start:end], end == len(request.tokens)
+        request.job.id, request.sequence, start, request.tokens[start:end], int(end == len(request.tokens))
     )
 
 

@@ -1,4 +1,4 @@
-"""Share by tokens served, with a virtual token counter."""
+"""Share by tokens served, with the virtual token counter of Sheng and others' VTC."""
 
 from collections import Counter
 

@@ -14,20 +14,20 @@ class Ledger:
 
     def __init__(self, sequences: int, private_tokens: int = 0) -> None:
         self._private_tokens = private_tokens
-        self._length = [0] * sequences
+        self.lengths = [0] * sequences
         self._common: list[dict[int, int]] = [{} for _ in range(sequences)]
 
     def length(self, sequence: int) -> int:
-        return self._length[sequence]
+        return self.lengths[sequence]
 
     def shareable(self, tokens: int) -> int:
         return max(tokens - self._private_tokens, 0)
 
     def extend(self, sequence: int, tokens: int) -> None:
-        self._length[sequence] += tokens
+        self.lengths[sequence] += tokens
 
     def trim(self, sequence: int, tokens: int) -> None:
-        self._length[sequence] = tokens
+        self.lengths[sequence] = tokens
         for other, common in list(self._common[sequence].items()):
             if tokens:
                 self._link(sequence, other, min(common, self.shareable(tokens)))
@@ -35,7 +35,7 @@ class Ledger:
                 del self._common[sequence][other], self._common[other][sequence]
 
     def share(self, source: int, sequence: int, tokens: int) -> None:
-        self._length[sequence] = tokens
+        self.lengths[sequence] = tokens
         for other, common in [*self._common[source].items(), (source, tokens)]:
             self._link(sequence, other, min(common, self.shareable(tokens)))
 
@@ -47,7 +47,7 @@ class Ledger:
     def cells(self, sequences: Iterable[int]) -> int:
         total, counted = 0, list[int]()
         for sequence in sequences:
-            total += self._length[sequence] - self.shared(sequence, counted)
+            total += self.lengths[sequence] - self.shared(sequence, counted)
             counted.append(sequence)
         return total
 

@@ -1,9 +1,9 @@
 """What passes between the scheduler and a runner: plain data in both directions."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from homeserve.values.jobs import FinishReason
+from homeserve.values.jobs import FinishReason, Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,8 @@ class Chunk(NamedTuple):
     sequence: int
     start: int
     tokens: list[int]
-    sample: bool
+    outputs: int
+    """How many of its last tokens need logits."""
 
     @property
     def end(self) -> int:
@@ -88,10 +89,17 @@ class Plan:
 
 @dataclass(slots=True)
 class Result:
-    duration_s: float
-    """Of computing the batch."""
-    tokens: dict[str, int] = field(default_factory=dict)
-    """The next token of each request that asked for one, unless sampling it failed."""
+    compute_s: float = 0.0
+    tokens: dict[str, list[Token]] = field(default_factory=dict)
+    """What each request in the step said."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why, for those that cannot go on."""
+    cache_lost: bool = False
+    """Nothing was computed, and the runner has cleared its memory."""
+
+
+class Queued(NamedTuple):
+    request_id: str
 
 
 class Started(NamedTuple):
@@ -100,6 +108,18 @@ class Started(NamedTuple):
     request_id: str
     slot: int
     cached_tokens: int
+
+
+class Advanced(NamedTuple):
+    """A request's part in one step."""
+
+    request_id: str
+    slot: int
+    phase: Literal["prefill", "decode"]
+    rows: int
+    computed_tokens: int
+    """In all, after the step."""
+    tokens: list[Token]
 
 
 class Paused(NamedTuple):
@@ -111,4 +131,9 @@ class Finished(NamedTuple):
     reason: FinishReason
 
 
-Change = Started | Paused | Finished
+class Failed(NamedTuple):
+    request_id: str
+    cause: str
+
+
+Change = Queued | Started | Advanced | Paused | Finished | Failed

@@ -8,13 +8,13 @@ from homeserve.values.jobs import RequestClass
 if TYPE_CHECKING:
     from homeserve.config.settings import Settings
 
-_DEFAULT_PATIENCE_S = 30.0
+_DEFAULT_DEADLINE_S = 30.0
 
 
 @dataclass(frozen=True, slots=True)
 class Targets:
     priority: int
-    patience_s: float
+    deadline_s: float
     """How long after its arrival a request is overdue."""
     pause_s: float | None
     pace_tokens_per_s: float | None
@@ -33,7 +33,7 @@ class Policy:
         classes = {
             name: Targets(
                 wanted.priority,
-                wanted.first_token_s or wanted.done_s or _DEFAULT_PATIENCE_S,
+                wanted.first_token_s or wanted.done_s or _DEFAULT_DEADLINE_S,
                 wanted.pause_s,
                 wanted.pace_tokens_per_s,
             )
@@ -42,7 +42,7 @@ class Policy:
         static = settings.batching == "static"
         return cls(
             classes,
-            top_priority=min(targets.priority for targets in classes.values()),
+            top_priority=settings.top_priority,
             static=static,
             step_aim_s=None if static else settings.scheduling.step_aim_s,
             background_share=settings.scheduling.background_share,

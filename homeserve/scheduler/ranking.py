@@ -12,8 +12,8 @@ _LONG_PROMPT_TOKENS = 512
 _TURN_S = 0.4  # short enough that the reader who sits it out stays inside a pause target
 _OVERDUE_SHARE = 0.1
 _STARVED_S = 10.0  # how long the most urgent class may hold up a turn that is due
-_MAX_SETBACKS = 2  # a request recomputed this often is paused no more, except for the most urgent class
-_MAX_SETBACKS_FOR_TOP = 8
+_MOST_RECOMPUTES = 2  # a request recomputed this often is preempted no more, except by the most urgent class
+_MOST_FUTILE_RECOMPUTES = 8
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class Ranking:
         return self.level(request)
 
     def overdue(self, request: Request, now_s: float) -> bool:
-        return now_s - request.arrived_s > self.policy.classes[request.job.request_class].patience_s
+        return now_s - request.arrived_s > self.policy.classes[request.job.request_class].deadline_s
 
     def for_slots(self, waiting: Iterable[Request], running: Iterable[Request]) -> list[Request]:
         """Prompts already admitted count as served, so that one owner cannot take every free slot."""
@@ -78,10 +78,16 @@ class Ranking:
         return sorted(last_first, key=lambda request: (-self.rank(request), request.decoding))
 
     def may_pause(self, victim: Request, challenger: Request, running: Collection[Request]) -> bool:
+        """May the challenger preempt the victim? The first of these that applies decides:
+
+        1. Nobody may in a static batch, and hardly anybody if the victim keeps losing its cache.
+        2. The lower rank wins, then the more urgent class.
+        3. Between equals, an owner who was served less may take a slot from one who holds more.
+        """
         if self.policy.static:
             return False
         rank, victim_rank = self.rank(challenger), self.rank(victim)
-        if victim.setbacks >= (_MAX_SETBACKS_FOR_TOP if rank <= self.policy.top_priority else _MAX_SETBACKS):
+        if victim.recomputes >= _MOST_RECOMPUTES and not self._top_class_preempts(victim, challenger):
             return False
         if self.level(victim) != self.level(challenger) or victim_rank < rank:
             return rank < victim_rank
@@ -109,7 +115,7 @@ class Ranking:
 
         # Waiting for a slot behind equals is a queue; only waiting behind the more urgent can be endless.
         most_urgent = min(map(self.level, served))
-        held_back = [r for r in everyone if r not in served and (r.slot >= 0 or self.level(r) > most_urgent)]
+        held_back = [r for r in everyone if r not in served and (r.running or self.level(r) > most_urgent)]
         background = [r for r in held_back if r.job.request_class == "background"]
         overdue = [r for r in held_back if self.overdue(r, now_s)]
         if self.policy.background_share:
@@ -119,6 +125,11 @@ class Ranking:
         self._advance(self._background, self.policy.background_share, background, served, duration_s)
         self._advance(self._overdue, _OVERDUE_SHARE, overdue, served, duration_s)
         return before != [(turn.holder, turn.blocked_s > _STARVED_S) for turn in turns]
+
+    def _top_class_preempts(self, victim: Request, challenger: Request) -> bool:
+        """Always, unless the victim is cut short again and again: then it may reach its next token."""
+        urgent = self.rank(challenger) <= self.policy.top_priority
+        return urgent and victim.futile_recomputes < _MOST_FUTILE_RECOMPUTES
 
     def _advance(
         self, turn: _Turn, share: float, held_back: list[Request], served: Collection[Request], step_s: float

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from homeserve.values.jobs import Job
+from homeserve.values.status import Phase
 
 
 @dataclass(eq=False, slots=True)
@@ -20,13 +21,17 @@ class Request:
     arrived_s: float
     served_s: float
     """When it was last part of a step."""
+    status: Phase = "waiting"
     computed: int = 0
     """While it waits, this is only what it expects to find in the cache."""
     slot: int = -1
     sequence: int = -1
+    """With `slot`, valid while it is running."""
     first_token_s: float | None = None
-    setbacks: int = 0
+    recomputes: int = 0
     """How often a pause has cost it its cache."""
+    futile_recomputes: int = 0
+    """How many of those came since its last token."""
     checkpoints_due: set[int] = field(default_factory=set)
 
     @property
@@ -38,5 +43,13 @@ class Request:
         return len(self.tokens) - len(self.job.prompt.tokens)
 
     @property
+    def running(self) -> bool:
+        return self.status in ("prefill", "decode")
+
+    @property
     def decoding(self) -> bool:
-        return self.first_token_s is not None and len(self.tokens) - self.computed == 1
+        return self.status == "decode"
+
+    @property
+    def alone(self) -> bool:
+        return self.output_tokens < self.job.alone_until

@@ -1,16 +1,29 @@
 """Continuous batching: every step, drop what has finished, admit what waits, and plan one batch."""
 
 from collections.abc import Callable, Collection
+from typing import Literal
 
 from homeserve.scheduler.batch import Batcher
 from homeserve.scheduler.cache import WORTH_KEEPING_TOKENS, Cache, Hit
 from homeserve.scheduler.costs import StepCosts
-from homeserve.scheduler.plan import Change, Finished, MemoryTraits, Paused, Plan, Result, Started
+from homeserve.scheduler.plan import (
+    Advanced,
+    Change,
+    Chunk,
+    Failed,
+    Finished,
+    MemoryTraits,
+    Paused,
+    Plan,
+    Queued,
+    Result,
+    Started,
+)
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.ranking import Ranking
 from homeserve.scheduler.request import Request
 from homeserve.values.geometry import Geometry
-from homeserve.values.jobs import Job
+from homeserve.values.jobs import Job, Token
 
 _GROWTH_TOKENS = 32  # room kept for each reply at admission, so that nobody is admitted only to be paused
 
@@ -48,11 +61,14 @@ class Scheduler:
     def submit(self, job: Job) -> None:
         now_s, context = self._clock(), self._geometry.context_tokens
         limit_tokens = min(context, len(job.prompt.tokens) + (job.max_tokens or context))
-        request = Request(job, list(job.prompt.tokens), limit_tokens, arrived_s=now_s, served_s=now_s)
+        request = Request(
+            job, [*job.prompt.tokens, *job.reply], limit_tokens, arrived_s=now_s, served_s=now_s
+        )
         request.computed = self.cache.find(request).tokens
         self._requests[job.id] = request
         self._ranking.join(request)
         self.waiting.append(request)
+        self._changes.append(Queued(job.id))
         self._unsettled = True
 
     def cancel(self, request_id: str) -> None:
@@ -83,21 +99,25 @@ class Scheduler:
         return plan
 
     def apply(self, plan: Plan, result: Result) -> None:
-        if not plan.chunks:
+        if result.cache_lost:
+            self.forget_cache()
+        if result.cache_lost or not plan.chunks:
             return
         now_s = self._clock()
         served = {self._requests[chunk.request_id]: chunk for chunk in plan.chunks}
-        self._batcher.observe(plan, result.duration_s)
-        reranked = self._ranking.account(served, self._requests.values(), result.duration_s, now_s)
+        self._batcher.observe(plan, result.compute_s)
+        reranked = self._ranking.account(served, self._requests.values(), result.compute_s, now_s)
         self._unsettled |= reranked or not all(request.decoding for request in served)
         for request, chunk in served.items():
             request.served_s = now_s
-            self.cache.advance(request, len(chunk.tokens), now_s)
-            if chunk.sample:
-                self._accept(request, result.tokens.get(chunk.request_id), now_s)
+            if cause := result.failures.get(chunk.request_id):
+                self.cache.advance(request, len(chunk.tokens), now_s)
+                self._finish(request, Failed(chunk.request_id, cause))
+            else:
+                self._advance(request, chunk, result.tokens[chunk.request_id], now_s)
 
     def forget_cache(self) -> None:
-        """In place of `apply`, when the runner failed and cleared its memory. Everything is recomputed."""
+        """The runner has cleared its memory. Everything is recomputed."""
         for request in self.running.copy():
             self._pause(request)
         self.cache = Cache(self._geometry, self._traits)
@@ -109,6 +129,10 @@ class Scheduler:
         return len(self.waiting) >= self._geometry.slots or waited_s >= self._batcher.gather_s(self.waiting)
 
     def _admit_one(self) -> bool:
+        """Start the first waiting request that can have a slot and cells, preempting others if it may.
+
+        One that does not fit is passed over, until it is overdue: then nobody behind it is let in.
+        """
         full = len(self.running) == self._geometry.slots
         candidates = self._ranking.for_pausing(self.running)
         for request in self._ranking.for_slots(self.waiting, self.running):
@@ -123,8 +147,8 @@ class Scheduler:
                     self._pause(victim)
                 self._start(request)
                 return True
-            elders = [other for other in self.running if other.arrived_s <= request.arrived_s]
-            if self._ranking.overdue(request, self._clock()) and self._fits(request, hit, elders):
+            earlier = [other for other in self.running if other.arrived_s <= request.arrived_s]
+            if self._ranking.overdue(request, self._clock()) and self._fits(request, hit, earlier):
                 break  # later requests have passed it long enough: let the pool drain for it
         return False
 
@@ -146,14 +170,14 @@ class Scheduler:
         for candidate in candidates:
             if self._fits(request, hit, staying):
                 break
-            if self._ranking.may_pause(candidate, request, staying) and self._harmless(
+            if self._ranking.may_pause(candidate, request, staying) and self._keeps_cache(
                 candidate, request, hit
             ):
                 staying.remove(candidate)
                 victims.append(candidate)
         return victims if self._fits(request, hit, staying) else None
 
-    def _harmless(self, victim: Request, request: Request, hit: Hit) -> bool:
+    def _keeps_cache(self, victim: Request, request: Request, hit: Hit) -> bool:
         """A turn borrows a more urgent request's slot for a moment. That must not cost it its cache."""
         if self._ranking.level(victim) >= self._ranking.level(request):
             return True
@@ -179,8 +203,10 @@ class Scheduler:
         expected = request.computed
         self.cache.acquire(request, self._clock())
         if request.served_s > request.arrived_s and expected - request.computed >= WORTH_KEEPING_TOKENS:
-            request.setbacks += 1
+            request.recomputes += 1
+            request.futile_recomputes += 1
         request.slot = min(set(range(self._geometry.slots)) - {other.slot for other in self.running})
+        request.status = "decode" if request.output_tokens and request.owed == 1 else "prefill"
         self.waiting.remove(request)
         self.running.append(request)
         self._changes.append(Started(request.job.id, request.slot, request.computed))
@@ -190,20 +216,28 @@ class Scheduler:
         self.waiting.append(request)
         self._changes.append(Paused(request.job.id))
 
-    def _accept(self, request: Request, token: int | None, now_s: float) -> None:
-        if token is None:
-            self._remove(request)
+    def _advance(self, request: Request, chunk: Chunk, said: list[Token], now_s: float) -> None:
+        phase: Literal["prefill", "decode"] = "decode" if request.decoding else "prefill"
+        self.cache.advance(request, len(chunk.tokens), now_s)
+        request.tokens += [token.id for token in said]
+        self._changes.append(
+            Advanced(chunk.request_id, request.slot, phase, len(chunk.tokens), request.computed, said)
+        )
+        if not said:
             return
-        request.tokens.append(token)
+        request.status, request.futile_recomputes = "decode", 0
         if request.first_token_s is None:
             request.first_token_s = now_s
-        ended = token in self._end_tokens
+        ended = said[-1].id in self._end_tokens
         if ended or len(request.tokens) >= request.limit_tokens:
-            self._remove(request)
-            self._changes.append(Finished(request.job.id, "stop" if ended else "length"))
+            self._finish(request, Finished(chunk.request_id, "stop" if ended else "length"))
+
+    def _finish(self, request: Request, change: Finished | Failed) -> None:
+        self._remove(request)
+        self._changes.append(change)
 
     def _remove(self, request: Request) -> None:
-        if request.slot >= 0:
+        if request.running:
             self._vacate(request, paused=False)
         else:
             self.waiting.remove(request)
@@ -216,5 +250,5 @@ class Scheduler:
         self._emptied_s = self._clock()
         self.cache.release(request, self._emptied_s, paused=paused)
         self.running.remove(request)
-        request.slot = -1
+        request.status = "paused"
         self._unsettled = True

@@ -9,7 +9,7 @@ from homeserve.scheduler.plan import MemoryTraits, Result
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
 from homeserve.values.geometry import Geometry
-from homeserve.values.jobs import Job, Owner, Prompt
+from homeserve.values.jobs import Job, Owner, Prompt, Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,5 +43,5 @@ def simulate(lengths: Sequence[int], slots: int, policy: Policy) -> Schedule:
             occupants = {request.slot: int(request.job.id) for request in scheduler.running}
             for slot, steps in enumerate(schedule.slots):
                 steps.append(occupants.get(slot))
-        scheduler.apply(plan, Result(1e-6, {chunk.request_id: 0 for chunk in plan.chunks}))
+        scheduler.apply(plan, Result(1e-6, {chunk.request_id: [Token(0, b"")] for chunk in plan.chunks}))
     return schedule

@@ -1,5 +1,7 @@
 """Errors meant for people. Each message names the cause, the numbers and the way out."""
 
+RETRY_AFTER_S = 5
+
 
 class HomeserveError(Exception):
     """A failure that a command prints as one message, with no traceback."""
@@ -49,3 +51,15 @@ class RequestError(Exception):
         self.code = code
         self.param = param
         self.retry_after_s = retry_after_s
+
+
+def unavailable(message: str, code: str) -> RequestError:
+    return RequestError(message, 503, code, retry_after_s=RETRY_AFTER_S)
+
+
+def context_exceeded(prompt_tokens: int, context_tokens: int, qualifier: str = "") -> RequestError:
+    return RequestError(
+        f"This conversation is {qualifier}{prompt_tokens:,} tokens; the limit is {context_tokens:,}, reply "
+        "included. Start a new chat or raise `limits.context`.",
+        code="context_length_exceeded",
+    )

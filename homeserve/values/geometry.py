@@ -32,10 +32,6 @@ class Placement:
     def offloads(self) -> bool:
         return self.gpu or bool(self.remote)
 
-    @property
-    def all_on_devices(self) -> bool:
-        return self.offloads and self.gpu_layers is None and not self.ram_expert_layers
-
 
 @dataclass(frozen=True, slots=True)
 class Geometry:

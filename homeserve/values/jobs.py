@@ -8,6 +8,11 @@ REQUEST_CLASSES: tuple[RequestClass, ...] = get_args(RequestClass)
 
 FinishReason = Literal["stop", "length"]
 
+PERSON_SEPARATOR = "/"
+"""Between a front end and the person behind it, in an owner's id and label. No key's name has one."""
+QUICK_GRAMMAR_CHARACTERS = 16_384
+"""A grammar up to this size compiles in milliseconds."""
+
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
@@ -44,6 +49,11 @@ class Owner:
     """What the dashboard calls them. It may come from a client, so it is never markup."""
     weight: float = 1.0
 
+    @property
+    def sender(self) -> str:
+        """The key or the address that it came with, whichever person a front end has named."""
+        return self.id.partition(PERSON_SEPARATOR)[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -60,6 +70,14 @@ class Job:
     """No follow-up is expected, so its cache is the first to go."""
     followed: bool = False
     """Another request was being tokenized as this one set out, so it may pay to wait for it."""
+    reply: tuple[int, ...] = ()
+    """What earlier workers have already said."""
+    alone_until: int = 0
+    """It may have killed a worker, so it shares no step until its reply is this long."""
+
+    @property
+    def alone(self) -> bool:
+        return len(self.reply) < self.alone_until
 
 
 class Token(NamedTuple):

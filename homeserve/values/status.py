@@ -9,13 +9,18 @@ from homeserve.values.jobs import RequestClass
 
 EngineState = Literal["loading", "ready", "sleeping", "restarting", "draining"]
 Phase = Literal["waiting", "prefill", "decode", "paused"]
+Stage = Literal["reading", "tokenizing", "engine", "sending"]
 
 
 class RequestView(BaseModel):
     id: str
     owner: str
     request_class: RequestClass
+    model: str = ""
+    """Empty until its body has been read."""
+    stage: Stage = "engine"
     phase: Phase
+    """Before the engine it is waiting. Afterwards it is paused, until its client has read the rest."""
     slot: int | None
     prompt_tokens: int
     computed_tokens: int

@@ -4,20 +4,19 @@ import json
 import re
 import stat
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import ollama
 import pytest
 
 from homeserve.access import KeyStore, Rights
-from homeserve.api.app import create_app
+from homeserve.api.app import DIALECTS
 from tests.support.daemon import running_daemon
 
 ROUTES = [
-    (method, re.sub(r"\{.*\}", "some-id", route.path))
-    for route in create_app(Mock()).routes
-    for method in sorted(route.methods - {"HEAD"})
-    if route.path != "/health"
+    (route.method, re.sub(r"\{.*\}", "some-id", route.path))
+    for dialect in DIALECTS
+    for route in dialect.routes
+    if route.access != "public"
 ] + [("POST", "/v1/embeddings"), ("GET", "/no-such-route")]
 ADMIN_PATHS = {"/status", "/metrics", "/requests/some-id"}
 SURPRISE = "The surprise is a kayak, hidden behind the shed until the weekend comes. " * 2

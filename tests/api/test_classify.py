@@ -1,8 +1,16 @@
 import pytest
 
-from homeserve.api.classify import classify
+from homeserve.access import Caller
+from homeserve.api import classify as classifying
 from homeserve.chat.requests import ChatRequest, Message, RawRequest, Tool
+from homeserve.config.settings import Settings
 from homeserve.values.errors import RequestError
+from homeserve.values.jobs import Owner
+
+
+def classify(request, model, headers, default_class, highest_class, **settings):
+    caller = Caller(Owner("key"), default_class, highest_class)
+    return classifying.classify(request, model, headers, caller, Settings(**settings).classes)
 
 
 def saying(text, **fields):
@@ -66,3 +74,10 @@ def test_a_side_task_is_one_off_in_any_class():
 def test_an_unknown_class_lists_the_known_ones():
     with pytest.raises(RequestError, match=r"'urgent'.*voice, chat, code, document, background"):
         classify(PLAIN, "m", {"x-homeserve-class": "urgent"}, None, None)
+
+
+def test_a_ceiling_goes_by_the_configured_priorities():
+    assert classify(PLAIN, "m:code", {}, None, "chat").request_class == "code"
+    assert (
+        classify(PLAIN, "m:code", {}, None, "chat", classes={"code": {"priority": 0}}).request_class == "chat"
+    )

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -18,7 +19,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def order(dialect, **fields):
-    return dialect(fields, "id", "model")[0]
+    return dialect(fields)
 
 
 def chat(**fields):
@@ -27,7 +28,8 @@ def chat(**fields):
 
 def test_nulls_and_unknown_fields_mean_the_defaults():
     nulls = dict.fromkeys([*openai.ChatFields.model_fields, "max_completion_tokens"]) | {"messages": HELLO}
-    assert chat(**nulls, user="01J", service_tier="flex", metadata={"a": 1}) == chat()
+    lenient = chat(**nulls, user="01J", service_tier="flex", metadata={"a": 1})
+    assert replace(lenient, formatter=None) == replace(chat(), formatter=None)
     assert chat().sampling == Sampling()
 
 
@@ -50,8 +52,8 @@ def test_every_sampling_field_arrives_in_both_dialects():
 
 
 @pytest.mark.parametrize("seed", [0, -2, 2**32 - 1, 2**64])
-def test_any_seed_fits_llama_cpp_and_is_never_its_word_for_random(seed):
-    assert 0 <= chat(seed=seed).sampling.seed < 2**32 - 1
+def test_any_seed_but_minus_one_is_a_seed(seed):
+    assert 0 <= chat(seed=seed).sampling.seed < 2**64
 
 
 def test_reply_limits():
@@ -205,7 +207,6 @@ def test_any_value_in_any_field_is_read_or_refused(name, value):
 
 @given(st.text(), st.text() | st.just("\0hole\0"))
 def test_any_text_survives_the_prebuilt_frame_under_any_model_name(text, model):
-    _, wording = ollama.chat({"model": model or "m", "messages": HELLO}, "id", "model")
-    line = wording.event(Text(text))
+    line = ollama.chat({"model": model or "m", "messages": HELLO}).formatter("id", "model").event(Text(text))
     assert line.isascii() and len(line.splitlines()) == 1
     assert (json.loads(line)["model"], json.loads(line)["message"]["content"]) == (model or "m", text)

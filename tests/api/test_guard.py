@@ -2,24 +2,28 @@
 
 import asyncio
 import socket
+from dataclasses import asdict, replace
 
 import httpx
 import pytest
-from starlette.responses import JSONResponse
 
 from homeserve.access import Gate, KeyStore, Rights
-from homeserve.api.guard import Guard
+from homeserve.api.app import DIALECTS, App
 from homeserve.config.settings import Listen
 from homeserve.values.errors import ConfigError
 
 LOOPBACK, TABLET = "127.0.0.1", "192.0.2.20"
 
 
-async def echo(scope, receive, send):
-    caller = scope.get("state", {}).get("caller")
-    seen = {"path": scope["path"], "scope": repr(scope)}
-    owner = caller and {"id": caller.owner.id, "label": caller.owner.label, "weight": caller.owner.weight}
-    await JSONResponse({**seen, "owner": owner})(scope, receive, send)
+async def echo(call):
+    scope, owner = call.http.scope, call.caller.owner
+    return {"path": scope["path"], "scope": repr(scope), "owner": asdict(owner)}
+
+
+def app_behind(gate):
+    """The real routes and their access, each answering with what it was handed."""
+    dialects = [replace(d, routes=[replace(route, handler=echo) for route in d.routes]) for d in DIALECTS]
+    return App(None, gate, dialects)
 
 
 def client_of(guard, address=LOOPBACK):
@@ -43,7 +47,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def guarded(tmp_path):
-    return lambda **listen: Guard(echo, Gate(Listen(**listen), tmp_path))
+    return lambda **listen: app_behind(Gate(Listen(**listen), tmp_path))
 
 
 def test_loopback_is_open_until_the_first_key_and_stays_shut_after_the_last(guarded, store):
@@ -135,35 +139,10 @@ def test_only_a_front_end_may_name_a_person(guarded, store):
     assert len({owner(key, person)["id"] for key in (webui, other) for person in "121"}) == 4
 
 
-def test_a_key_at_its_cap_gets_429_and_nobody_else_does(store, tmp_path):
-    capped, free = store.add("script", Rights(max_concurrent=1)), store.add("kitchen", Rights())
-    refused = []
-
-    async def scenario():
-        entered, leave = asyncio.Event(), asyncio.Event()
-
-        async def app(scope, receive, send):
-            if scope["query_string"] == b"hold":
-                entered.set()
-                await leave.wait()
-                raise RuntimeError("Even a request that fails gives its place back.")
-            await echo(scope, receive, send)
-
-        guard = Guard(app, Gate(Listen(), tmp_path), lambda caller, error: refused.append(caller.owner.label))
-        client = client_of(guard)
-        held = asyncio.create_task(client.post("/api/chat?hold", headers=bearer(capped)))
-        await entered.wait()
-        over = await client.post("/api/chat", headers=bearer(capped))
-        assert (over.status_code, over.headers["Retry-After"]) == (429, "2")
-        assert (await client.get("/api/tags", headers=bearer(capped))).status_code == 200
-        assert (await client.post("/api/chat", headers=bearer(free))).status_code == 200
-        leave.set()
-        with pytest.raises(RuntimeError):
-            await held
-        assert (await client.post("/api/chat", headers=bearer(capped))).status_code == 200
-
-    asyncio.run(scenario())
-    assert refused == ["script"]
+def test_a_monitor_key_reads_the_metrics_and_cancels_nothing(guarded, store):
+    guard, key = guarded(), store.add("prometheus", Rights(monitor=True))
+    assert ask(guard, "/metrics", key=key).status_code == 200
+    assert ask(guard, "/requests/1", key=key, method="DELETE").status_code == 403
 
 
 @pytest.mark.parametrize(
@@ -191,7 +170,7 @@ PREFLIGHT = {"Access-Control-Request-Method": "POST", "Access-Control-Request-He
     ("origin", "status"), [("https://other.example", 403), ("null", 403), ("http://localhost:3000", 200)]
 )
 def test_there_is_no_cors_by_default(guarded, origin, status):
-    plain = ask(guarded(), method="POST", headers={"Origin": origin})
+    plain = ask(guarded(), path="/api/chat", method="POST", headers={"Origin": origin})
     preflight = ask(guarded(), method="OPTIONS", headers={"Origin": origin, **PREFLIGHT})
     assert (plain.status_code, preflight.status_code) == (status, 403)
     assert not any(name.startswith("access-control") for name in (*plain.headers, *preflight.headers))

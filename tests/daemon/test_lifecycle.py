@@ -104,9 +104,8 @@ def is_alive(process):
 
 def test_a_hung_worker_is_replaced(start, ollama_for):
     daemon = start({"supervision": {"hang_s": 1}}, hang_at_step=25, only_once=True, reply="x" * 40)
-    assert '"code":"engine_failed"' in daemon.http.post("/api/generate", json={"prompt": "Go on"}).text
+    assert "".join(part.response for part in ollama_for(daemon).generate("any", "Go on", stream=True)) == "x" * 40
     assert "no progress" in daemon.log()
-    assert ollama_for(daemon).generate("any", "Go on").response == "x" * 40
 
 
 def test_a_gpu_that_comes_late_and_then_goes(start):

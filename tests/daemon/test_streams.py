@@ -44,7 +44,7 @@ def test_a_stalled_reader_holds_up_nobody_and_loses_nothing(daemon):
     # A Unix socket's buffer is small, and does not grow.
     with unread_request(daemon, saying("long", stream=True), by_socket=True) as stalled:
         daemon.wait_for(lambda: stalled.recv(1))
-        wait_for_phases(daemon)
+        daemon.wait_for(lambda: [request["stage"] for request in daemon.status()["requests"]] == ["sending"])
         assert (
             daemon.http.post(CHAT, json=saying("short")).json()["choices"][0]["message"]["content"] == "Hi."
         )

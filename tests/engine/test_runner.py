@@ -36,7 +36,7 @@ async def assert_solo_replies(engine, generations):
 @in_event_loop
 async def test_overlapping_requests_share_steps(tiny_model):
     async with running_engine(tiny_model, slots=4) as engine:
-        generations = [engine.submit(job(words(40 + 50 * n, n), reply=60)) for n in range(4)]
+        generations = [engine.run(job(words(40 + 50 * n, n), reply=60)) for n in range(4)]
         await until(lambda: all(generation.finish_reason for generation in generations))
         assert max(len(step.work) for step in engine.status().steps) == 4
         replies = await assert_solo_replies(engine, generations)
@@ -48,14 +48,14 @@ async def test_overlapping_requests_share_steps(tiny_model):
 async def test_follow_ups_and_edits_reuse_the_cache(tiny_model, sequences):
     async with running_engine(tiny_model, slots=1, sequences=sequences) as engine:
         first = words(300, 1)
-        reply = await read_all(engine.submit(job(first, branches=(200, 295))))
-        await read_all(engine.submit(job(words(100, 2))))
+        reply = await read_all(engine.run(job(first, branches=(200, 295))))
+        await read_all(engine.run(job(words(100, 2))))
         turns = [
             (*first, *reply, *words(30, 3)),  # the next turn
             (*first[:297], *words(60, 4)),  # the reply was rewritten, as when thinking is dropped
             (*first[:230], *words(60, 5)),  # an earlier message was edited, far outside any window
         ]
-        generations = [engine.submit(job(turn, branches=(200, len(turn) - 5))) for turn in turns]
+        generations = [engine.run(job(turn, branches=(200, len(turn) - 5))) for turn in turns]
         await assert_solo_replies(engine, generations)
         cached = [generation.timings.cached_tokens for generation in generations]
         assert cached[0] == 300 + len(reply) - 1 and cached[1] >= 295 and cached[2] >= 200
@@ -65,7 +65,7 @@ async def test_follow_ups_and_edits_reuse_the_cache(tiny_model, sequences):
 async def test_requests_arriving_together_share_their_prefix(tiny_model):
     async with running_engine(tiny_model, slots=3, sequences=3, pool_tokens=1024) as engine:
         system = words(500, 1)
-        generations = [engine.submit(job(system + words(20, n + 2), 100, branches=(500,))) for n in range(3)]
+        generations = [engine.run(job(system + words(20, n + 2), 100, branches=(500,))) for n in range(3)]
         await assert_solo_replies(engine, generations)
         assert sorted(generation.timings.cached_tokens for generation in generations) == [0, 500, 500]
         assert engine.status().totals.pauses == 0  # three private copies would not have fitted
@@ -76,7 +76,7 @@ async def test_requests_arriving_together_share_their_prefix(tiny_model):
 async def test_a_full_pool_pauses_and_resumes(tiny_model, host_cache_bytes):
     limits = {"slots": 4, "context_tokens": 512, "pool_tokens": 512, "host_cache_bytes": host_cache_bytes}
     async with running_engine(tiny_model, **limits) as engine:
-        generations = [engine.submit(job(words(90, n), reply=80)) for n in range(4)]
+        generations = [engine.run(job(words(90, n), reply=80)) for n in range(4)]
         await assert_solo_replies(engine, generations)
         assert any(generation.timings.pauses for generation in generations)
 
@@ -85,8 +85,8 @@ async def test_a_full_pool_pauses_and_resumes(tiny_model, host_cache_bytes):
 async def test_an_edit_is_right_after_the_window_has_been_overwritten(tiny_window):
     async with running_engine(tiny_window, slots=1, sequences=1, step_tokens=64) as engine:
         first = words(700, 1)
-        await read_all(engine.submit(job(first, branches=(200,))))
-        edited = engine.submit(job(first[:200] + words(3, 2), branches=(200,)))
+        await read_all(engine.run(job(first, branches=(200,))))
+        edited = engine.run(job(first[:200] + words(3, 2), branches=(200,)))
         await assert_solo_replies(engine, [edited])
         assert edited.timings.cached_tokens == 200
 
@@ -95,7 +95,7 @@ async def test_an_edit_is_right_after_the_window_has_been_overwritten(tiny_windo
 async def test_windows_of_a_shared_prompt_do_not_overrun_a_small_pool(tiny_window):
     async with running_engine(tiny_window, context_tokens=256, pool_tokens=256, sequences=8) as engine:
         for n in range(10):
-            command = engine.submit(job(words(100, 0) + words(12, n + 1), 4, "voice", branches=(100, 108)))
+            command = engine.run(job(words(100, 0) + words(12, n + 1), 4, "voice", branches=(100, 108)))
             await read_all(command)
             assert command.timings.cached_tokens >= (100 if n else 0)
         assert engine.status().totals.pauses == 0
@@ -105,11 +105,9 @@ async def test_windows_of_a_shared_prompt_do_not_overrun_a_small_pool(tiny_windo
 async def test_a_paused_request_keeps_its_sampler_and_its_place_in_the_grammar(tiny_dense):
     async with running_engine(tiny_dense, slots=1, sequences=1) as engine:
         grammar = LLMatcher.grammar_from_regex("([a-z][0-9]){450}")
-        tags = engine.submit(
-            job(words(20, 1), 1000, "background", sampling=Sampling(seed=5), grammar=grammar)
-        )
+        tags = engine.run(job(words(20, 1), 1000, "background", sampling=Sampling(seed=5), grammar=grammar))
         await until(lambda: tags.phase == "decode")
-        await read_all(engine.submit(job(words(20, 2), 4, "voice")))
+        await read_all(engine.run(job(words(20, 2), 4, "voice")))
         reply = await read_all(tags)
         assert reply == await solo(engine, tags.job)
         assert (tags.timings.pauses, tags.finish_reason, len(reply)) == (1, "stop", 901)
@@ -119,8 +117,8 @@ async def test_a_paused_request_keeps_its_sampler_and_its_place_in_the_grammar(t
 async def test_a_bad_grammar_fails_only_its_own_request(tiny_dense):
     async with running_engine(tiny_dense) as engine:
         good, bad = (
-            engine.submit(job(words(20, 1))),
-            engine.submit(job(words(20, 2), grammar="start: missing")),
+            engine.run(job(words(20, 1))),
+            engine.run(job(words(20, 2), grammar="start: missing")),
         )
         with pytest.raises(RequestError, match="cannot go on"):
             await read_all(bad)
@@ -132,12 +130,12 @@ async def test_an_expected_gpu_is_never_replaced_by_the_cpu(tiny_dense):
     placement = Placement(gpu=True, cards=("no-such-card",))
     async with running_engine(tiny_dense, placement=placement, wait=False) as engine:
         with pytest.raises(NoGpuError, match="device: cpu"):
-            await engine.wait_ready()
-        assert not engine.serving
+            await engine.worker.wait_ready()
+        assert not engine.worker.serving
 
 
 @in_event_loop
 async def test_more_sequences_than_llama_cpp_grants_is_a_refusal(tiny_dense):
     async with running_engine(tiny_dense, sequences=300, wait=False) as engine:
         with pytest.raises(HomeserveError, match="n_seq_max"):
-            await engine.wait_ready()
+            await engine.worker.wait_ready()

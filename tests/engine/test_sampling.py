@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from homeserve.engine.worker.loop import SamplingError
-from homeserve.engine.worker.sampling import Sampler, _shortlist
+from homeserve.engine.worker.sampling import Sampler, SamplingError, _top
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 
 END = 3
@@ -14,8 +13,10 @@ ODDS = [0.5, 0.3, 0.15, 0.05]
 UNFILTERED = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "seed": 1}
 
 
-def draw(count, odds=ODDS, prompt=(), **settings):
-    sampler = Sampler(Job("", Prompt(prompt), Owner(""), sampling=Sampling(**UNFILTERED | settings)), [END])
+def draw(count, odds=ODDS, prompt=(), reply=(), **settings):
+    sampler = Sampler(
+        Job("", Prompt(prompt), Owner(""), sampling=Sampling(**UNFILTERED | settings), reply=reply), [END]
+    )
     return [sampler.sample(np.log(np.array(odds, np.float32))) for _ in range(count)]
 
 
@@ -48,6 +49,12 @@ def test_a_seed_repeats_a_reply():
     assert draw(50, seed=7) == draw(50, seed=7) != draw(50, seed=8)
 
 
+def test_a_sampler_that_is_handed_the_reply_so_far_goes_on_alike():
+    settings = {"presence_penalty": 0.3, "frequency_penalty": 0.1, "repeat_penalty": 1.2}
+    whole = draw(40, **settings)
+    assert whole[15:] == draw(25, reply=tuple(whole[:15]), **settings)
+
+
 def test_penalties_move_on_from_what_was_said():
     assert draw(5, temperature=0, presence_penalty=2) == [0, 1, 2, 0, 0]
     assert draw(4, temperature=0, frequency_penalty=0.8) == [0, 1, 0, 2]
@@ -67,4 +74,4 @@ def test_the_lanes_find_the_best_tokens(size, count, masked, seed):
     logits = rng.standard_normal(size, np.float32)
     logits[rng.random(size) < masked] = -np.inf
     best = [token for token in np.argsort(-logits)[:count] if np.isfinite(logits[token])]
-    assert set(best) <= set(_shortlist(logits, count))
+    assert list(_top(logits, count)[: len(best)]) == best

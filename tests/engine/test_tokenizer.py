@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
+from homeserve.engine.model_file import ModelFile
 from homeserve.engine.tokenizing import Tokenizer
+from homeserve.engine.turns import Claim
 from homeserve.values.errors import ConfigError, HomeserveError, RequestError
 from tests.support.shaped import FIRST_BYTE_TOKEN, Vocabulary, write_shape
 
@@ -33,9 +35,9 @@ def children():
 
 @contextlib.asynccontextmanager
 async def started(model, template=None, **options):
-    tokenizer = Tokenizer(model, 4096, template, **options)
+    tokenizer = Tokenizer(ModelFile.read(model), 4096, template, **options)
     try:
-        await tokenizer.start()
+        tokenizer.info = await tokenizer.start()
         yield tokenizer
     finally:
         await tokenizer.close()
@@ -83,7 +85,7 @@ async def test_a_hang_is_ended_and_those_behind_it_are_served(tiny_dense):
 async def test_neither_a_large_prompt_nor_a_slow_compile_holds_up_a_short_request(tiny_dense):
     async with started(tiny_dense, child_module=FAULTY, deadline_s=600) as tokenizer:
         slow = [
-            asyncio.create_task(tokenizer.prepare(request))
+            asyncio.create_task(tokenizer.prepare(request, Claim(size_bytes=len(request.prompt))))
             for request in (RawRequest("HANG" * 50_000), RawRequest("a", schema={"const": "HANG"}))
         ]
         await until(lambda: len(children()) == 3)

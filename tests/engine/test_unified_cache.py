@@ -7,7 +7,7 @@ async def test_streams_in_slots_apart_share_one_step_and_one_pool(tiny_model):
     sizes = {"slots": 4, "sequences": 4, "context_tokens": 512, "pool_tokens": 1024}
     async with running_engine(tiny_model, **sizes) as engine:
         replies = (300, 20, 20, 300)
-        generations = [engine.submit(job(words(20, seed), reply)) for seed, reply in enumerate(replies)]
+        generations = [engine.run(job(words(20, seed), reply)) for seed, reply in enumerate(replies)]
         await until(lambda: all(generation.finish_reason for generation in generations))
         status = engine.status()
     late_step = status.steps[-20]

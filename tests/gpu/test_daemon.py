@@ -39,10 +39,9 @@ def test_a_lost_device_is_named_and_serving_resumes_when_it_is_back(tiny_dense, 
         for lose, bring_back in ((lender.stop, lender.start), (None, None)):
             server = lender.server
             (lose or server.suspend)()
-            assert ask(daemon).status_code == 503
-            daemon.wait_for(lambda: lender.address in daemon.http.get("/health").text)
             refused = ask(daemon)
             assert (refused.status_code, lender.address in refused.text) == (503, True)
+            assert lender.address in daemon.http.get("/health").text
             (bring_back or server.resume)()
             daemon.wait_for(lambda: daemon.http.get("/health").status_code == 200)
             assert ask(daemon).status_code == 200

@@ -46,7 +46,7 @@ async def test_the_estimate_is_what_the_worker_allocates(tiny_model, two_devices
     settings = Settings(**LIMITS, **two_devices.settings(split=[1, 1]))
     plan = estimate(settings, inspect_model(str(tiny_model))).plan
     async with running_engine(tiny_model, geometry=plan.geometry) as engine:
-        allocated = {each.device: each for each in engine.allocations}
+        allocated = {each.device: each for each in engine.worker.loaded.allocations}
     for budget in plan.budgets[:2]:
         held = allocated[budget.device]
         assert (budget.weights_bytes, budget.cache_bytes) == (held.weights_bytes, held.cache_bytes)

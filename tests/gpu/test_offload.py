@@ -14,7 +14,7 @@ TIE_LOGITS = 0.25  # a card also rounds its sums to 16 bits
 
 
 async def assert_as_on_the_cpu(model, engine, jobs):
-    generations = [engine.submit(each) for each in jobs]
+    generations = [engine.run(each) for each in jobs]
     replies = await asyncio.gather(*map(read_all, generations))
     assert engine.status().totals.restarts == 0
     async with running_engine(model) as cpu:
@@ -25,7 +25,7 @@ async def assert_as_on_the_cpu(model, engine, jobs):
 
 
 def on_devices(engine):
-    return [found for found in engine.allocations if found.device != HOST]
+    return [found for found in engine.worker.loaded.allocations if found.device != HOST]
 
 
 @pytest.mark.parametrize("gpu_layers", [None, 2], ids=["all layers", "two layers"])
@@ -35,7 +35,7 @@ async def test_weights_and_cache_land_on_the_device(tiny_model, one_device, gpu_
     async with running_engine(tiny_model, placement=placement, settings=PATIENT) as engine:
         assert sum(device.weights_bytes for device in on_devices(engine))
         assert sum(device.cache_bytes for device in on_devices(engine))
-        assert bool(engine.allocations[0].cache_bytes) == bool(gpu_layers)
+        assert bool(engine.worker.loaded.allocations[0].cache_bytes) == bool(gpu_layers)
         await assert_as_on_the_cpu(tiny_model, engine, [job(words(150, 1)), job(words(30, 2))])
 
 
@@ -43,7 +43,7 @@ async def test_weights_and_cache_land_on_the_device(tiny_model, one_device, gpu_
 async def test_experts_stay_in_ram(tiny_experts, one_device):
     placement = one_device.placement(ram_expert_layers=4)
     async with running_engine(tiny_experts, placement=placement, settings=PATIENT) as engine:
-        ram = engine.allocations[0]
+        ram = engine.worker.loaded.allocations[0]
         assert ram.weights_bytes > sum(device.weights_bytes for device in on_devices(engine))
         assert ram.cache_bytes == 0
         await assert_as_on_the_cpu(tiny_experts, engine, [job(words(150, 1)), job(words(30, 2))])
@@ -53,8 +53,8 @@ async def test_experts_stay_in_ram(tiny_experts, one_device):
 async def test_a_model_is_split_over_two_devices(tiny_window, two_devices):
     placement = two_devices.placement(split=(2, 5))
     async with running_engine(tiny_window, placement=placement, settings=PATIENT) as engine:
-        held = {found.device: found for found in engine.allocations}
-        first, second = (held[device.name] for device in engine.devices[:2])
+        held = {found.device: found for found in engine.worker.loaded.allocations}
+        first, second = (held[device.name] for device in engine.worker.loaded.devices[:2])
         assert 0 < first.weights_bytes < second.weights_bytes and first.cache_bytes
         await assert_as_on_the_cpu(tiny_window, engine, [job(words(150, 1)), job(words(30, 2))])
 

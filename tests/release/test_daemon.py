@@ -200,7 +200,7 @@ def used(daemon):
         status = daemon.status()
         if status["state"] == "ready" and [request["phase"] for request in status["requests"]] == ["decode"]:
             with suppress(ProcessLookupError):
-                os.kill(status["worker_pid"], signal.SIGKILL)
+                os.kill(status["worker_pid"], signal.SIGABRT)
         return not status["requests"]
 
     with daemon.http.stream("POST", CHAT, json=endless()) as reply:

@@ -141,7 +141,8 @@ def test_a_background_job_is_done_in_time_while_chats_hold_every_slot(slots):
 def test_an_idle_engine_waits_briefly_for_a_request_that_is_on_its_way(followed, after_s, started):
     bench = Bench(slots=4)
     bench.submit("kitchen", 36, 8, "voice", followed=followed)
-    bench.now_s += after_s
+    bench.scheduler.submit(bench.inbox.pop())
+    bench.runner.now_s += after_s
     assert len(bench.scheduler.plan().chunks) == started
 
 
@@ -193,7 +194,7 @@ def test_a_request_that_follows_a_starved_one_does_not_starve_them_both():
     bench = Bench(slots=4)
 
     def keep_flooding():
-        while len(bench.scheduler.waiting) + len(bench.scheduler.running) < 4:
+        while len(bench.waiting) + len(bench.scheduler.running) < 4:
             bench.submit(f"flood {len(bench.jobs)}", 200, 1)
 
     bench.submit("lease", [5] * 1500, 4, "document")
@@ -203,3 +204,37 @@ def test_a_request_that_follows_a_starved_one_does_not_starve_them_both():
         until=lambda: {"lease", "follower"} <= bench.finished.keys(), each_step=keep_flooding, most_steps=3000
     )
     bench.assert_replies_are_solo_replies()
+
+
+def test_voice_always_preempts_a_job_that_gets_a_word_in_between():
+    bench = Bench(slots=1, context=400, spares=0, host=0)
+    bench.submit("job", 100, 250, "background")
+    for count in range(1, 15):
+        bench.run(until=lambda count=count: len(bench.replies["job"]) > 2 * count)
+        bench.ask(f"voice {count}", 30, 2, "voice", "kitchen")
+        assert bench.pauses["job"] == count
+
+
+def test_a_suspect_shares_no_step_and_nobody_starves():
+    bench = Bench(slots=3)
+    for name in "abc":
+        bench.submit(name, 100, 30)
+    bench.run(until=lambda: len(bench.replies["c"]) > 2)
+    bench.crash(suspects="ab")
+    said, first = len(bench.replies["a"]), len(bench.plans)
+    bench.run(until=lambda: len(bench.replies["a"]) == said + 3)
+    steps = [[chunk.request_id for chunk in plan.chunks] for plan in bench.plans[first:]]
+    assert {"".join(step) for step in steps if step} == {"a", "b", "c"}
+    bench.run()
+    bench.assert_replies_are_solo_replies()
+
+
+def test_a_ledger_that_has_drifted_is_noticed_when_idle(capsys):
+    bench = Bench()
+    bench.ask("first", 100)
+    del bench.runner.cells[0][50:]
+    for _ in range(2):
+        bench.loop.step()
+    assert "disagree" in capsys.readouterr().err
+    bench.ask("again", bench.jobs["first"].prompt)
+    assert (bench.cached["again"], bench.replies["again"]) == (0, bench.replies["first"])

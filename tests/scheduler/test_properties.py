@@ -1,8 +1,8 @@
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from homeserve.values.jobs import REQUEST_CLASSES, Prompt
-from tests.support.fake_runner import DENSE, STATEFUL, WINDOWED, Bench, FakeRunner, cpu_cost_s
+from homeserve.values.jobs import REQUEST_CLASSES, Prompt, Sampling
+from tests.support.fake_runner import DENSE, GREEDY, STATEFUL, WINDOWED, Bench, cpu_cost_s
 
 OPENING = (90,) * 5
 CONTEXT = 200
@@ -32,12 +32,13 @@ arrivals = st.fixed_dictionaries(
         "one_off": st.booleans(),
         "then_steps": st.integers(0, 25),
         "then_cancel": st.none() | st.none() | st.integers(0, 30),
-        "then_lose_cache": st.integers(0, 30).map(lambda n: n == 17),
+        "then_fault": st.sampled_from([None] * 20 + ["lose the cache", "crash", "crash"]),
+        "sampling": st.sampled_from([GREEDY, Sampling(seed=3), Sampling(seed=4, frequency_penalty=0.7)]),
     }
 )
 
 
-def arrive(bench, system, follows, edit, words, then_steps, then_cancel, then_lose_cache, **job):
+def arrive(bench, system, follows, edit, words, then_steps, then_cancel, then_fault, **job):
     names, start = list(bench.jobs), OPENING + system
     if follows is not None and names:
         earlier = names[follows % len(names)]
@@ -47,24 +48,24 @@ def arrive(bench, system, follows, edit, words, then_steps, then_cancel, then_lo
     branches = tuple(sorted({min(len(OPENING + system), len(tokens) - 1), len(tokens) - 1}))
     bench.submit(str(len(names)), Prompt(tokens, len(OPENING), branches), **job)
     bench.step(then_steps)
-    if then_lose_cache:
-        bench.runner = FakeRunner(bench.geometry, bench.runner.traits, bench.runner.ends)
-        bench.scheduler.forget_cache()
-    if then_cancel is None:
-        return set()
-    bench.scheduler.cancel(cancelled := str(then_cancel % len(bench.jobs)))
-    return {cancelled}
+    if then_fault == "crash":
+        bench.crash(suspects=names[-2:])
+    elif then_fault and bench.now_s > getattr(bench.runner, "lost_s", -100) + 100:  # twice running is fatal
+        bench.runner.refuses, bench.runner.lost_s = True, bench.now_s
+    if then_cancel is not None:
+        bench.cancel(str(then_cancel % len(bench.jobs)))
 
 
 @settings(max_examples=200)
 @given(benches, st.lists(arrivals, min_size=4, max_size=14))
 def test_everything_ends_with_its_solo_reply_and_the_ledger_balances(bench, script):
     """The bench compares the ledger with the runner's real cells after every step."""
-    cancelled = set().union(*[arrive(bench, **arrival) for arrival in script])
+    for arrival in script:
+        arrive(bench, **arrival)
     bench.run()
     bench.step()
 
-    assert bench.finished.keys() >= bench.jobs.keys() - cancelled
+    assert bench.finished.keys() >= bench.jobs.keys() - bench.cancelled
     bench.assert_replies_are_solo_replies()
     cache = bench.scheduler.cache
     assert cache.active_cells == 0
@@ -87,7 +88,7 @@ def test_nobody_starves_under_an_endless_flood(flood, victim, prompt, owner, **l
     bench = Bench(context=750, **limits)
 
     def keep_flooding():
-        while len(bench.scheduler.waiting) < 4:
+        while len(bench.waiting) < 4:
             bench.submit(f"flood {len(bench.jobs)}", 60, 4, flood)
 
     keep_flooding()
@@ -115,7 +116,7 @@ def test_two_busy_owners_are_served_alike_within_a_bound(shapes, weight, slots):
     for _ in range(8):
         for _ in range(60):
             for owner, ((prompt, reply), weight, backlog) in owners.items():
-                if sum(request.job.owner.id == owner for request in bench.scheduler.waiting) < backlog:
+                if sum(job.owner.id == owner for job in bench.waiting) < backlog:
                     bench.submit(f"{owner} {len(bench.jobs)}", prompt, reply, "chat", owner, weight)
             bench.step()
         assert abs(served("script") - served("laptop")) <= bound

@@ -8,13 +8,25 @@ import random
 from dataclasses import replace
 
 from homeserve.config.settings import Settings
-from homeserve.engine.supervisor import Engine
+from homeserve.engine.engine import Engine
+from homeserve.engine.generation import Generation
+from homeserve.engine.model_file import ModelFile
 from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 from tests.support.shaped import FIRST_BYTE_TOKEN
 
 GREEDY = Sampling(temperature=0, ignore_eos=True)
 _ids = itertools.count()
+
+
+class DirectEngine(Engine):
+    """Takes jobs that no HTTP request stands behind."""
+
+    def run(self, job):
+        generation = Generation(job.owner, job.request_class)
+        generation.id = job.id
+        self.submit(generation, job)
+        return generation
 
 
 def in_event_loop(test):
@@ -36,11 +48,13 @@ async def running_engine(
         "sequences": 4,
         "host_cache_bytes": 2**26,
     }
-    engine = Engine(model, geometry or Geometry(**sizes | changes), Settings(**settings or {}), worker)
+    engine = DirectEngine(
+        ModelFile.read(model), geometry or Geometry(**sizes | changes), Settings(**settings or {}), worker
+    )
     engine.start()
     try:
         if wait:
-            await engine.wait_ready()
+            await engine.worker.wait_ready()
         yield engine
     finally:
         await engine.close()
@@ -69,7 +83,7 @@ async def until(condition):
 
 async def solo(engine, wanted, **changes):
     name = f"stranger {next(_ids)}"
-    generation = engine.submit(replace(wanted, id=name, owner=Owner(name), **changes))
+    generation = engine.run(replace(wanted, id=name, owner=Owner(name), **changes))
     reply = await read_all(generation)
     assert (generation.timings.cached_tokens, generation.timings.pauses) == (0, 0)
     return reply

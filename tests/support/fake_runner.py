@@ -1,32 +1,39 @@
-"""A runner that tracks what is in every cache cell, and a bench that drives the scheduler with it.
+"""A runner that tracks what is in every cache cell, and a bench that drives the worker's real loop with it.
 
 A token is a hash of what the sequence's memory really holds. So any slip in sharing, trimming, saving or
 restoring changes the reply, and whatever llama.cpp would refuse or get silently wrong fails an assertion.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
+
 from homeserve.config.settings import Settings
+from homeserve.engine.protocol import Cancel
+from homeserve.engine.worker.executor import CacheLostError
+from homeserve.engine.worker.loop import Loop
+from homeserve.engine.worker.sampling import Sampler
 from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.plan import (
+    Advanced,
     Finished,
     Forget,
     MemoryTraits,
     Paused,
     Restore,
-    Result,
     Save,
     Share,
     Started,
     Trim,
 )
 from homeserve.scheduler.policy import Policy
-from homeserve.scheduler.scheduler import Scheduler
 from homeserve.values.geometry import Geometry
-from homeserve.values.jobs import Job, Owner, Prompt
+from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 
+VOCABULARY = 256
+GREEDY = Sampling(temperature=0)
 END = 0
 DENSE = MemoryTraits(rewinds=True, token_bytes=10)
 STATEFUL = MemoryTraits(rewinds=False, token_bytes=5, fixed_bytes=200)
@@ -38,15 +45,20 @@ class Cell:
     token: int
 
 
-def next_token(tokens, ends):
-    return hash(tuple(tokens)) % 50 + (0 if ends else 1)
+def logits_after(tokens, ends):
+    """A likely token and a runner-up, so that the seed and the penalties matter."""
+    choice = hash(tuple(tokens))
+    logits = np.full(VOCABULARY, -50, np.float32)
+    for rank, token in enumerate((choice % 50, (choice // 50) % 50)):
+        logits[token + (0 if ends else 1)] = 2 - rank
+    return logits
 
 
 def solo_reply(job, context_tokens, ends=False):
-    tokens = list(job.prompt.tokens)
+    tokens, sampler = list(job.prompt.tokens), Sampler(job, [END])
     limit = min(context_tokens, len(tokens) + (job.max_tokens or context_tokens))
     while len(tokens) < limit:
-        tokens.append(next_token(tokens, ends))
+        tokens.append(sampler.sample(logits_after(tokens, ends)))
         if tokens[-1] == END:
             break
     return tokens[len(job.prompt.tokens) :]
@@ -58,11 +70,32 @@ def cpu_cost_s(chunks):
 
 
 class FakeRunner:
-    def __init__(self, geometry, traits, ends):
+    """Its work takes time only on its own clock."""
+
+    end_tokens = (END,)
+
+    def __init__(self, geometry, traits, ends, cost_s, now_s=0.0):
         self.geometry, self.traits, self.ends = geometry, traits, ends
-        self.cells = [[] for _ in range(geometry.sequences)]
-        self.state = [()] * geometry.sequences  # What a memory that cannot be rewound has taken in.
+        self.costs, self.cost_s, self.now_s = StepCosts(0.01, 0.003), cost_s, now_s
+        self.refuses = False
+        self.clear()
+
+    def clear(self):
+        self.cells = [[] for _ in range(self.geometry.sequences)]
+        self.state = [()] * self.geometry.sequences  # What a memory that cannot be rewound has taken in.
         self.saved = {}
+
+    def sampler(self, job):
+        return Sampler(job, self.end_tokens)
+
+    def warm_up_grammars(self):
+        pass
+
+    def piece(self, token):
+        return b""
+
+    def lengths(self):
+        return list(map(len, self.cells))
 
     @property
     def used_cells(self):
@@ -79,24 +112,31 @@ class FakeRunner:
             for held, state in self.saved.values()
         )
 
-    def execute(self, plan):
-        for operation in plan.operations:
+    def rearrange(self, operations):
+        if self.refuses:
+            self.refuses = False
+            raise CacheLostError("a scripted loss")
+        for operation in operations:
             self.carry_out(operation)
             assert self.used_cells <= self.geometry.pool_tokens
             assert self.host_bytes <= self.geometry.host_cache_bytes
-        assert sum(len(chunk.tokens) for chunk in plan.chunks) <= self.geometry.step_tokens
-        assert len({chunk.sequence for chunk in plan.chunks}) == len(plan.chunks) <= self.geometry.slots
-        sampled = {}
-        for chunk in plan.chunks:
+
+    def compute(self, chunks):
+        assert sum(len(chunk.tokens) for chunk in chunks) <= self.geometry.step_tokens
+        assert len({chunk.sequence for chunk in chunks}) == len(chunks) <= self.geometry.slots
+        self.now_s += self.cost_s(chunks)
+        outputs = []
+        for chunk in chunks:
             cells = self.cells[chunk.sequence]
             assert chunk.tokens and chunk.start == len(cells)
             assert self.traits.rewinds or self.state[chunk.sequence] == tuple(cell.token for cell in cells)
             cells += map(Cell, chunk.tokens)
             self.state[chunk.sequence] += tuple(chunk.tokens)
-            if chunk.sample:
-                sampled[chunk.request_id] = next_token((cell.token for cell in cells), self.ends)
+            held = [cell.token for cell in cells]
+            ends = range(len(held) - chunk.outputs + 1, len(held) + 1)
+            outputs.append([logits_after(held[:end], self.ends) for end in ends])
         assert self.used_cells <= self.geometry.pool_tokens
-        return sampled
+        return outputs
 
     def carry_out(self, operation):
         match operation:
@@ -122,7 +162,7 @@ class FakeRunner:
 
 
 class Bench:
-    """The scheduler on a fake runner and a fake clock, with a record of all that happened."""
+    """The worker's loop on a fake runner and a fake clock, with a record of all that happened."""
 
     def __init__(
         self,
@@ -140,13 +180,52 @@ class Bench:
         self.geometry = Geometry(
             slots, context, pool or slots * context, slots + spares, step, host_cache_bytes=host
         )
-        self.runner = FakeRunner(self.geometry, traits, ends)
-        self.now_s = 0.0
-        policy, costs = Policy.of(Settings(**given)), StepCosts(0.01, 0.003)
-        self.scheduler = Scheduler(self.geometry, policy, traits, costs, {END}, lambda: self.now_s)
+        self.policy = Policy.of(Settings(**given))
         self.jobs, self.finished, self.cached, self.plans = {}, {}, {}, []
         self.replies, self.times = defaultdict(list), defaultdict(list)
         self.pauses, self.computed = defaultdict(int), defaultdict(int)
+        self.cancelled, self.inbox = set(), deque()
+        self.start_worker(FakeRunner(self.geometry, traits, ends, self.cost_s))
+
+    def start_worker(self, runner):
+        self.runner = runner
+        self.loop = Loop(self, runner, self.geometry, self.policy, lambda: runner.now_s)
+        self.scheduler = self.loop.scheduler
+
+    @property
+    def now_s(self):
+        return self.runner.now_s
+
+    def crash(self, suspects=()):
+        """A new worker takes over, as the engine would have it."""
+        self.inbox.clear()
+        self.start_worker(
+            FakeRunner(self.geometry, self.runner.traits, self.runner.ends, self.cost_s, self.now_s)
+        )
+        for name in self.jobs.keys() - self.finished.keys() - self.cancelled:
+            said = tuple(self.replies[name])
+            self.inbox.append(
+                replace(self.jobs[name], reply=said, alone_until=len(said) + 4 * (name in suspects))
+            )
+        self.inbox = deque(sorted(self.inbox, key=lambda job: list(self.jobs).index(job.id)))
+
+    def cancel(self, name):
+        self.cancelled.add(name)
+        self.inbox.append(Cancel(name))
+
+    # The loop's line to its engine.
+
+    def receive(self, timeout_s=None):
+        if self.inbox:
+            return self.inbox.popleft()
+        self.runner.now_s += timeout_s or 0
+        return None
+
+    def send(self, report):
+        self.record(report.changes)
+
+    def interrupt(self):
+        pass
 
     def submit(self, name, prompt, reply=8, request_class="chat", owner="home", weight=1.0, **more):
         """A number as the prompt stands for that many tokens that no other prompt has."""
@@ -154,38 +233,41 @@ class Bench:
             prompt = [100 + len(self.jobs)] * prompt
         if not isinstance(prompt, Prompt):
             prompt = Prompt(tuple(prompt))
+        more.setdefault("sampling", GREEDY)
         self.jobs[name] = Job(name, prompt, Owner(owner, weight=weight), request_class, reply, **more)
-        self.scheduler.submit(self.jobs[name])
+        self.inbox.append(self.jobs[name])
 
     def step(self, count=1):
         for _ in range(count):
-            plan = self.scheduler.plan()
-            sampled = self.runner.execute(plan)
-            duration_s = self.cost_s(plan.chunks)
-            self.now_s += duration_s
-            self.scheduler.apply(plan, Result(duration_s, sampled))
-            self.record(plan, sampled)
+            self.loop.step()
+            self.plans.append(self.loop._last_plan)
+            self.record(self.scheduler.take_changes())  # the loop would report them as its next step begins
             if not self.runner.traits.window_tokens:  # With windows, the ledger errs on the safe side.
                 assert self.scheduler.cache.used_cells == self.runner.used_cells
 
-    def record(self, plan, sampled):
-        self.plans.append(plan)
-        for chunk in plan.chunks:
-            self.computed[chunk.request_id] += len(chunk.tokens)
-        for name, token in sampled.items():
-            self.replies[name].append(token)
-            self.times[name].append(self.now_s)
-        for change in self.scheduler.take_changes():
+    def record(self, changes):
+        for change in changes:
             match change:
                 case Started(name, _, cached_tokens):
                     self.cached.setdefault(name, cached_tokens)
+                case Advanced(request_id=name, rows=rows, tokens=tokens):
+                    self.computed[name] += rows
+                    self.replies[name] += [token.id for token in tokens]
+                    self.times[name] += [self.now_s] * len(tokens)
                 case Paused(name):
                     self.pauses[name] += 1
                 case Finished(name, reason):
                     self.finished[name] = reason
 
+    @property
+    def waiting(self):
+        """The jobs that have no slot, those that the loop has yet to hear of included."""
+        return [request.job for request in self.scheduler.waiting] + [
+            j for j in self.inbox if isinstance(j, Job)
+        ]
+
     def run(self, until=None, each_step=lambda: None, most_steps=20_000):
-        until = until or (lambda: not self.scheduler.waiting and not self.scheduler.running)
+        until = until or (lambda: not (self.inbox or self.scheduler.waiting or self.scheduler.running))
         for _ in range(most_steps):
             if until():
                 return

@@ -10,7 +10,9 @@ file is read at each load, and its replies again for each request, so a test can
     exit_at_step   abort in this step
     fail_at_step   raise a device error in this step
     lose_at_step   lose the whole cache in this step
-    only_once      the four above apply only to the first worker
+    poison         abort in any step that computes a request whose prompt holds this text
+    poison_sampler abort on making the sampler of such a request
+    only_once      the four `at_step` faults apply only to the first worker
     no_gpu         report the GPU missing: true, or for that many loads
     load_s         sleep this long before loading
 
@@ -24,6 +26,7 @@ from pathlib import Path
 
 import llama_cpp
 
+from homeserve.engine.worker.executor import CacheLostError
 from homeserve.engine.worker.main import main
 from homeserve.engine.worker.runner import LlamaRunner
 from homeserve.values.errors import HomeserveError, NoGpuError
@@ -56,11 +59,15 @@ class FakeRunner(LlamaRunner):
         time.sleep(self.script.get("load_s", 0))
         self.faults = {} if self.script.get("only_once") and load > 1 else self.script
         super().__init__(model_path, geometry)
-        self.steps = 0
+        self.steps, self.poisoned = 0, set()
 
     def sampler(self, job):
         script = json.loads(SCRIPT.read_text())
         prompt = b"".join(map(self.piece, job.prompt.tokens)).decode(errors="replace")
+        if (poison := script.get("poison_sampler")) and poison in prompt:
+            os.abort()
+        if (poison := script.get("poison")) and poison in prompt:
+            self.poisoned.add(job.id)
         matching = (reply for cue, reply in script.get("replies", {}).items() if cue in prompt)
         reply = next(matching, script.get("reply"))
         if reply is None:
@@ -68,7 +75,7 @@ class FakeRunner(LlamaRunner):
         text = reply.encode()
         tokens = (llama_cpp.llama_token * (3 * len(text) + 1))()
         count = llama_cpp.llama_tokenize(self.vocab, text, len(text), tokens, len(tokens), False, True)
-        return ScriptedSampler([*tokens[:count], self.end_tokens[0]])
+        return ScriptedSampler([*tokens[:count], self.end_tokens[0]][len(job.reply) :])
 
     def compute(self, chunks):
         if self.steps is not None:
@@ -76,12 +83,14 @@ class FakeRunner(LlamaRunner):
             time.sleep(self.script.get("step_s", 0))
             if self.steps == self.faults.get("hang_at_step"):
                 time.sleep(3600)
-            if self.steps == self.faults.get("exit_at_step"):
+            if self.steps == self.faults.get("exit_at_step") or any(
+                c.request_id in self.poisoned for c in chunks
+            ):
                 os.abort()
             if self.steps == self.faults.get("fail_at_step"):
                 raise HomeserveError("llama.cpp failed to compute a step: the device is lost")
             if self.steps == self.faults.get("lose_at_step"):
-                raise self._lost("a scripted loss")
+                raise CacheLostError("a scripted loss")
         return super().compute(chunks)
 
 

@@ -5,7 +5,7 @@ import time
 
 from homeserve.engine.tokenizer import main as tokenizer_child
 
-answer = tokenizer_child.Answerer.answer
+answer = tokenizer_child.VocabularyAnswerer.answer
 
 
 def faulty_answer(self, question):
@@ -19,5 +19,5 @@ def faulty_answer(self, question):
 
 
 if __name__ == "__main__":
-    tokenizer_child.Answerer.answer = faulty_answer
+    tokenizer_child.VocabularyAnswerer.answer = faulty_answer
     tokenizer_child.main()

@@ -3,10 +3,11 @@
 import hashlib
 from datetime import UTC, datetime, timedelta
 
-from homeserve.api.dialect import Json
-from homeserve.api.model_card import ModelCard
 from homeserve.api.ollama.replies import timestamp
-from homeserve.values.status import EngineStatus
+from homeserve.api.routing import Json
+from homeserve.engine.tokenizer_protocol import ModelTraits
+from homeserve.serving.listing import ModelListing
+from homeserve.values.geometry import HOST, Allocation
 
 API_VERSION = "0.12.0"
 """Apps turn features on by Ollama's version. This one has what we offer: tools, thinking and schemas."""
@@ -14,41 +15,33 @@ API_VERSION = "0.12.0"
 _NEVER = timedelta(days=100 * 365)
 
 
-def tags(card: ModelCard, aliases: tuple[str, ...]) -> Json:
-    modified = {"modified_at": timestamp(card.modified_at)}
-    names = dict.fromkeys(map(_tagged, card.names(aliases)))
-    return {"models": [_entry(card, name) | modified for name in names]}
+def tags(listing: ModelListing, aliases: tuple[str, ...]) -> list[Json]:
+    modified = {"modified_at": timestamp(listing.modified_at)}
+    return [_entry(listing, name) | modified for name in dict.fromkeys(map(_tagged, listing.names(aliases)))]
 
 
-def loaded(card: ModelCard, status: EngineStatus) -> Json:
-    if status.state != "ready":
-        return {"models": []}
-    sizes = [
-        (part.device, part.weights_bytes + part.cache_bytes + part.compute_bytes)
-        for part in status.allocations
-    ]
-    running = {
-        "size": sum(size for _, size in sizes),
-        "size_vram": sum(size for device, size in sizes if device != "CPU"),
-        "context_length": card.context_tokens,
+def loaded(listing: ModelListing, allocations: list[Allocation]) -> Json:
+    return _entry(listing, _tagged(listing.name)) | {
+        "size": sum(part.total_bytes for part in allocations),
+        "size_vram": sum(part.total_bytes for part in allocations if part.device != HOST),
+        "context_length": listing.context_tokens,
         "expires_at": timestamp(datetime.now(UTC) + _NEVER),
     }
-    return {"models": [_entry(card, _tagged(card.name)) | running]}
 
 
-def show(card: ModelCard, template: str, *, thinks: bool, fills_in_middle: bool) -> Json:
-    offered = {"completion": True, "tools": True, "thinking": thinks, "insert": fills_in_middle}
+def show(listing: ModelListing, traits: ModelTraits) -> Json:
+    offered = {"completion": True, "tools": True, "thinking": traits.thinks, "insert": traits.fills_in_middle}
     return {
-        "template": template,
-        "parameters": f"num_ctx {card.context_tokens}",
-        "details": _details(card),
+        "template": traits.template,
+        "parameters": f"num_ctx {listing.context_tokens}",
+        "details": _details(listing),
         "model_info": {
-            **card.metadata,
-            "general.parameter_count": card.parameters,
-            f"{card.architecture}.context_length": card.context_tokens,
+            **listing.metadata,
+            "general.parameter_count": listing.parameters,
+            f"{listing.architecture}.context_length": listing.context_tokens,
         },
         "capabilities": [name for name, present in offered.items() if present],
-        "modified_at": timestamp(card.modified_at),
+        "modified_at": timestamp(listing.modified_at),
     }
 
 
@@ -56,19 +49,25 @@ def _tagged(name: str) -> str:
     return name if ":" in name else f"{name}:latest"
 
 
-def _entry(card: ModelCard, name: str) -> Json:
+def _entry(listing: ModelListing, name: str) -> Json:
     # Apps use the digest only to tell entries apart. Hashing the weights would take minutes.
-    digest = hashlib.sha256(f"{name} {card.file_bytes} {card.modified_at}".encode()).hexdigest()
-    return {"name": name, "model": name, "size": card.file_bytes, "digest": digest, "details": _details(card)}
+    digest = hashlib.sha256(f"{name} {listing.file_bytes} {listing.modified_at}".encode()).hexdigest()
+    return {
+        "name": name,
+        "model": name,
+        "size": listing.file_bytes,
+        "digest": digest,
+        "details": _details(listing),
+    }
 
 
-def _details(card: ModelCard) -> Json:
-    billions = card.parameters / 1e9
+def _details(listing: ModelListing) -> Json:
+    billions = listing.parameters / 1e9
     return {
         "parent_model": "",
         "format": "gguf",
-        "family": card.architecture,
-        "families": [card.architecture],
+        "family": listing.architecture,
+        "families": [listing.architecture],
         "parameter_size": f"{billions:.1f}B" if billions >= 1 else f"{billions * 1000:.2f}M",
-        "quantization_level": card.quantization,
+        "quantization_level": listing.quantization,
     }

@@ -7,23 +7,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from homeserve.api.dialect import Ending, Frame, Json, encode, gather
-from homeserve.api.errors import ollama_error
+from homeserve.api.dialect import Ending, Frame, encode, gather
+from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, Text, ToolCall
 from homeserve.values.errors import RequestError
+
+
+def error_body(error: RequestError) -> Json:
+    return {"error": error.message, "code": error.code}
 
 
 class _Lines(ABC):
     content_type = "application/x-ndjson"
 
-    def __init__(self, model: str, done_reason: str | None) -> None:
-        self._head = {"model": model, "created_at": timestamp(datetime.now(UTC))}
+    def __init__(self, request_id: str, served: str, *, asked_for: str, done_reason: str | None) -> None:
+        self._head = {"model": asked_for or served, "created_at": timestamp(datetime.now(UTC))}
         self._done_reason = done_reason
         self._text = Frame(self._line(Frame.HOLE))
         self._thinking = Frame(self._line("", Frame.HOLE))
 
     @abstractmethod
     def _said(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json: ...
+
+    def begin(self, prompt_tokens: int) -> str:
+        return ""
 
     def event(self, event: Event) -> str:
         if isinstance(event, Text):
@@ -39,7 +46,7 @@ class _Lines(ABC):
         return encode(self.whole((), ending)) + "\n"
 
     def failure(self, error: RequestError) -> str:
-        return encode(ollama_error(error)) + "\n"
+        return encode(error_body(error)) + "\n"
 
     def whole(self, events: Sequence[Event], ending: Ending) -> Json:
         return {
@@ -61,7 +68,7 @@ class _Lines(ABC):
         return encode({**self._head, **self._said(text, thinking, calls), "done": False}) + "\n"
 
 
-class ChatWording(_Lines):
+class ChatFormatter(_Lines):
     _calls = 0
 
     def _said(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json:
@@ -77,7 +84,7 @@ class ChatWording(_Lines):
         return {"message": message}
 
 
-class GenerateWording(_Lines):
+class GenerateFormatter(_Lines):
     def _said(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json:
         return {"response": text, "thinking": thinking} if thinking else {"response": text}
 

@@ -1,15 +1,17 @@
-"""Ollama's request bodies, read into neutral orders. `num_ctx` and `keep_alive` never change the engine."""
+"""Ollama's request bodies, read into neutral requests. `num_ctx` and `keep_alive` never change the engine."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator
 
 from homeserve.api.body import Body, validate
-from homeserve.api.dialect import Order, Wording
+from homeserve.api.dialect import ApiRequest, Formatter
 from homeserve.api.errors import not_offered
 from homeserve.api.fields import Messages, ModelName, NoImages, SamplingFields, Tools
-from homeserve.api.ollama.replies import ChatWording, GenerateWording
+from homeserve.api.ollama.replies import ChatFormatter, GenerateFormatter
 from homeserve.chat.requests import ANY_JSON_OBJECT, ChatRequest, Message, RawRequest, Request, Schema, Tool
 
 _ZERO_DURATION = re.compile(r"[0.]+[a-z]*")
@@ -45,11 +47,13 @@ class CommonFields(Body):
     keep_alive: object = ""
     logprobs: bool = False
 
-    def order(self, request: Request | None) -> Order:
+    def neutral(self, request: Request | None, formatter: Callable[..., Formatter]) -> ApiRequest:
         if self.logprobs:
             raise not_offered("Reporting log probabilities", "Leave `logprobs` out.", param="logprobs")
         max_tokens = self.options.num_predict if self.options.num_predict > 0 else None
-        return Order(request, self.model, self.options.sampling(), max_tokens, self.stream)
+        done_reason = None if request else self.done_reason_without_text()
+        formatter = partial(formatter, asked_for=self.model, done_reason=done_reason)
+        return ApiRequest(request, self.model, self.options.sampling(), max_tokens, self.stream, formatter)
 
     def chat_request(self, messages: tuple[Message, ...], tools: tuple[Tool, ...] = ()) -> ChatRequest:
         return ChatRequest(
@@ -97,15 +101,11 @@ class GenerateFields(CommonFields):
         return self.chat_request((*system, Message("user", self.prompt)))
 
 
-def chat(fields: object, request_id: str, model_name: str) -> tuple[Order, Wording]:
+def chat(fields: object) -> ApiRequest:
     body = validate(ChatFields, fields)
-    order = body.order(body.request())
-    done_reason = None if order.request else body.done_reason_without_text()
-    return order, ChatWording(body.model or model_name, done_reason)
+    return body.neutral(body.request(), ChatFormatter)
 
 
-def generate(fields: object, request_id: str, model_name: str) -> tuple[Order, Wording]:
+def generate(fields: object) -> ApiRequest:
     body = validate(GenerateFields, fields)
-    order = body.order(body.request())
-    done_reason = None if order.request else body.done_reason_without_text()
-    return order, GenerateWording(body.model or model_name, done_reason)
+    return body.neutral(body.request(), GenerateFormatter)

@@ -4,10 +4,17 @@ import json
 import time
 from collections.abc import Sequence
 
-from homeserve.api.dialect import Ending, Frame, Json, encode, gather
-from homeserve.api.errors import openai_error
+from homeserve.api.dialect import Ending, Frame, encode, gather
+from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, Text, ToolCall
 from homeserve.values.errors import RequestError
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def error_body(error: RequestError) -> Json:
+    kind = _ERROR_TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
+    return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
 class _EventStream:
@@ -22,11 +29,14 @@ class _EventStream:
         }
         self._include_usage = include_usage
 
+    def begin(self, prompt_tokens: int) -> str:
+        return ""
+
     def keep_alive(self) -> str:
         return ":\n\n"  # A comment with text in it interrupts Continue's reader.
 
     def failure(self, error: RequestError) -> str:
-        return _data(openai_error(error))
+        return _data(error_body(error))
 
     def _chunk(self, **choice: object) -> str:
         return _data({**self._head, "choices": [_choice(None, choice)]})
@@ -47,7 +57,7 @@ class _EventStream:
         }
 
 
-class ChatWording(_EventStream):
+class ChatFormatter(_EventStream):
     def __init__(self, request_id: str, model_name: str, include_usage: bool) -> None:
         super().__init__(f"chatcmpl-{request_id}", "chat.completion.chunk", model_name, include_usage)
         self._text = Frame(self._chunk(delta={"content": Frame.HOLE}))
@@ -78,7 +88,7 @@ class ChatWording(_EventStream):
         return {**self._whole(ending, message=message), "object": "chat.completion"}
 
 
-class CompletionWording(_EventStream):
+class CompletionFormatter(_EventStream):
     def __init__(self, request_id: str, model_name: str, include_usage: bool) -> None:
         super().__init__(f"cmpl-{request_id}", "text_completion", model_name, include_usage)
         self._text = Frame(self._chunk(text=Frame.HOLE))

@@ -1,14 +1,16 @@
-"""OpenAI's request bodies, read into neutral orders."""
+"""OpenAI's request bodies, read into neutral requests."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field, PlainValidator
 
 from homeserve.api.body import Body, validate
-from homeserve.api.dialect import Order, Wording
+from homeserve.api.dialect import ApiRequest, Formatter
 from homeserve.api.errors import not_offered
 from homeserve.api.fields import Messages, ModelName, SamplingFields, Tools
-from homeserve.api.openai.replies import ChatWording, CompletionWording
+from homeserve.api.openai.replies import ChatFormatter, CompletionFormatter
 from homeserve.chat.requests import (
     ANY_JSON_OBJECT,
     ChatRequest,
@@ -76,7 +78,7 @@ class CommonFields(SamplingFields):
     n: int = Field(1, ge=1)
     logprobs: int = 0
 
-    def order(self, request: Request) -> Order:
+    def neutral(self, request: Request, formatter: Callable[..., Formatter]) -> ApiRequest:
         if self.n > 1:
             raise not_offered("More than one choice", "Send one request for each.", param="n")
         if self.logprobs:
@@ -84,7 +86,8 @@ class CommonFields(SamplingFields):
         if self.max_tokens == 0:
             raise RequestError("`max_tokens` should be 1 or more, or left out.", param="max_tokens")
         max_tokens = self.max_tokens if self.max_tokens > 0 else None
-        return Order(request, self.model, self.sampling(), max_tokens, self.stream)
+        formatter = partial(formatter, include_usage=self.stream_options.include_usage)
+        return ApiRequest(request, self.model, self.sampling(), max_tokens, self.stream, formatter)
 
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -139,12 +142,11 @@ class CompletionFields(CommonFields):
         return RawRequest(self.prompt, self.suffix or None, self.response_format, self.stop)
 
 
-def chat(fields: object, request_id: str, model_name: str) -> tuple[Order, Wording]:
+def chat(fields: object) -> ApiRequest:
     body = validate(ChatFields, fields)
-    return body.order(body.request()), ChatWording(request_id, model_name, body.stream_options.include_usage)
+    return body.neutral(body.request(), ChatFormatter)
 
 
-def completion(fields: object, request_id: str, model_name: str) -> tuple[Order, Wording]:
+def completion(fields: object) -> ApiRequest:
     body = validate(CompletionFields, fields)
-    wording = CompletionWording(request_id, model_name, body.stream_options.include_usage)
-    return body.order(body.request()), wording
+    return body.neutral(body.request(), CompletionFormatter)

@@ -9,7 +9,7 @@ from llguidance.llamacpp import lltokenizer_from_vocab
 
 from homeserve.chat.loops import LoopBreaker
 from homeserve.engine.native.library import Pointer
-from homeserve.engine.worker.loop import Logits, SamplingError
+from homeserve.engine.worker.sampling import Logits, SamplingError
 
 
 class GrammarError(SamplingError):

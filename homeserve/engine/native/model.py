@@ -28,10 +28,9 @@ def load_model(path: Path, placement: Placement, *, dry: bool = False, vocab_onl
     params = llama_cpp.llama_model_default_params()
     params.vocab_only = vocab_only
     params.no_alloc = dry
-    # Weights that stay in RAM are read, not mapped: only then can they lie in huge pages, or be pinned for
-    # a card to copy from.
-    if dry or not placement.all_on_devices:
-        params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+    # Read, not mapped: only then can weights in RAM lie in huge pages, be pinned for a card to copy from,
+    # and outlive their file being overwritten.
+    params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
 
     handles = (Handle * (len(devices) + 1))(*devices)
     params.devices = ctypes.addressof(handles)

@@ -1,8 +1,6 @@
 """The child process that holds the model's vocabulary, and no weights. It answers one question at a time."""
 
 import ctypes
-import pickle
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -15,12 +13,12 @@ from homeserve.chat.constraints import unusable_schema
 from homeserve.chat.prompts import Prompter
 from homeserve.chat.template import CHATML, ChatTemplate
 from homeserve.chat.vocabulary import Vocabulary
-from homeserve.engine.channel import connect_to_parent
+from homeserve.engine.channel import answer_questions
 from homeserve.engine.native.grammar import GrammarConstraint, GrammarError, ll_tokenizer
 from homeserve.engine.native.library import Pointer
 from homeserve.engine.native.model import load_model
-from homeserve.engine.tokenizer_messages import CheckGrammar, Load, ModelTraits, Question
-from homeserve.values.errors import ConfigError, HomeserveError, RequestError
+from homeserve.engine.tokenizer_protocol import CheckGrammar, LoadVocabulary, ModelTraits, Question
+from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.geometry import Placement
 
 _NO_TOKEN = -1
@@ -84,25 +82,28 @@ def _template(source: str, origin: Path, vocabulary: Vocabulary) -> ChatTemplate
     )
 
 
-class Answerer:
-    def __init__(self, load: Load) -> None:
-        model = load_model(load.model_path, Placement(), vocab_only=True)
+class VocabularyAnswerer:
+    def __init__(self, load: LoadVocabulary) -> None:
+        load.model.verify()
+        model = load_model(load.model.path, Placement(), vocab_only=True)
+        load.model.verify()
         self._vocab = llama_cpp.llama_model_get_vocab(model)
         if llama_cpp.llama_vocab_type(self._vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
             raise HomeserveError(
-                f"{load.model_path} has no vocabulary, so it cannot read text. Choose another model."
+                f"{load.model.path} has no vocabulary, so it cannot read text. Choose another model."
             )
         vocabulary = read_vocabulary(self._vocab)
+        self._vocabulary_size, self._warm = vocabulary.size, load.warm_grammars
 
         def built_in(name: bytes | None) -> str:
             return (llama_cpp.llama_model_chat_template(model, name) or b"").decode(errors="replace")
 
-        origin, source = load.override or (load.model_path, built_in(None) or CHATML)
+        origin, source = load.override or (load.model.path, built_in(None) or CHATML)
         template = tool_template = _template(source, origin, vocabulary)
         if not load.override and (for_tools := built_in(b"tool_use")):
             tool_template = _template(for_tools, origin, vocabulary)
         self._prompter = Prompter(vocabulary, load.context_tokens, template, tool_template)
-        self.traits = ModelTraits(
+        self.greeting: object = ModelTraits(
             vocabulary_size=vocabulary.size,
             template=source,
             thinks=template.thought is not None,
@@ -110,20 +111,18 @@ class Answerer:
         )
 
     def answer(self, question: Question) -> object:
-        try:
-            if isinstance(question, CheckGrammar):
-                return self._check(question.grammar)
-            return self._prompter.prepare(question)
-        except RecursionError:
-            return RequestError("A schema or a tool call's arguments are nested too deeply. Flatten them.")
-        except RequestError as error:
-            return error
+        if isinstance(question, CheckGrammar):
+            return self._check(question.grammar)
+        return self._prompter.prepare(question)
+
+    def warm_up(self) -> object:
+        return self._warm and self._grammar_tokenizer
 
     def _check(self, grammar: str) -> bool:
         """Takes the worker's own first step, since some grammars only fail there."""
         try:
             GrammarConstraint(self._grammar_tokenizer, grammar).mask(
-                np.zeros(self.traits.vocabulary_size, np.float32)
+                np.zeros(self._vocabulary_size, np.float32)
             )
         except GrammarError as error:
             raise unusable_schema(str(error)[:300]) from None
@@ -135,13 +134,4 @@ class Answerer:
 
 
 def main() -> None:
-    channel = connect_to_parent()
-    try:
-        answerer = Answerer(channel.receive())
-    except HomeserveError as error:
-        channel.send(error)
-        return
-    channel.send(answerer.traits)
-    with suppress(EOFError):
-        while True:
-            channel.send(answerer.answer(pickle.loads(channel.receive())))
+    answer_questions(VocabularyAnswerer)

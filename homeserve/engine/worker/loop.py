@@ -1,159 +1,123 @@
-"""The worker's loop: listen, plan, report, execute, apply."""
+"""The worker's loop."""
 
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-from homeserve.engine.channel import Channel
-from homeserve.engine.protocol import Cancel, Command, Failed, Report, Step, Work
-from homeserve.scheduler.costs import StepCosts
-from homeserve.scheduler.plan import Chunk, Finished, MemoryTraits, Operation, Plan, Result
+from homeserve.engine.channel import log_to_parent
+from homeserve.engine.protocol import Cancel, Command, Report, Step, Usage
+from homeserve.engine.worker.executor import Executor, Runner
+from homeserve.scheduler.plan import Failed, Finished, Plan
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
-from homeserve.values.geometry import Allocation, Device, Geometry
+from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Job
 
-_POLL_S = 0.002  # while something is due that no message will announce
-_LOSS_INTERVAL_S = 60.0  # losing the cache twice within this is a fault, not an accident
-
-Logits = NDArray[np.float32]
-
-
-class SamplingError(Exception):
-    """This request cannot go on. The others can."""
+_GATHER_POLL_S = 0.002  # while the scheduler holds a request back for company
+_HEARTBEAT_S = 0.5  # while a grammar compiles
+_QUIET_S = 1.0  # of having nothing to do, before the chores
 
 
-class CacheLostError(Exception):
-    """The runner could not do as planned, and has cleared all its memory."""
+class Line(Protocol):
+    """The worker's end of the line to its `Engine`."""
 
+    def send(self, message: object) -> None: ...
 
-class Sampler(Protocol):
-    def sample(self, logits: Logits) -> int:
-        """May raise SamplingError."""
+    def receive(self, timeout_s: float | None = None) -> Any: ...
 
-
-class Runner(Protocol):
-    @property
-    def traits(self) -> MemoryTraits: ...
-    @property
-    def costs(self) -> StepCosts: ...
-    @property
-    def end_tokens(self) -> Sequence[int]: ...
-    @property
-    def allocations(self) -> list[Allocation]: ...
-    @property
-    def devices(self) -> list[Device]: ...
-
-    def sampler(self, job: Job) -> Sampler:
-        """May be slow for a job with a grammar, and is then called from another thread."""
-
-    def piece(self, token: int) -> bytes: ...
-
-    def rearrange(self, operations: list[Operation]) -> None:
-        """May raise CacheLostError."""
-
-    def compute(self, chunks: list[Chunk]) -> list[Logits]:
-        """Logits for each chunk that samples, valid until the next call. May raise CacheLostError."""
+    def interrupt(self) -> None: ...
 
 
 class Loop:
-    def __init__(self, channel: Channel, runner: Runner, geometry: Geometry, policy: Policy) -> None:
-        self._channel = channel
-        self._runner = runner
-        self._scheduler = Scheduler(
-            geometry, policy, runner.traits, runner.costs, frozenset(runner.end_tokens), time.monotonic
+    def __init__(
+        self,
+        line: Line,
+        runner: Runner,
+        geometry: Geometry,
+        policy: Policy,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.scheduler = Scheduler(
+            geometry, policy, runner.traits, runner.costs, set(runner.end_tokens), clock
         )
-        self._samplers: dict[str, Sampler] = {}
-        self._compiler = ThreadPoolExecutor(max_workers=2)
-        self._compiling: dict[str, tuple[Job, Future[Sampler]]] = {}
+        self._line = line
+        self._runner = runner
+        self._clock = clock
+        self._executor = Executor(runner, line.interrupt, clock)
         self._failures: list[Failed] = []
-        self._lost_s = -_LOSS_INTERVAL_S
+        self._last_plan = Plan([], [])
+        self._began_s = clock()
+        self._chores_due = True
 
-    def run(self) -> None:
-        """Until the supervisor hangs up, which raises EOFError."""
-        step: Step | None = None
-        while True:
-            began_s = time.monotonic()
-            self._listen()
-            plan = self._scheduler.plan()
-            self._report(step, plan)
-            step = self._execute(plan, began_s)
-            if not plan.chunks:
-                expecting = self._scheduler.waiting or self._compiling
-                self._obey(self._channel.receive(_POLL_S if expecting else None))
+    def step(self) -> None:
+        """Raises EOFError once the engine has hung up."""
+        self._listen()
+        plan = self.scheduler.plan()
+        self._announce(plan)
+        result = self._executor.execute(plan)
+        self.scheduler.apply(plan, result)
 
     def _listen(self) -> None:
-        while command := self._channel.receive(0):
+        """Take in what has arrived. With nothing to compute, wait for it."""
+        command = self._line.receive(0) if self._last_plan.chunks else self._wait()
+        while command:
             self._obey(command)
-        for job, sampler in [entry for entry in self._compiling.values() if entry[1].done()]:
-            del self._compiling[job.id]
-            try:
-                self._submit(job, sampler.result())
-            except SamplingError as error:
-                self._failures.append(Failed(job.id, str(error)))
+            command = self._line.receive(0)
+        self._submit_prepared()
 
-    def _obey(self, command: Command | None) -> None:
+    def _submit_prepared(self) -> None:
+        for job, failure in self._executor.take_prepared():
+            if failure is None:
+                self.scheduler.submit(job)
+            else:
+                self._failures.append(Failed(job.id, failure))
+
+    def _wait(self) -> Any:
+        if self.scheduler.waiting or self.scheduler.running:
+            command = self._line.receive(_GATHER_POLL_S)
+        elif self._executor.preparing:
+            command = self._line.receive(_HEARTBEAT_S)
+        else:
+            command = self._line.receive(_QUIET_S if self._chores_due else None)
+            if self._chores_due and not command:
+                self._do_chores()
+                self._chores_due = False
+        self._began_s = self._clock()
+        return command
+
+    def _do_chores(self) -> None:
+        """Audit the ledger, which no test can do for a backend that it has never run on."""
+        if self._runner.lengths() != self.scheduler.cache.ledger.lengths:
+            log_to_parent("warning", "The ledger and llama.cpp disagree about the cache. Starting it afresh.")
+            self._runner.clear()
+            self.scheduler.forget_cache()
+        self._executor.warm_up()
+
+    def _obey(self, command: Command) -> None:
         match command:
-            case Job() if command.grammar:
-                self._compiling[command.id] = command, self._compiler.submit(self._runner.sampler, command)
             case Job():
-                self._submit(command, self._runner.sampler(command))
+                if command.alone:  # replaying its grammar may be what killed the last worker
+                    self._report(None, [command.id], 0.0)
+                self._executor.prepare(command)
+                self._submit_prepared()
             case Cancel(request_id):
-                if compiling := self._compiling.pop(request_id, None):
-                    compiling[1].cancel()
-                self._samplers.pop(request_id, None)
-                self._scheduler.cancel(request_id)
+                self._executor.forget(request_id)
+                self.scheduler.cancel(request_id)
             case Policy():
-                self._scheduler.reconfigure(command)
+                self.scheduler.reconfigure(command)
 
-    def _submit(self, job: Job, sampler: Sampler) -> None:
-        self._samplers[job.id] = sampler
-        self._scheduler.submit(job)
+    def _announce(self, plan: Plan) -> None:
+        last, now_s = self._last_plan, self._clock()
+        step = Step(now_s - self._began_s, self._executor.native_s, last.over_target) if last.chunks else None
+        self._report(step, [chunk.request_id for chunk in plan.chunks], plan.expected_s)
+        self._last_plan, self._began_s = plan, now_s
+        self._chores_due |= bool(plan.chunks)
 
-    def _report(self, step: Step | None, plan: Plan) -> None:
-        changes = [*self._failures, *self._scheduler.take_changes()]
-        self._failures.clear()
+    def _report(self, step: Step | None, next_requests: list[str], expected_s: float) -> None:
+        changes, self._failures = [*self._failures, *self.scheduler.take_changes()], []
         for change in changes:
             if isinstance(change, Finished | Failed):
-                self._samplers.pop(change.request_id, None)
-        cache = self._scheduler.cache
-        usage = cache.active_cells, cache.used_cells, cache.store.used_bytes
-        expected_s = plan.expected_s if plan.chunks else None
-        self._channel.send(Report(time.monotonic(), step, changes, expected_s, *usage))
-
-    def _execute(self, plan: Plan, began_s: float) -> Step | None:
-        handed_over_s = time.monotonic()
-        try:
-            self._runner.rearrange(plan.operations)
-            if not plan.chunks:
-                return None
-            rearranged_s = time.monotonic()
-            logits = iter(self._runner.compute(plan.chunks))
-        except CacheLostError:
-            if handed_over_s - self._lost_s < _LOSS_INTERVAL_S:
-                raise
-            self._lost_s = handed_over_s
-            self._scheduler.forget_cache()
-            return None
-        computed_s = time.monotonic()
-
-        result, work = Result(computed_s - rearranged_s), list[Work]()
-        for chunk in plan.chunks:
-            token = self._sample(chunk.request_id, next(logits)) if chunk.sample else None
-            piece = b""
-            if token is not None:
-                result.tokens[chunk.request_id], piece = token, self._runner.piece(token)
-            work.append((chunk.request_id, len(chunk.tokens), chunk.end, token, piece))
-        self._scheduler.apply(plan, result)
-        return Step(time.monotonic() - began_s, computed_s - handed_over_s, plan.over_target, work)
-
-    def _sample(self, request_id: str, logits: Logits) -> int | None:
-        try:
-            return self._samplers[request_id].sample(logits)
-        except SamplingError as error:
-            self._failures.append(Failed(request_id, str(error)))
-            return None
+                self._executor.forget(change.request_id)
+        cache = self.scheduler.cache
+        usage = Usage(cache.active_cells, cache.used_cells, cache.store.used_bytes)
+        self._line.send(Report(self._clock(), step, changes, usage, next_requests, expected_s))

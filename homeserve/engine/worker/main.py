@@ -1,19 +1,23 @@
-"""The worker process: load the model, then run the loop until the supervisor hangs up."""
+"""Load the model, then run the loop until the engine hangs up."""
 
 import contextlib
 import gc
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from homeserve.engine.channel import connect_to_parent, log_to_parent
-from homeserve.engine.protocol import Load, Loaded, LoadFailed
-from homeserve.engine.worker.loop import Loop, Runner
+from homeserve.engine.protocol import Load, Loaded
+from homeserve.engine.worker.loop import Loop
 from homeserve.values.errors import HomeserveError, NoGpuError
 from homeserve.values.geometry import Geometry
 
+if TYPE_CHECKING:
+    from homeserve.engine.worker.runner import LlamaRunner
 
-def load_llama(model_path: Path, geometry: Geometry) -> Runner:
+
+def load_llama(model_path: Path, geometry: Geometry) -> "LlamaRunner":
     try:
         from homeserve.engine.worker.runner import LlamaRunner
     except (ImportError, OSError, RuntimeError) as error:
@@ -23,19 +27,23 @@ def load_llama(model_path: Path, geometry: Geometry) -> Runner:
     return LlamaRunner(model_path, geometry)
 
 
-def main(load_runner: Callable[[Path, Geometry], Runner] = load_llama) -> None:
+def main(load_runner: Callable[[Path, Geometry], "LlamaRunner"] = load_llama) -> None:
     channel = connect_to_parent()
     with contextlib.suppress(EOFError, ConnectionError):
         load: Load = channel.receive()
         try:
-            runner = load_runner(load.model_path, load.geometry)
+            load.model.verify()
+            runner = load_runner(load.model.path, load.geometry)
+            load.model.verify()
         except HomeserveError as error:
-            channel.send(LoadFailed(str(error), gpu_missing=isinstance(error, NoGpuError)))
+            channel.send(error)
             return
+        loop = Loop(channel, runner, load.geometry, load.policy)
         gc.freeze()  # the collector need not walk the libraries again in the middle of a reply
         channel.send(Loaded(runner.allocations, runner.devices))
         try:
-            Loop(channel, runner, load.geometry, load.policy).run()
+            while True:
+                loop.step()
         except HomeserveError as error:
             log_to_parent("error", str(error))
             os._exit(1)  # without waiting for a grammar's thread, or for a lost GPU

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import mmap
 import time
 from pathlib import Path
@@ -15,8 +16,8 @@ from homeserve.engine.native.grammar import GrammarConstraint, end_tokens, ll_to
 from homeserve.engine.native.library import Pointer, take_error
 from homeserve.engine.native.memory import allocations
 from homeserve.engine.native.model import create_context, load_model
-from homeserve.engine.worker.loop import CacheLostError, Logits
-from homeserve.engine.worker.sampling import Sampler
+from homeserve.engine.worker.executor import CacheLostError
+from homeserve.engine.worker.sampling import Logits, Sampler
 from homeserve.scheduler.costs import EFFICIENT_TOKENS, StepCosts
 from homeserve.scheduler.plan import Chunk, Forget, MemoryTraits, Operation, Restore, Save, Share, Trim
 from homeserve.values.errors import HomeserveError, NoGpuError
@@ -40,7 +41,8 @@ class LlamaRunner:
         self._check_grant(geometry)
 
         self.end_tokens = end_tokens(self.vocab)
-        self._logits_row = ctypes.c_float * llama_cpp.llama_vocab_n_tokens(self.vocab)
+        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(self.vocab)
+        self._sequences = range(geometry.sequences)
         self._batch = _Batch(geometry)
         self._saved: dict[int, ctypes.Array[ctypes.c_uint8]] = {}
         self._pieces: dict[int, bytes] = dict.fromkeys(self.end_tokens, b"")
@@ -49,6 +51,9 @@ class LlamaRunner:
     def sampler(self, job: Job) -> Sampler:
         constraint = GrammarConstraint(self._grammar_tokenizer, job.grammar) if job.grammar else None
         return Sampler(job, self.end_tokens, constraint)
+
+    def warm_up_grammars(self) -> LLTokenizer:
+        return self._grammar_tokenizer
 
     def piece(self, token: int) -> bytes:
         if token not in self._pieces:
@@ -60,21 +65,36 @@ class LlamaRunner:
     def rearrange(self, operations: list[Operation]) -> None:
         for operation in operations:
             if not self._carry_out(operation):
-                raise self._lost(f"llama.cpp refused {operation}")
+                raise CacheLostError(f"llama.cpp refused {operation}")
 
     def compute(self, chunks: list[Chunk]) -> list[Logits]:
-        batch, rows = self._batch.fill(chunks)
+        batch = self._batch.fill(chunks)
         code = llama_cpp.llama_decode(self._context, batch)
         if code == _NO_FREE_CELLS:
-            raise self._lost("llama.cpp found no free cells")
+            raise CacheLostError("llama.cpp found no free cells")
         if code:
             raise HomeserveError(f"llama.cpp failed to compute a step: {take_error()}")
-        llama_cpp.llama_synchronize(self._context)
-        pointers = (llama_cpp.llama_get_logits_ith(self._context, row) for row in rows)
+        ends = list(itertools.accumulate(chunk.outputs for chunk in chunks))
+        rows = self._logits(ends[-1])
+        return [rows[end - chunk.outputs : end] for chunk, end in zip(chunks, ends, strict=True)]
+
+    def lengths(self) -> list[int]:
         return [
-            np.frombuffer(self._logits_row.from_address(ctypes.addressof(pointer.contents)), np.float32)
-            for pointer in pointers
+            llama_cpp.llama_memory_seq_pos_max(self._memory, sequence) + 1 for sequence in self._sequences
         ]
+
+    def clear(self) -> None:
+        llama_cpp.llama_memory_clear(self._memory, True)
+        self._saved.clear()
+
+    def _logits(self, rows: int) -> Logits:
+        """In the order of the batch, where llama.cpp left them. Asking for them waits for the device."""
+        if not rows:
+            llama_cpp.llama_synchronize(self._context)
+            return np.empty((0, self._vocabulary_size), np.float32)
+        address = ctypes.addressof(llama_cpp.llama_get_logits(self._context).contents)
+        values = (ctypes.c_float * (rows * self._vocabulary_size)).from_address(address)
+        return np.frombuffer(values, np.float32).reshape(rows, -1)
 
     @functools.cached_property
     def _grammar_tokenizer(self) -> LLTokenizer:
@@ -107,11 +127,6 @@ class LlamaRunner:
         """Here and above, `checkpoint` doubles as the flag PARTIAL_ONLY, which is 1."""
         return int(llama_cpp.llama_state_seq_get_size_ext(self._context, sequence, checkpoint))
 
-    def _lost(self, cause: str) -> CacheLostError:
-        llama_cpp.llama_memory_clear(self._memory, True)
-        self._saved.clear()
-        return CacheLostError(cause)
-
     def _check_grant(self, geometry: Geometry) -> None:
         """Never serve with less than was asked for, or from another place."""
         on_cards = sum(found.weights_bytes for found in self.allocations if found.device != HOST)
@@ -135,7 +150,7 @@ class LlamaRunner:
         prompts = [[size] for size in sorted(sizes) if size <= most]
         decodes = [[1] * count for count in range(2, geometry.slots + 1)]
         for lengths in [*prompts, *decodes, [1, most - 1][: geometry.slots]]:
-            self.compute([Chunk("", n, 0, [0] * length, True) for n, length in enumerate(lengths)])
+            self.compute([Chunk("", n, 0, [0] * length, 1) for n, length in enumerate(lengths)])
             self.rearrange([Trim(sequence, 0) for sequence in range(len(lengths))])
 
     def _probe(self, geometry: Geometry) -> tuple[MemoryTraits, StepCosts]:
@@ -143,7 +158,7 @@ class LlamaRunner:
 
         def step(start: int, tokens: int) -> tuple[float, int, int]:
             began_s = time.monotonic()
-            self.compute([Chunk("", 0, start, list(range(tokens)), True)])
+            self.compute([Chunk("", 0, start, list(range(tokens)), 1)])
             return time.monotonic() - began_s, self._state_bytes(0, False), self._state_bytes(0, True)
 
         if geometry.placement.offloads:
@@ -193,17 +208,15 @@ class _Batch:
         for name, array in arrays.items():
             setattr(self._struct, name, array.ctypes.data_as(type(getattr(self._struct, name))))
 
-    def fill(self, chunks: list[Chunk]) -> tuple[Pointer, list[int]]:
-        """The batch, and the rows that will have logits."""
+    def fill(self, chunks: list[Chunk]) -> Pointer:
         tokens, positions, ids, rows = list[int](), list[int](), list[int](), list[int]()
-        for _, sequence, start, new, sample in chunks:
+        for _, sequence, start, new, outputs in chunks:
             tokens += new
             positions += range(start, start + len(new))
             ids += [self._id_addresses[sequence]] * len(new)
-            if sample:
-                rows.append(len(tokens) - 1)
+            rows += range(len(tokens) - outputs, len(tokens))
         size = self._struct.n_tokens = len(tokens)
         self._tokens[:size], self._positions[:size], self._id_pointers[:size] = tokens, positions, ids
         self._wanted.fill(0)
         self._wanted.put(rows, 1)
-        return self._struct, rows
+        return self._struct

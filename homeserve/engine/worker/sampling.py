@@ -1,46 +1,59 @@
 """Choose a request's next token.
 
-llama.cpp's own chain makes the choice, from a shortlist: copying a whole vocabulary into its format would
-cost several times more than finding the best tokens here.
+The choice depends only on the logits, the reply so far and the seed. So neither a pause, nor a draft, nor a
+new worker that is handed the reply so far, can change it.
 """
 
-import ctypes
 import math
-import weakref
 from collections import Counter, deque
 from collections.abc import Sequence
+from typing import Protocol
 
-import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from homeserve.engine.native.grammar import GrammarConstraint
-from homeserve.engine.native.library import Pointer
-from homeserve.engine.worker.loop import Logits, SamplingError
 from homeserve.values.jobs import Job, Sampling
 
+Logits = NDArray[np.float32]
+Tokens = NDArray[np.intp]
+
 _REPEAT_WINDOW_TOKENS = 64
-_GREEDY_TEMPERATURE = 1e-4  # dividing by much less would overflow
+_GREEDY_TEMPERATURE = 1e-3  # dividing by less only risks an overflow
 _LANES = 1024
 _LOWEST_LOGIT = np.finfo(np.float32).min
+_NEGLIGIBLE_LOGITS = 30.0  # this far below the best, a whole vocabulary together is never drawn
+_MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
+_MASK = 2**64 - 1
+
+
+class SamplingError(Exception):
+    """This request cannot go on. The others can."""
+
+
+class Constraint(Protocol):
+    """One reply's place in its grammar. Both methods may raise SamplingError."""
+
+    def mask(self, logits: Logits) -> None: ...
+
+    def accept(self, token: int) -> None: ...
 
 
 class Sampler:
     """All of a request's sampling state. It lies outside the context, so a pause does not touch it."""
 
-    def __init__(
-        self, job: Job, end_tokens: Sequence[int], constraint: GrammarConstraint | None = None
-    ) -> None:
+    def __init__(self, job: Job, end_tokens: Sequence[int], constraint: Constraint | None = None) -> None:
         settings = self._settings = job.sampling
         self._constraint = constraint
         self._greedy = settings.temperature < _GREEDY_TEMPERATURE or settings.top_k == 1
-        self._chain = _Chain(settings)
+        self._position = 0
         self._recent = deque(job.prompt.tokens[-_REPEAT_WINDOW_TOKENS:], _REPEAT_WINDOW_TOKENS)
         self._counts: Counter[int] = Counter()
         bias = dict(settings.logit_bias)
         self._biased, self._bias = np.array(list(bias), np.intp), np.array(list(bias.values()), np.float32)
         # A finished grammar allows nothing but an end.
         self._banned = end_tokens if settings.ignore_eos and not constraint else ()
+        for token in job.reply:
+            self._accept(token)
 
     def sample(self, logits: Logits) -> int:
         """Overwrites `logits`."""
@@ -51,12 +64,16 @@ class Sampler:
                 "no token is possible: all are ruled out, or the model's output is not a number"
             )
         if not self._greedy:
-            token = self._chain.draw(logits, _shortlist(logits, self._settings.top_k))
+            token = self._draw(logits, _candidates(logits, float(logits[token]), self._settings))
+        self._accept(token)
+        return token
+
+    def _accept(self, token: int) -> None:
+        self._position += 1
         self._recent.append(token)
         self._counts[token] += 1
         if self._constraint:
             self._constraint.accept(token)
-        return token
 
     def _adjust(self, logits: Logits) -> None:
         settings = self._settings
@@ -76,58 +93,62 @@ class Sampler:
         if self._constraint:
             self._constraint.mask(logits)
 
+    def _draw(self, logits: Logits, tokens: Tokens) -> int:
+        """Gumbel-max, with each token's noise a hash of the seed, the position and the token.
 
-class _Chain:
-    """Top-k, top-p, min-p, temperature and a seeded draw, in llama-server's order."""
-
-    def __init__(self, settings: Sampling) -> None:
-        any_seed = llama_cpp.LLAMA_DEFAULT_SEED
-        self._chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
-        weakref.finalize(self, llama_cpp.llama_sampler_free, self._chain)
-        for link in (
-            llama_cpp.llama_sampler_init_top_k(min(settings.top_k, 2**31 - 1)),
-            llama_cpp.llama_sampler_init_top_p(settings.top_p, 1),
-            llama_cpp.llama_sampler_init_min_p(settings.min_p, 1),
-            llama_cpp.llama_sampler_init_temp(settings.temperature),
-            llama_cpp.llama_sampler_init_dist(
-                any_seed if settings.seed is None else settings.seed % any_seed
-            ),
-        ):
-            llama_cpp.llama_sampler_chain_add(self._chain, link)
-        self._candidates: Pointer = llama_cpp.llama_token_data_array()
-        self._reference = ctypes.pointer(self._candidates)
-        self._reserve(0)
-
-    def draw(self, logits: Logits, tokens: NDArray[np.intp] | None) -> int:
-        """From `tokens`, or from them all."""
-        size = len(logits if tokens is None else tokens)
-        if size > len(self._ids):
-            self._reserve(size)
-        self._ids[:size] = self._counting[:size] if tokens is None else tokens
-        self._logits[:size] = logits if tokens is None else logits[tokens]
-        candidates = self._candidates
-        candidates.size, candidates.sorted = size, False
-        llama_cpp.llama_sampler_apply(self._chain, self._reference)
-        return int(self._ids[candidates.selected])
-
-    def _reserve(self, size: int) -> None:
-        rows = np.zeros(size, [("id", np.int32), ("logit", np.float32), ("p", np.float32)])
-        self._ids, self._logits, self._counting = rows["id"], rows["logit"], np.arange(size, dtype=np.int32)
-        self._candidates.data = rows.ctypes.data_as(llama_cpp.llama_token_data_p)
+        Rounding then changes the winner only in a near tie. Along a cumulative sum it would move every token.
+        """
+        if len(tokens) == 1:
+            return int(tokens[0])
+        key = _mix(_mix(self._settings.seed or 0) + self._position)
+        bits = (tokens.astype(np.uint64) + key) * _MIXERS[0]
+        for mixer in _MIXERS[1:]:
+            bits = (bits ^ (bits >> 30)) * mixer
+        noise = np.log(-np.log(((bits >> 12) + 0.5) * 2.0**-52))
+        return int(tokens[(logits[tokens] / self._settings.temperature - noise).argmax()])
 
 
-def _shortlist(logits: Logits, count: int) -> NDArray[np.intp] | None:
-    """A few tokens that include the best `count`, or None where narrowing down would not pay.
+def _mix(number: int) -> int:
+    for mixer in _MIXERS:
+        number = ((number ^ (number >> 31)) + 1) * mixer & _MASK
+    return number
+
+
+def _candidates(logits: Logits, best: float, settings: Sampling) -> Tokens:
+    """Top-k, then top-p, then min-p, all before the temperature: llama-server's order."""
+    margin = (
+        -math.log(settings.min_p) if settings.min_p else _NEGLIGIBLE_LOGITS * max(settings.temperature, 1)
+    )
+    if 0 < settings.top_k < len(logits):
+        tokens = _top(logits, settings.top_k)
+    else:
+        [tokens] = (logits >= best - margin).nonzero()
+        if settings.top_p == 1:
+            return tokens
+        tokens = tokens[(-logits[tokens]).argsort()]
+    below_best = best - logits[tokens]
+    count = int(below_best.searchsorted(margin, "right"))
+    if settings.top_p < 1 and count > 1:
+        mass = np.exp(-below_best).cumsum()
+        whole = mass[-1] if 0 < settings.top_k < len(logits) else np.exp(logits - best).sum()
+        count = min(count, int(mass.searchsorted(settings.top_p * whole)) + 1)
+    return tokens[:count]
+
+
+def _top(logits: Logits, count: int) -> Tokens:
+    """The best `count` tokens, best first, for a fraction of what partitioning a vocabulary costs.
 
     Deal the logits into lanes: the best tokens all lie in the lanes with the best maxima.
     """
     rows = len(logits) // _LANES
-    if rows < 2 or not 0 < count <= _LANES // 4:
-        return None
-    grid = logits[: rows * _LANES].reshape(rows, _LANES)
-    maxima = grid.max(axis=0)
-    lanes = maxima.argpartition(-count)[-count:]
-    floor = max(maxima[lanes[0]], _LOWEST_LOGIT)
-    row, lane = (grid[:, lanes] >= floor).nonzero()
-    [rest] = (logits[rows * _LANES :] >= floor).nonzero()
-    return np.concatenate((row * _LANES + lanes[lane], rest + rows * _LANES))
+    if rows < 2 or count > _LANES // 4:
+        tokens = logits.argpartition(-count)[-count:]
+    else:
+        grid = logits[: rows * _LANES].reshape(rows, _LANES)
+        maxima = grid.max(axis=0)
+        lanes = maxima.argpartition(-count)[-count:]
+        floor = max(maxima[lanes[0]], _LOWEST_LOGIT)
+        row, lane = (grid[:, lanes] >= floor).nonzero()
+        [rest] = (logits[rows * _LANES :] >= floor).nonzero()
+        tokens = np.concatenate((row * _LANES + lanes[lane], rest + rows * _LANES))
+    return tokens[(-logits[tokens]).argsort()[:count]]

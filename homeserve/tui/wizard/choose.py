@@ -7,8 +7,9 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from homeserve.threads import in_thread
 from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
-from homeserve.tui.wizard.step import Page, WizardStep, in_thread, marked
+from homeserve.tui.wizard.step import Page, WizardStep, marked
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning.report.terminal import draw_sentences
 from homeserve.tuning.result import Recommendation

@@ -12,8 +12,9 @@ from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
 from homeserve.install.installed import check_installed
+from homeserve.threads import in_thread
 from homeserve.tui.text import meter
-from homeserve.tui.wizard.step import Page, WizardStep, in_thread, marked, plain
+from homeserve.tui.wizard.step import Page, WizardStep, marked, plain
 from homeserve.tui.wizard.widgets import Prose
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import counted, format_bytes

@@ -16,9 +16,10 @@ from homeserve.config import paths
 from homeserve.hardware import read_machine
 from homeserve.models.locate import fetch_model
 from homeserve.setup.offers import Offer, default_offer, list_offers
+from homeserve.threads import in_thread
 from homeserve.tui.text import Column, row
 from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.step import WizardStep, in_thread, plain
+from homeserve.tui.wizard.step import WizardStep, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning.capacity import Box
 from homeserve.values.errors import HomeserveError

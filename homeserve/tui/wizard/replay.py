@@ -11,9 +11,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from homeserve.loadgen.metrics import Measurement
+from homeserve.threads import in_thread
 from homeserve.tui.wizard.chart import Chart
 from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
-from homeserve.tui.wizard.step import Page, WizardStep, in_thread, plain
+from homeserve.tui.wizard.step import Page, WizardStep, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 from homeserve.tuning import recommend
 from homeserve.tuning.progress import ReplayProgress

@@ -14,8 +14,9 @@ from textual.message import Message
 
 from homeserve.config.write import Draft
 from homeserve.setup.next_steps import NextStep, next_steps
+from homeserve.threads import in_thread
 from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.step import Page, WizardStep, in_thread, plain
+from homeserve.tui.wizard.step import Page, WizardStep, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
 
 _DIFF_ROLES = {"+": "good", "-": "bad", "@": "faint"}

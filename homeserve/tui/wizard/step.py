@@ -1,11 +1,8 @@
 """What every step shares: its frame, its keys, and a way to do slow work without freezing."""
 
-import asyncio
 import contextlib
-import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from concurrent.futures import Future
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -24,28 +21,11 @@ from homeserve.tuning.progress import ReplayProgress
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_forecast, format_tokens, inert
 
-Answer = TypeVar("Answer")
-
 NAMES = ("This box", "Model", "Household", "Memory", "Replay", "Choose", "Save")
 TALL_LINES = 34
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK_S = 0.2
 _MARKS = {"good": "✓ ", "warn": "! ", "bad": "✗ "}
-
-
-async def in_thread(work: Callable[[], Answer]) -> Answer:
-    """Like `asyncio.to_thread`, but quitting never waits for the thread."""
-    future: Future[Answer] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 def plain(text: str, role: str = "") -> Text:

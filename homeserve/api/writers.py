@@ -4,41 +4,45 @@ from collections.abc import Mapping
 
 from starlette.types import Send
 
-from homeserve.api.dialect import Ending, Wording, encode
+from homeserve.api.dialect import Ending, Formatter, encode
 from homeserve.chat.events import Event
 from homeserve.values.errors import RequestError
 
 
-class Stream:
+class StreamWriter:
     """A slow reader blocks only its own `deliver`. The engine goes on, and the tokens wait for the next."""
 
-    def __init__(self, wording: Wording, send: Send) -> None:
+    def __init__(self, formatter: Formatter, send: Send) -> None:
         self.opened = False
-        self._wording = wording
+        self._formatter = formatter
         self._send = send
         self._silent = False
         """Nothing has been written, and nothing is being written, since the last `keep_alive`."""
         self._writing = False
 
-    async def open(self, headers: Mapping[str, str]) -> None:
+    async def open(self, headers: Mapping[str, str], prompt_tokens: int) -> None:
         unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # The second is for nginx.
-        await _start(self._send, {**headers, **unbuffered, "content-type": self._wording.content_type})
+        await _start(self._send, {**headers, **unbuffered, "content-type": self._formatter.content_type})
         self.opened = self._silent = True
+        if opening := self._formatter.begin(prompt_tokens):
+            await self._write(opening)
 
     async def deliver(self, events: list[Event]) -> None:
-        await self._write("".join(map(self._wording.event, events)))
+        await self._write("".join(map(self._formatter.event, events)))
 
     async def keep_alive(self) -> None:
         if self._silent:
-            await self._write(self._wording.keep_alive())
+            await self._write(self._formatter.keep_alive())
         self._silent = self.opened and not self._writing
 
     async def end(self, events: list[Event], ending: Ending) -> None:
-        await self._write("".join(map(self._wording.event, events)) + self._wording.end(ending), more=False)
+        await self._write(
+            "".join(map(self._formatter.event, events)) + self._formatter.end(ending), more=False
+        )
 
     async def fail(self, error: RequestError) -> None:
         """To a client, a stream that is merely cut looks like a success."""
-        await self._write(self._wording.failure(error), more=False)
+        await self._write(self._formatter.failure(error), more=False)
 
     async def _write(self, text: str, more: bool = True) -> None:
         self._silent, self._writing = False, True
@@ -46,16 +50,16 @@ class Stream:
         self._writing = False
 
 
-class Whole:
+class WholeWriter:
     """Sends nothing until the end, so that a failure can still have its own status."""
 
-    def __init__(self, wording: Wording, send: Send) -> None:
-        self._wording = wording
+    def __init__(self, formatter: Formatter, send: Send) -> None:
+        self._formatter = formatter
         self._send = send
         self._headers: Mapping[str, str] = {}
         self._events: list[Event] = []
 
-    async def open(self, headers: Mapping[str, str]) -> None:
+    async def open(self, headers: Mapping[str, str], prompt_tokens: int) -> None:
         self._headers = headers
 
     async def deliver(self, events: list[Event]) -> None:
@@ -65,13 +69,13 @@ class Whole:
         pass
 
     async def end(self, events: list[Event], ending: Ending) -> None:
-        body = f"{encode(self._wording.whole(self._events + events, ending))}\n".encode()
+        body = f"{encode(self._formatter.whole(self._events + events, ending))}\n".encode()
         described = {"content-type": "application/json", "content-length": str(len(body))}
         await _start(self._send, {**self._headers, **described})
         await self._send({"type": "http.response.body", "body": body})
 
 
-Outlet = Stream | Whole
+Writer = StreamWriter | WholeWriter
 
 
 async def _start(send: Send, headers: Mapping[str, str]) -> None:

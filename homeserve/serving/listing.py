@@ -1,4 +1,4 @@
-"""What model lists say about the one model that is served."""
+"""What model lists say about a model."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from homeserve.values.jobs import REQUEST_CLASSES
 
 
 @dataclass(frozen=True, slots=True)
-class ModelCard:
+class ModelListing:
     name: str
     context_tokens: int
     """What one conversation may hold here, which is what a client needs; not the trained length."""

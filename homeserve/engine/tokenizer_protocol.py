@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homeserve.chat.requests import Request
+from homeserve.engine.model_file import ModelFile
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
+class LoadVocabulary:
     """The first message. It is answered with ModelTraits or a HomeserveError."""
 
-    model_path: Path
+    model: ModelFile
     context_tokens: int
     override: tuple[Path, str] | None
     """A template to use in place of the model's own, and the file it came from."""
+    warm_grammars: bool = False
+    """Get ready for a first grammar while idle, which takes a second with a large vocabulary."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,4 +33,4 @@ class CheckGrammar:
 
 
 Question = Request | CheckGrammar
-"""Sent already pickled. Answered with Prepared or True, or with a RequestError."""
+"""Answered with Prepared or True, or with a RequestError."""

@@ -1,0 +1,191 @@
+"""The one path through the API: from a body in any dialect, through a model, to the end of its reply."""
+
+import asyncio
+import logging
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from homeserve.api.body import announced_bytes, read_body
+from homeserve.api.classify import classify, guess_class
+from homeserve.api.dialect import ApiRequest, Ending
+from homeserve.api.routing import Call, Handler
+from homeserve.api.writers import StreamWriter, WholeWriter, Writer
+from homeserve.chat.reply import ReplyParser
+from homeserve.chat.requests import ChatRequest, Request
+from homeserve.engine.generation import Generation
+from homeserve.serving.model import ServedModel, TextOrder
+from homeserve.values.errors import RequestError
+from homeserve.values.records import Outcome
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_S = 5.0
+
+Parsed = TypeVar("Parsed")
+_HUNG_UP = "client_disconnected"
+_NEVER_BEGUN = ("queue_timeout", "engine_unavailable")
+
+
+class WorkHandler(ABC):
+    """One request that gives a model work, as an ASGI app: counted, bounded, cancellable and recorded."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._backend = call.backend
+        guess = guess_class(call.http.headers, call.caller, call.backend.settings.classes)
+        self._generation = Generation(call.caller.owner, guess)
+        self._body_bytes = 0
+        self._writer: Writer | None = None
+
+    @abstractmethod
+    async def _serve(self, send: Send) -> str:
+        """Answer in full, and return why the answer ended. Raises RequestError."""
+
+    @property
+    def _output_tokens(self) -> int:
+        return 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            async with self._backend.requests.open(self._generation, self._call.caller):
+                reason = await self._serve(send)
+        except Exception as cause:
+            error = self._as_refusal(cause)
+            self._backend.record(self._generation, self._outcome_of(error), error.code, self._output_tokens)
+            if isinstance(self._writer, StreamWriter) and self._writer.opened:
+                await self._writer.fail(error)
+            else:
+                response = self._call.dialect.error_response(error)
+                response.headers.update(self._headers())
+                await response(scope, receive, send)
+        else:
+            self._backend.record(self._generation, "completed", reason, self._output_tokens)
+
+    @asynccontextmanager
+    async def _body(self, read: Callable[[Any], Parsed]) -> AsyncIterator[Parsed]:
+        """It counts against the bytes in flight until the block ends, so keep nothing large beyond that."""
+        http, limit_bytes = self._call.http, self._backend.settings.limits.body_bytes
+        async with self._backend.requests.room_for_body(
+            self._generation, announced_bytes(http, limit_bytes)
+        ) as claim:
+            data = await read_body(http, limit_bytes)
+            self._body_bytes = len(data)
+            parsed = await self._backend.parser.parse(data, read, claim)
+            del data
+            yield parsed
+
+    @contextmanager
+    def _watching_client(self) -> Iterator[None]:
+        """Once the body has been read. One task a request, and none a token."""
+        watch = asyncio.create_task(self._watch_client())
+        try:
+            yield
+        finally:
+            watch.cancel()
+
+    async def _watch_client(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE_S):
+                    await self._call.http.receive()  # nothing but a hang-up can come
+            except TimeoutError:
+                if self._writer:
+                    await self._writer.keep_alive()
+            else:
+                return self._generation.cancel(_hung_up())
+
+    def _headers(self) -> dict[str, str]:
+        return {"x-request-id": self._generation.id, "x-homeserve-class": self._generation.request_class}
+
+    def _outcome_of(self, error: RequestError) -> Outcome:
+        if error.code in ("cancelled", _HUNG_UP):
+            return "cancelled"
+        begun = self._generation.stage in ("engine", "sending") and error.code not in _NEVER_BEGUN
+        return "failed" if begun or error.status == 500 else "rejected"
+
+    def _as_refusal(self, error: Exception) -> RequestError:
+        if isinstance(error, RequestError):
+            return error
+        if isinstance(error, ClientDisconnect):
+            return _hung_up()
+        if isinstance(error, MemoryError):
+            return RequestError("The server is out of memory. Try again shortly.", 503, "out_of_memory")
+        # Without the exception's message, which may quote the request.
+        frames, request_id = "".join(traceback.format_tb(error.__traceback__)), self._generation.id
+        log.error("%s met a bug in homeserve:\n%s%s", request_id, frames, type(error).__name__)
+        message = f"homeserve has a bug. Please report it with the log's lines for request {request_id}."
+        return RequestError(message, 500, "internal_error")
+
+
+class TextHandler(WorkHandler):
+    def __init__(self, call: Call, read: Callable[[Any], ApiRequest]) -> None:
+        super().__init__(call)
+        self._read = read
+        self._parser: ReplyParser | None = None
+
+    @property
+    def _output_tokens(self) -> int:
+        return self._parser.token_count if self._parser else 0
+
+    async def _serve(self, send: Send) -> str:
+        generation = self._generation
+        async with self._body(self._read) as asked:
+            model = self._backend.models.resolve(asked.model)
+            formatter = asked.formatter(generation.id, model.name)
+            writer = self._writer = (StreamWriter if asked.stream else WholeWriter)(formatter, send)
+            if asked.request is None:
+                await writer.open(self._headers(), 0)
+                await writer.end([], Ending("stop", 0, 0, 0.0, generation.timings))
+                return "stop"
+            with self._watching_client():
+                parser = self._parser = await self._submit(model, asked, asked.request)
+        del asked
+        try:
+            with self._watching_client():
+                await self._relay(parser, writer, model)
+        finally:
+            model.drop(generation)
+        return parser.finish_reason
+
+    async def _submit(self, model: ServedModel, asked: ApiRequest, request: Request) -> ReplyParser:
+        generation, call = self._generation, self._call
+        found = classify(request, asked.model, call.http.headers, call.caller, model.settings.classes)
+        generation.request_class = found.request_class
+        if isinstance(request, ChatRequest) and request.thinking is None and not found.thinks_by_default:
+            request = replace(request, thinking=False)
+        self._backend.requests.join_queue(generation, model.name, model.engine.geometry.slots)
+        order = TextOrder(request, asked.sampling, asked.max_tokens, found.one_off, self._body_bytes)
+        return (await model.submit(generation, order)).parser()
+
+    async def _relay(self, parser: ReplyParser, writer: Writer, model: ServedModel) -> None:
+        generation = self._generation
+        await writer.open(
+            self._headers(), generation.prompt_tokens
+        )  # Not before: a refusal needs the status.
+        while not parser.stopped and (tokens := await generation.read()):
+            if events := parser.feed(tokens):
+                await writer.deliver(events)
+        model.drop(generation)
+        events = parser.finish(generation.finish_reason or "stop")
+        counts = generation.prompt_tokens, parser.token_count
+        await writer.end(events, Ending(parser.finish_reason, *counts, generation.age_s, generation.timings))
+
+
+def writing_text(read: Callable[[Any], ApiRequest]) -> Handler:
+    """The handler of a route whose bodies `read` understands."""
+
+    async def handle(call: Call) -> ASGIApp:
+        return TextHandler(call, read)
+
+    return handle
+
+
+def _hung_up() -> RequestError:
+    return RequestError("The client hung up.", 499, _HUNG_UP)

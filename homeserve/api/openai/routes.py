@@ -1,0 +1,32 @@
+"""OpenAI's dialect."""
+
+from homeserve.api.handler import writing_text
+from homeserve.api.openai import models, requests
+from homeserve.api.openai.replies import error_body
+from homeserve.api.routing import Call, Dialect, Json, Route
+
+
+async def _list_models(call: Call) -> Json:
+    entries = [
+        models.entry(model.listing, name)
+        for model in call.backend.models
+        for name in model.listing.names(model.settings.aliases)
+    ]
+    return {"object": "list", "data": entries}
+
+
+async def _describe_model(call: Call) -> Json:
+    name = call.http.path_params["id"]
+    return models.entry(call.backend.models.resolve(name).listing, name)
+
+
+OPENAI = Dialect(
+    prefixes=("/v1/",),
+    routes=(
+        Route("POST", "/v1/chat/completions", "user", writing_text(requests.chat)),
+        Route("POST", "/v1/completions", "user", writing_text(requests.completion)),
+        Route("GET", "/v1/models", "user", _list_models),
+        Route("GET", "/v1/models/{id:path}", "user", _describe_model),
+    ),
+    error_body=error_body,
+)

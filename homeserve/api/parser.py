@@ -1,0 +1,46 @@
+"""Parse and validate a body. A large one goes to a child, since that would stop every stream meanwhile."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from homeserve.api.body import parse_json
+from homeserve.engine.channel import answer_questions
+from homeserve.engine.lane import Lane, LaneKind
+from homeserve.engine.turns import Claim
+
+LARGE_BYTES = 128 * 1024
+
+Parsed = TypeVar("Parsed")
+
+
+class BodyParser:
+    def __init__(self) -> None:
+        self._lane = Lane(
+            LaneKind("homeserve.api.parser", "parser", "Reading this body", (20, 60), idle_s=300)
+        )
+
+    async def parse(self, data: bytes, read: Callable[[Any], Parsed], claim: Claim) -> Parsed:
+        """`read` takes the JSON value, and must be a module's own function. Raises RequestError."""
+        if len(data) <= LARGE_BYTES:
+            return read(parse_json(data))
+        parsed: Parsed = await self._lane.ask((read, data), replace(claim))
+        return parsed
+
+    async def close(self) -> None:
+        await self._lane.close()
+
+
+class _BodyAnswerer:
+    greeting: object = True
+
+    def answer(self, question: tuple[Callable[[Any], object], bytes]) -> object:
+        read, data = question
+        return read(parse_json(data))
+
+    def warm_up(self) -> None:
+        pass
+
+
+if __name__ == "__main__":
+    answer_questions(lambda _: _BodyAnswerer())

@@ -1,0 +1,81 @@
+"""What a dialect is: some routes, each saying who may call it, and a shape for errors."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.routing import compile_path
+from starlette.types import ASGIApp
+
+from homeserve.access import Caller
+from homeserve.values.errors import RequestError
+
+if TYPE_CHECKING:
+    from homeserve.api.backend import Backend
+
+Json = dict[str, Any]
+Access = Literal["public", "user", "monitor", "admin"]
+
+# OpenAI's clients would send these twice more: a request that crashes the engine, or was cancelled.
+_FINAL_CODES = ("engine_failed", "internal_error", "cancelled")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One HTTP request that has passed the door."""
+
+    http: HttpRequest
+    caller: Caller
+    dialect: "Dialect"
+    backend: "Backend"
+
+
+Handler = Callable[[Call], Awaitable[Json | ASGIApp]]
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    """With Starlette's placeholders, which arrive as `http.path_params`."""
+    access: Access
+    handler: Handler
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return compile_path(self.path)[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    prefixes: tuple[str, ...]
+    """A path that has no route is refused in the dialect that has its longest prefix."""
+    routes: Sequence[Route]
+    error_body: Callable[[RequestError], Json]
+
+    def error_response(self, error: RequestError) -> Response:
+        headers = {}
+        if error.retry_after_s is not None:
+            headers["Retry-After"] = str(error.retry_after_s)
+        if error.status == 401:
+            headers["WWW-Authenticate"] = "Bearer"
+        if error.code in _FINAL_CODES:
+            headers["x-should-retry"] = "false"
+        return Response(json.dumps(self.error_body(error)), error.status, headers, "application/json")
+
+
+def find_routes(dialects: Sequence[Dialect], path: str) -> tuple[Dialect, list[Route]]:
+    """The dialect that a path belongs to, and its routes for that path, one for each method."""
+    for dialect in dialects:
+        if routes := [route for route in dialect.routes if route.pattern.match(path)]:
+            return dialect, routes
+
+    def claim(dialect: Dialect) -> int:
+        return max((len(prefix) for prefix in dialect.prefixes if path.startswith(prefix)), default=0)
+
+    return max(dialects, key=claim), []

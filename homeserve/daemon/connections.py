@@ -1,0 +1,118 @@
+"""uvicorn's fast HTTP/1.1 protocol, with every wait bounded and the connections counted."""
+
+import asyncio
+import resource
+import sys
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MAX_HEAD_BYTES = 64 * 1024
+HEAD_S = 20.0
+"""For a request's line and headers, from their first byte or from the connection's start."""
+IDLE_S = 75
+"""Between requests. Longer than clients and proxies wait, so that none is closed as they reuse it."""
+WRITE_S = 30.0
+"""For a client to read some of what is waiting for it."""
+_WANTED_FILES = 8192
+
+
+def raise_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_WANTED_FILES, hard)), hard))
+
+
+def most_connections() -> int:
+    """The rest of the file limit is for the keys, the history, the children, and a burst of arrivals."""
+    return min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _WANTED_FILES) // 2
+
+
+class BoundedHttp(HttpToolsProtocol):
+    """Also declines every upgrade without losing the request's body.
+
+    Java's HTTP client offers `Upgrade: h2c` by default. httptools then takes the body for the new protocol's
+    first bytes, so such a request is parsed again without the offer.
+    """
+
+    _arriving = b""
+    _head_bytes: int | None = None
+    """Counts from the second packet of a head, since the first may also hold the previous request's end."""
+    _read_deadline: asyncio.TimerHandle | None = None
+    _write_deadline: asyncio.TimerHandle | None = None
+    _idle: "dict[BoundedHttp, None]" = {}  # noqa: RUF012
+    """Every connection that has no request in hand, longest idle first."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head(HEAD_S)
+        if len(self.connections) > most_connections():
+            next(iter(self._idle))._hang_up()  # the newcomer itself, if all the others are busy
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_awaiting_head()
+        self._clear_write_deadline()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        self._arriving = data
+        super().data_received(data)
+        self._arriving = b""
+        if (self._head_bytes or 0) > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The request's URL and headers are longer than {MAX_HEAD_BYTES:,} bytes.")
+
+    def on_message_begin(self) -> None:
+        self._head_bytes = 0
+        if self in self._idle:
+            self._await_head(HEAD_S)
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        self._stop_awaiting_head()
+        super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        if not self.pipeline:
+            self._await_head(IDLE_S)  # uvicorn's own timer stops at any byte, even of a body that we refused
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        self._write_deadline = self.loop.call_later(WRITE_S, self._hang_up)
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self._clear_write_deadline()
+        super().resume_writing()
+
+    def handle_websocket_upgrade(self) -> None:
+        offer = sys.exception()
+        assert isinstance(offer, httptools.HttpParserUpgrade)
+        lines = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        self.data_received(b"\r\n".join([*lines, b"", self._arriving[offer.args[0] :]]))
+
+    def _should_upgrade(self) -> bool:
+        """True makes uvicorn leave the request to `handle_websocket_upgrade`."""
+        return self.parser.get_method() != b"CONNECT"
+
+    def _await_head(self, within_s: float) -> None:
+        self._stop_awaiting_head()
+        self._idle[self] = None
+        self._read_deadline = self.loop.call_later(within_s, self._hang_up)
+
+    def _stop_awaiting_head(self) -> None:
+        self._idle.pop(self, None)
+        if self._read_deadline:
+            self._read_deadline.cancel()
+
+    def _clear_write_deadline(self) -> None:
+        if self._write_deadline:
+            self._write_deadline.cancel()
+
+    def _hang_up(self) -> None:
+        self._stop_awaiting_head()
+        self.connections.discard(self)
+        self.transport.abort()

@@ -1,0 +1,196 @@
+"""One model's engine, as the daemon sees it: the requests it has taken on, carried from worker to worker."""
+
+import asyncio
+import logging
+import secrets
+import time
+from dataclasses import replace
+
+from homeserve.config.settings import Settings
+from homeserve.engine.generation import Generation
+from homeserve.engine.model_file import ModelFile
+from homeserve.engine.process import WorkerProcess
+from homeserve.engine.protocol import Cancel, Load, Report
+from homeserve.engine.statistics import Statistics
+from homeserve.scheduler.plan import Advanced, Failed, Finished, Paused, Queued, Started
+from homeserve.scheduler.policy import Policy
+from homeserve.values.errors import HomeserveError, RequestError, context_exceeded, unavailable
+from homeserve.values.geometry import Geometry
+from homeserve.values.jobs import FinishReason, Job
+from homeserve.values.status import EngineStatus
+
+log = logging.getLogger(__name__)
+
+WORKER_MODULE = "homeserve.engine.worker"
+_TICK_S = 0.25
+_SLOW_STEP_FACTOR = 10  # a step that is expected to be long may take this many times as long
+
+
+class Engine:
+    def __init__(
+        self, model: ModelFile, geometry: Geometry, settings: Settings, worker_module: str = WORKER_MODULE
+    ) -> None:
+        self.geometry = geometry
+        self.worker = WorkerProcess(worker_module, self)
+        self._model = model
+        self._settings = settings
+        self._open: dict[str, Generation] = {}
+        self._in_step: list[str] = []
+        self._statistics = Statistics(geometry)
+        self._needed_s = time.monotonic()
+        self._clock: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self.worker.wake()
+        self._clock = asyncio.create_task(self._watch_clock())
+
+    def submit(self, generation: Generation, job: Job) -> None:
+        """Raises RequestError. Otherwise the generation is fed until it ends, or is handed to `drop`."""
+        if self.worker.failure:
+            raise unavailable(str(self.worker.failure), "engine_unavailable")
+        generation.job, generation.stage = self._settled(job), "engine"
+        self._open[generation.id] = generation
+        self.worker.wake()
+        self._hand_over(generation)
+
+    def drop(self, generation: Generation, error: RequestError | None = None) -> None:
+        """End it if it is still going. What it computed stays warm."""
+        if generation.id in self._open:
+            self._end(generation, error or RequestError("The request was closed.", 499, "cancelled"))
+            self.worker.send(Cancel(generation.id))
+
+    def reconfigure(self, settings: Settings) -> None:
+        self._settings = settings
+        self.worker.send(Policy.of(settings))
+
+    def status(self) -> EngineStatus:
+        geometry, worker = self.geometry, self.worker
+        phases = [generation.phase for generation in self._open.values()]
+        return EngineStatus(
+            state=worker.published_state,
+            detail=worker.detail,
+            batching=self._settings.batching,
+            slots=geometry.slots,
+            context=geometry.context_tokens,
+            pool_tokens=geometry.pool_tokens,
+            sequences=geometry.sequences,
+            step_tokens=geometry.step_tokens,
+            running=phases.count("prefill") + phases.count("decode"),
+            waiting=phases.count("waiting"),
+            paused=phases.count("paused"),
+            worker_pid=worker.pid,
+            allocations=worker.loaded.allocations,
+            devices=worker.loaded.devices,
+            pool=self._statistics.pool(),
+            totals=self._statistics.totals(worker.restarts),
+            requests=[generation.view() for generation in self._open.values()],
+            steps=self._statistics.steps(),
+        )
+
+    async def close(self) -> None:
+        self._drop_all(unavailable("The server shut down before this reply was complete.", "shutting_down"))
+        if self._clock:
+            self._clock.cancel()
+        await self.worker.close()
+
+    # What its WorkerProcess calls.
+
+    def load_message(self) -> Load:
+        return Load(self._model, self.geometry, Policy.of(self._settings))
+
+    def on_ready(self) -> None:
+        self._needed_s = time.monotonic()
+        self.worker.send(Policy.of(self._settings))
+        for generation in self._open.values():
+            self._hand_over(generation)
+
+    def on_message(self, report: Report) -> None:
+        self._statistics.record(report, self._open)
+        for change in report.changes:
+            if not (generation := self._open.get(change.request_id)):
+                continue  # it has been dropped meanwhile
+            match change:
+                case Advanced():
+                    generation.advance(change, report.at_s)
+                    if change.tokens:
+                        self.worker.made_progress()
+                case Queued():
+                    generation.acknowledged = True
+                case Started(_, slot, cached_tokens):
+                    generation.start(slot, cached_tokens, report.at_s)
+                case Paused():
+                    generation.pause()
+                case Finished(_, reason):
+                    self._end(generation, reason)
+                case Failed(_, cause):
+                    message = f"The reply cannot go on: {cause}. Loosen its format or its sampling settings."
+                    self._end(generation, RequestError(message, 400, "sampling_failed"))
+        self._in_step = report.next_requests
+        patience_s = max(self._settings.supervision.hang_s, _SLOW_STEP_FACTOR * report.expected_s)
+        self.worker.expect_news(patience_s if self._open or self._in_step else None)
+
+    def on_lost(self, cause: str, *, from_outside: bool) -> None:
+        """Every request goes on in the next worker, except one that has brought down several.
+
+        Those in the fatal step, and those on their way in, are suspects, and the next worker runs each
+        alone. So a request is only ever failed for a step that held nobody else.
+        """
+        self._statistics.forget_usage()
+        in_step, self._in_step = self._in_step, []
+        for generation in list(self._open.values()):
+            if generation.id in in_step or not generation.acknowledged:
+                generation.suspect()
+            if (
+                generation.id in in_step
+                and generation.strike(from_outside=from_outside)
+                and len(in_step) == 1
+            ):
+                message = f"{cause} This request has done that several times, so it is not tried again."
+                self._end(generation, unavailable(message, "engine_failed"))
+            elif generation.slot is not None:
+                generation.pause()
+
+    def on_load_failure(self, failure: HomeserveError) -> None:
+        self._drop_all(unavailable(str(failure), "engine_unavailable"))
+
+    def _settled(self, job: Job) -> Job:
+        """With its reply capped, and a seed that every worker will draw from alike."""
+        if not job.prompt.tokens:
+            raise RequestError("The prompt is empty. Send at least one character.", param="prompt")
+        if len(job.prompt.tokens) >= self.geometry.context_tokens:
+            raise context_exceeded(len(job.prompt.tokens), self.geometry.context_tokens)
+        settings, seed = self._settings, job.sampling.seed
+        caps = (
+            job.max_tokens,
+            settings.classes[job.request_class].reply_tokens,
+            settings.limits.reply_tokens,
+        )
+        return replace(
+            job,
+            max_tokens=min((max(cap, 1) for cap in caps if cap is not None), default=None),
+            sampling=replace(job.sampling, seed=secrets.randbits(63) if seed is None else seed),
+        )
+
+    def _hand_over(self, generation: Generation) -> None:
+        generation.acknowledged = False
+        self.worker.send(generation.remaining_job())
+        self.worker.expect_news(self._settings.supervision.hang_s, renew=False)
+
+    async def _watch_clock(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            self.worker.kill_if_hung()
+            idle_limit_s, idle_s = self._settings.supervision.idle_sleep_s, time.monotonic() - self._needed_s
+            if idle_limit_s and idle_s > idle_limit_s and not self._open and self.worker.state == "ready":
+                log.info("Idle for %g s: unloading the model until the next request.", idle_limit_s)
+                self.worker.sleep()
+                self._statistics.forget_usage()
+
+    def _end(self, generation: Generation, outcome: FinishReason | RequestError) -> None:
+        del self._open[generation.id]
+        self._needed_s = time.monotonic()
+        generation.end(outcome)
+
+    def _drop_all(self, error: RequestError) -> None:
+        for generation in list(self._open.values()):
+            self.drop(generation, error)

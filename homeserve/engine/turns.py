@@ -1,0 +1,58 @@
+"""Share something scarce in front of the scheduler by urgency, as the scheduler itself would."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Claim:
+    priority: int = 0
+    """Lower is more urgent."""
+    sender: str = ""
+    size_bytes: int = 0
+
+
+class Turns:
+    """The most urgent claim goes first. Among equals, senders take turns, each in order of arrival."""
+
+    def __init__(self, fits: Callable[[Claim, Sequence[Claim]], bool] = lambda _, held: not held) -> None:
+        """`fits` says whether a claim may join those that are held. By default, one is held at a time."""
+        self.waiting: dict[Claim, asyncio.Event] = {}
+        self._fits = fits
+        self._held: list[Claim] = []
+        self._last_turn: dict[str, int] = {}
+        self._turns = itertools.count()
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self.waiting)
+
+    def try_acquire(self, claim: Claim) -> bool:
+        """Whatever fits passes those that wait: they do not fit, or they would have been let in."""
+        if fits := self._fits(claim, self._held):
+            self._held.append(claim)
+            self._last_turn[claim.sender] = next(self._turns)
+        return fits
+
+    async def acquire(self, claim: Claim) -> None:
+        if self.try_acquire(claim):
+            return
+        granted = self.waiting[claim] = asyncio.Event()
+        try:
+            await granted.wait()
+        except asyncio.CancelledError:
+            self.release(claim)
+            raise
+
+    def release(self, claim: Claim) -> None:
+        """Give up a claim, held or not."""
+        self.waiting.pop(claim, None)
+        if claim not in self._held:
+            return
+        self._held.remove(claim)
+        for waiter in sorted(self.waiting, key=lambda w: (w.priority, self._last_turn.get(w.sender, -1))):
+            if self.try_acquire(waiter):
+                self.waiting.pop(waiter).set()
+        if not self:
+            self._last_turn.clear()

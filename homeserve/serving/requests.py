@@ -1,0 +1,188 @@
+"""Every open request, counted from its first byte, and each limit that can turn one away.
+
+All of them go by the sender, which is the key or else the address, so one sender's flood is its own trouble.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+
+from homeserve.access import Caller, Gate
+from homeserve.access.gate import revoked_key
+from homeserve.config.settings import Settings
+from homeserve.engine.generation import Generation
+from homeserve.engine.turns import Claim, Turns
+from homeserve.values.errors import RETRY_AFTER_S, RequestError, unavailable
+
+BODIES_IN_FLIGHT = 4
+"""The budget for bodies that are being read, parsed or tokenized, in bodies of the largest size."""
+OWN_BYTES = 256 * 1024
+"""What each sender may have in flight whatever the others hold."""
+BODY_WAIT_S = 30.0
+_TICK_S = 0.25
+# A client that hangs up and resends can arrive just before its last request is seen to end.
+_CAP_GRACE_POLLS, _CAP_POLL_S = 10, 0.025
+
+
+class OpenRequests:
+    def __init__(self, settings: Settings, gate: Gate, most_per_sender: int) -> None:
+        self.settings = settings
+        self.draining = False
+        self._gate = gate
+        self._most_per_sender = most_per_sender
+        self._open: dict[Generation, Caller] = {}
+        self._by_sender: Counter[str] = Counter()
+        self._bodies = Turns(self._body_fits)
+        self._watch: asyncio.Task[None] | None = None
+
+    def __iter__(self) -> Iterator[Generation]:
+        return iter(list(self._open))
+
+    @asynccontextmanager
+    async def open(self, generation: Generation, caller: Caller) -> AsyncIterator[None]:
+        """Raises RequestError, from here or from wherever the request is when it is cancelled."""
+        if self.draining:
+            raise unavailable("The server is shutting down. Try again when it is back.", "shutting_down")
+        sender = generation.owner.sender
+        await self._check_cap(caller, sender)
+        self._open[generation] = caller
+        self._by_sender[sender] += 1
+        if not self._watch or self._watch.done():
+            self._watch = asyncio.create_task(self._watch_open())
+        try:
+            with generation.cancellable():
+                yield
+        finally:
+            del self._open[generation]
+            self._by_sender[sender] -= 1
+            if not self._by_sender[sender]:
+                del self._by_sender[sender]
+
+    @asynccontextmanager
+    async def room_for_body(self, generation: Generation, size_bytes: int) -> AsyncIterator[Claim]:
+        """Until there is room the body stays unread, which costs its sender and nobody else."""
+        claim = Claim(self._priority(generation), generation.owner.sender, size_bytes)
+        if not self._bodies.try_acquire(claim):
+            busy = _too_many("Too many large requests are being read. Try again shortly.", "queue_full")
+            limits = self.settings.limits
+            if (
+                sum(other.sender == claim.sender for other in self._bodies.waiting)
+                >= limits.slots + limits.queue_length
+            ):
+                raise busy
+            try:
+                await asyncio.wait_for(self._bodies.acquire(claim), BODY_WAIT_S)
+            except TimeoutError:
+                self._bodies.release(claim)
+                raise busy from None
+        try:
+            yield claim
+        finally:
+            self._bodies.release(claim)
+
+    def join_queue(self, generation: Generation, model: str, slots: int) -> None:
+        """Once its class and model are known, and before any costly work. Raises RequestError.
+
+        A full queue still has `slots` places for each sender that holds fewer than that at this urgency or
+        above, and as many again, shared, for other people and classes behind the sender that filled it.
+        """
+        self._gate.check_still_valid(self._open[generation])
+        queued = [
+            other for other in self._open if other.model == model and other.stage in ("tokenizing", "engine")
+        ]
+        excess = len(queued) - slots - self.settings.limits.queue_length
+        generation.model = model
+        if excess >= 0:
+            owner, priority = generation.owner, self._priority(generation)
+            same_sender = [other for other in queued if other.owner.sender == owner.sender]
+            as_urgent = sum(self._priority(other) <= priority for other in same_sender)
+            alike = sum(
+                (o.owner.id, o.request_class) == (owner.id, generation.request_class) for o in same_sender
+            )
+            if as_urgent >= slots and (excess >= slots or alike >= slots):
+                raise _too_many(
+                    f"The queue is full: {len(queued) - slots} requests are waiting for {slots} slots. Try "
+                    "again shortly, or raise `limits.queue_length`.",
+                    "queue_full",
+                )
+        generation.stage = "tokenizing"
+
+    def cancel(self, request_id: str) -> bool:
+        found = next((generation for generation in self._open if generation.id == request_id), None)
+        if found:
+            found.cancel(_cancelled())
+        return found is not None
+
+    async def drain(self) -> None:
+        """Take nothing new, and give the open requests until the deadline. Cancelling cuts that short."""
+        self.draining = True
+        deadline_s = time.monotonic() + self.settings.supervision.drain_s
+        try:
+            while self._open and time.monotonic() < deadline_s:
+                await asyncio.sleep(0.05)
+        finally:
+            for generation in self:
+                generation.cancel(
+                    unavailable("The server shut down before this reply was complete.", "shutting_down")
+                )
+
+    async def _check_cap(self, caller: Caller, sender: str) -> None:
+        if self._by_sender[sender] >= self._most_per_sender:
+            raise _too_many(
+                f"This key or address has {self._most_per_sender:,} requests open, which is half of all the "
+                "connections that this server can hold. Wait for some to finish.",
+                "queue_full",
+            )
+        if not (key := caller.key) or not (cap := key.rights.max_concurrent):
+            return
+        for _ in range(_CAP_GRACE_POLLS):
+            if self._by_sender[sender] < cap:
+                return
+            await asyncio.sleep(_CAP_POLL_S)
+        message = (
+            f"The key {key.name} is at its cap of {cap} at once. "
+            "Wait for a request to finish, or use a key with a higher --max-concurrent."
+        )
+        raise _too_many(message, "key_limit_reached", retry_after_s=2)
+
+    async def _watch_open(self) -> None:
+        """End the requests whose key has been revoked, and those that have waited too long."""
+        while self._open:
+            await asyncio.sleep(_TICK_S)
+            revoked, limit_s = self._gate.revoked_key_ids(), self.settings.limits.queue_wait_s
+            for generation, caller in self._open.items():
+                if caller.key and caller.key.id in revoked:
+                    generation.cancel(revoked_key() if generation.stage == "reading" else _cancelled())
+                elif (
+                    generation.phase == "waiting"
+                    and generation.stage != "reading"
+                    and generation.age_s > limit_s
+                ):
+                    message = (
+                        f"This request waited {limit_s:g} s without getting a slot. Try again, or raise "
+                        "`limits.queue_wait_s` or `limits.slots`."
+                    )
+                    generation.cancel(unavailable(message, "queue_timeout"))
+
+    def _body_fits(self, claim: Claim, held: Sequence[Claim]) -> bool:
+        """A body may take half of what is free. So large ones always leave room for smaller ones."""
+        free_bytes = BODIES_IN_FLIGHT * self.settings.limits.body_bytes - sum(
+            other.size_bytes for other in held
+        )
+        if 2 * claim.size_bytes <= free_bytes or not held:
+            return True
+        own_bytes = sum(other.size_bytes for other in held if other.sender == claim.sender)
+        return own_bytes + claim.size_bytes <= OWN_BYTES
+
+    def _priority(self, generation: Generation) -> int:
+        return self.settings.classes[generation.request_class].priority
+
+
+def _cancelled() -> RequestError:
+    return RequestError("The server's owner cancelled this request.", 409, "cancelled")
+
+
+def _too_many(message: str, code: str, retry_after_s: int = RETRY_AFTER_S) -> RequestError:
+    return RequestError(message, 429, code, retry_after_s=retry_after_s)

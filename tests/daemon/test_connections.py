@@ -1,0 +1,58 @@
+"""Every wait on a connection ends. In process, so that the deadlines can be shortened."""
+
+import asyncio
+import contextlib
+import socket
+
+import pytest
+from starlette.responses import StreamingResponse
+
+from homeserve.daemon import connections
+from homeserve.daemon.http_server import serving_http
+from tests.support.engine import in_event_loop, until
+
+GET = b"GET /%s HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+
+@contextlib.asynccontextmanager
+async def connected(monkeypatch, **deadlines):
+    for name, value in deadlines.items():
+        monkeypatch.setattr(connections, name, value)
+    ended = []
+
+    async def blocks(path):
+        for _ in range(10**6 if path == "/endless" else 1):
+            yield bytes(2**16)
+            await asyncio.sleep(0)
+
+    async def app(scope, receive, send):
+        await StreamingResponse(blocks(scope["path"]))(scope, receive, send)
+        ended.append(scope["path"])
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with serving_http(app, [listener]):
+            reader, writer = await asyncio.open_connection(*listener.getsockname())
+            yield reader, writer, ended
+            writer.close()
+
+
+async def until_closed(reader):
+    with contextlib.suppress(ConnectionError):
+        await reader.read()
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HTTP/1.1\r\nHo", GET % b"" + b"GET / HT"])
+@in_event_loop
+async def test_a_head_that_never_comes_ends_the_connection(sent, monkeypatch):
+    async with connected(monkeypatch, HEAD_S=0.1, IDLE_S=0.2) as (reader, writer, ended):
+        writer.write(sent)
+        await until_closed(reader)
+        assert len(ended) == sent.count(b"\r\n\r\n")
+
+
+@in_event_loop
+async def test_a_reader_that_stops_reading_is_dropped(monkeypatch):
+    async with connected(monkeypatch, WRITE_S=0.1) as (_, writer, ended):
+        writer.write(GET % b"endless")
+        await until(lambda: ended)
+        assert ended == ["/endless"]
