@@ -42,6 +42,7 @@ _DETAILS: dict[State, str] = {
 }
 
 _LOAD_LIMIT_S = 1800.0  # a large model from a slow disk
+_LOAD_ATTEMPTS = 3  # before the requests that wait are told
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.25, 60.0
 _LONGEST_DEVICE_WAIT_S = 4.0  # nothing announces that a driver or a lent device is back
 
@@ -58,7 +59,8 @@ class Client(Protocol):
     def on_lost(self, cause: str, *, from_outside: bool) -> None:
         """A ready worker has ended. Another is on its way."""
 
-    def on_load_failure(self, failure: HomeserveError) -> None: ...
+    def on_load_failure(self, failure: HomeserveError) -> None:
+        """Waiting is no use, though the retries go on."""
 
 
 class WorkerProcess:
@@ -75,7 +77,7 @@ class WorkerProcess:
         self._life: asyncio.Task[None] | None = None
         self._wanted = asyncio.Event()
         self._settled = asyncio.Event()
-        self._back_off_s = _FIRST_BACK_OFF_S
+        self._back_off_s, self._failed_loads = _FIRST_BACK_OFF_S, 0
         self._loss = self._hang = ""
         self._owes: tuple[float, float] | None = None
         """Since when the worker has owed us a message or its end, and how long it may take."""
@@ -193,16 +195,22 @@ class WorkerProcess:
             self._loss = f"{cause}. It is being restarted."
             self._client.on_lost(f"{cause}.", from_outside=killed)
         elif was != "stopping":
-            self._fail_load(refusals[0] if refusals else HomeserveError(f"{cause} while loading the model."))
+            self._failed_loads += 1
+            # What ended the last worker may not have passed yet, and a load can be killed like any step.
+            if self._failed_loads >= _LOAD_ATTEMPTS or not (self._loss or killed):
+                self._give_up(
+                    refusals[0] if refusals else HomeserveError(f"{cause} while loading the model.")
+                )
 
     def _on_loaded(self, loaded: Loaded) -> None:
         if "loaded" in TRANSITIONS[self.state]:
             self._move("loaded")
             self.loaded, self.failure, self._loss, self._owes = loaded, None, "", None
+            self._failed_loads = 0
             self._settled.set()
             self._client.on_ready()
 
-    def _fail_load(self, failure: HomeserveError) -> None:
+    def _give_up(self, failure: HomeserveError) -> None:
         if self._settled.is_set() and str(failure) != str(self.failure):
             log.error("%s", failure)
         self.failure = failure

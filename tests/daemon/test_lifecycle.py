@@ -65,24 +65,28 @@ def test_only_the_owner_and_group_can_open_the_socket(daemon):
     assert stat.S_IMODE(daemon.socket_path.stat().st_mode) == 0o660
 
 
-def test_a_killed_worker_fails_open_streams_and_spares_waiting_ones(start, openai_for, threads):
-    daemon = start({"limits": {"slots": 2}}, step_s=0.02, reply="x" * 400, replies={"patient": "Served."})
-    client = openai_for(daemon, max_retries=2)
+ALPHABET = "abcdefghijklmnopqrstuvwxyz" * 6
+
+
+def test_a_killed_worker_costs_nobody_their_reply(start, openai_for, threads):
+    daemon = start({"limits": {"slots": 2}}, step_s=0.02, reply=ALPHABET, replies={"patient": "Served."})
+    client = openai_for(daemon, max_retries=0)
     stream = client.chat.completions.create(**saying("Go on"), stream=True)
     whole = threads.submit(client.chat.completions.create, **saying("Go on"))
     wait_for_phases(daemon, "decode", "decode")
     waiting = threads.submit(client.chat.completions.create, **saying("patient"))
     wait_for_phases(daemon, "decode", "decode", "waiting")
 
-    daemon.script(no_gpu=True)  # Holds the restart back until /health has been seen.
-    os.kill(daemon.status()["worker_pid"], signal.SIGKILL)
-    with pytest.raises(openai.APIError, match="SIGKILL"):
-        list(stream)
+    first = daemon.status()["worker_pid"]
+    daemon.script(load_s=60)  # Holds the restart back until /health has been seen.
+    os.kill(first, signal.SIGKILL)
+    daemon.wait_for(lambda: daemon.loads() == 2)
     health = daemon.http.get("/health")
-    assert (health.status_code, health.json()["status"]) == (503, "unavailable")
-    with pytest.raises(openai.InternalServerError, match="SIGKILL"):  # So it was not sent again.
-        whole.result()
+    assert health.status_code == 503 and "SIGKILL" in health.json()["detail"]
     daemon.script()
+    os.kill(daemon.status()["worker_pid"], signal.SIGKILL)  # even while it loads
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == ALPHABET
+    assert whole.result().choices[0].message.content == ALPHABET
     assert waiting.result().choices[0].message.content == "Served."
     assert daemon.http.get("/health").status_code == 200
     assert daemon.status()["totals"]["restarts"] >= 1
@@ -104,7 +108,10 @@ def is_alive(process):
 
 def test_a_hung_worker_is_replaced(start, ollama_for):
     daemon = start({"supervision": {"hang_s": 1}}, hang_at_step=25, only_once=True, reply="x" * 40)
-    assert "".join(part.response for part in ollama_for(daemon).generate("any", "Go on", stream=True)) == "x" * 40
+    assert (
+        "".join(part.response for part in ollama_for(daemon).generate("any", "Go on", stream=True))
+        == "x" * 40
+    )
     assert "no progress" in daemon.log()
 
 
@@ -131,7 +138,8 @@ def test_a_gpu_that_comes_late_and_then_goes(start):
         assert daemon.http.post(CHAT, json=saying("Hello", max_tokens=2)).status_code == 200
 
         daemon.script(no_gpu=True)
-        assert "device is lost" in daemon.http.post(CHAT, json=saying("Hello")).text
+        assert "device: cpu" in daemon.http.post(CHAT, json=saying("Hello")).text
+    assert "device is lost" in daemon.log()
         daemon.wait_for(lambda: "GPU is expected" in daemon.http.get("/health").json()["detail"])
         assert daemon.status()["state"] != "ready"
 
