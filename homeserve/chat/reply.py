@@ -69,7 +69,7 @@ class ReplyParser:
 
     def feed(self, tokens: Iterable[Token]) -> list[Event]:
         events: list[Event] = []
-        for _, piece in tokens:
+        for piece in (token.piece for token in tokens):
             if self.stopped:
                 break
             self.token_count += 1

@@ -22,12 +22,17 @@ class Sampling:
     """0 turns it off."""
     top_p: float = 0.95
     min_p: float = 0.05
+    typical_p: float = 1.0
     seed: int | None = None
     repeat_penalty: float = 1.0
+    repeat_last_n: int = 64
+    """How many of the latest tokens `repeat_penalty` looks at. -1 means all."""
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: tuple[tuple[int, float], ...] = ()
     ignore_eos: bool = False
+    logprobs: int | None = None
+    """Report each token's log probability, and this many of the likeliest tokens beside it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +89,9 @@ class Token(NamedTuple):
     id: int
     piece: bytes
     """Control tokens are spelled out, since output parsers need to see them."""
+    logprob: float | None = None
+    """By the model alone: before temperature, penalties and any grammar."""
+    likeliest: "tuple[Token, ...]" = ()
 
 
 @dataclass(slots=True)

@@ -7,9 +7,7 @@ import stat
 import time
 from contextlib import suppress
 
-import openai
 import psutil
-import pytest
 
 from homeserve.access import KeyStore, Rights
 from tests.support.daemon import PATIENCE_S, running_daemon
@@ -139,7 +137,7 @@ def test_a_gpu_that_comes_late_and_then_goes(start):
 
         daemon.script(no_gpu=True)
         assert "device: cpu" in daemon.http.post(CHAT, json=saying("Hello")).text
-    assert "device is lost" in daemon.log()
+        assert "device is lost" in daemon.log()
         daemon.wait_for(lambda: "GPU is expected" in daemon.http.get("/health").json()["detail"])
         assert daemon.status()["state"] != "ready"
 

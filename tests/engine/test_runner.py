@@ -5,6 +5,7 @@ llama.cpp rounds differently in batches of different shapes, so two tokens that 
 """
 
 import asyncio
+import math
 
 import pytest
 from llguidance import LLMatcher
@@ -139,3 +140,15 @@ async def test_more_sequences_than_llama_cpp_grants_is_a_refusal(tiny_dense):
     async with running_engine(tiny_dense, sequences=300, wait=False) as engine:
         with pytest.raises(HomeserveError, match="n_seq_max"):
             await engine.worker.wait_ready()
+
+
+@in_event_loop
+async def test_log_probabilities_are_the_models_own(tiny_dense):
+    async with running_engine(tiny_dense) as engine:
+        sampling = Sampling(temperature=0, logit_bias=((77, 100),), logprobs=200)
+        generation = engine.run(job(words(20, 1), 2, sampling=sampling))
+        assert await read_all(generation) == [77, 77]
+        for token in generation.reply:
+            logprobs = [other.logprob for other in token.likeliest]
+            assert logprobs == sorted(logprobs, reverse=True) and token.logprob < logprobs[0] < -1
+            assert 0.9 < sum(map(math.exp, logprobs)) <= 1

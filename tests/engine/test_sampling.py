@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from homeserve.engine.worker.sampling import Sampler, SamplingError, _top
+from homeserve.engine.worker.sampling import Sampler, SamplingError, top_tokens
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 
 END = 3
@@ -32,6 +32,7 @@ def draw(count, odds=ODDS, prompt=(), reply=(), **settings):
         ({"top_p": 0.9}, [50, 30, 15, 0]),
         ({"top_p": 0}, [1, 0, 0, 0]),
         ({"min_p": 0.5}, [5, 3, 0, 0]),
+        ({"typical_p": 0.2}, [0, 1, 0, 0]),
         ({"ignore_eos": True}, [50, 30, 15, 0]),
         ({"logit_bias": ((0, -100), (2, np.log(2)))}, [0, 30, 30, 5]),
     ],
@@ -59,6 +60,7 @@ def test_penalties_move_on_from_what_was_said():
     assert draw(5, temperature=0, presence_penalty=2) == [0, 1, 2, 0, 0]
     assert draw(4, temperature=0, frequency_penalty=0.8) == [0, 1, 0, 2]
     assert draw(1, temperature=0, repeat_penalty=2, prompt=(0,)) == [1]
+    assert draw(1, temperature=0, repeat_penalty=2, repeat_last_n=1, prompt=(0, 2)) == [0]
 
 
 @pytest.mark.parametrize("top_k", [0, 1, 40])
@@ -74,4 +76,4 @@ def test_the_lanes_find_the_best_tokens(size, count, masked, seed):
     logits = rng.standard_normal(size, np.float32)
     logits[rng.random(size) < masked] = -np.inf
     best = [token for token in np.argsort(-logits)[:count] if np.isfinite(logits[token])]
-    assert list(_top(logits, count)[: len(best)]) == best
+    assert list(top_tokens(logits, count)[: len(best)]) == best

@@ -35,6 +35,8 @@ SCRIPT = Path(os.environ["FAKE_WORKER"])
 
 
 class ScriptedSampler:
+    logprobs = None
+
     def __init__(self, tokens):
         self.tokens = iter(tokens)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
-from homeserve.engine.worker.sampling import Logits, Sampler, SamplingError
+from homeserve.engine.worker.sampling import Logits, Sampler, SamplingError, log_softmax, top_tokens
 from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.plan import Chunk, MemoryTraits, Operation, Plan, Result
 from homeserve.values.errors import HomeserveError
@@ -117,13 +117,20 @@ class Executor:
         result = Result(compute_s=computed_s - rearranged_s)
         for chunk, rows in zip(plan.chunks, outputs, strict=True):
             try:
-                tokens = [self._samplers[chunk.request_id].sample(row) for row in rows]
-                result.tokens[chunk.request_id] = [
-                    Token(token, self._runner.piece(token)) for token in tokens
-                ]
+                sampler = self._samplers[chunk.request_id]
+                result.tokens[chunk.request_id] = [self._choose(sampler, row) for row in rows]
             except SamplingError as error:
                 result.failures[chunk.request_id] = str(error)
         return result
+
+    def _choose(self, sampler: Sampler, logits: Logits) -> Token:
+        piece = self._runner.piece
+        if sampler.logprobs is None:
+            return Token(chosen := sampler.sample(logits), piece(chosen))
+        logprobs = log_softmax(logits)
+        best = top_tokens(logprobs, sampler.logprobs).tolist() if sampler.logprobs else []
+        likeliest = tuple(Token(token, piece(token), float(logprobs[token])) for token in best)
+        return Token(chosen := sampler.sample(logits), piece(chosen), float(logprobs[chosen]), likeliest)
 
 
 def _give_way() -> None:

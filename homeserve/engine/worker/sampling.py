@@ -17,7 +17,6 @@ from homeserve.values.jobs import Job, Sampling
 Logits = NDArray[np.float32]
 Tokens = NDArray[np.intp]
 
-_REPEAT_WINDOW_TOKENS = 64
 _GREEDY_TEMPERATURE = 1e-3  # dividing by less only risks an overflow
 _LANES = 1024
 _LOWEST_LOGIT = np.finfo(np.float32).min
@@ -45,8 +44,11 @@ class Sampler:
         settings = self._settings = job.sampling
         self._constraint = constraint
         self._greedy = settings.temperature < _GREEDY_TEMPERATURE or settings.top_k == 1
+        self.logprobs = settings.logprobs
         self._position = 0
-        self._recent = deque(job.prompt.tokens[-_REPEAT_WINDOW_TOKENS:], _REPEAT_WINDOW_TOKENS)
+        self._recent = deque(
+            job.prompt.tokens, None if settings.repeat_last_n < 0 else settings.repeat_last_n
+        )
         self._counts: Counter[int] = Counter()
         bias = dict(settings.logit_bias)
         self._biased, self._bias = np.array(list(bias), np.intp), np.array(list(bias.values()), np.float32)
@@ -64,7 +66,8 @@ class Sampler:
                 "no token is possible: all are ruled out, or the model's output is not a number"
             )
         if not self._greedy:
-            token = self._draw(logits, _candidates(logits, float(logits[token]), self._settings))
+            tokens = _candidates(logits, float(logits[token]), self._settings)
+            token = self._draw(logits, _typical(logits, tokens, self._settings.typical_p))
         self._accept(token)
         return token
 
@@ -120,7 +123,7 @@ def _candidates(logits: Logits, best: float, settings: Sampling) -> Tokens:
         -math.log(settings.min_p) if settings.min_p else _NEGLIGIBLE_LOGITS * max(settings.temperature, 1)
     )
     if 0 < settings.top_k < len(logits):
-        tokens = _top(logits, settings.top_k)
+        tokens = top_tokens(logits, settings.top_k)
     else:
         [tokens] = (logits >= best - margin).nonzero()
         if settings.top_p == 1:
@@ -135,7 +138,21 @@ def _candidates(logits: Logits, best: float, settings: Sampling) -> Tokens:
     return tokens[:count]
 
 
-def _top(logits: Logits, count: int) -> Tokens:
+def _typical(logits: Logits, tokens: Tokens, share: float) -> Tokens:
+    """Those whose surprise is nearest the average, up to this share of the probability."""
+    if share >= 1:
+        return tokens
+    logprobs = log_softmax(logits[tokens])
+    order = np.abs(logprobs - np.exp(logprobs) @ logprobs).argsort()
+    return tokens[order[: int(np.exp(logprobs[order]).cumsum().searchsorted(share)) + 1]]
+
+
+def log_softmax(logits: Logits) -> Logits:
+    shifted = logits - logits.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()), np.float32)
+
+
+def top_tokens(logits: Logits, count: int) -> Tokens:
     """The best `count` tokens, best first, for a fraction of what partitioning a vocabulary costs.
 
     Deal the logits into lanes: the best tokens all lie in the lanes with the best maxima.
