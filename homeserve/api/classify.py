@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from homeserve.access import Caller
-from homeserve.chat.requests import ChatRequest, RawRequest, Request
+from homeserve.chat.requests import ChatRequest, InfillRequest, RawRequest, TextRequest
 from homeserve.config.settings import ClassSettings
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
@@ -31,7 +31,7 @@ class Classification:
 
 
 def classify(
-    request: Request,
+    request: TextRequest,
     model: str,
     headers: Mapping[str, str],
     caller: Caller,
@@ -85,7 +85,7 @@ def _named(model: str, headers: Mapping[str, str]) -> RequestClass | None:
     return _BY_NAME.get(suffix) if colon else None
 
 
-def _is_side_task(request: Request, headers: Mapping[str, str]) -> bool:
+def _is_side_task(request: TextRequest, headers: Mapping[str, str]) -> bool:
     """Open WebUI's titles, tags and follow-ups."""
     task = headers.get(TASK_HEADER, "").lower()
     if task and "{{" not in task:  # Versions before 0.10 send the placeholder unfilled.
@@ -99,7 +99,9 @@ def _is_side_task(request: Request, headers: Mapping[str, str]) -> bool:
     return not any(phrase in instruction for phrase in _AWAITED_TASK_PHRASES)
 
 
-def _by_shape(request: Request) -> RequestClass:
+def _by_shape(request: TextRequest) -> RequestClass:
+    if isinstance(request, InfillRequest):
+        return "code"
     if isinstance(request, RawRequest):
         marked = isinstance(request.prompt, str) and any(mark in request.prompt for mark in _FILL_IN_MARKS)
         if marked or request.suffix is not None:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, ReplyEnd, Text, ToolCall
-from homeserve.chat.requests import Request
+from homeserve.chat.requests import TextRequest
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Sampling, Timings
 
@@ -19,7 +19,7 @@ encode = json.JSONEncoder(separators=(",", ":")).encode
 class ApiRequest:
     """One request, in nobody's dialect."""
 
-    request: Request | None
+    request: TextRequest | None
     """None asks for no text, as when Ollama's clients load or unload a model."""
     model: str
     """The name that the client used. Any will do; it may end in a class."""

@@ -18,7 +18,7 @@ from homeserve.api.dialect import ApiRequest, Ending
 from homeserve.api.routing import Call, Handler
 from homeserve.api.writers import StreamWriter, WholeWriter, Writer
 from homeserve.chat.reply import ReplyParser
-from homeserve.chat.requests import ChatRequest, Request
+from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.engine.generation import Generation
 from homeserve.serving.model import ServedModel, TextOrder
 from homeserve.values.errors import RequestError
@@ -154,7 +154,7 @@ class TextHandler(WorkHandler):
             model.drop(generation)
         return parser.finish_reason
 
-    async def _submit(self, model: ServedModel, asked: ApiRequest, request: Request) -> ReplyParser:
+    async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyParser:
         generation, call = self._generation, self._call
         found = classify(request, asked.model, call.http.headers, call.caller, model.settings.classes)
         generation.request_class = found.request_class

@@ -1,16 +1,29 @@
 """From a request to its tokens, its grammar and the format of its reply."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from homeserve.chat import history, schemas
+from homeserve.chat import messages as repairs
+from homeserve.chat import schemas
 from homeserve.chat.constraints import reply_grammar
-from homeserve.chat.history import Conversation
+from homeserve.chat.infill import InfillPrompter
+from homeserve.chat.messages import Conversation
+from homeserve.chat.pictures import with_pictures_as_text
 from homeserve.chat.reply import Prepared, ReplyFormat
-from homeserve.chat.requests import ChatRequest, Message, NamedTool, RawRequest, Request, Tool
+from homeserve.chat.requests import (
+    ChatRequest,
+    InfillRequest,
+    Message,
+    NamedTool,
+    RawRequest,
+    TextRequest,
+    Tool,
+)
 from homeserve.chat.sandbox import TemplateRefusal
 from homeserve.chat.stops import checked_stops
 from homeserve.chat.syntaxes.base import ToolSyntax
@@ -59,23 +72,40 @@ class Prompter:
         thought = template.thought or THINK
         markers = (syntax.opener, *syntax.markers, thought.opener, thought.closer, thought.after)
         self._encoder = Encoder(vocabulary, (template.source, self._tool_template.source, *markers))
+        self._infill = InfillPrompter(vocabulary, self._encoder)
         self._encode_opening = lru_cache(maxsize=8)(self._encoder.encode_prompt)
         self._hidden = frozenset(
             text.encode() for text in vocabulary.control if not any(text in marker for marker in markers)
         )
 
-    def prepare(self, request: Request) -> Prepared:
+    def prepare(self, request: TextRequest) -> Prepared:
         request = map_strings(request, valid_unicode)
+        if isinstance(request, InfillRequest):
+            return self._prepare_infill(request)
         return self._prepare_chat(request) if isinstance(request, ChatRequest) else self._prepare_raw(request)
+
+    def count(self, request: ChatRequest) -> int:
+        """The tokens of the whole conversation, whether or not it fits."""
+        unlimited = copy(self)
+        unlimited._context_tokens = sys.maxsize
+        return len(unlimited.prepare(request).prompt.tokens)
+
+    def _prepare_infill(self, request: InfillRequest) -> Prepared:
+        reply_tokens = min(request.reply_tokens or self._context_tokens, self._context_tokens // 4)
+        tokens, cut = self._infill.cut_to_fit(request, self._context_tokens - reply_tokens)
+        prompt = Prompt(tuple(tokens), public_tokens=int(tokens[0] == self._vocabulary.bos))
+        reply = ReplyFormat(checked_stops(request.stop), least_indent=request.least_indent)
+        return Prepared(prompt, reply_format=reply, truncated=cut)
 
     def _prepare_raw(self, request: RawRequest) -> Prepared:
         bos = self._vocabulary.bos
         if not isinstance(request.prompt, str):
             tokens = self._given_tokens(request.prompt)
         elif request.suffix or (request.suffix is not None and self._vocabulary.fill_in_middle):
-            tokens = self._gap_tokens(request.prompt, request.suffix)
+            self._check_estimated_length(request.prompt + request.suffix)
+            tokens = self._infill.whole(request.prompt, request.suffix)
         else:
-            self._refuse_if_vast(request.prompt)
+            self._check_estimated_length(request.prompt)
             tokens = self._encoder.encode_prompt(request.prompt)
         if not tokens:
             if bos is None:
@@ -94,26 +124,15 @@ class Prompter:
             raise RequestError(f"There is no token {bad}: ids run from 0 to {size - 1:,}.", param="prompt")
         return self._encoder.with_one_bos(list(tokens))
 
-    def _gap_tokens(self, before: str, after: str) -> list[int]:
-        if not self._vocabulary.fill_in_middle:
-            raise RequestError(
-                "This model has no fill-in-the-middle tokens. Leave out `suffix`, or serve a code model.",
-                param="suffix",
-            )
-        self._refuse_if_vast(before + after)
-        prefix, suffix, middle = self._vocabulary.fill_in_middle
-        head, tail = (
-            self._encoder.encode(self._encoder.seal(text), continuing=True) for text in (before, after)
-        )
-        return self._encoder.with_one_bos([prefix, *head, suffix, *tail, middle])
-
     def _prepare_chat(self, request: ChatRequest) -> Prepared:
         tools = _offered_tools(request)
         template = self._tool_template if tools else self._template
         thinking = False if request.thinking is None and request.structured else request.thinking
         switches = {} if thinking is None else {"enable_thinking": thinking, "thinking": thinking}
-        messages = history.with_thoughts_apart(list(request.messages), template.thought or THINK)
-        messages = self._encoder.seal(history.with_results_paired(messages))
+        messages = repairs.with_thoughts_apart(
+            with_pictures_as_text(list(request.messages)), template.thought or THINK
+        )
+        messages = self._encoder.seal(repairs.with_results_paired(messages))
         begun = _take_begun_reply(request, messages)
         effort = {"reasoning_effort": request.reasoning_effort} if request.reasoning_effort else {}
         variables = self._encoder.seal(request.template_variables | effort) | switches
@@ -121,7 +140,7 @@ class Prompter:
         draft, text = _rendered(_Draft(template, messages, self._encoder.seal(tools), variables))
         syntax = template.syntax or _GENERIC
         lead_in, opening = _lead_in(template, syntax, text, thinking, begun)
-        self._refuse_if_vast(text + lead_in)
+        self._check_estimated_length(text + lead_in)
         tokens = self._encoder.encode_prompt(text + lead_in)
         self._check_length(len(tokens))
 
@@ -131,8 +150,9 @@ class Prompter:
             if not isinstance(request.tool_choice, NamedTool) or tool.name == request.tool_choice.name
         }
         reply = ReplyFormat(
+            stop=checked_stops(request.stop),
             # A model with no template of its own may spell the borrowed one's end of turn as text.
-            stop=checked_stops(request.stop) + ("<|im_end|>",) * (template.source == CHATML),
+            turn_ends=("<|im_end|>",) * (template.source == CHATML),
             thought=template.thought or THINK,
             syntax=syntax,
             tools=callable_tools,
@@ -179,7 +199,7 @@ class Prompter:
             points.add(len(tokens) - len(ours) + _shared_length(ours, theirs))
         return tuple(sorted(point for point in points if 0 < point < len(tokens)))
 
-    def _refuse_if_vast(self, text: str) -> None:
+    def _check_estimated_length(self, text: str) -> None:
         """Counting megabytes exactly would take seconds, only to say no."""
         sample_chars = max(_SAMPLE_CHARS, 16 * self._context_tokens)
         if len(text) > 2 * sample_chars:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from homeserve.chat.events import Event, Reasoning, ReplyEnd, Text, ToolCall
+from homeserve.chat.scanner import Scanner, Steps
 from homeserve.chat.stops import StopFilter
-from homeserve.chat.stream import Steps, Stream
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax
 from homeserve.chat.thinking import ThoughtTags
 from homeserve.values.jobs import FinishReason, Prompt, Token
@@ -22,6 +22,9 @@ class ReplyFormat:
     """What to expect of a reply. The default is plain text."""
 
     stop: tuple[str, ...] = ()
+    turn_ends: tuple[str, ...] = ()
+    """Stop strings of our own, for a model that spells the end of its turn as text."""
+    least_indent: int = 0
     thought: ThoughtTags | None = None
     syntax: ToolSyntax | None = None
     tools: Tools = field(default_factory=dict)
@@ -34,13 +37,13 @@ class ReplyFormat:
     hidden: frozenset[bytes] = frozenset()
     """Control tokens that mean nothing in a reply."""
 
-    def read(self, stream: Stream) -> Steps[None]:
-        if self.thought and (spaces := (yield from self.thought.read(stream))):
+    def read(self, scanner: Scanner) -> Steps[None]:
+        if self.thought and (spaces := (yield from self.thought.read(scanner))):
             yield Text(spaces)
         if self.syntax:
-            yield from self.syntax.read(stream, self.tools)
+            yield from self.syntax.read(scanner, self.tools)
         else:
-            yield from stream.relay(Text)
+            yield from scanner.relay(Text)
 
 
 class ReplyParser:
@@ -49,10 +52,10 @@ class ReplyParser:
     def __init__(self, reply_format: ReplyFormat) -> None:
         self._format = reply_format
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._stream = Stream()
-        self._stream.unread = reply_format.opening
-        self._steps = reply_format.read(self._stream)
-        self._stops = StopFilter(reply_format.stop)
+        self._scanner = Scanner()
+        self._scanner.unread = reply_format.opening
+        self._steps = reply_format.read(self._scanner)
+        self._stops = StopFilter(reply_format.stop + reply_format.turn_ends, reply_format.least_indent)
         self._thought = _Trimmed(leading=True)
         self._answer = _Trimmed(leading=False)
         self._calls: list[ToolCall] = []
@@ -67,24 +70,33 @@ class ReplyParser:
         """A stop string or a call too many has ended the reply: the engine need not go on."""
         return self._stops.hit or self._called_enough
 
+    @property
+    def stop_string(self) -> str | None:
+        """The client's stop string that ended the reply, if one did."""
+        found = self._stops.stop_string
+        return found if found in self._format.stop else None
+
     def feed(self, tokens: Iterable[Token]) -> list[Event]:
         events: list[Event] = []
         for piece in (token.piece for token in tokens):
             if self.stopped:
                 break
             self.token_count += 1
-            if piece in self._format.hidden and piece.decode() not in self._format.stop:
+            if (
+                piece in self._format.hidden
+                and piece.decode() not in self._format.stop + self._format.turn_ends
+            ):
                 continue
             text = self._decoder.decode(piece)
             for start in range(0, len(text), _SLICE_CHARS):
-                self._stream.unread += text[start : start + _SLICE_CHARS]
+                self._scanner.unread += text[start : start + _SLICE_CHARS]
                 events += self._advance()
         return _joined(events)
 
     def finish(self, reason: FinishReason) -> list[Event]:
         """Releases whatever was held back, and settles `finish_reason`."""
-        self._stream.unread += self._decoder.decode(b"", final=True)
-        self._stream.ended, self._stream.cut_short = True, reason == "length"
+        self._scanner.unread += self._decoder.decode(b"", final=True)
+        self._scanner.ended, self._scanner.cut_short = True, reason == "length"
         events = self._advance()
         if not self._stops.hit:
             spaces = "" if self._calls else self._answer.flush()
@@ -161,6 +173,10 @@ class Prepared:
     prompt: Prompt
     grammar: str | None = None
     reply_format: ReplyFormat = field(default_factory=ReplyFormat)
+    dropped_messages: int = 0
+    """How many of a chat's oldest messages were left out to make it fit."""
+    truncated: bool = False
+    """Part of the request was left out: messages, or an editor's text."""
 
     def parser(self) -> ReplyParser:
         return ReplyParser(self.reply_format)

@@ -20,6 +20,8 @@ class Message:
     tool_call_id: str = ""
     name: str = ""
     """On a tool result, the tool's name if the client gave it."""
+    images: tuple[bytes, ...] = ()
+    """Picture files, as they came: JPEG, PNG and so on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,8 @@ class Tool:
     name: str
     description: str = ""
     parameters: Schema = field(default_factory=dict)
+    strict: bool = False
+    """A call whose arguments break `parameters` is an error, not a reply."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,8 @@ class ChatRequest:
     parallel_tool_calls: bool = True
     schema: Schema | None = None
     """The answer must be JSON that follows this."""
+    strict: bool = False
+    """An answer that breaks a keyword which no grammar can hold is an error, not a reply."""
     thinking: bool | None = None
     """None means off for a structured request, and otherwise whatever the template does by itself."""
     reasoning_effort: str | None = None
@@ -54,6 +60,10 @@ class ChatRequest:
     """The last message is the start of the reply, not a finished turn."""
     template_variables: dict[str, Any] = field(default_factory=dict)
     stop: tuple[str, ...] = ()
+    truncate: bool = False
+    """A conversation that does not fit loses its oldest turns, instead of being refused."""
+    reply_tokens: int | None = None
+    """The longest reply that the client asked for. Truncating leaves room for it, within reason."""
 
     @property
     def forces_call(self) -> bool:
@@ -73,6 +83,27 @@ class RawRequest:
     """Asks for what lies between `prompt` and this. Both are then plain text."""
     schema: Schema | None = None
     stop: tuple[str, ...] = ()
+    strict: bool = False
 
 
-Request = ChatRequest | RawRequest
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class InfillRequest:
+    """Asks for the code at an editor's cursor. It is cut to fit, and never refused for its length."""
+
+    prefix: str
+    suffix: str
+    files: tuple[SourceFile, ...] = ()
+    """Other code that may help, oldest first."""
+    stop: tuple[str, ...] = ()
+    reply_tokens: int | None = None
+    least_indent: int = 0
+    """The reply ends before a line that starts with fewer spaces or tabs than this."""
+
+
+TextRequest = ChatRequest | RawRequest | InfillRequest

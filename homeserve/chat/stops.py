@@ -1,6 +1,6 @@
 """Ends a reply at a stop string without letting any part of it through."""
 
-from homeserve.chat.stream import first_match, settled_length
+from homeserve.chat.scanner import first_match, settled_length
 from homeserve.values.errors import RequestError
 
 # Matching runs for every token on the daemon's event loop, so its cost is bounded.
@@ -21,23 +21,48 @@ def checked_stops(stops: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class StopFilter:
-    def __init__(self, stops: tuple[str, ...]) -> None:
+    def __init__(self, stops: tuple[str, ...], least_indent: int = 0) -> None:
         self._stops = stops
+        self._indent = _IndentFilter(least_indent) if least_indent > 0 else None
         self._held = ""
+        self.stop_string: str | None = None
         self.hit = False
 
     def feed(self, text: str) -> str:
         """Returns the text that is now known to come before any stop string."""
+        if self._indent:
+            text = self._indent.feed(text)
+            self.hit = self._indent.hit
         if not self._stops:
             return text
         text = self._held + text
         if match := first_match(text, self._stops):
-            self.hit, self._held = True, ""
+            self.hit, self.stop_string, self._held = True, match[1], ""
             return text[: match[0]]
-        settled = settled_length(text, self._stops)
+        settled = len(text) if self.hit else settled_length(text, self._stops)
         self._held = text[settled:]
         return text[:settled]
 
     def flush(self) -> str:
         held, self._held = self._held, ""
         return held
+
+
+class _IndentFilter:
+    """Ends code at the first character of a line that leaves the cursor's block. Blank lines do not."""
+
+    def __init__(self, least_indent: int) -> None:
+        self._least_indent = least_indent
+        self._indent = least_indent  # The first line carries on from the cursor.
+        self.hit = False
+
+    def feed(self, text: str) -> str:
+        for index, character in enumerate(text):
+            if character in "\r\n":
+                self._indent = 0
+            elif character in " \t":
+                self._indent += 1
+            elif self._indent < self._least_indent:
+                self.hit = True
+                return text[:index]
+        return text

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from homeserve.chat import history
+from homeserve.chat import messages as repairs
 from homeserve.chat.events import ToolCall
-from homeserve.chat.history import Conversation
+from homeserve.chat.messages import Conversation
 from homeserve.chat.reply import ReplyFormat, ReplyParser
 from homeserve.chat.requests import Message, Tool
 from homeserve.chat.sandbox import compile_template
@@ -64,11 +64,11 @@ class ChatTemplate:
         generation_prompt: bool,
     ) -> str:
         if not self.syntax:
-            messages = history.with_tools_as_text(messages, [_tool_json(tool)["function"] for tool in tools])
+            messages = repairs.with_tools_as_text(messages, [_tool_json(tool)["function"] for tool in tools])
             tools = ()
         elif self.syntax.one_call_a_turn:
-            messages = history.with_one_call_a_turn(messages)
-        messages = history.with_system_placed(
+            messages = repairs.with_one_call_a_turn(messages)
+        messages = repairs.with_system_placed(
             messages, first=self._takes_first_system, later=self._takes_later_system
         )
         return self._render(messages, tools, generation_prompt, variables)

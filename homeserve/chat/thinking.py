@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from homeserve.chat.events import Reasoning
-from homeserve.chat.stream import Steps, Stream
+from homeserve.chat.scanner import Scanner, Steps
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +27,15 @@ class ThoughtTags:
     def closed_by(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.closer)
 
-    def read(self, stream: Stream) -> Steps[str]:
+    def read(self, scanner: Scanner) -> Steps[str]:
         """Reads the thought that the reply opens with. If there is none, returns the spaces passed over."""
-        spaces = yield from stream.spaces()
-        if not (yield from stream.accept(self.opener)):
-            if stream.cut_short and stream.unread and self.opener.startswith(stream.unread):
-                stream.unread = ""
+        spaces = yield from scanner.spaces()
+        if not (yield from scanner.accept(self.opener)):
+            if scanner.cut_short and scanner.unread and self.opener.startswith(scanner.unread):
+                scanner.unread = ""
             return spaces
-        yield from stream.relay(Reasoning, self.closer)
-        yield from stream.spaces()
+        yield from scanner.relay(Reasoning, self.closer)
+        yield from scanner.spaces()
         return ""
 
 

@@ -34,6 +34,9 @@ class Vocabulary:
     eos_text: str = ""
     fill_in_middle: tuple[int, int, int] | None = None
     """The prefix, suffix and middle tokens."""
+    repository_token: int | None = None
+    file_token: int | None = None
+    """These two come before a repository's name and a file's."""
 
     def tags(self) -> dict[str, int]:
         """The tokens that llguidance never matches as text."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from homeserve.chat.requests import Request
+from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.engine.model_file import ModelFile
 
 
@@ -32,5 +32,10 @@ class CheckGrammar:
     grammar: str
 
 
-Question = Request | CheckGrammar
-"""Answered with Prepared or True, or with a RequestError."""
+@dataclass(frozen=True, slots=True)
+class CountTokens:
+    request: ChatRequest
+
+
+Question = TextRequest | CheckGrammar | CountTokens
+"""Answered with Prepared, True or a number, or with a RequestError."""

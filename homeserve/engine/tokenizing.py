@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from homeserve.chat.reply import Prepared
-from homeserve.chat.requests import ChatRequest, Request
+from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.config.yaml_text import decode
 from homeserve.engine.child import ChildError
 from homeserve.engine.lane import Lane, LaneKind
 from homeserve.engine.model_file import ModelFile
-from homeserve.engine.tokenizer_protocol import CheckGrammar, LoadVocabulary, ModelTraits
+from homeserve.engine.tokenizer_protocol import CheckGrammar, CountTokens, LoadVocabulary, ModelTraits
 from homeserve.engine.turns import Claim
 from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS
@@ -65,21 +65,29 @@ class Tokenizer:
         return traits
 
     async def prepare(
-        self, request: Request, claim: Claim | None = None, *, urgent: bool = False
+        self, request: TextRequest, claim: Claim | None = None, *, urgent: bool = False
     ) -> Prepared:
         """The claim's size is that of the request as it arrived. Raises RequestError."""
         claim = claim or Claim()
-        few = not isinstance(request, ChatRequest) or len(request.messages) <= _QUICK_MESSAGES
-        small = claim.size_bytes <= (_QUICK_BYTES_IF_URGENT if urgent else _QUICK_BYTES)
-        quick = few and small and (urgent or len(self._quick.turns) < _QUICK_BACKLOG)
-        prepared: Prepared = await (self._quick if quick else self._slow).ask(request, replace(claim))
+        prepared: Prepared = await self._lane_for(request, claim, urgent).ask(request, replace(claim))
         if grammar := prepared.grammar:
             lane = self._quick if urgent and len(grammar) <= QUICK_GRAMMAR_CHARACTERS else self._grammars
             await lane.ask(CheckGrammar(grammar), replace(claim))
         return prepared
 
+    async def count(self, request: ChatRequest, claim: Claim) -> int:
+        """The prompt's tokens, whether or not they fit. Raises RequestError."""
+        tokens: int = await self._lane_for(request, claim, False).ask(CountTokens(request), replace(claim))
+        return tokens
+
     async def close(self) -> None:
         await asyncio.gather(self._quick.close(), self._slow.close(), self._grammars.close())
+
+    def _lane_for(self, request: TextRequest, claim: Claim, urgent: bool) -> Lane:
+        few = not isinstance(request, ChatRequest) or len(request.messages) <= _QUICK_MESSAGES
+        small = claim.size_bytes <= (_QUICK_BYTES_IF_URGENT if urgent else _QUICK_BYTES)
+        quick = few and small and (urgent or len(self._quick.turns) < _QUICK_BACKLOG)
+        return self._quick if quick else self._slow
 
 
 def _read_template(path: Path) -> str:

@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from homeserve.chat.reply import Prepared
-from homeserve.chat.requests import Request
+from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.config.settings import Settings
 from homeserve.engine.engine import WORKER_MODULE, Engine
 from homeserve.engine.generation import Generation
@@ -28,7 +28,7 @@ _DEVICE_POLL_S = 0.25
 class TextOrder:
     """Everything that a model needs in order to write one reply."""
 
-    request: Request
+    request: TextRequest
     sampling: Sampling
     max_tokens: int | None
     one_off: bool
@@ -98,6 +98,10 @@ class ServedModel:
         job = replace(job, grammar=prepared.grammar, one_off=order.one_off, followed=self._tokenizer.busy)
         self.engine.submit(generation, job)
         return prepared
+
+    async def count_tokens(self, request: ChatRequest, claim: Claim) -> int:
+        """Takes no slot, and does not wake the engine. Raises RequestError."""
+        return await self._tokenizer.count(request, claim)
 
     def drop(self, generation: Generation) -> None:
         self.engine.drop(generation)

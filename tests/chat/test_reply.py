@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from homeserve.chat.events import Text
 from homeserve.chat.reply import ReplyFormat, ReplyParser
-from homeserve.chat.stream import Stream
+from homeserve.chat.scanner import Scanner
 from homeserve.chat.syntaxes import SYNTAXES
 from homeserve.chat.thinking import ANALYSIS_CHANNEL, THINK
 from homeserve.values.jobs import Token
@@ -63,7 +63,7 @@ def test_no_part_of_a_stop_string_is_sent():
     parser = plain(stop=("==fin==",))
     sent = [parser.feed([Token(0, piece)]) for piece in (b"soup=", b"=fi", b"n==x", b"more")]
     assert sent == [[Text("soup")], [], [], []]
-    assert (parser.stopped, parser.token_count) == (True, 3)
+    assert (parser.stopped, parser.stop_string, parser.token_count) == (True, "==fin==", 3)
     assert (parser.finish("length"), parser.finish_reason) == ([], "stop")
 
 
@@ -218,12 +218,12 @@ def test_the_work_of_parsing_is_linear(name, filler, inside_call, monkeypatch):
     """Every reading step scans only the unread text, so the sum of its lengths bounds the work."""
     scanned = []
 
-    def watched(stream):
-        scanned.append(len(stream.__dict__["unread"]))
-        return stream.__dict__["unread"]
+    def watched(scanner):
+        scanned.append(len(scanner.__dict__["unread"]))
+        return scanner.__dict__["unread"]
 
     monkeypatch.setattr(
-        Stream, "unread", property(watched, lambda s, text: s.__dict__.update(unread=text)), False
+        Scanner, "unread", property(watched, lambda s, text: s.__dict__.update(unread=text)), False
     )
     head = TWO_CALLS[name].partition("oat")[0] if inside_call else ""
     unit = TWO_CALLS[name] if filler == "call" else filler

@@ -12,7 +12,15 @@ from homeserve.api.dialect import ApiRequest, Formatter
 from homeserve.api.errors import not_offered
 from homeserve.api.fields import Messages, ModelName, NoImages, SamplingFields, Tools
 from homeserve.api.ollama.replies import ChatFormatter, GenerateFormatter
-from homeserve.chat.requests import ANY_JSON_OBJECT, ChatRequest, Message, RawRequest, Request, Schema, Tool
+from homeserve.chat.requests import (
+    ANY_JSON_OBJECT,
+    ChatRequest,
+    Message,
+    RawRequest,
+    Schema,
+    TextRequest,
+    Tool,
+)
 
 _ZERO_DURATION = re.compile(r"[0.]+[a-z]*")
 
@@ -47,7 +55,7 @@ class CommonFields(Body):
     keep_alive: object = ""
     logprobs: bool = False
 
-    def neutral(self, request: Request | None, formatter: Callable[..., Formatter]) -> ApiRequest:
+    def neutral(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
         if self.logprobs:
             raise not_offered("Reporting log probabilities", "Leave `logprobs` out.", param="logprobs")
         max_tokens = self.options.num_predict if self.options.num_predict > 0 else None
@@ -75,7 +83,7 @@ class ChatFields(CommonFields):
     messages: Messages = Field(default_factory=list)
     tools: Tools = Field(default_factory=list)
 
-    def request(self) -> Request | None:
+    def request(self) -> TextRequest | None:
         messages = tuple(message.message() for message in self.messages)
         return self.chat_request(messages, tuple(tool.tool() for tool in self.tools)) if messages else None
 
@@ -88,7 +96,7 @@ class GenerateFields(CommonFields):
     template: str = ""
     images: NoImages = None
 
-    def request(self) -> Request | None:
+    def request(self) -> TextRequest | None:
         raw = self.raw or self.template.replace(" ", "") == "{{.Prompt}}"
         if self.template and not raw:
             way_out = "Send `raw: true` with a finished prompt, or set `chat_template` in the config."

@@ -16,8 +16,8 @@ from homeserve.chat.requests import (
     ChatRequest,
     NamedTool,
     RawRequest,
-    Request,
     Schema,
+    TextRequest,
     ToolChoice,
 )
 from homeserve.values.errors import RequestError
@@ -78,7 +78,7 @@ class CommonFields(SamplingFields):
     n: int = Field(1, ge=1)
     logprobs: int = 0
 
-    def neutral(self, request: Request, formatter: Callable[..., Formatter]) -> ApiRequest:
+    def neutral(self, request: TextRequest, formatter: Callable[..., Formatter]) -> ApiRequest:
         if self.n > 1:
             raise not_offered("More than one choice", "Send one request for each.", param="n")
         if self.logprobs:

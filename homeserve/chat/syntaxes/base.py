@@ -7,7 +7,7 @@ from typing import Any
 from homeserve.chat.events import Text, ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.stream import MalformedCall, Steps, Stream, load_json
+from homeserve.chat.scanner import MalformedCall, Scanner, Steps, load_json
 
 Tools = Mapping[str, Schema]
 """The schema of each tool's arguments, by the tool's name."""
@@ -28,7 +28,7 @@ class ToolSyntax(ABC):
     """What an answer that is not a call starts with."""
 
     @abstractmethod
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
         """Reads what follows one opener, or raises MalformedCall."""
 
     @abstractmethod
@@ -40,23 +40,23 @@ class ToolSyntax(ABC):
             return call
         return f"{call} ({lark.markup(self.separator)} {call}){{0,{most - 1}}}"
 
-    def read(self, stream: Stream, tools: Tools) -> Steps[None]:
+    def read(self, scanner: Scanner, tools: Tools) -> Steps[None]:
         """Reads a reply, from the end of its thought."""
         if not tools:
-            yield from stream.relay(Text)
-        while (yield from stream.relay(Text, self.opener)):
-            yield from self.calls_or_text(stream, tools, self.opener)
+            yield from scanner.relay(Text)
+        while (yield from scanner.relay(Text, self.opener)):
+            yield from self.calls_or_text(scanner, tools, self.opener)
 
-    def calls_or_text(self, stream: Stream, tools: Tools, opened_with: str) -> Steps[None]:
+    def calls_or_text(self, scanner: Scanner, tools: Tools, opened_with: str) -> Steps[None]:
         """A bad call is passed on as the text it is. One that the token limit cut short is dropped."""
-        stream.mark()
+        scanner.mark()
         try:
-            calls = yield from self.read_calls(stream, tools)
+            calls = yield from self.read_calls(scanner, tools)
         except MalformedCall:
-            if stream.cut_short:
-                stream.unread = ""
+            if scanner.cut_short:
+                scanner.unread = ""
             else:
-                yield Text(opened_with + stream.since_mark())
+                yield Text(opened_with + scanner.since_mark())
         else:
             yield from calls
 

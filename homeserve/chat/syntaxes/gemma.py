@@ -11,7 +11,7 @@ from homeserve.chat import schemas
 from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.stream import MalformedCall, Steps, Stream, load_json
+from homeserve.chat.scanner import MalformedCall, Scanner, Steps, load_json
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax, checked_call
 
 _QUOTE = '<|"|>'
@@ -25,11 +25,11 @@ class Gemma(ToolSyntax):
     opener = "<|tool_call>"
     markers = (_QUOTE, _CLOSER)
 
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
-        yield from stream.expect("call:")
-        name, _ = yield from stream.until("{")
-        arguments = load_json((yield from _object_as_json(stream)))
-        yield from stream.close(_CLOSER)
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
+        yield from scanner.expect("call:")
+        name, _ = yield from scanner.until("{")
+        arguments = load_json((yield from _object_as_json(scanner)))
+        yield from scanner.close(_CLOSER)
         return [checked_call(name.strip(), arguments, tools)]
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
@@ -37,30 +37,30 @@ class Gemma(ToolSyntax):
         return f"{head} {_value_grammar(lark, schema, schema)} {lark.markup(_CLOSER)}"
 
 
-def _object_as_json(stream: Stream) -> Steps[str]:
+def _object_as_json(scanner: Scanner) -> Steps[str]:
     """Transcribes an object whose opening brace has been read."""
     parts, depth = ["{"], 1
     while depth:
-        word, mark = yield from stream.until(_QUOTE_START, '"', *"{}[],:", _CLOSER)
+        word, mark = yield from scanner.until(_QUOTE_START, '"', *"{}[],:", _CLOSER)
         word = word.strip()
         if mark == _CLOSER:
             raise MalformedCall
         if mark == _QUOTE_START:
-            yield from stream.expect(_QUOTE.removeprefix(_QUOTE_START))
-            text, _ = yield from stream.until(_QUOTE)
+            yield from scanner.expect(_QUOTE.removeprefix(_QUOTE_START))
+            text, _ = yield from scanner.until(_QUOTE)
             parts += [word, json.dumps(text)]
         elif mark == '"':
-            parts += [word, (yield from _json_string(stream))]
+            parts += [word, (yield from _json_string(scanner))]
         else:
             parts += [json.dumps(word) if word and mark == ":" else _PYTHON_WORDS.get(word, word), mark]
             depth += (mark in "{[") - (mark in "}]")
     return "".join(parts)
 
 
-def _json_string(stream: Stream) -> Steps[str]:
+def _json_string(scanner: Scanner) -> Steps[str]:
     parts = ['"']
     while True:
-        text, mark = yield from stream.until('"', '\\"', "\\\\")
+        text, mark = yield from scanner.until('"', '\\"', "\\\\")
         parts += [text, mark]
         if mark == '"':
             return "".join(parts)

@@ -8,7 +8,7 @@ import re
 from homeserve.chat.events import Reasoning, Text, ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.stream import MalformedCall, Steps, Stream
+from homeserve.chat.scanner import MalformedCall, Scanner, Steps
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax, checked_call
 
 _RECIPIENT = re.compile(r"to=(?:functions\.)?([^\s<]+)")
@@ -22,27 +22,27 @@ class Harmony(ToolSyntax):
     one_call_a_turn = True
     answer_opener = "<|channel|>final<|message|>"
 
-    def read(self, stream: Stream, tools: Tools) -> Steps[None]:
+    def read(self, scanner: Scanner, tools: Tools) -> Steps[None]:
         while True:
             parts: list[str] = []
-            has_body = yield from stream.relay(parts.append, "<|message|>")
+            has_body = yield from scanner.relay(parts.append, "<|message|>")
             header = "".join(parts)
             if not has_body:
-                if "<|" not in header and not stream.cut_short:
+                if "<|" not in header and not scanner.cut_short:
                     yield Text(header)
                 return
             if _RECIPIENT.search(header):
-                stream.unread = f"{header}<|message|>{stream.unread}"
-                yield from self.calls_or_text(stream, tools, "")
+                scanner.unread = f"{header}<|message|>{scanner.unread}"
+                yield from self.calls_or_text(scanner, tools, "")
             else:
-                yield from stream.relay(Reasoning if "analysis" in header else Text, "<|end|>")
+                yield from scanner.relay(Reasoning if "analysis" in header else Text, "<|end|>")
 
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
-        header, _ = yield from stream.until("<|message|>")
-        stream.mark()
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
+        header, _ = yield from scanner.until("<|message|>")
+        scanner.mark()
         if not (recipient := _RECIPIENT.search(header)):
             raise MalformedCall
-        return [checked_call(recipient[1], (yield from stream.json_value()), tools)]
+        return [checked_call(recipient[1], (yield from scanner.json_value()), tools)]
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
         head = f"{lark.markup('<|channel|>commentary to=functions.')} {lark.text(name)}"

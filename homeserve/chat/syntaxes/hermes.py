@@ -3,7 +3,7 @@
 from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.stream import Steps, Stream
+from homeserve.chat.scanner import Scanner, Steps
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax, call_from_json, json_call_grammar
 
 _CLOSER = "</tool_call>"
@@ -15,9 +15,9 @@ class Hermes(ToolSyntax):
     markers = (_CLOSER,)
     separator = "\n"
 
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
-        call = call_from_json((yield from stream.json_value()), tools)
-        yield from stream.close(_CLOSER)
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
+        call = call_from_json((yield from scanner.json_value()), tools)
+        yield from scanner.close(_CLOSER)
         return [call]
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:

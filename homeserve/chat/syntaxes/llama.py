@@ -3,7 +3,7 @@
 from homeserve.chat.events import Text, ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.stream import Steps, Stream
+from homeserve.chat.scanner import Scanner, Steps
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax, call_from_json, json_call_grammar
 
 # No tag announces a call, so only a reply that starts like one is held back.
@@ -16,18 +16,18 @@ class Llama(ToolSyntax):
     telltale = '|>\n\n{"name"'  # Straight after the turn's header: other families wrap the same JSON.
     one_call_a_turn = True
 
-    def read(self, stream: Stream, tools: Tools) -> Steps[None]:
+    def read(self, scanner: Scanner, tools: Tools) -> Steps[None]:
         # <|python_tag|> never gets here: it is hidden like any control token that no reader asks for.
-        before = yield from stream.spaces()
-        while tools and (yield from stream.peek(*_CALL_STARTS)):
-            yield from self.calls_or_text(stream, tools, before)
-            before = (yield from stream.accept(";", ",")) or ""
-            before += yield from stream.spaces()
+        before = yield from scanner.spaces()
+        while tools and (yield from scanner.peek(*_CALL_STARTS)):
+            yield from self.calls_or_text(scanner, tools, before)
+            before = (yield from scanner.accept(";", ",")) or ""
+            before += yield from scanner.spaces()
         yield Text(before)
-        yield from stream.relay(Text)
+        yield from scanner.relay(Text)
 
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
-        return [call_from_json((yield from stream.json_value()), tools)]
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
+        return [call_from_json((yield from scanner.json_value()), tools)]
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
         return json_call_grammar(lark, name, schema, "parameters")

@@ -3,7 +3,7 @@
 from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.stream import MalformedCall, Steps, Stream
+from homeserve.chat.scanner import MalformedCall, Scanner, Steps
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax, call_from_json, checked_call, json_call_grammar
 
 
@@ -14,10 +14,10 @@ class Mistral(ToolSyntax):
     opener = "[TOOL_CALLS]"
     markers = ("[ARGS]", "[CALL_ID]")
 
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
-        head, _ = yield from stream.until("[ARGS]")
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
+        head, _ = yield from scanner.until("[ARGS]")
         name = head.partition("[CALL_ID]")[0].strip()
-        return [checked_call(name, (yield from stream.json_value()), tools)]
+        return [checked_call(name, (yield from scanner.json_value()), tools)]
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
         head = f"{lark.markup(self.opener)} {lark.text(name)} {self._id_grammar(lark)}"
@@ -44,18 +44,18 @@ class MistralList(ToolSyntax):
     opener = "[TOOL_CALLS]"
     separator = ", "
 
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
-        yield from stream.expect("[")
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
+        yield from scanner.expect("[")
         calls = []
         try:
             while True:
-                calls.append(call_from_json((yield from stream.json_value()), tools))
-                if (yield from stream.expect(",", "]")) == "]":
+                calls.append(call_from_json((yield from scanner.json_value()), tools))
+                if (yield from scanner.expect(",", "]")) == "]":
                     return calls
         except MalformedCall:
-            if not (calls and stream.ended):
+            if not (calls and scanner.ended):
                 raise
-        stream.unread = ""
+        scanner.unread = ""
         return calls
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:

@@ -12,7 +12,7 @@ from homeserve.chat import schemas
 from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.stream import MalformedCall, Steps, Stream, load_json
+from homeserve.chat.scanner import MalformedCall, Scanner, Steps, load_json
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax, checked_call
 
 
@@ -22,16 +22,16 @@ class QwenTags(ToolSyntax):
     markers = ("</tool_call>", "</function>", "</parameter>")
     separator = "\n"
 
-    def read_calls(self, stream: Stream, tools: Tools) -> Steps[list[ToolCall]]:
-        yield from stream.expect("<function=")
-        name, _ = yield from stream.until(">")
+    def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
+        yield from scanner.expect("<function=")
+        name, _ = yield from scanner.until(">")
         schema, arguments = tools.get(name, {}), {}
-        while (yield from stream.expect("<parameter=", "</function>")) == "<parameter=":
-            key, _ = yield from stream.until(">")
-            text, _ = yield from stream.until("</parameter>")
+        while (yield from scanner.expect("<parameter=", "</function>")) == "<parameter=":
+            key, _ = yield from scanner.until(">")
+            text, _ = yield from scanner.until("</parameter>")
             text = text.removeprefix("\n").removesuffix("\n")
             arguments[key] = _typed(text, schemas.properties_of(schema).get(key), schema)
-        yield from stream.close("</tool_call>")
+        yield from scanner.close("</tool_call>")
         return [checked_call(name, arguments, tools)]
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
 
-from homeserve.chat.loops import LoopBreaker
+from homeserve.chat.repetition import LoopBreaker
 from homeserve.engine.native.library import Pointer
 from homeserve.engine.worker.sampling import Logits, SamplingError
 

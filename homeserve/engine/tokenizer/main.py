@@ -17,7 +17,13 @@ from homeserve.engine.channel import answer_questions
 from homeserve.engine.native.grammar import GrammarConstraint, GrammarError, ll_tokenizer
 from homeserve.engine.native.library import Pointer
 from homeserve.engine.native.model import load_model
-from homeserve.engine.tokenizer_protocol import CheckGrammar, LoadVocabulary, ModelTraits, Question
+from homeserve.engine.tokenizer_protocol import (
+    CheckGrammar,
+    CountTokens,
+    LoadVocabulary,
+    ModelTraits,
+    Question,
+)
 from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.geometry import Placement
 
@@ -42,6 +48,9 @@ def read_vocabulary(vocab: Pointer) -> Vocabulary:
             else llama_cpp.llama_vocab_get_text(vocab, token).decode(errors="replace")
         )
 
+    def optional(token: int) -> int | None:
+        return None if token == _NO_TOKEN else token
+
     size = llama_cpp.llama_vocab_n_tokens(vocab)
     control, added = {}, {}
     for token in range(size):
@@ -60,12 +69,14 @@ def read_vocabulary(vocab: Pointer) -> Vocabulary:
         tokenize,
         control,
         added,
-        bos=None if bos == _NO_TOKEN else bos,
+        bos=optional(bos),
         adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
         adds_space=piece.value.startswith(b" "),
         bos_text=spelling(bos),
         eos_text=spelling(llama_cpp.llama_vocab_eos(vocab)),
         fill_in_middle=None if _NO_TOKEN in gap else gap,
+        repository_token=optional(llama_cpp.llama_vocab_fim_rep(vocab)),
+        file_token=optional(llama_cpp.llama_vocab_fim_sep(vocab)),
     )
 
 
@@ -113,6 +124,8 @@ class VocabularyAnswerer:
     def answer(self, question: Question) -> object:
         if isinstance(question, CheckGrammar):
             return self._check(question.grammar)
+        if isinstance(question, CountTokens):
+            return self._prompter.count(question.request)
         return self._prompter.prepare(question)
 
     def warm_up(self) -> object:

@@ -22,7 +22,7 @@ To call one, reply in exactly this form, once for each call:
 Its result will come back inside <tool_response> tags. If no tool is needed, just answer."""
 
 
-def _paragraphs(*texts: str) -> str:
+def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
@@ -37,7 +37,7 @@ def _merge_into_user_turns(messages: Conversation, guests: set[int]) -> Conversa
         if index in guests:
             message = Message("user", message.content)
         if guests & {index - 1, index} and merged and merged[-1].role == message.role == "user":
-            message = Message("user", _paragraphs(merged.pop().content, message.content))
+            message = Message("user", paragraphs(merged.pop().content, message.content))
         merged.append(message)
     return merged
 
@@ -141,7 +141,7 @@ def with_system_placed(messages: Conversation, *, first: bool, later: bool) -> C
     """Joins the opening system messages. Those that the template has no place for become the user's."""
     opening = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
     if opening > 1:
-        joined = Message("system", _paragraphs(*(message.content for message in messages[:opening])))
+        joined = Message("system", paragraphs(*(message.content for message in messages[:opening])))
         messages = [joined, *messages[opening:]]
     homeless = {
         index

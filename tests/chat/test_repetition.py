@@ -1,6 +1,6 @@
 import numpy as np
 
-from homeserve.chat.loops import LoopBreaker
+from homeserve.chat.repetition import LoopBreaker
 
 TOKENS = {'"]': 0, '",': 1, "]": 2}
 WORDS = range(10, 400)

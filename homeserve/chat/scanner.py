@@ -49,7 +49,7 @@ def load_json(text: str) -> Any:
     return value
 
 
-class Stream:
+class Scanner:
     """Reply text not yet read. Every step leaves at most a marker's length behind, so time is linear."""
 
     def __init__(self) -> None:

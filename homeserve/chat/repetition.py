@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LONGEST_PERIOD_TOKENS = 128
-_PATIENCE_TOKENS = 48
-_PATIENCE_ROUNDS = 2
+_ALLOWED_REPEAT_TOKENS = 48
+_ALLOWED_REPEAT_PERIODS = 2
 # The pressure rises slowly, so it wins where the model was nearest to closing anyway: between items.
 _LOGIT_STEP = 0.25
 
@@ -30,7 +30,7 @@ class LoopBreaker:
         # For each period, how many tokens in a row have repeated the one that far back.
         self._repeats = np.zeros(_LONGEST_PERIOD_TOKENS, int)
         periods = np.arange(1, _LONGEST_PERIOD_TOKENS + 1)
-        self._patience = np.maximum(_PATIENCE_TOKENS, _PATIENCE_ROUNDS * periods)
+        self._allowed_repeats = np.maximum(_ALLOWED_REPEAT_TOKENS, _ALLOWED_REPEAT_PERIODS * periods)
 
     def accept(self, token: int) -> None:
         self._repeats = (self._repeats + 1) * (self._recent == token)
@@ -38,7 +38,7 @@ class LoopBreaker:
 
     def steer(self, logits: NDArray[np.float32]) -> None:
         """`logits` has been masked by the grammar, so what that forbids stays forbidden."""
-        excess = self._repeats - self._patience
+        excess = self._repeats - self._allowed_repeats
         index = int(excess.argmax())
         if excess[index] > 0:
             # Most tokens are allowed only inside a string, where a bracket would be mere text.
