@@ -12,10 +12,10 @@ from homeserve.engine.check import Check
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import engine_folder
 from homeserve.install.box import read_box
-from homeserve.install.candidate import Engine, Request
+from homeserve.install.candidate import Engine, InstallRequest
 from homeserve.install.installed import check_installed
 from homeserve.install.installer import install_engine
-from homeserve.install.record import Record, read_record
+from homeserve.install.record import EngineRecord, read_record
 from homeserve.install.system import say
 from homeserve.values.errors import ConfigError, UsageError
 from homeserve.values.text import counted
@@ -50,7 +50,7 @@ def install(
     """Check the installed engine. If it fails, or is not the one asked for, get one that passes."""
     if engine and engine.lower() not in _CHOICES:
         raise UsageError(f"The engine cannot be {engine!r}. Choose one of: {', '.join(_CHOICES)}.")
-    request = Request(
+    request = InstallRequest(
         engine=cast(Engine, engine.lower()) if engine else None,
         cmake_args=os.environ.get("CMAKE_ARGS", "").strip(),
         compile=compile_here,
@@ -90,12 +90,12 @@ def check(flags: Flags, as_json: JsonFlag = False) -> None:
         raise typer.Exit(1)
 
 
-def _as_data(record: Record | None, result: Check) -> dict[str, object]:
+def _as_data(record: EngineRecord | None, result: Check) -> dict[str, object]:
     engine = record and record.model_dump(exclude={"version", "files"}) | {"folder": str(engine_folder())}
     return {"ok": result.ok, "engine": engine, **dataclasses.asdict(result)}
 
 
-def _as_lines(record: Record | None, result: Check) -> list[str]:
+def _as_lines(record: EngineRecord | None, result: Check) -> list[str]:
     lines = [f"Engine: {record.title}, in {engine_folder()}"] if record else []
     for step in result.steps:
         error = "not a number" if step.error is None else f"{step.error:.1%} from the exact numbers"

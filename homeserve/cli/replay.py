@@ -23,7 +23,7 @@ from homeserve.loadgen.workload import RECORDED, Workload, load_workload, shippe
 from homeserve.models.locate import fetch_model
 from homeserve.models.progress import terminal_progress
 from homeserve.tui.roles import terminal_console
-from homeserve.tuning.capacity import Box, check_service
+from homeserve.tuning.capacity import BoxCapacity, check_service
 from homeserve.tuning.options import LEVELS, ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
 from homeserve.tuning.report.html import html_report
@@ -103,7 +103,7 @@ def replay(
         notes += filter(None, [check_service(loaded)])
         with terminal_progress() as progress:
             fetch_model(loaded.settings.model, progress)
-        job = Tuning(Box.read(loaded.settings), options, display)
+        job = Tuning(BoxCapacity.read(loaded.settings), options, display)
     with contextlib.closing(display):
         job.result.interrupted = not asyncio.run(until_interrupted(job.run()))
     job.result.notes += notes

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Check = Literal[
+CheckName = Literal[
     "config", "model", "engine", "fit", "proof", "port", "permissions", "keys", "service", "daemon",
     "history", "memory", "batching", "speed", "rejections",
 ]  # fmt: skip
@@ -12,7 +12,7 @@ Severity = Literal["ok", "note", "warning", "failure"]
 
 
 class Finding(BaseModel):
-    check: Check
+    check: CheckName
     level: Severity
     """A failure stops requests from being served; a warning makes them worse; a note is neither."""
     message: str
@@ -20,17 +20,17 @@ class Finding(BaseModel):
     """Alternatives, likeliest first. Empty where the message itself names the way out."""
 
 
-def ok(check: Check, message: str) -> Finding:
+def ok(check: CheckName, message: str) -> Finding:
     return Finding(check=check, level="ok", message=message)
 
 
-def note(check: Check, message: str, *fixes: str) -> Finding:
+def note(check: CheckName, message: str, *fixes: str) -> Finding:
     return Finding(check=check, level="note", message=message, fixes=fixes)
 
 
-def warning(check: Check, message: str, *fixes: str) -> Finding:
+def warning(check: CheckName, message: str, *fixes: str) -> Finding:
     return Finding(check=check, level="warning", message=message, fixes=fixes)
 
 
-def failure(check: Check, message: str, *fixes: str) -> Finding:
+def failure(check: CheckName, message: str, *fixes: str) -> Finding:
     return Finding(check=check, level="failure", message=message, fixes=fixes)

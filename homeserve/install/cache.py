@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from homeserve.hardware.drivers import driver_variables, mesa_version
 from homeserve.install.box import Box
-from homeserve.install.candidate import BINDINGS_VERSION, Candidate, Request
-from homeserve.install.record import Record, digest_libraries, read_record
+from homeserve.install.candidate import BINDINGS_VERSION, Candidate, InstallRequest
+from homeserve.install.record import EngineRecord, digest_libraries, read_record
 from homeserve.install.system import UnavailableError, describe_cpu
 
 
@@ -35,7 +35,7 @@ class Entry:
     """One candidate's place in the cache."""
 
     candidate: Candidate
-    request: Request
+    request: InstallRequest
     box: Box
 
     @property
@@ -46,7 +46,7 @@ class Entry:
     def libraries(self) -> Path:
         return self.folder / "lib"
 
-    def fill(self) -> Record:
+    def fill(self) -> EngineRecord:
         """Make `libraries` whole, or raise UnavailableError. The caller has claimed `folder`."""
         record = read_record(self.libraries)
         if record and record.files and not record.damage(self.libraries):
@@ -61,7 +61,7 @@ class Entry:
         partial.mkdir()
         work.mkdir(exist_ok=True)
         self.candidate.obtain(partial, work)
-        record = Record(
+        record = EngineRecord(
             engine=self.candidate.engine,
             route=self.candidate.route,
             title=self.candidate.title,

@@ -16,7 +16,7 @@ Version: TypeAlias = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class InstallRequest:
     engine: Engine | Literal["auto"] | None = None
     """None repeats the last request."""
     cmake_args: str = ""

@@ -15,7 +15,7 @@ from homeserve.config.units import MIB
 from homeserve.install import source, toolchain
 from homeserve.install.box import Box
 from homeserve.install.cache import cache_folder
-from homeserve.install.candidate import Candidate, Engine, Request, engine_name, is_engine_library
+from homeserve.install.candidate import Candidate, Engine, InstallRequest, engine_name, is_engine_library
 from homeserve.install.system import UnavailableError, describe_cpu, say
 from homeserve.install.web import Web
 from homeserve.models.download import claim_folder
@@ -47,7 +47,7 @@ _ENGINE_FLAGS: dict[Engine, tuple[str, ...]] = {
 _PORTABLE_FLAGS = ("-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON")
 
 
-def compiled_candidate(engine: Engine, request: Request, box: Box, web: Web) -> Candidate:
+def compiled_candidate(engine: Engine, request: InstallRequest, box: Box, web: Web) -> Candidate:
     flags = cmake_flags(engine, request, box)
     facts = [*flags, str(box.glibc), box.architecture if request.portable else describe_cpu()]
     if engine == "rocm":
@@ -59,7 +59,7 @@ def compiled_candidate(engine: Engine, request: Request, box: Box, web: Web) -> 
     return Candidate(engine, "compiled", name, title, partial(_compile, engine, request, box, web))
 
 
-def cmake_flags(engine: Engine, request: Request, box: Box) -> list[str]:
+def cmake_flags(engine: Engine, request: InstallRequest, box: Box) -> list[str]:
     """The owner's come last, so they win."""
     flags = [*_FLAGS, *_ENGINE_FLAGS[engine]]
     if request.portable:
@@ -73,7 +73,9 @@ def cmake_flags(engine: Engine, request: Request, box: Box) -> list[str]:
         raise UsageError(f"CMAKE_ARGS cannot be read: {error}. It is {request.cmake_args!r}.") from None
 
 
-def _compile(engine: Engine, request: Request, box: Box, web: Web, libraries: Path, work: Path) -> None:
+def _compile(
+    engine: Engine, request: InstallRequest, box: Box, web: Web, libraries: Path, work: Path
+) -> None:
     variables = toolchain.find_compilers(engine, box.capabilities, request.cmake_args)
     tree, build, log = work / "llama.cpp", work / "build", work.with_name("compile.log")
     with claim_folder(shared := cache_folder(), ProgressLines(), "engine"):

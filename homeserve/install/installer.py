@@ -11,10 +11,10 @@ from homeserve.engine.check import Check, check_engine
 from homeserve.hardware.build import FOLDER_VARIABLE, engine_folder, installed_backends
 from homeserve.install.box import Box, choose_engine, require_driver
 from homeserve.install.cache import Entry
-from homeserve.install.candidate import Candidate, Engine, Request, engine_name
+from homeserve.install.candidate import Candidate, Engine, InstallRequest, engine_name
 from homeserve.install.compiled import compiled_candidate
 from homeserve.install.installed import describe_full_card
-from homeserve.install.record import RECORD_NAME, Record, read_record
+from homeserve.install.record import RECORD_NAME, EngineRecord, read_record
 from homeserve.install.releases import release_candidates
 from homeserve.install.source import local_source
 from homeserve.install.system import UnavailableError, say
@@ -29,13 +29,13 @@ WITHOUT_GPU = "To run without the GPU: `homeserve engine install cpu`, and set `
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    record: Record
+class InstallOutcome:
+    record: EngineRecord
     check: Check
     changed: bool
 
 
-def install_engine(request: Request, box: Box) -> Outcome:
+def install_engine(request: InstallRequest, box: Box) -> InstallOutcome:
     target = engine_folder()
     with claim_folder(_beside(target, "staging"), ProgressLines(), "engine"), closing(Web()) as web:
         installed = read_record(target)
@@ -52,7 +52,7 @@ def install_engine(request: Request, box: Box) -> Outcome:
         if installed and (check := _keep(installed, target, engines, request, box)):
             if installed.files and installed.automatic != automatic:
                 (installed := installed.model_copy(update={"automatic": automatic})).write(target)
-            return Outcome(installed, check, changed=False)
+            return InstallOutcome(installed, check, changed=False)
         _require_own_folder(target)
         for entry in _entries(engines, request, box, web):
             try:
@@ -67,7 +67,9 @@ def install_engine(request: Request, box: Box) -> Outcome:
     )
 
 
-def _engines(request: Request, automatic: bool, installed: Record | None, box: Box) -> list[Engine]:
+def _engines(
+    request: InstallRequest, automatic: bool, installed: EngineRecord | None, box: Box
+) -> list[Engine]:
     """The kinds that will do, best first."""
     if request.engine and request.engine != "auto":
         return [request.engine]
@@ -85,7 +87,9 @@ def _engines(request: Request, automatic: bool, installed: Record | None, box: B
     return ["cuda", "vulkan"] if engine == "cuda" else [engine]
 
 
-def _keep(installed: Record, target: Path, engines: list[Engine], request: Request, box: Box) -> Check | None:
+def _keep(
+    installed: EngineRecord, target: Path, engines: list[Engine], request: InstallRequest, box: Box
+) -> Check | None:
     """The check that the installed engine passed. None if it has to be replaced."""
     afresh = request.engine or request.retry  # a fallback stands until the owner asks again
     if (
@@ -104,7 +108,7 @@ def _keep(installed: Record, target: Path, engines: list[Engine], request: Reque
     return None
 
 
-def _lack(folder: Path, engine: Engine, request: Request) -> str | None:
+def _lack(folder: Path, engine: Engine, request: InstallRequest) -> str | None:
     if engine != "cpu" and engine not in installed_backends(folder):
         return f"It was built without {engine_name(engine)}."
     needed = {"libmtmd.so": "reads pictures"} | ({"libggml-rpc.so": "lends devices"} if request.rpc else {})
@@ -114,14 +118,14 @@ def _lack(folder: Path, engine: Engine, request: Request) -> str | None:
     return next(lacking, None)
 
 
-def _check(engine: Engine, folder: Path, request: Request, box: Box) -> Check:
+def _check(engine: Engine, folder: Path, request: InstallRequest, box: Box) -> Check:
     check = check_engine(Placement() if request.no_device else box.placement(engine), folder)
     if check.lacked_memory:
         raise HomeserveError(f"{describe_full_card(check)} Nothing was changed.")
     return check
 
 
-def _entries(engines: list[Engine], request: Request, box: Box, web: Web) -> list[Entry]:
+def _entries(engines: list[Engine], request: InstallRequest, box: Box, web: Web) -> list[Entry]:
     usable = []
     for engine in engines:
         try:
@@ -135,7 +139,7 @@ def _entries(engines: list[Engine], request: Request, box: Box, web: Web) -> lis
     return sorted(entries, key=lambda e: not (e.candidate.engine == usable[0] and e.libraries.exists()))
 
 
-def _candidates(engines: list[Engine], request: Request, box: Box, web: Web) -> Iterator[Candidate]:
+def _candidates(engines: list[Engine], request: InstallRequest, box: Box, web: Web) -> Iterator[Candidate]:
     if not (request.compile or request.cmake_args or local_source()):
         for engine in engines:
             yield from release_candidates(engine, request, box, web)
@@ -145,7 +149,7 @@ def _candidates(engines: list[Engine], request: Request, box: Box, web: Web) -> 
         yield compiled_candidate(engine, request, box, web)
 
 
-def _install(entry: Entry, target: Path, automatic: bool) -> Outcome:
+def _install(entry: Entry, target: Path, automatic: bool) -> InstallOutcome:
     request, engine = entry.request, entry.candidate.engine
     staged, retired = (_beside(target, "staging") / name for name in ("new", "old"))
     for stale in (staged, retired):
@@ -167,7 +171,7 @@ def _install(entry: Entry, target: Path, automatic: bool) -> Outcome:
         shutil.move(target, retired)
     staged.rename(target)
     shutil.rmtree(retired, ignore_errors=True)
-    return Outcome(record, check, changed=True)
+    return InstallOutcome(record, check, changed=True)
 
 
 def _beside(target: Path, what: str) -> Path:

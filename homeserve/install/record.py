@@ -12,7 +12,7 @@ from homeserve.install.candidate import BINDINGS_VERSION, Engine, Route, engine_
 RECORD_NAME = "engine.json"
 
 
-class Record(BaseModel):
+class EngineRecord(BaseModel):
     version: Literal[1] = 1
     bindings: str = BINDINGS_VERSION
     engine: Engine
@@ -38,17 +38,17 @@ class Record(BaseModel):
         return changed and f"{changed} {'has changed' if changed in found else 'is missing'}."
 
 
-def read_record(folder: Path) -> Record | None:
+def read_record(folder: Path) -> EngineRecord | None:
     """None if there is no engine. One that pip or the owner put there gets a record made from its files."""
     try:
-        return Record.model_validate_json((folder / RECORD_NAME).read_bytes())
+        return EngineRecord.model_validate_json((folder / RECORD_NAME).read_bytes())
     except (OSError, ValidationError):
         if not (folder / "libllama.so").exists():
             return None
     backends = installed_backends(folder)
     engine: Engine = next((name for name in get_args(Engine) if name in backends), "cpu")
     title = f"a {engine_name(engine)} build that homeserve did not install"
-    return Record(engine=engine, automatic=engine == "cpu", route="other", title=title)
+    return EngineRecord(engine=engine, automatic=engine == "cpu", route="other", title=title)
 
 
 def digest_libraries(folder: Path) -> dict[str, str]:

@@ -12,7 +12,7 @@ from homeserve.install.box import Box
 from homeserve.install.candidate import (
     Candidate,
     Engine,
-    Request,
+    InstallRequest,
     Version,
     dotted,
     engine_name,
@@ -95,7 +95,7 @@ PINNED = (
 )
 
 
-def release_candidates(engine: Engine, request: Request, box: Box, web: Web) -> list[Candidate]:
+def release_candidates(engine: Engine, request: InstallRequest, box: Box, web: Web) -> list[Candidate]:
     releases = [each for each in PINNED if (each.engine, each.architecture) == (engine, box.architecture)]
     if request.no_device:
         releases = releases[-1:]  # the oldest CUDA suits the most drivers and cards
@@ -121,7 +121,7 @@ def mismatch(release: Release, box: Box) -> str | None:
 
 
 def _fetch(
-    release: Release, title: str, request: Request, box: Box, web: Web, libraries: Path, work: Path
+    release: Release, title: str, request: InstallRequest, box: Box, web: Web, libraries: Path, work: Path
 ) -> None:
     if box.glibc < release.glibc:
         found = f"has {dotted(box.glibc)}" if any(box.glibc) else "has another C library"

@@ -16,7 +16,7 @@ from homeserve.loadgen.recorded import Habits, read_habits, recorded_workload
 from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import largest_context
-from homeserve.tuning.capacity import Box, check_service
+from homeserve.tuning.capacity import BoxCapacity, check_service
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, ReplayProgress
@@ -47,7 +47,7 @@ class Setup:
         self.on_progress: OnProgress | None = None
         self.tuning: Tuning | None = None
         self.chosen: Recommendation | None = None
-        self._box: Box | None = None
+        self._box: BoxCapacity | None = None
         self._slots: int | None = None
         self._context_tokens = self.settings.limits.context if "limits.context" in self._changes else None
         self._check_can_save()
@@ -73,16 +73,16 @@ class Setup:
 
     # The model
 
-    def read_box(self, model: str) -> Box:
+    def read_box(self, model: str) -> BoxCapacity:
         """Blocks, and changes nothing: pass the answer to `use_box`."""
         # Every model can have an f16 cache, and the planner then answers for any other.
         changes = self._changes | {"model": model, "memory.kv_type": "f16"}
-        box = Box.read(load_settings(self.path, changes, missing_ok=True).settings)
+        box = BoxCapacity.read(load_settings(self.path, changes, missing_ok=True).settings)
         if box.planner.loads is False:
             raise HomeserveError(box.planner.notes[-1])
         return box
 
-    def use_box(self, box: Box) -> None:
+    def use_box(self, box: BoxCapacity) -> None:
         if self._box and box.settings.model != self.settings.model:
             self._slots = self._context_tokens = None  # they suited the other model
         supported = box.planner.shape.cache.supports(self.settings.memory.kv_type)
@@ -90,7 +90,7 @@ class Setup:
         self._box = box
 
     @property
-    def box(self) -> Box:
+    def box(self) -> BoxCapacity:
         assert self._box is not None, "a model is chosen first"
         limits = {"limits.slots": 1, "limits.context": None, "limits.pool": None}
         return replace(self._box, settings=self.settings.changed(limits))

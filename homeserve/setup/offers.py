@@ -28,7 +28,7 @@ _LEAST_USEFUL_TOKENS = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ModelOffer:
     reference: str
     name: str
     place: Place
@@ -38,25 +38,25 @@ class Offer:
     fit: str = ""
 
 
-def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Offer]:
+def list_offers(settings: Settings, machine: Machine, named: bool) -> list[ModelOffer]:
     """Blocks. `named` says that `settings.model` is the owner's choice, so it is always listed."""
     settings = settings.changed({"limits.slots": 1, "limits.pool": None, "memory.kv_type": "f16"})
     catalog = list(_from_catalog(settings, machine))
     own = {str(model.path): f"From {model.source}: {model.path}" for model in find_models()}
     if named:
         own = {settings.model: f"Your present choice: {settings.model}"} | own
-    here: dict[str, Offer] = {}
+    here: dict[str, ModelOffer] = {}
     listed = {_file_of(offer.reference) for offer in catalog} | {_file_of(STARTER)}
     for reference, about in own.items():
         if (file := _file_of(reference)) not in listed:
             here.setdefault(file, _from_box(reference, about, settings, machine))
-    starter = Offer(
+    starter = ModelOffer(
         STARTER, "Starter (SmolLM2 135M)", "starter", "Only proves the set-up: its answers are poor."
     )
     return [*here.values(), *catalog, starter]
 
 
-def default_offer(offers: list[Offer], settings: Settings, named: bool) -> Offer:
+def default_offer(offers: list[ModelOffer], settings: Settings, named: bool) -> ModelOffer:
     """The present choice; else the largest with ample room, on this box if any is; else the starter."""
     if named:
         return next(offer for offer in offers if _file_of(offer.reference) == _file_of(settings.model))
@@ -71,7 +71,7 @@ def _file_of(reference: str) -> str:
     return reference
 
 
-def _from_catalog(settings: Settings, machine: Machine) -> Iterator[Offer]:
+def _from_catalog(settings: Settings, machine: Machine) -> Iterator[ModelOffer]:
     for model in read_catalog():
         cache = model.cache
         shape = typed_shape(
@@ -81,7 +81,7 @@ def _from_catalog(settings: Settings, machine: Machine) -> Iterator[Offer]:
             model.file_bytes + cache.fixed_bytes + _UNCOUNTED_BYTES,
         )
         place: Place = "here" if local_path(model.reference) else "catalog"
-        yield Offer(
+        yield ModelOffer(
             model.reference,
             model.name,
             place,
@@ -91,16 +91,16 @@ def _from_catalog(settings: Settings, machine: Machine) -> Iterator[Offer]:
         )
 
 
-def _from_box(reference: str, about: str, settings: Settings, machine: Machine) -> Offer:
+def _from_box(reference: str, about: str, settings: Settings, machine: Machine) -> ModelOffer:
     short = reference.rpartition("/")[2]
     try:
         if local_path(reference) is None:
-            return Offer(reference, short, "catalog", about)
+            return ModelOffer(reference, short, "catalog", about)
         model = inspect_model(reference)
         mark = _mark(read_shape(model.name, model.header), settings, machine)
     except HomeserveError as error:
-        return Offer(reference, short, "here", str(error), None, "none", "cannot be read")
-    return Offer(reference, model.name, "here", about, model.file_bytes, *mark)
+        return ModelOffer(reference, short, "here", str(error), None, "none", "cannot be read")
+    return ModelOffer(reference, model.name, "here", about, model.file_bytes, *mark)
 
 
 def _mark(shape: Shape, settings: Settings, machine: Machine) -> tuple[Room, str]:

@@ -15,14 +15,14 @@ from homeserve.sizing.search import largest_context
 from homeserve.sizing.survey import survey
 from homeserve.status import parse_status
 from homeserve.tuning.proof import describe_today
-from homeserve.tuning.result import Candidate, Fit
+from homeserve.tuning.result import CandidateLimits, Fit
 from homeserve.values.errors import HomeserveError
 
 _SMALL_CONTEXT_TOKENS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Box:
+class BoxCapacity:
     settings: Settings
     model: ModelInfo
     machine: Machine
@@ -36,10 +36,10 @@ class Box:
         modest = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
         return cls(modest, model, machine, survey(modest, model, machine, quick=True))
 
-    def settings_for(self, limits: Candidate) -> Settings:
+    def settings_for(self, limits: CandidateLimits) -> Settings:
         return self.settings.changed(limits.changes)
 
-    def estimate(self, limits: Candidate) -> Estimate:
+    def estimate(self, limits: CandidateLimits) -> Estimate:
         return Estimate(self.planner, self.settings_for(limits))
 
     def fit(self, slots: int, step_tokens: int, wanted_tokens: int, pool_tokens: int | None = None) -> Fit:
@@ -49,7 +49,7 @@ class Box:
         context = min(largest or 0, wanted_tokens, (pool_tokens or slots * wanted_tokens) // slots)
         if context < min(wanted_tokens, largest or wanted_tokens, _SMALL_CONTEXT_TOKENS):
             return Fit(slots=slots, largest_context=largest, limits=None, needed_bytes=None)
-        limits = Candidate(slots=slots, context=context, pool=slots * context, step_tokens=step_tokens)
+        limits = CandidateLimits(slots=slots, context=context, pool=slots * context, step_tokens=step_tokens)
         return Fit(
             slots=slots,
             largest_context=largest,
@@ -66,7 +66,7 @@ class Box:
             )
         return HomeserveError(str(estimate.refusal()))
 
-    def proof(self, limits: Candidate) -> Proof:
+    def proof(self, limits: CandidateLimits) -> Proof:
         return describe_today(self.settings, self.model, self.estimate(limits).geometry, self.machine)
 
     def describe(self) -> dict[str, str | int]:

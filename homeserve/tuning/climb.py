@@ -11,7 +11,7 @@ from homeserve.loadgen.server import Server
 from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning.launcher import StartError
 from homeserve.tuning.progress import Timekeeper
-from homeserve.tuning.result import Breach, Candidate, Level, ReplayResult
+from homeserve.tuning.result import Breach, CandidateLimits, Level, ReplayResult
 from homeserve.tuning.rules import Rules, short_of_room
 
 Batching = Literal["continuous", "static"]
@@ -62,7 +62,7 @@ class Climb:
         if self.plan.workload.arrivals == "timed":
             self.result.workload.rate_per_minute = self.plan.rate_per_s(1) * 60
 
-    def _limits(self, level: int) -> Candidate | None:
+    def _limits(self, level: int) -> CandidateLimits | None:
         return fit.limits if (fit := self.result.fit(level)) else None
 
     async def _play(self, level: int, batching: Batching, later: Sequence[int]) -> Measurement:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.scheduler.costs import EFFICIENT_TOKENS
 from homeserve.tuning.objective import Objective
-from homeserve.tuning.result import Candidate, Level, Recommendation, ReplayResult
+from homeserve.tuning.result import CandidateLimits, Level, Recommendation, ReplayResult
 from homeserve.values.text import counted, format_bytes, format_duration, format_rate
 
 _WORTHWHILE_GAIN = 0.1
@@ -102,7 +102,9 @@ def _why_these_slots(result: ReplayResult, objective: Objective, level: Level) -
     yield f"{slots} {why}; {on_target}."
 
 
-def _why_this_context(result: ReplayResult, limits: Candidate, speed: ServerSpeed | None) -> Iterator[str]:
+def _why_this_context(
+    result: ReplayResult, limits: CandidateLimits, speed: ServerSpeed | None
+) -> Iterator[str]:
     fit = result.fit(limits.slots)
     failed = [
         run
@@ -133,7 +135,7 @@ def _why_this_context(result: ReplayResult, limits: Candidate, speed: ServerSpee
         yield f"A prompt that fills it takes {roughly} {reading} to read."
 
 
-def _why_this_step(limits: Candidate, objective: Objective, speed: ServerSpeed | None) -> str:
+def _why_this_step(limits: CandidateLimits, objective: Objective, speed: ServerSpeed | None) -> str:
     if speed is None:
         return f"The step size stays at {limits.step_tokens} tokens."
     full_s = format_duration(limits.step_tokens / speed.prefill_tokens_per_s)
@@ -144,7 +146,7 @@ def _why_this_step(limits: Candidate, objective: Objective, speed: ServerSpeed |
     )
 
 
-def _whether_proven(result: ReplayResult, limits: Candidate) -> str:
+def _whether_proven(result: ReplayResult, limits: CandidateLimits) -> str:
     last = next((run for run in reversed(result.worst_cases) if run.limits == limits), None)
     if last is None:
         return "These limits are unproven: the worst case, with every slot full, has not run on them."
@@ -152,7 +154,7 @@ def _whether_proven(result: ReplayResult, limits: Candidate) -> str:
 
 
 def recommend(
-    result: ReplayResult, objective: Objective, limits: Candidate, speed: ServerSpeed | None
+    result: ReplayResult, objective: Objective, limits: CandidateLimits, speed: ServerSpeed | None
 ) -> Recommendation:
     """Explains any limits: the level that `choose_level` picks, or others that the owner prefers."""
     level = result.level(limits.slots)

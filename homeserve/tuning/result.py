@@ -18,7 +18,7 @@ Rule = Literal[
 MEMORY_RULES: tuple[Rule, ...] = ("memory_margin", "out_of_memory")
 
 
-class Candidate(BaseModel, frozen=True):
+class CandidateLimits(BaseModel, frozen=True):
     """Limits to try, named as in the config."""
 
     slots: int
@@ -30,7 +30,7 @@ class Candidate(BaseModel, frozen=True):
     def changes(self) -> dict[str, object]:
         return {f"limits.{name}": value for name, value in self}
 
-    def with_context(self, tokens: int) -> "Candidate":
+    def with_context(self, tokens: int) -> "CandidateLimits":
         return self.model_copy(update={"context": tokens, "pool": self.slots * tokens})
 
     def __str__(self) -> str:
@@ -43,7 +43,7 @@ class Fit(BaseModel):
     slots: int
     largest_context: int | None
     """Up to the model's trained length. None if not even a short one fits."""
-    limits: Candidate | None
+    limits: CandidateLimits | None
     """That, lowered to what the objective needs."""
     needed_bytes: int | None
     full_prompt_s: float | None = None
@@ -57,7 +57,7 @@ class Breach(BaseModel):
 
 
 class Level(Measurement):
-    limits: Candidate | None = None
+    limits: CandidateLimits | None = None
     """None when the server is not ours."""
     gain: float | None = None
     """Output tokens a second, over those of level 1."""
@@ -74,14 +74,14 @@ class Level(Measurement):
 
 
 class WorstCase(BaseModel):
-    limits: Candidate
+    limits: CandidateLimits
     outcome: Literal["passed", "failed", "inconclusive"]
     reason: str
     full_prompt_s: float | None = None
     measurement: Measurement | None = None
 
 
-class Recommendation(Candidate, frozen=True):
+class Recommendation(CandidateLimits, frozen=True):
     reasons: list[str]
     meets_targets: bool | None
     """None when these slots were not measured, as with `batching_pays`."""
@@ -90,8 +90,10 @@ class Recommendation(Candidate, frozen=True):
     proof: Proof | None = None
 
     @property
-    def limits(self) -> Candidate:
-        return Candidate(slots=self.slots, context=self.context, pool=self.pool, step_tokens=self.step_tokens)
+    def limits(self) -> CandidateLimits:
+        return CandidateLimits(
+            slots=self.slots, context=self.context, pool=self.pool, step_tokens=self.step_tokens
+        )
 
     def config_changes(self) -> dict[str, object]:
         """For `config.write.draft_config`. The pool stays automatic, and an earlier proof never survives."""

@@ -9,13 +9,13 @@ from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed, measure_speed, warm_up
 from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning import recommend, worst_case
-from homeserve.tuning.capacity import Box
+from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.climb import Batching, Climb
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
-from homeserve.tuning.result import Candidate, Fit, Recommendation, ReplayResult, WorstCase
+from homeserve.tuning.result import CandidateLimits, Fit, Recommendation, ReplayResult, WorstCase
 from homeserve.tuning.rules import Rules
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import counted, format_forecast
@@ -34,7 +34,7 @@ class Tuning:
 
     def __init__(
         self,
-        box: Box,
+        box: BoxCapacity,
         options: ReplayOptions,
         on_progress: OnProgress | None = None,
         launch: Launcher = private_daemon,
@@ -97,19 +97,19 @@ class Tuning:
             raise HomeserveError(f"{counted(stop.concurrency, 'slot')} did not fit. {stop.reason}")
         return self._explain(fit.limits.with_context(context_tokens) if context_tokens else fit.limits)
 
-    def worst_case_s(self, limits: Candidate) -> float | None:
+    def worst_case_s(self, limits: CandidateLimits) -> float | None:
         """None until the box's speed has been measured."""
         if self._speed is None:
             return None
         return self._start_s + worst_case.plan_worst_case(limits, self._speed).expected_s(limits.slots)
 
-    async def prove(self, limits: Candidate) -> Recommendation:
+    async def prove(self, limits: CandidateLimits) -> Recommendation:
         """Shortens the context, and then takes fewer slots, until the worst case passes. Check `proven`."""
         self.result.recommendation = self._explain(limits)
         async with self._timed():
             if self._speed is None or self._options.quick:  # only a long probe sizes a full prompt closely
                 await self._measure_speed(deep=True)
-            trying: Candidate | None = limits
+            trying: CandidateLimits | None = limits
             while trying:
                 run = await self._run_worst_case(trying)
                 if run.outcome == "inconclusive" and (self.worst_case_s(trying) or 0) < _WORTH_REPEATING_S:
@@ -140,10 +140,10 @@ class Tuning:
             fit.full_prompt_s = self._speed.reading_s(fit.limits.context)
         return fit
 
-    def _next_lower(self, slots: int) -> Candidate | None:
+    def _next_lower(self, slots: int) -> CandidateLimits | None:
         return next((fit.limits for fit in reversed(self.result.fits) if fit.slots < slots), None)
 
-    def _explain(self, limits: Candidate) -> Recommendation:
+    def _explain(self, limits: CandidateLimits) -> Recommendation:
         explained = recommend.recommend(self.result, self._objective, limits, self._speed)
         last = next((run for run in reversed(self.result.worst_cases) if run.limits == limits), None)
         if last and last.outcome == "passed":
@@ -171,14 +171,16 @@ class Tuning:
             self._speed = await measure_speed(server, deep_tokens)
         return self._speed
 
-    def _playable(self) -> list[Candidate]:
+    def _playable(self) -> list[CandidateLimits]:
         """The levels up to the first whose context would be too short to be worth its slots."""
         first, *others = (fit.limits for fit in self.result.fits)
         assert first is not None
         least = 0 if self._options.all_levels else min(self._objective.least_context_tokens, first.context)
         return [first, *(limits for limits in others if limits and limits.context >= least)]
 
-    def _plan(self, speed: ServerSpeed, candidates: Sequence[Candidate], statics: Sequence[int]) -> LoadPlan:
+    def _plan(
+        self, speed: ServerSpeed, candidates: Sequence[CandidateLimits], statics: Sequence[int]
+    ) -> LoadPlan:
         options, plays = self._options, [*(limits.slots for limits in candidates), *statics]
         left_s = options.budget_s - self._time.elapsed_s - len(plays) * self._start_s
         budget_s, context = max(left_s, options.budget_s / 4), candidates[-1].context
@@ -216,7 +218,7 @@ class Tuning:
                 raise StartError(str(error)) from None
             yield server, process
 
-    async def _run_worst_case(self, limits: Candidate) -> WorstCase:
+    async def _run_worst_case(self, limits: CandidateLimits) -> WorstCase:
         assert self._speed is not None
         settings = worst_case.unhurried(self._box.settings_for(limits))
         plan, expected_s = worst_case.plan_worst_case(limits, self._speed), self.worst_case_s(limits) or 0

@@ -6,7 +6,7 @@ from homeserve.loadgen.plan import LoadPlan
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
-from homeserve.tuning.result import Candidate, WorstCase
+from homeserve.tuning.result import CandidateLimits, WorstCase
 from homeserve.tuning.rules import Rules
 from homeserve.values.text import format_bytes
 
@@ -31,11 +31,11 @@ def unhurried(settings: Settings) -> Settings:
     )
 
 
-def plan_worst_case(limits: Candidate, speed: ServerSpeed) -> LoadPlan:
+def plan_worst_case(limits: CandidateLimits, speed: ServerSpeed) -> LoadPlan:
     return LoadPlan(load_workload(WORST_CASE), speed, limits.slots, 1.0, limits.context, limits.step_tokens)
 
 
-def judge_worst_case(limits: Candidate, measured: Measurement, rules: Rules) -> WorstCase:
+def judge_worst_case(limits: CandidateLimits, measured: Measurement, rules: Rules) -> WorstCase:
     run = WorstCase(limits=limits, outcome="inconclusive", reason="", measurement=measured)
     held = [(sample.prompt_tokens or 0) + (sample.output_tokens or 0) for sample in measured.samples]
     missed = [sample for sample in measured.samples if not sample.completed]
@@ -59,6 +59,6 @@ def judge_worst_case(limits: Candidate, measured: Measurement, rules: Rules) -> 
     return run
 
 
-def shorter(limits: Candidate) -> Candidate | None:
+def shorter(limits: CandidateLimits) -> CandidateLimits | None:
     tokens = int(limits.context * _STEP_DOWN) // CELL_PADDING * CELL_PADDING
     return limits.with_context(tokens) if tokens >= SHORTEST_CONTEXT_TOKENS else None

@@ -4,7 +4,7 @@ import pytest
 
 from homeserve.install import releases
 from homeserve.install.box import Box, choose_engine
-from homeserve.install.candidate import Request
+from homeserve.install.candidate import InstallRequest
 from homeserve.install.compiled import cmake_flags, compiled_candidate
 from homeserve.install.wheels import wheel_candidates
 from tests.support.boxes import box, card
@@ -64,13 +64,15 @@ def test_a_cuda_build_suits_the_driver_and_the_cards_that_will_be_used(where, re
 
 
 def test_a_compile_targets_the_cards_that_will_be_used_and_the_owner_has_the_last_word():
-    flags = cmake_flags("cuda", Request(cmake_args="-DGGML_RPC=OFF '-DA=b c'"), with_cards(RTX, GTX_750))
+    flags = cmake_flags(
+        "cuda", InstallRequest(cmake_args="-DGGML_RPC=OFF '-DA=b c'"), with_cards(RTX, GTX_750)
+    )
     assert flags[-3:] == ["-DCMAKE_CUDA_ARCHITECTURES=86-real", "-DGGML_RPC=OFF", "-DA=b c"]
 
 
 def test_a_compiled_engine_is_reused_only_for_the_same_build(monkeypatch):
     def name(engine="cpu", cards=(RTX,), **request):
-        return compiled_candidate(engine, Request(**request), with_cards(*cards), None).name
+        return compiled_candidate(engine, InstallRequest(**request), with_cards(*cards), None).name
 
     assert name() == name(cards=()) == name(rpc=True)
     names = {name(), name("cuda"), name("cuda", [GTX_1080]), name(cmake_args="-DX=1"), name(portable=True)}

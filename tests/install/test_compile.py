@@ -13,7 +13,7 @@ import pytest
 from homeserve.engine.check import Check
 from homeserve.install import source, toolchain
 from homeserve.install.box import Box
-from homeserve.install.candidate import BINDINGS_VERSION, Request
+from homeserve.install.candidate import BINDINGS_VERSION, InstallRequest
 from homeserve.install.installer import install_engine
 from homeserve.install.system import UnavailableError
 from homeserve.install.web import Web
@@ -58,15 +58,15 @@ def test_a_local_source_compiles_with_no_network_and_a_failure_names_its_cause(
     monkeypatch.setenv("ENGINE_SOURCE", str(write_package(tmp_path / "source.tar.gz", files)))
     monkeypatch.setattr("homeserve.install.installer.check_engine", lambda *_: Check())
     with pytest.raises(HomeserveError, match="No CPU engine"):
-        install_engine(Request(), Box(box()))
+        install_engine(InstallRequest(), Box(box()))
     assert "llama.c:1:27: error:" in capsys.readouterr().err
 
-    assert install_engine(Request(cmake_args="-DCMAKE_C_FLAGS=-DANSWER=42"), Box(box())).changed
+    assert install_engine(InstallRequest(cmake_args="-DCMAKE_C_FLAGS=-DANSWER=42"), Box(box())).changed
     assert "Compiled in 0 min" in capsys.readouterr().err and mirror.asked == []
     assert b"\0$ORIGIN\0" in (target / "libllama.so").read_bytes()
 
     (target / "libllama.so").unlink()  # the repair keeps the owner's flags, and comes from the cache
-    assert install_engine(Request(), Box(box())).changed
+    assert install_engine(InstallRequest(), Box(box())).changed
     assert "Compiling" not in capsys.readouterr().err
 
 
@@ -82,7 +82,7 @@ set(CUDA_cudart_LIBRARY /opt/cuda/lib64/libcudart.so CACHE FILEPATH "")
     monkeypatch.setenv("ENGINE_SOURCE", str(write_package(tmp_path / "source.tar.gz", files)))
     monkeypatch.setattr("homeserve.install.installer.check_engine", lambda *_: Check())
     monkeypatch.setattr(toolchain, "find_compilers", lambda *_: {})
-    install_engine(Request("cuda", no_device=True), Box(box()))
+    install_engine(InstallRequest("cuda", no_device=True), Box(box()))
     assert b"\0$ORIGIN:/opt/cuda/lib64\0" in (target / "libggml-cuda.so").read_bytes()
 
 
@@ -110,7 +110,7 @@ def test_a_source_that_is_none(content, words, target, tmp_path, monkeypatch):
     monkeypatch.setattr(toolchain, "find_compilers", lambda *_: {})
     monkeypatch.setattr(toolchain, "find_cmake", lambda *_: "cmake")
     with pytest.raises(HomeserveError, match=words):
-        install_engine(Request(), Box(box()))
+        install_engine(InstallRequest(), Box(box()))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from homeserve.engine.check import Check
 from homeserve.install.box import Box
-from homeserve.install.candidate import Request
+from homeserve.install.candidate import InstallRequest
 from homeserve.install.installer import install_engine
 from homeserve.install.system import COMPILER
 from homeserve.values.errors import HomeserveError
@@ -46,7 +46,7 @@ def checks(monkeypatch, target):
 
 
 def install(where, engine=None, **request):
-    return install_engine(Request(engine, **request), where)
+    return install_engine(InstallRequest(engine, **request), where)
 
 
 def publish_cuda_wheel(mirror, verdict="good"):

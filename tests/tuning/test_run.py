@@ -15,7 +15,7 @@ from homeserve.loadgen.workload import Workload
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.search import plan_for
 from homeserve.sizing.survey import survey
-from homeserve.tuning.capacity import Box
+from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.launcher import PrivateDaemon, StartError
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.run import Tuning
@@ -39,7 +39,7 @@ class Bench:
         settings = load_settings(None, {"model": str(model), "profile": profile}).settings
         machine = Machine(cpu=Cpu(cores=2), ram=Ram(total_bytes=32 * GIB, free_bytes=free_bytes))
         info = inspect_model(str(model))
-        self.box = Box(settings, info, machine, survey(settings, info, machine, quick=True))
+        self.box = BoxCapacity(settings, info, machine, survey(settings, info, machine, quick=True))
         self.launched, self.running, self.progress = [], [], []
         self._engine, self._loads_up_to = engine or {}, loads_up_to
         options = {"workload": workload(), "context_tokens": CONTEXT, "quick": True, **options}

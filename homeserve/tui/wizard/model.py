@@ -15,19 +15,21 @@ from textual.widgets import Input, Label
 from homeserve.config import paths
 from homeserve.hardware import read_machine
 from homeserve.models.locate import fetch_model
-from homeserve.setup.offers import Offer, default_offer, list_offers
+from homeserve.setup.offers import ModelOffer, default_offer, list_offers
 from homeserve.threads import in_thread
 from homeserve.tui.text import Column, row
 from homeserve.tui.widgets import Confirm
 from homeserve.tui.wizard.step import WizardStep, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
-from homeserve.tuning.capacity import Box
+from homeserve.tuning.capacity import BoxCapacity
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes, format_forecast
 
 _HEADINGS = {"here": "On this box", "catalog": "To download", "starter": "Something else"}
 _ROOMS = {"ample": ("✓", "good"), "tight": ("~", "warn"), "none": ("✗", "bad"), "unknown": (" ", "muted")}
-_OTHER = Offer("", "A path or a hub reference…", "starter", "Any GGUF file, on this box or on Hugging Face.")
+_OTHER = ModelOffer(
+    "", "A path or a hub reference…", "starter", "Any GGUF file, on this box or on Hugging Face."
+)
 
 
 class AskForModel(ModalScreen[str]):
@@ -59,7 +61,7 @@ class ModelStep(WizardStep):
     _typed = ""
 
     def body(self) -> ComposeResult:
-        self._menu: Menu[Offer] = Menu(scrolls=True)
+        self._menu: Menu[ModelOffer] = Menu(scrolls=True)
         yield self._menu
 
     def on_mount(self) -> None:
@@ -70,7 +72,7 @@ class ModelStep(WizardStep):
         settings, named = self.setup.settings, self.setup.names_a_model
         machine = await in_thread(read_machine)
         offers = await in_thread(lambda: list_offers(settings, machine, named))
-        rows: list[Item[Offer] | Text] = []
+        rows: list[Item[ModelOffer] | Text] = []
         for place, heading in _HEADINGS.items():
             if group := [offer for offer in (_OTHER, *offers) if offer.place == place]:
                 rows += [
@@ -132,7 +134,7 @@ class ModelStep(WizardStep):
             stopped.set()
 
 
-def _ask_to_download(box: Box) -> Confirm:
+def _ask_to_download(box: BoxCapacity) -> Confirm:
     detail = f"It is {format_bytes(box.model.file_bytes)}."
     if box.settings.model.startswith("hf:"):
         detail += f" It goes to {paths.models_dir()}."
@@ -141,7 +143,7 @@ def _ask_to_download(box: Box) -> Confirm:
     return Confirm(plain(f"Download {box.model.name}?").plain, detail, "download", "choose another")
 
 
-def _line(offer: Offer, width: int) -> Text:
+def _line(offer: ModelOffer, width: int) -> Text:
     mark, role = _ROOMS[offer.room]
     columns = (Column("", min(44, width - 39)), Column("", 9, "right"), Column("", 28))
     size = format_bytes(offer.file_bytes) if offer.file_bytes else ""
