@@ -1,5 +1,6 @@
 """A folder as an owner of the release left it, and today's daemon started in it."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
@@ -18,6 +19,15 @@ THOUGHT_TOKEN, CALL_TOKEN = SPACE_TOKEN + 4, SPACE_TOKEN + 5
 
 def write_model(folder):
     return write_shape("tiny-dense", folder / f"{MODEL_NAME}.gguf", VOCABULARY)
+
+
+def write_long_replies(folder):
+    """A workload whose replies are sure to come in several chunks, so that every figure is measured."""
+    kinds = [{"class": name, "prompt_tokens": 8, "reply_tokens": 300} for name in ("voice", "chat")]
+    (folder / "long.yaml").write_text(
+        json.dumps({"arrivals": "scripted", "requests": [{**kind, "at_s": 0} for kind in kinds]})
+    )
+    return folder / "long.yaml"
 
 
 def restore_history(state_dir):

@@ -9,8 +9,15 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.release.fields import RELEASE, assert_fields, released
-from tests.release.home import CALL_TOKEN, MODEL_NAME, THOUGHT_TOKEN, bearer, upgraded_daemon
+from tests.release.fields import RELEASE, assert_fields, kept, released
+from tests.release.home import (
+    CALL_TOKEN,
+    MODEL_NAME,
+    THOUGHT_TOKEN,
+    bearer,
+    upgraded_daemon,
+    write_long_replies,
+)
 from tests.support.wire import CHAT, chunks_of, endless, saying, wait_for_phases
 
 LAMP = {"type": "function", "function": {"name": "lamp", "parameters": {"type": "object"}}}
@@ -235,10 +242,28 @@ def test_ask_and_doctor(daemon):
     assert_fields("doctor", printed("doctor"))
 
 
-def test_the_released_history_is_replayed_against_a_server(daemon, home, run_json):
+@pytest.fixture
+def replay(daemon, home, run_json):
     server = ("--url", daemon.url, "--api-key", released("secrets.json")["admin"])
-    result = run_json("replay", *server, "--workload", "recorded")
-    assert_fields("replay --url", result)
+    return lambda workload: run_json("replay", *server, "--workload", workload)
+
+
+def test_a_replay_against_a_server(replay, home):
+    assert_fields("replay --url", replay(write_long_replies(home)))
+
+
+def test_the_released_workload_plays_as_it_did(replay):
+    def played(result):
+        samples = result["levels"][0]["samples"]
+        return [(each["name"], each["request_class"], each["output_tokens"]) for each in samples]
+
+    result, saved = replay(RELEASE / "workload.yaml"), released("replay.json")
+    assert kept(saved["workload"], result["workload"]) == saved["workload"]
+    assert played(result) == played(saved)
+
+
+def test_the_released_history_is_replayed(replay):
+    result = replay("recorded")
     played = {name: figures["output_tokens"] for name, figures in result["levels"][0]["classes"].items()}
     assert played == {"voice": 3, "chat": 13, "code": 5, "document": 6, "background": 7}
 

@@ -6,7 +6,7 @@ import csv
 import pytest
 
 from tests.release.fields import RELEASE, assert_fields, kept, released
-from tests.release.home import MODEL_NAME
+from tests.release.home import MODEL_NAME, write_long_replies
 
 SAVED_AS = {
     **{name: lambda text, name=name: text.encode(name) for name in ("utf-8", "utf-8-sig", "cp1252")},
@@ -54,13 +54,10 @@ def test_adding_a_key_keeps_the_others(run, run_json, home):
     assert kept(listed, run_json("key", "list", "--all")["keys"][:-1]) == listed
 
 
-def test_the_workload_plays_as_it_did_and_gives_what_it_gave(run_json, home):
+def test_a_replay_gives_what_it_gave(run_json, home):
     files = ("--raw", home / "raw.csv", "--report", home / "report.html")
-    asked = ("--workload", RELEASE / "workload.yaml", "--levels", 1, "--context", 512, "--minutes", 0.01)
-    result, saved = run_json("replay", *asked, *files), released("replay.json")
-    assert_fields("replay", result)
-    assert kept(saved["workload"], result["workload"]) | {"scale": 1} == saved["workload"] | {"scale": 1}
-    assert {sample["name"] for sample in result["levels"][0]["samples"]} == {"speaker"}
+    asked = ("--workload", write_long_replies(home), "--levels", 1, "--context", 512, "--minutes", 0.01)
+    assert_fields("replay", run_json("replay", *asked, *files))
 
     def columns(path):
         with path.open(encoding="utf-8", newline="") as file:
