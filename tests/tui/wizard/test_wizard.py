@@ -78,9 +78,9 @@ async def test_all_seven_steps_end_in_a_config_that_serves(config, tiny_dense):
         await owner.do("enter")
         assert "On this box ▌ tiny-dense" in owner.screen
         await owner.do("enter", "enter")
-        assert "4 layers × 2 × 3,072 tokens × 2 KV heads × 32 × 2 bytes = 3.0 MiB" in owner.screen
+        assert "4 layers × 2 × 3,072 tokens × 2 KV heads × 64 × 2 bytes = 6.0 MiB" in owner.screen
         await owner.do("left", "down", "left", "down", "left")
-        assert "4 layers × 2 × 1,024 tokens × 2 KV heads × 32 × 1.0625 bytes" in owner.screen
+        assert "4 layers × 2 × 1,024 tokens × 2 KV heads × 64 × 1.0625 bytes" in owner.screen
         await owner.do("enter")
         assert "never speeds up one reply" in owner.screen
         await owner.press("enter")
@@ -218,7 +218,7 @@ async def test_a_named_model_is_refused_or_downloaded_with_progress(config, tiny
             await name(reference)
             await owner.sees("Download tiny-dense?")
             await owner.press("y")
-            await owner.sees("of 695 KiB")
+            await owner.sees("of 899 KiB")
             go_on.set()
             await owner.sees("What matters most?")
     assert setup.settings.model == reference
