@@ -1,9 +1,16 @@
-"""Fixtures for every test: folders of its own, tiny models, and the starter."""
+"""Fixtures for every test: folders of its own, tiny models, and a few real ones."""
 
 import os
+from contextlib import contextmanager
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from homeserve.models.converted import build
+from homeserve.models.errors import HubUnreachableError
+from homeserve.models.recipes import RECIPES
+from tests.support.bert import Bert
+from tests.support.real_models import EMBEDDER, RERANKER, fetch_sources
 
 settings.register_profile(
     "homeserve", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -61,13 +68,40 @@ def tiny_model(request):
     return request.getfixturevalue(f"tiny_{request.param}")
 
 
+@contextmanager
+def needing_the_hub():
+    """Offline, a developer can still run the rest. CI must not be green without the real models."""
+    try:
+        yield
+    except HubUnreachableError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
 @pytest.fixture(scope="session")
 def starter_model():
-    from homeserve.models.errors import HubUnreachableError
-    from homeserve.models.locate import fetch_model
+    with needing_the_hub():
+        return build(RECIPES["starter"])
 
-    try:
-        return fetch_model("starter")
-    except HubUnreachableError as error:
-        # Offline, a developer can still run the rest. CI must not be green without a real model.
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+@pytest.fixture(scope="session")
+def embedder_model():
+    with needing_the_hub():
+        return build(EMBEDDER)
+
+
+@pytest.fixture(scope="session")
+def reranker_model():
+    with needing_the_hub():
+        return build(RERANKER)
+
+
+@pytest.fixture(scope="session")
+def embedder_reference():
+    with needing_the_hub():
+        return Bert(fetch_sources(EMBEDDER))
+
+
+@pytest.fixture(scope="session")
+def reranker_reference():
+    with needing_the_hub():
+        return Bert(fetch_sources(RERANKER))

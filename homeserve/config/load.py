@@ -109,7 +109,7 @@ def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, obje
     for key in ("model", "chat_template"):
         value = tree.get(key)
         text = str(value).strip() if isinstance(value, str | Path) else ""
-        is_reference = key == "model" and (text == "starter" or re.match(r"[\w.-]+:", text))
+        is_reference = key == "model" and (text in ("starter", "all-minilm") or re.match(r"[\w.-]+:", text))
         if text and not is_reference:
             anchored[key] = str(paths.absolute(text, folder))
     return anchored

@@ -3,7 +3,7 @@
 import difflib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ import platformdirs
 from homeserve.config import paths
 from homeserve.models import folders
 from homeserve.models.errors import ModelError
-from homeserve.models.header import model_name, read_header, shard_names
+from homeserve.models.header import CHAT, Kind, check_kind, model_name, read_header, shard_names
 
 OLLAMA_SYSTEM_STORES = (
     Path("/usr/share/ollama/.ollama/models"),
@@ -40,15 +40,17 @@ class FoundModel(PossibleModel):
     architecture: str
     tensor_type: str
     trained_tokens: int
+    kind: Kind
 
 
-def find_models() -> list[FoundModel]:
-    """Every whole chat model in the usual places, once each, by name. What cannot be read is left out."""
+def find_models(kinds: Collection[Kind] = CHAT) -> list[FoundModel]:
+    """Every whole model of `kinds` in the usual places, once each, by name. The unreadable are left out."""
     found: dict[Path, FoundModel] = {}
     for candidate in candidates():
         with suppress(ModelError, OSError, RuntimeError):  # resolve() raises the last on a loop of links
             if (real_path := candidate.path.resolve()) not in found:
                 header = read_header(candidate.path)
+                check_kind(candidate.path, header, kinds)
                 found[real_path] = FoundModel(
                     candidate.name,
                     candidate.path,
@@ -57,6 +59,7 @@ def find_models() -> list[FoundModel]:
                     header.architecture,
                     header.main_tensor_type,
                     header.trained_tokens,
+                    header.kind,
                 )
     return sorted(found.values(), key=lambda model: model.name.lower())
 

@@ -12,10 +12,6 @@ def download_dirs() -> list[Path]:
     return list(dict.fromkeys([paths.models_dir(), paths.user_models_dir(), paths.system_models_dir()]))
 
 
-def starter_dir() -> Path:
-    return platformdirs.user_cache_path("homeserve") / "starter"
-
-
 def hugging_face_home() -> Path:
     return paths.from_variable("HF_HOME") or platformdirs.user_cache_path("huggingface")
 

@@ -3,10 +3,10 @@
 import re
 import stat
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from homeserve.models.errors import MissingFileError, ModelError
 from homeserve.models.parser import LongArray, Shard, Source, Tensor, parse_shard
@@ -16,6 +16,18 @@ MAX_LAYERS = 4096
 MAX_COUNT = 2**31 - 1
 ENCODERS = re.compile(r"bert|embed|t5encoder")
 REQUIRED_COUNTS = ("block_count", "context_length", "embedding_length")
+MEAN_POOLING, FIRST_TOKEN_POOLING, LAST_TOKEN_POOLING, RANK_POOLING = 1, 2, 3, 4
+SCORING_TENSORS = ("cls.weight", "cls.output.weight")
+
+Kind = Literal["chat", "embedding", "reranking", "projector"]
+KIND_NAMES: dict[Kind, str] = {
+    "chat": "a chat model",
+    "embedding": "an embedding model",
+    "reranking": "a reranking model",
+    "projector": "a vision or audio projector (mmproj)",
+}
+CHAT: tuple[Kind, ...] = ("chat",)
+SERVABLE: tuple[Kind, ...] = ("chat", "embedding", "reranking")
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,20 @@ class Header:
     def get(self, key: str, default: Any = None) -> Any:
         """A value under the architecture's prefix: `get("block_count")` reads `llama.block_count`."""
         return self.metadata.get(f"{self.architecture}.{key}", default)
+
+    @property
+    def kind(self) -> Kind:
+        """A projector has none of a language model's counts, such as `trained_tokens`."""
+        if self.metadata.get("general.type") == "mmproj" or self.architecture == "clip":
+            return "projector"
+        pooling = self.get("pooling_type")
+        # Many rerankers declare no pooling, or that of the embedder they were trained from.
+        if pooling == RANK_POOLING or any(tensor.name in SCORING_TENSORS for tensor in self.tensors):
+            return "reranking"
+        pools = pooling in (MEAN_POOLING, FIRST_TOKEN_POOLING, LAST_TOKEN_POOLING)
+        if pools or ENCODERS.search(self.architecture) or self.get("attention.causal") is False:
+            return "embedding"
+        return "chat"
 
     @property
     def trained_tokens(self) -> int:
@@ -94,7 +120,7 @@ class LocalFile:
 
 
 def read_header(path: Path, keep_bytes: bool = False) -> Header:
-    """Read the model that `path` is, or is any shard of. Refuses one that is not whole or cannot chat."""
+    """Read the model that `path` is, or is any shard of. Refuses one that is not whole or of no `Kind`."""
     # Links stay unresolved: in the Hugging Face cache only the link has the name that leads to other shards.
     return read_shards(path.name, lambda name: LocalFile(path.parent / name), keep_bytes)
 
@@ -123,8 +149,9 @@ def read_shards(name: str, open_sibling: Callable[[str], Source], keep_bytes: bo
         check_shards_belong_together(source, shards)
     tensors = tuple(tensor for shard in shards.values() for tensor in shard.tensors)
     header = Header(next(iter(shards.values())).metadata, tensors, shards)
-    check_can_chat(source, header)
-    check_counts(source, header)
+    check_is_a_model(source, header)
+    if header.kind != "projector":
+        check_counts(source, header)
     return header
 
 
@@ -153,27 +180,28 @@ def check_shards_belong_together(source: Source, shards: Mapping[str, Shard]) ->
             )
 
 
-def check_can_chat(source: Source, header: Header) -> None:
-    kind = header.metadata.get("general.type")
-    if kind == "mmproj" or header.architecture == "clip":
-        what = "a vision or audio projector (mmproj)"
-    elif kind == "adapter":
+def check_is_a_model(source: Source, header: Header) -> None:
+    declared = header.metadata.get("general.type")
+    if declared == "adapter":
         what = "a LoRA adapter"
-    elif kind == "imatrix":
+    elif declared == "imatrix":
         what = "an importance matrix"
-    elif (
-        ENCODERS.search(header.architecture)
-        or header.get("pooling_type") in (1, 2, 3, 4)
-        or header.get("attention.causal") is False
-    ):
-        what = "an embedding or reranking model"
     elif not header.tensors:
         what = "a GGUF without weights"
-    elif any(header.get(key) is None for key in REQUIRED_COUNTS):
+    elif header.kind != "projector" and any(header.get(key) is None for key in REQUIRED_COUNTS):
         what = f"not a language model (architecture {header.architecture[:40]!r})"
     else:
         return
-    raise ModelError(f"{source} is {what}, so it cannot write answers. Choose a chat model's main GGUF file.")
+    raise ModelError(f"{source} is {what}, so it cannot write answers. Choose a model's main GGUF file.")
+
+
+def check_kind(name: object, header: Header, kinds: Collection[Kind]) -> None:
+    if header.kind in kinds:
+        return
+    what = f"{name} is {KIND_NAMES[header.kind]}"
+    if "chat" in kinds:
+        raise ModelError(f"{what}, so it cannot write answers. Choose a chat model's main GGUF file.")
+    raise ModelError(f"{what}. Choose {' or '.join(KIND_NAMES[kind] for kind in kinds)}.")
 
 
 def check_counts(source: Source, header: Header) -> None:

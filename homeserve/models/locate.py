@@ -4,6 +4,7 @@ The network code is imported only when a model is not on this machine: most star
 """
 
 import os
+from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,21 @@ from homeserve.config import paths
 from homeserve.models import folders
 from homeserve.models.discover import ollama_name, suggest_model
 from homeserve.models.errors import MissingFileError, ModelError
-from homeserve.models.header import Header, model_name, read_header, read_shards, shard_names
+from homeserve.models.header import (
+    CHAT,
+    Header,
+    Kind,
+    check_kind,
+    model_name,
+    read_header,
+    read_shards,
+    shard_names,
+)
 from homeserve.models.progress import Progress, no_progress
+from homeserve.models.recipes import RECIPES
+from homeserve.models.recipes import STARTER as STARTER
 from homeserve.models.reference import HubReference, parse_reference
 
-STARTER = "starter"
-STARTER_FILE = "SmolLM2-135M-Instruct-Q8_0.gguf"
 STARTER_NOTICE = (
     "The starter model (SmolLM2, 135M parameters) only proves that the set-up works: expect poor answers. "
     "Choose a real one with `homeserve setup`, or with --model."
@@ -36,29 +46,33 @@ class ModelInfo:
         return self.header.file_bytes
 
 
-def inspect_model(ref: str) -> ModelInfo:
+def inspect_model(ref: str, kinds: Collection[Kind] = CHAT) -> ModelInfo:
     """Read a model's header, wherever it is, without downloading its weights."""
     if path := local_path(ref):
         header = read_local_header(ref, path)
-        name = STARTER if ref == STARTER else ollama_name(path) or model_name(path.name)
-        return ModelInfo(name, header, path.with_name(next(iter(header.shards))))
-    if reference := parse_reference(ref):
-        return ModelInfo(model_name(reference.name), read_remote_header(reference), None)
-    from homeserve.models.starter import preview_starter
+        name = ref if ref in RECIPES else ollama_name(path) or model_name(path.name)
+        model = ModelInfo(name, header, path.with_name(next(iter(header.shards))))
+    elif reference := parse_reference(ref):
+        model = ModelInfo(model_name(reference.name), read_remote_header(reference), None)
+    else:
+        from homeserve.models.converted import preview
 
-    return ModelInfo(STARTER, preview_starter(STARTER_FILE), None)
+        model = ModelInfo(ref, preview(RECIPES[ref]), None)
+    check_kind(path or ref, model.header, kinds)
+    return model
 
 
-def fetch_model(ref: str, progress: Progress = no_progress) -> Path:
-    """Return the first shard of a model that is whole and can chat, downloading it if need be."""
+def fetch_model(ref: str, progress: Progress = no_progress, kinds: Collection[Kind] = CHAT) -> Path:
+    """Return the first shard of a model that is whole and of one of `kinds`, downloading it if need be."""
     if local_path(ref) is None:
         if reference := parse_reference(ref):
+            inspect_model(ref, kinds)  # A wrong file is refused before gigabytes are spent on it.
             download_model(reference, progress)
         else:
-            from homeserve.models.starter import build_starter
+            from homeserve.models.converted import build
 
-            build_starter(starter_path(), progress)
-    path = inspect_model(ref).path
+            build(RECIPES[ref], progress)
+    path = inspect_model(ref, kinds).path
     if path is None:
         raise ModelError(f"{ref} was deleted as soon as it was downloaded. Try again.")
     return path
@@ -66,8 +80,8 @@ def fetch_model(ref: str, progress: Progress = no_progress) -> Path:
 
 def local_path(ref: str) -> Path | None:
     """The file that `ref` names, or None if it has yet to be downloaded. A plain path is not checked."""
-    if ref == STARTER:
-        return starter_path() if os.access(starter_path(), os.F_OK) else None
+    if recipe := RECIPES.get(ref):
+        return recipe.path if os.access(recipe.path, os.F_OK) else None
     if reference := parse_reference(ref):
         return find_download(reference)
     return paths.absolute(ref)
@@ -84,17 +98,13 @@ def write_hollow(model: ModelInfo, folder: Path) -> Path:
     return folder / next(iter(model.header.shards))
 
 
-def starter_path() -> Path:
-    return folders.starter_dir() / STARTER_FILE
-
-
 def read_local_header(ref: str, path: Path) -> Header:
     try:
         return read_header(path)
     except MissingFileError as error:
         raise MissingFileError(f"{error} {suggest_model(path)}") from None
     except ModelError as error:
-        if ref == STARTER or parse_reference(ref):
+        if ref in RECIPES or parse_reference(ref):
             raise ModelError(f"{error} Deleting the file makes homeserve fetch it again.") from None
         raise
 
@@ -123,7 +133,6 @@ def download_model(reference: HubReference, progress: Progress) -> None:
     from homeserve.models.download import claim_folder, download_files
     from homeserve.models.hub import Hub
 
-    read_remote_header(reference)  # A wrong file is refused before gigabytes are spent on it.
     folder = (paths.models_dir() / reference.repo / reference.file).parent
     with closing(Hub()) as hub, claim_folder(folder, progress):
         # The first shard comes last, so that nothing takes the model for whole before it is.

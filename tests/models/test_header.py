@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from homeserve.models import parser
 from homeserve.models.errors import ModelError
-from homeserve.models.header import read_header, read_shards
+from homeserve.models.header import Header, read_header, read_shards
 from homeserve.models.locate import inspect_model
 from homeserve.models.parser import LongArray
 from homeserve.models.quants import TENSOR_TYPES
@@ -165,7 +165,6 @@ def test_each_kind_of_wrong_file_has_its_own_message(tmp_path, message):
         ({"general.architecture": "clip"}, "projector"),
         ({"general.type": "mmproj"}, "projector"),
         ({"general.type": "adapter"}, "LoRA adapter"),
-        ({"general.architecture": "nomic-bert"}, "embedding"),
         ({"llama.pooling_type": 3}, "embedding"),
         ({"llama.attention.causal": False}, "embedding"),
         ({"general.architecture": "flux"}, "not a language model"),
@@ -177,7 +176,34 @@ def test_each_kind_of_wrong_file_has_its_own_message(tmp_path, message):
 )
 def test_a_gguf_that_cannot_chat_says_what_it_is(tmp_path, metadata, message):
     with pytest.raises(ModelError, match=message):
-        read_header(write_shape("tiny-dense", tmp_path / "m.gguf", metadata=metadata))
+        inspect_model(str(write_shape("tiny-dense", tmp_path / "m.gguf", metadata=metadata)))
+
+
+@pytest.mark.parametrize(
+    ("metadata", "tensor", "kind"),
+    [
+        ({}, "output.weight", "chat"),
+        ({"qwen3.pooling_type": 0}, "output.weight", "chat"),
+        ({"qwen3.pooling_type": 3}, "output.weight", "embedding"),
+        ({"general.architecture": "nomic-bert"}, "token_embd.weight", "embedding"),
+        ({"qwen3.pooling_type": 4}, "output.weight", "reranking"),
+        ({"general.architecture": "bert"}, "cls.output.weight", "reranking"),
+        ({"general.architecture": "bert", "bert.pooling_type": 2}, "cls.weight", "reranking"),
+        ({"general.architecture": "clip"}, "v.patch_embd.weight", "projector"),
+    ],
+)
+def test_a_header_says_what_its_file_is(metadata, tensor, kind):
+    tensors = (parser.Tensor(tensor, (1,), "F32", 4),)
+
+    assert Header({"general.architecture": "qwen3"} | metadata, tensors, {}).kind == kind
+
+
+def test_a_caller_gets_only_the_kinds_that_it_asks_for(tmp_path, tiny_dense):
+    projector = write_shape("tiny-dense", tmp_path / "p.gguf", metadata={"general.architecture": "clip"})
+
+    assert inspect_model(str(projector), ["projector"]).path == projector
+    with pytest.raises(ModelError, match=r"is a chat model\. Choose an embedding model or a reranking model"):
+        inspect_model(str(tiny_dense), ["embedding", "reranking"])
 
 
 def test_what_is_not_a_file_is_refused_without_being_opened(tmp_path):

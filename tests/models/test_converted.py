@@ -6,12 +6,15 @@ import gguf
 import numpy as np
 import pytest
 
-from homeserve.models import starter
-from homeserve.models.convert import plan_weights
+from homeserve.models import converted
+from homeserve.models.convert import plan_llama
 from homeserve.models.errors import ModelError
+from homeserve.models.header import read_header
 from homeserve.models.locate import fetch_model, inspect_model, local_path
+from homeserve.models.recipes import RECIPES
 
 CONFIG = {
+    "model_type": "llama",
     "hidden_size": 32,
     "intermediate_size": 64,
     "num_attention_heads": 4,
@@ -32,11 +35,11 @@ TOKENIZER = {
 def numbered_safetensors():
     """Every value in a tensor's row n is n, in bfloat16."""
     index, data = {}, b""
-    for weight in plan_weights(CONFIG).values():
+    for weight in plan_llama(CONFIG).values():
         rows = np.arange(weight.shape[0], dtype=np.float32).repeat(math.prod(weight.shape[1:]))
         raw = (rows.view(np.uint32) >> 16).astype(np.uint16).tobytes()
         offsets = [len(data), len(data) + len(raw)]
-        index[f"model.{weight.source_name}.weight"] = {
+        index[weight.source_name] = {
             "dtype": "BF16",
             "shape": weight.shape,
             "data_offsets": offsets,
@@ -53,10 +56,10 @@ def publish_miniature(hub, folder, weights):
         "tokenizer_config.json": {"chat_template": "T"},
     }
     for name, content in (
-        {n: json.dumps(c).encode() for n, c in files.items()} | {starter.WEIGHTS_FILE: weights}
+        {n: json.dumps(c).encode() for n, c in files.items()} | {converted.WEIGHTS_FILE: weights}
     ).items():
         (folder / name).write_bytes(content)
-        hub.publish(folder / name, repo=starter.REPO)
+        hub.publish(folder / name, repo=RECIPES["starter"].repo)
 
 
 def test_is_sized_without_its_weights_and_converted_once(hub, tmp_path):
@@ -93,3 +96,35 @@ def test_the_real_starter_talks_sense(starter_model):
     (choice,) = model.create_chat_completion(question, max_tokens=32, temperature=0)["choices"]
 
     assert "Paris" in choice["message"]["content"] and choice["finish_reason"] == "stop"
+
+
+def load_encoder(path):
+    import llama_cpp
+
+    return llama_cpp.Llama(str(path), embedding=True, n_threads=1, n_threads_batch=1, verbose=False)
+
+
+def test_the_real_embedder_agrees_with_its_publishers_weights(embedder_model, embedder_reference):
+    model = load_encoder(embedder_model)
+
+    assert read_header(embedder_model).kind == "embedding"
+    for text in ("The boiler was serviced in March.", "Zoë's café: crème brûlée, 4.50 € (unbelievably 好)"):
+        assert model.tokenize(text.encode())[1:-1] == embedder_reference.tokenize(text)
+        assert model.embed(text, normalize=True) @ embedder_reference.embed(text) > 0.9999
+
+
+def test_the_real_reranker_keeps_its_pooler(reranker_model, reranker_reference):
+    header = read_header(reranker_model)
+    tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(reranker_model).tensors}
+
+    assert header.kind == "reranking"
+    assert (tensors["cls.weight"] == reranker_reference.weights["pooler.dense.weight"]).all()
+    assert (tensors["cls.output.bias"] == reranker_reference.weights["classifier.bias"]).all()
+
+
+def test_the_reference_reranker_gives_the_score_on_its_publishers_page(reranker_reference):
+    document = "Berlin is well known for its museums."
+
+    score = reranker_reference.score("How many people live in Berlin?", document)
+
+    assert score == pytest.approx(-4.320, abs=0.001)

@@ -1,0 +1,44 @@
+"""The models that are converted on the box, from their publishers' safetensors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+STARTER = "starter"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    """What an owner writes."""
+    repo: str
+    revision: str
+    """Pinned, because the converter knows these few models and no others."""
+    file: str
+    file_bytes: int
+
+    @property
+    def path(self) -> Path:
+        return platformdirs.user_cache_path("homeserve") / self.name / self.file
+
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe(
+            STARTER,
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+            "SmolLM2-135M-Instruct-Q8_0.gguf",
+            145_000_000,
+        ),
+        Recipe(
+            "all-minilm",
+            "sentence-transformers/all-MiniLM-L6-v2",
+            "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+            "all-MiniLM-L6-v2-F16.gguf",
+            46_000_000,
+        ),
+    )
+}
