@@ -18,6 +18,12 @@ chat_template: null
 # More names for model lists, such as the ones your apps used with Ollama.
 aliases: []
 
+# Further models, by the name that apps ask for. The file says whether one chats, embeds or reranks.
+# Each takes the settings that describe a model: docs/models.md lists them.
+models:
+  # search: {model: all-minilm}
+  # coder: {model: ~/models/coder.gguf, limits: {slots: 1, context: 32k}}
+
 limits:
   slots: 4 # Restart. Requests generating at once, up to 64.
   context: auto # Restart. Tokens one conversation may hold. auto is 8k, or the trained length if less.
@@ -58,6 +64,11 @@ classes:
 scheduling:
   step_aim_s: 100ms # How long a step should take while someone is reading. off always takes full steps.
   background_share: 20% # What background work gets however busy the box is.
+
+swapping: # For chat models that do not fit in memory together.
+  least_stay_s: 10 # How long a model stays once loaded, unless a voice command needs its room.
+  longest_wait_s: 60 # How long a request waits for another model's replies before they are put aside.
+  return_after_s: 2m # How long the others must be idle before the default model comes back, or off.
 
 supervision:
   hang_s: 30 # A worker stuck this long, and 10 times longer than its step should take, is restarted.

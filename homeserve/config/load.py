@@ -106,6 +106,12 @@ def _from_file(document: Document) -> dict[str, object]:
 def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, object]:
     """With absolute paths, since a service does not run in the folder where its config was written."""
     anchored = dict(tree)
+    if isinstance(models := tree.get("models"), Mapping):
+        entries = {name: {"model": e} if isinstance(e, str) else e for name, e in models.items()}
+        anchored["models"] = {
+            name: _anchored(entry, folder) if isinstance(entry, Mapping) else entry
+            for name, entry in entries.items()
+        }
     for key in ("model", "chat_template"):
         value = tree.get(key)
         text = str(value).strip() if isinstance(value, str | Path) else ""

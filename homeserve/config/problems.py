@@ -81,7 +81,9 @@ def _unknown_key(location: Location, model: type[BaseModel]) -> str:
     siblings = [key[-1] for key in known if _fits(key[:-1], section) and key[-1] != "*"]
     word = name.lower().replace("-", "_")
     # The right word at the wrong depth is likelier than a slip of the finger.
-    elsewhere = [key for key in known if key[-1] == word.rpartition(".")[2] and "*" not in key]
+    # Inside an entry of the writer's naming, such as a further model, the entry's own keys come first.
+    own = [(*section[:2], *key[2:]) for key in known if key[:2] == (*section[:1], "*") and section[1:]]
+    elsewhere = [key for key in (*own, *known) if key[-1] == word.rpartition(".")[2] and "*" not in key]
     if elsewhere and word not in siblings:
         *home, leaf = elsewhere[0]
         place = f"indented under `{'.'.join(home)}:`" if home else "at the top level"

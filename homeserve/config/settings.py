@@ -1,6 +1,7 @@
 """Every setting, with its default. `docs/configuration.md` explains them."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
@@ -10,12 +11,16 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FieldSerializationInfo,
     ValidationError,
+    ValidationInfo,
+    field_serializer,
     field_validator,
 )
 
 from homeserve.config import addresses, problems
-from homeserve.config.dotted import with_changes
+from homeserve.config.dotted import flatten, with_changes
+from homeserve.config.model_names import check_names
 from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens, parse_count
 from homeserve.values.errors import ConfigError
 from homeserve.values.geometry import KvType
@@ -175,6 +180,17 @@ class Scheduling(Section):
     background_share: Annotated[Proportion, Field(ge=0, le=1)] = 0.2
 
 
+class Swapping(Section):
+    """For chat models that do not fit in memory together."""
+
+    least_stay_s: Annotated[Seconds, Field(ge=0)] = 10
+    """How long a model stays once it has loaded, unless a voice command needs its room."""
+    longest_wait_s: Annotated[Seconds, Field(ge=0)] = 60
+    """How long a request waits for another model's replies before they are put aside for it."""
+    return_after_s: Annotated[Annotated[Seconds, Field(ge=0)] | None, OrOff] = 120
+    """How long the others must be idle before the default model comes back. None waits for a request."""
+
+
 class Supervision(Section):
     hang_s: Period = 30
     drain_s: Annotated[Seconds, Field(ge=0)] = 20
@@ -197,22 +213,64 @@ class Proof(Section):
     date: str
 
 
-class Settings(Section):
-    version: Version = 1
+class ModelSettings(Section):
+    """What each model sets for itself: the default model at the top level, the others under `models`."""
+
     model: Annotated[str, Field(min_length=1)] = "starter"
-    profile: Annotated[ProfileName, AnyCase] = "household"
     device: Annotated[str, Field(min_length=1), BeforeValidator(_device)] = "auto"
     """`auto`, `cpu`, or cards separated by commas."""
     threads: Annotated[Annotated[Count, Field(ge=1, le=512)] | None, OrAuto] = None
-    batching: Annotated[Literal["continuous", "static"], AnyCase] = "continuous"
     chat_template: Path | None = None
     aliases: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed] = ()
     limits: Limits = Limits()
-    listen: Listen = Listen()
     gpu: Gpu = Gpu()
     memory: Memory = Memory()
+
+
+_INHERITED = ("device", "threads", "limits.reply_tokens")
+"""A further model that does not set one of these has the top level's. The rest start from their defaults."""
+_SHARED = ("limits.queue_length", "limits.queue_wait_s", "limits.body_bytes", "memory.headroom_bytes")
+"""These lie in a model's sections, but hold for the whole server."""
+
+
+def _own_values(entry: ModelSettings) -> dict[str, object]:
+    return dict(flatten(entry.model_dump(exclude_unset=True)))
+
+
+def _as_entry(given: object) -> object:
+    """`name: FILE` is short for `name: {model: FILE}`. A section with no lines reads as null."""
+    if isinstance(given, Mapping):
+        return {key: value for key, value in given.items() if value is not None or key not in _MODEL_SECTIONS}
+    return {"model": given} if isinstance(given, str) else given
+
+
+def _checked_entry(entry: ModelSettings) -> ModelSettings:
+    own = _own_values(entry)
+    if "model" not in own:
+        raise ValueError("expected a `model:` line that names its file")
+    if shared := next((key for key in _SHARED if key in own), None):
+        raise ValueError(f"`{shared}` holds for every model, so set it at the top level")
+    return entry
+
+
+_MODEL_SECTIONS = {name for name, default in ModelSettings() if isinstance(default, Section)}
+FurtherModel = Annotated[ModelSettings, BeforeValidator(_as_entry), AfterValidator(_checked_entry)]
+
+
+class _Versioned(Section):
+    """Apart, so that it comes first wherever the keys are listed."""
+
+    version: Version = 1
+
+
+class Settings(ModelSettings, _Versioned):
+    profile: Annotated[ProfileName, AnyCase] = "household"
+    batching: Annotated[Literal["continuous", "static"], AnyCase] = "continuous"
+    models: dict[str, FurtherModel] = {}
+    listen: Listen = Listen()
     classes: dict[RequestClass, ClassSettings] = DEFAULT_CLASSES
     scheduling: Scheduling = Scheduling()
+    swapping: Swapping = Swapping()
     supervision: Supervision = Supervision()
     history: History = History()
     proof: Proof | None = None
@@ -220,6 +278,30 @@ class Settings(Section):
     @property
     def top_priority(self) -> int:
         return min(wanted.priority for wanted in self.classes.values())
+
+    def for_model(self, name: str | None) -> Self:
+        """As they would be if this model were the only one. None means the default model."""
+        if name is None:
+            return self.model_copy(update={"models": {}})
+        entry = self.models[name]
+        own = _own_values(entry)
+        top = {key: attrgetter(key)(self) for key in (*_SHARED, *_INHERITED) if key not in own}
+        return self.model_copy(update={**dict(entry), "models": {}, "proof": None}).changed(top)
+
+    def each_model(self) -> dict[str | None, Self]:
+        """The default model's first."""
+        return {name: self.for_model(name) for name in (None, *self.models)}
+
+    @field_validator("models")
+    @classmethod
+    def _each_name_once(cls, models: dict[str, ModelSettings], info: ValidationInfo) -> object:
+        check_names(info.data.get("aliases", ()), {name: entry.aliases for name, entry in models.items()})
+        return models
+
+    @field_serializer("models")
+    def _only_what_was_set(self, models: dict[str, ModelSettings], info: FieldSerializationInfo) -> object:
+        """Written out in full, an entry would no longer inherit."""
+        return {name: entry.model_dump(mode=info.mode, exclude_unset=True) for name, entry in models.items()}
 
     @field_validator("classes", mode="before")
     @classmethod

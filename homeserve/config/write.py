@@ -1,7 +1,7 @@
 """Preview changes to a config file, then save them atomically with a backup. Nothing else in it moves."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,7 @@ _COMMENTS = {
     "profile": "What to aim for: solo, household, throughput or cautious.",
     "device": "auto, cpu, or cards separated by commas.",
     "threads": "CPU threads for the engine.",
+    "models": "Further models, by the name that apps ask for. `homeserve reload` takes up a change.",
     "limits.slots": "Requests generating at once. Others wait their turn.",
     "limits.context": "Tokens one conversation may hold. Never divided among slots.",
     "limits.pool": "Tokens cached across all conversations.",
@@ -72,18 +73,23 @@ class Draft:
         return backup
 
 
-def draft_config(path: Path, changes: Mapping[str, object]) -> Draft:
-    """Changes are keyed like "limits.slots". None puts a setting back to automatic. Writes nothing."""
+def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None = None) -> Draft:
+    """Changes are keyed like "limits.slots". None puts a setting back to automatic. Writes nothing.
+
+    With `model`, they are made in that entry of `models`, which is added if need be.
+    """
     previous = _text_of(path)
     text = _NEW_FILE if previous is None else previous
     original = Document.parse(text, path)
     if not isinstance(original.data, dict):
         resolve(original, {}, {})  # raises, saying what a config looks like
-    wanted = {"version": 1, **dict(flatten(to_jsonable_python(changes)))}
-    for key, value in wanted.items():
-        if not _already_says(original, key, value):
-            text = yaml_edit.with_value(text, key.split("."), _readable(key, value), _COMMENTS)
-            _check_only_changed(original, text, wanted)
+    entry = () if model is None else ("models", model)  # kept apart, since a name may hold dots
+    wanted: dict[tuple[str, ...], object] = {("version",): 1}
+    wanted |= {(*entry, *key.split(".")): value for key, value in flatten(to_jsonable_python(changes))}
+    for place, value in wanted.items():
+        if not _already_says(original, key := ".".join(place), value):
+            text = yaml_edit.with_value(text, place, _readable(key, value), _COMMENTS)
+            _check_only_changed(original, text, [".".join(place) for place in wanted])
     return Draft(path, text, previous, resolve(Document.parse(text, path), {}, {}))
 
 
@@ -106,7 +112,7 @@ def _readable(key: str, value: object) -> object:
     return value
 
 
-def _check_only_changed(original: Document, text: str, wanted: Mapping[str, object]) -> None:
+def _check_only_changed(original: Document, text: str, wanted: Collection[str]) -> None:
     """An edit through an anchor or an alias could reach other settings. Refuse rather than guess."""
 
     def others(document: Document) -> dict[str, object]:

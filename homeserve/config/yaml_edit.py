@@ -19,7 +19,7 @@ def with_value(text: str, key: Sequence[str], value: object, comments: Mapping[s
         if entry is None:
             return _added(text, node, key, depth, value, comments)
         label, child = entry
-        if depth + 1 < len(key) and isinstance(child, yaml.MappingNode):
+        if depth + 1 < len(key) and isinstance(child, yaml.MappingNode) and child.value:
             node = child
             continue
         head, tail = text[: text.index(":", label.end_mark.index) + 1], text[_end(child) :]
@@ -63,7 +63,8 @@ def _block(key: Sequence[str], first: int, value: object, column: int, comments:
         margin = " " * (column + _INDENT * (depth - first))
         if comment := comments.get(".".join(key[: depth + 1])):
             lines.append(f"{margin}# {comment}\n")
-        lines.append(f"{margin}{key[depth]}:{' ' + _inline(value) if depth + 1 == len(key) else ''}\n")
+        rest = f" {_inline(value)}" if depth + 1 == len(key) else ""
+        lines.append(f"{margin}{yaml.safe_dump(key[depth], allow_unicode=True).splitlines()[0]}:{rest}\n")
     return "".join(lines)
 
 

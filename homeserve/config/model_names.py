@@ -1,0 +1,30 @@
+"""The names that apps ask for. As in Ollama, neither their case nor a `:latest` tells two apart."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+MOST_FURTHER_MODELS = 16
+"""Each chat model keeps a tokenizer running, loaded or not."""
+
+_NAME = re.compile(r"\w(?:[\w.:/+@-]{0,198}\w)?")
+
+
+def canonical(name: str) -> str:
+    return name.strip().lower().removesuffix(":latest")
+
+
+def is_valid(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
+def check_names(default_names: Iterable[str], aliases_by_name: Mapping[str, Iterable[str]]) -> None:
+    """Raises ValueError unless every name and alias means one model."""
+    if len(aliases_by_name) > MOST_FURTHER_MODELS:
+        raise ValueError(f"expected at most {MOST_FURTHER_MODELS} models, not {len(aliases_by_name)}")
+    meanings = {canonical(name): "the default model" for name in default_names}
+    for name, aliases in aliases_by_name.items():
+        if not is_valid(name):
+            raise ValueError(f"expected names such as coder or qwen3:8b, with no spaces, not {name[:80]!r}")
+        for alias in (name, *aliases):
+            if (other := meanings.setdefault(canonical(alias), f"`{name}`")) != f"`{name}`":
+                raise ValueError(f"{alias!r} names both {other} and `{name}`. Give one of them another name")
