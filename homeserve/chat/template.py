@@ -1,6 +1,7 @@
 """A model's chat template, and what rendering sample conversations reveals about it."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 from homeserve.chat import messages as repairs
@@ -80,7 +81,8 @@ class ChatTemplate:
         generation_prompt: bool,
         variables: Mapping[str, Any],
     ) -> str:
-        given = {name: value for name, value in variables.items() if name != "tools"}
+        given: dict[str, Any] = {"date_string": f"{date.today():%d %b %Y}"}
+        given |= {name: value for name, value in variables.items() if name != "tools"}
         given |= {"messages": [_message_json(message) for message in messages], **self._token_names}
         if tools:
             given["tools"] = [_tool_json(tool) for tool in tools]

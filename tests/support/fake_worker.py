@@ -16,7 +16,8 @@ file is read at each load, and its replies again for each request, so a test can
     no_gpu         report the GPU missing: true, or for that many loads
     load_s         sleep this long before loading
 
-Each load appends a line to the file of the same name ending in `.loads`.
+Each load appends a line to the file of the same name ending in `.loads`. The latest request's prompt is
+in the one ending in `.prompt`.
 """
 
 import json
@@ -66,6 +67,7 @@ class FakeRunner(LlamaRunner):
     def sampler(self, job):
         script = json.loads(SCRIPT.read_text())
         prompt = b"".join(map(self.piece, job.prompt.tokens)).decode(errors="replace")
+        SCRIPT.with_suffix(".prompt").write_text(prompt)
         if (poison := script.get("poison_sampler")) and poison in prompt:
             os.abort()
         if (poison := script.get("poison")) and poison in prompt:

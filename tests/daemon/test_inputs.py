@@ -1,0 +1,89 @@
+"""Requests that once failed, each sent to a real daemon.
+
+A file in tests/inputs holds a request, the `config` it needs, any `model_output` to script, and the right
+result in words. The function here of the same name, with underscores, checks that result.
+"""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.daemon import running_daemon
+
+INPUTS = Path(__file__).parents[1] / "inputs"
+CASES = {path.stem: json.loads(path.read_text()) for path in sorted(INPUTS.glob("*.json"))}
+
+
+@dataclass
+class Result:
+    response: httpx.Response
+    prompt: str
+    """As the model saw it. Empty if the request never got that far."""
+
+    @property
+    def body(self):
+        assert self.response.status_code == 200, self.response.text
+        return self.response.json()
+
+    @property
+    def message(self):
+        return self.body["choices"][0]["message"]
+
+    @property
+    def calls(self):
+        assert self.body["choices"][0]["finish_reason"] == "tool_calls"
+        functions = [call["function"] for call in self.message["tool_calls"]]
+        return [(function["name"], json.loads(function["arguments"])) for function in functions]
+
+    @property
+    def error(self):
+        assert self.response.status_code == 400, self.response.text
+        return self.response.json()["error"]
+
+
+def template_date(result):
+    days = (date.today(), date.today() - timedelta(days=1))  # Midnight may have passed.
+    assert any(f"Today: {day:%d %b %Y}<" in result.prompt for day in days)
+
+
+def template_of(name):
+    return CASES[name]["config"].get("chat_template", "")
+
+
+@pytest.fixture(scope="module")
+def send(tiny_dense, tmp_path_factory):
+    """Keeps one daemon for as long as the cases use the same template."""
+    script = tmp_path_factory.mktemp("inputs") / "script.json"
+    prompt, daemons = script.with_suffix(".prompt"), {}
+
+    def send(name):
+        case, template = CASES[name], template_of(name)
+        script.write_text(json.dumps({"reply": case.get("model_output")}))
+        prompt.write_text("")
+        if template not in daemons:
+            daemons.clear()
+            running.close()
+            settings = {"limits": {"context": 2048}}
+            settings |= {"chat_template": str(INPUTS / template)} if template else {}
+            folder, env = tmp_path_factory.mktemp("daemon"), {"FAKE_WORKER": str(script)}
+            daemons[template] = running.enter_context(
+                running_daemon(tiny_dense, folder, settings, "tests.support.fake_worker", env)
+            )
+        # This model spends a token on each byte.
+        body = case["body"] | ({"max_tokens": 500} if "model_output" in case else {})
+        http = daemons[template].http
+        response = http.request(case["method"], case["path"], headers=case["headers"], json=body)
+        return Result(response, prompt.read_text())
+
+    with ExitStack() as running:
+        yield send
+
+
+@pytest.mark.parametrize("name", sorted(CASES, key=template_of))
+def test_input(send, name):
+    globals()[name.replace("-", "_")](send(name))
