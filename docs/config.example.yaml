@@ -24,6 +24,18 @@ models:
   # search: {model: all-minilm}
   # coder: {model: ~/models/coder.gguf, limits: {slots: 1, context: 32k}}
 
+# For requests that set none. auto takes the model file's own value if it has one, else the one in brackets.
+sampling:
+  temperature: auto # (0.8) 0 always takes the likeliest token.
+  top_k: auto # (40) 0 turns it off.
+  top_p: auto # (0.95)
+  min_p: auto # (0.05)
+  typical_p: auto # (1)
+  repeat_penalty: auto # (1)
+  repeat_last_n: auto # (64) How many of the latest tokens repeat_penalty looks at. -1 is all.
+  presence_penalty: auto # (0)
+  frequency_penalty: auto # (0)
+
 limits:
   slots: 4 # Restart. Requests generating at once, up to 64.
   context: auto # Restart. Tokens one conversation may hold. auto is 8k, or the trained length if less.

@@ -79,6 +79,8 @@ Layers = Annotated[int | Literal["all"], BeforeValidator(_layer_count)]
 Period = Annotated[Seconds, Field(gt=0)]
 CacheTokens = Annotated[Tokens, Field(ge=16, le=MAX_TOKENS)]
 ReplyCap = Annotated[Annotated[Tokens, Field(ge=1, le=MAX_TOKENS)] | None, OrOff]
+Share = Annotated[Annotated[Proportion, Field(ge=0, le=1)] | None, OrAuto]
+Penalty = Annotated[Annotated[Number, Field(ge=-2, le=2)] | None, OrAuto]
 
 
 class Section(BaseModel):
@@ -136,6 +138,20 @@ class Memory(Section):
     """None lets the estimate choose."""
     spare_sequences: Annotated[Annotated[Count, Field(ge=0, le=64)] | None, OrAuto] = None
     """None lets the estimate choose."""
+
+
+class SamplingSettings(Section):
+    """For a request that sets none. None leaves it to the model's file, and then to homeserve."""
+
+    temperature: Annotated[Annotated[Number, Field(ge=0, le=100)] | None, OrAuto] = None
+    top_k: Annotated[Annotated[Count, Field(ge=0, lt=2**31)] | None, OrAuto] = None
+    top_p: Share = None
+    min_p: Share = None
+    typical_p: Annotated[Annotated[Proportion, Field(gt=0, le=1)] | None, OrAuto] = None
+    repeat_penalty: Annotated[Annotated[Number, Field(ge=0.01, le=100)] | None, OrAuto] = None
+    repeat_last_n: Annotated[Annotated[Tokens, Field(ge=-1, le=MAX_TOKENS)] | None, OrAuto] = None
+    presence_penalty: Penalty = None
+    frequency_penalty: Penalty = None
 
 
 class ClassSettings(Section):
@@ -222,6 +238,7 @@ class ModelSettings(Section):
     threads: Annotated[Annotated[Count, Field(ge=1, le=512)] | None, OrAuto] = None
     chat_template: Path | None = None
     aliases: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed] = ()
+    sampling: SamplingSettings = SamplingSettings()
     limits: Limits = Limits()
     gpu: Gpu = Gpu()
     memory: Memory = Memory()
