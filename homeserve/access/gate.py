@@ -28,6 +28,7 @@ class Caller:
     front_end: bool = False
     key: Key | None = None
     monitor: bool = False
+    truncate: bool = False
 
     def on_behalf_of(self, person_id: str, name: str) -> "Caller":
         """The person whom a front end names. Any other caller stays who it is."""
@@ -76,31 +77,41 @@ class Gate:
         self._keys = {key.sha256: key for key in keys}
         self._keys_required = bool(keys)
 
-    def check_host(self, header: str) -> None:
-        """A foreign name is how a web page reaches a private address: it points its own name there."""
+    def check_host(self, header: str, secret: str | None) -> None:
+        """A foreign name is how a web page reaches a private address: it points its own name there.
+
+        Such a page has no key. So whoever has one may use any name, as containers must.
+        """
         host = host_of(header)
         if host is None:
             raise RequestError("The Host header is missing or malformed.", 400, "invalid_host")
-        if not (self._is_own(host) or any(fnmatchcase(host, name) for name in self._listen.allowed_hosts)):
+        listed = any(fnmatchcase(host, name) for name in self._listen.allowed_hosts)
+        if not (listed or self._is_valid(secret) or self._is_own(host)):
             raise RequestError(
-                f"This server does not answer to the name {host[:255]}. Add it to `listen.allowed_hosts`.",
+                f"This server does not answer to the name {host[:255]} without a valid key. Send one, or add "
+                "the name to `listen.allowed_hosts`.",
                 403,
                 "host_not_allowed",
             )
 
-    def check_origin(self, origin: str, *, preflight: bool) -> bool:
-        """Whether the page may read the reply. The box's own are served, but get CORS only if listed."""
-        allowed = self._listen.allowed_origins
-        if "*" in allowed or origin.lower() in allowed:
+    def check_origin(self, origin: str, host_header: str, secret: str | None) -> bool:
+        """Whether the page may read the reply. The box's own pages are served, and need no CORS."""
+        # A key that looks like ours is never passed over, and the app should be able to show the 401.
+        if self._is_listed(origin) or (
+            hosts.is_desktop_app(origin) and (secret or "").startswith(SECRET_PREFIX)
+        ):
             return True
         host = host_of(origin.partition("://")[2])
-        if preflight or host is None or not self._is_own(host):
-            raise RequestError(
-                f"Pages from {origin[:255]} may not use this server. Add it to `listen.allowed_origins`.",
-                403,
-                "origin_not_allowed",
-            )
-        return False
+        if host and (self._is_own(host) or (host == host_of(host_header) and self._is_valid(secret))):
+            return False
+        raise _foreign_origin(origin)
+
+    def check_preflight(self, origin: str) -> None:
+        """It carries no key, and lets nobody in: the request that follows is judged by itself."""
+        with suppress(RequestError):
+            self._refresh_keys()
+        if not (self._is_listed(origin) or (hosts.is_desktop_app(origin) and self._keys)):
+            raise _foreign_origin(origin)
 
     def identify(self, secret: str | None, address: str) -> Caller:
         """Who a request over TCP is from."""
@@ -134,6 +145,18 @@ class Gate:
             self._refresh_keys()
         return {key.id for key in self._keys.values() if key.revoked_at is not None}
 
+    def _is_valid(self, secret: str | None) -> bool:
+        if not (secret and secret.startswith(SECRET_PREFIX)):
+            return False
+        with suppress(RequestError):
+            self._refresh_keys()
+            return bool((key := self._keys.get(digest(secret))) and key.revoked_at is None)
+        return False
+
+    def _is_listed(self, origin: str) -> bool:
+        wildcards = ("*", f"{origin.lower().partition('://')[0]}://*")
+        return any(allowed in (origin.lower(), *wildcards) for allowed in self._listen.allowed_origins)
+
     def _is_own(self, host: str) -> bool:
         return host in self._own_names or host.endswith(".localhost") or hosts.is_own_address(host)
 
@@ -162,13 +185,17 @@ class Gate:
 def _holder_of(key: Key) -> Caller:
     rights = key.rights
     owner = Owner(key.owner_id, key.name, rights.weight)
-    return Caller(
-        owner, rights.default_class, rights.highest_class, rights.admin, rights.front_end, key, rights.monitor
-    )
+    return Caller(owner, key=key, **rights.model_dump(exclude={"weight", "max_concurrent"}))
 
 
 def revoked_key() -> RequestError:
     return _unauthorized("This key has been revoked.")
+
+
+def _foreign_origin(origin: str) -> RequestError:
+    way_out = "Give the app a key, or add" if hosts.is_desktop_app(origin) else "Add"
+    message = f"Pages from {origin[:255]} may not use this server. {way_out} it to `listen.allowed_origins`."
+    return RequestError(message, 403, "origin_not_allowed")
 
 
 def _unauthorized(cause: str) -> RequestError:

@@ -1,9 +1,9 @@
-"""The names and addresses that mean this box."""
+"""The names and addresses that mean this box, and the origins that mean an app."""
 
 import socket
 from pathlib import Path
 
-from homeserve.config.addresses import parse_ip
+from homeserve.config.addresses import WEB_SCHEMES, host_of, is_loopback, parse_ip
 
 _FIXED_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
 # Nobody can register a name under these, so a web page cannot point one at this box.
@@ -35,6 +35,15 @@ def is_own_address(host: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def is_desktop_app(origin: str) -> bool:
+    """Whether it is something installed or run on the client's own machine, which no web site can pose as."""
+    scheme, separator, authority = origin.lower().partition("://")
+    if scheme not in WEB_SCHEMES:
+        return bool(separator)  # Not `null`, which any site can send from a sandboxed frame.
+    host = host_of(authority) or ""
+    return is_loopback(host) or host.endswith(".localhost")
 
 
 def _rows(path: Path) -> list[list[str]]:

@@ -40,6 +40,8 @@ class Rights(BaseModel):
     """It may read the status and the metrics, and cancel nothing."""
     front_end: bool = False
     """It serves several people, and may say which one is asking."""
+    truncate: bool = False
+    """A chat that is too long loses its oldest turns, in any dialect, unless the request says otherwise."""
 
 
 class Key(BaseModel):

@@ -29,14 +29,16 @@ class Guard:
 
     def check_source(self) -> Response | None:
         """Check the host and the origin. A browser's preflight, which carries no key, is answered here."""
-        if not _came_by_socket(self._scope):
-            self._gate.check_host(self._headers.get("host", ""))
-        if (origin := self._headers.get("origin")) is None:
-            return None
-        preflight = self._scope["method"] == "OPTIONS" and "access-control-request-method" in self._headers
-        if self._gate.check_origin(origin, preflight=preflight):
+        host, origin = self._headers.get("host", ""), self._headers.get("origin")
+        if origin and self._scope["method"] == "OPTIONS" and "access-control-request-method" in self._headers:
+            self._gate.check_preflight(origin)
             self._cors = _cors_headers(origin)
-        return _preflight_response(self._headers) if preflight else None
+            return _preflight_response(self._headers)
+        if not _came_by_socket(self._scope):
+            self._gate.check_host(host, self._secret)
+        if origin is not None and self._gate.check_origin(origin, host, self._secret):
+            self._cors = _cors_headers(origin)
+        return None
 
     def authorize(self, access: Access) -> Caller:
         if _came_by_socket(self._scope):
@@ -92,7 +94,7 @@ def _drop_stray_slashes(scope: Scope) -> None:
 def _cors_headers(origin: str) -> dict[str, str]:
     return {
         "Access-Control-Allow-Origin": origin,
-        "Access-Control-Expose-Headers": "Retry-After",
+        "Access-Control-Expose-Headers": "Retry-After, *",
         "Vary": "Origin",
     }
 

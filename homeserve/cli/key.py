@@ -50,6 +50,9 @@ def add(
     front_end: Annotated[
         bool, typer.Option("--front-end", help="Serves several people, and may say who is asking.")
     ] = False,
+    truncate: Annotated[
+        bool, typer.Option("--truncate", help="A chat that is too long loses its oldest turns, and goes on.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a key and show it, this once."""
@@ -67,6 +70,7 @@ def add(
         admin=admin,
         monitor=monitor,
         front_end=front_end,
+        truncate=truncate,
     )
     secret = add_key(loaded.state_dir, name, rights)
     print(json.dumps({"name": name, "key": secret, **rights.model_dump()}) if as_json else secret)
@@ -168,6 +172,7 @@ def _rights_in_words(row: _Row) -> str:
         row.admin and "admin",
         row.monitor and "monitor",
         row.front_end and "front end",
+        row.truncate and "trims long chats",
         row.default_class and f"{row.default_class} by default",
         row.highest_class and f"up to {row.highest_class}",
         row.weight != 1 and f"weight {row.weight:g}",

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 LEND_PORT = 50052
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+WEB_SCHEMES = tuple(_DEFAULT_PORTS)
 
 
 def parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -55,10 +56,13 @@ def allowed_host(text: str) -> str:
 
 
 def allowed_origin(text: str) -> str:
-    """As a browser writes it: lower case, no path, no default port."""
-    if text == "*":
-        return text
-    expected = "expected an origin such as https://chat.example.org: a scheme and a host, with no path or *"
+    """As a browser writes it: lower case, no path, no default port. An app's whole scheme may be named."""
+    scheme = re.fullmatch(r"([a-z][a-z0-9+.-]*)://\*", text.lower())
+    if text == "*" or (scheme and scheme[1] not in WEB_SCHEMES):
+        return text.lower()
+    expected = (
+        "expected an origin such as https://chat.example.org, with no path or *, or one such as app://*"
+    )
     try:
         url = urlsplit(text.lower())
         port = url.port

@@ -72,7 +72,8 @@ def test_every_route_with_no_key_and_a_wrong_revoked_or_lesser_one(daemon, keys,
 
 def test_health_alone_needs_no_key_and_hosts_and_origins_are_checked(daemon, keys):
     assert daemon.http.get("/health").status_code == 200
-    assert chat(daemon, keys.admin, headers={"Host": "other.example"}).status_code == 403
+    assert chat(daemon, keys.admin, headers={"Host": "ollama:11435"}).status_code == 200
+    assert chat(daemon, "hs-guessed", headers={"Host": "other.example"}).status_code == 403
     assert chat(daemon, keys.admin, headers={"Origin": "https://other.example"}).status_code == 403
 
 

@@ -187,3 +187,55 @@ def test_a_listed_origin_gets_cors_and_still_needs_a_key(guarded, store):
     assert [reply.status_code for reply in replies] == [204, 401, 200]
     assert {reply.headers["Access-Control-Allow-Origin"] for reply in replies} == {origin["Origin"]}
     assert replies[0].headers["Access-Control-Allow-Headers"] == "authorization"
+
+
+APPS = [
+    "app://obsidian.md",
+    "vscode-webview://0a1b2c",
+    "tauri://localhost",
+    "http://tauri.localhost",
+    "file://",
+]
+
+
+def from_origin(guard, origin, key=None, host="localhost"):
+    """A preflight's status, the request's, and whether the page may read the reply."""
+    headers = {"Origin": origin, "Host": host}
+    preflight = ask(guard, method="OPTIONS", headers=headers | PREFLIGHT)
+    reply = ask(guard, key=key, headers=headers)
+    return preflight.status_code, reply.status_code, "access-control-allow-origin" in reply.headers
+
+
+@pytest.mark.parametrize("origin", [*APPS, "http://localhost:3000"])
+def test_a_desktop_app_gets_in_by_its_key_alone(guarded, store, origin):
+    guard = guarded(keyless_addresses=LOOPBACK)
+    assert from_origin(guard, origin)[::2] == (403, False)
+    secret = store.add("laptop", Rights())
+    assert from_origin(guard, origin, secret, host="ollama:11435") == (204, 200, True)
+    assert from_origin(guard, origin, "hs-mistyped") == (204, 401, True)
+    assert not any(from_origin(guard, origin, key)[2] for key in (None, "sk-placeholder"))
+
+
+@pytest.mark.parametrize("origin", ["https://other.example", "http://localhost.other.example", "null"])
+def test_a_key_does_not_let_a_foreign_page_in(guarded, store, origin):
+    secret = store.add("laptop", Rights())
+    assert from_origin(guarded(), origin, secret) == (403, 403, False)
+
+
+def test_an_apps_whole_scheme_can_be_listed_and_the_webs_cannot(guarded):
+    guard = guarded(allowed_origins="VSCode-Webview://*")
+    assert from_origin(guard, APPS[1]) == (204, 200, True)
+    assert from_origin(guard, APPS[0]) == (403, 403, False)
+    with pytest.raises(ValueError, match="expected an origin"):
+        guarded(allowed_origins="https://*")
+
+
+def test_only_a_valid_key_excuses_a_foreign_name(guarded, store):
+    revoked, secret = store.add("old", Rights()), store.add("webui", Rights())
+    store.revoke("old")
+    guard = guarded(keyless_addresses=LOOPBACK)
+    own_page = {"Host": "ollama:11435", "Origin": "http://ollama:11435"}
+    for headers in ({"Host": "ollama:11435"}, {"Host": "203.0.113.9"}, own_page):
+        keys = (secret, None, "sk-placeholder", "hs-guessed", revoked)
+        assert [ask(guard, key=key, headers=headers).status_code for key in keys] == [200, 403, 403, 403, 403]
+    assert ask(guard, f"/k/{secret}/api/tags", headers={"Host": "ollama"}).status_code == 200

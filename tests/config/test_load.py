@@ -119,7 +119,7 @@ def test_a_partial_class_merges_over_the_defaults(load):
         ("gpu: {layers: -1}", 1, "a number of layers, or all"),
         ("listen:\n  host: 0.0.0.0:11435", 2, "the port is a setting of its own"),
         ("listen:\n  keyless_addresses:\n    - 10.0.0.1\n    - kitchen", 4, "192.168.1.0/24"),
-        ("listen:\n  allowed_origins: chat.example.org", 2, "a scheme and a host"),
+        ("listen:\n  allowed_origins: chat.example.org", 2, "an origin such as"),
         ("listen:\n  allowed_hosts: *.example.org", 2, "in quotes"),
         ("profile: family", 1, "solo, household, throughput or cautious"),
         ("version: 2", 1, "upgrade"),
