@@ -7,17 +7,20 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from homeserve.access import Caller, Gate
+from homeserve.api.anthropic.routes import ANTHROPIC
 from homeserve.api.backend import Backend
 from homeserve.api.dialect import encode
-from homeserve.api.errors import not_offered
+from homeserve.api.errors import NO_STATE, not_offered
 from homeserve.api.guard import Guard
+from homeserve.api.llama.routes import LLAMA_SERVER
 from homeserve.api.ollama.routes import OLLAMA
 from homeserve.api.openai.routes import OPENAI
 from homeserve.api.own import OWN
+from homeserve.api.responses.routes import RESPONSES
 from homeserve.api.routing import Call, Dialect, Route, find_routes
 from homeserve.values.errors import RequestError
 
-DIALECTS = (OPENAI, OLLAMA, OWN)
+DIALECTS = (OPENAI, OLLAMA, RESPONSES, ANTHROPIC, LLAMA_SERVER, OWN)
 
 _ELSEWHERE = "Let the app use its own, or another server."
 _ONE_MODEL = (
@@ -29,9 +32,12 @@ _NOT_OFFERED = {
     ("/v1/rerank", "/rerank"): ("Reranking", _ELSEWHERE),
     ("/v1/images",): ("Making images", _ELSEWHERE),
     ("/v1/audio",): ("Audio", _ELSEWHERE),
-    ("/v1/responses",): ("The Responses API", "Use /v1/chat/completions."),
-    ("/v1/messages",): ("Anthropic's Messages API", "Use /v1/chat/completions."),
-    ("/infill", "/completion"): ("llama-server's own API", "Use /v1/completions, with `suffix` to fill in."),
+    ("/v1/responses/", "/v1/conversations"): ("Storing or compacting responses", NO_STATE),
+    ("/v1/messages/batches", "/v1/batches"): ("Batching requests", "Send each one by itself."),
+    ("/tokenize", "/detokenize", "/apply-template"): (
+        "Showing tokens or prompts",
+        "/v1/messages/count_tokens counts a conversation's tokens.",
+    ),
     ("/api/pull", "/api/push", "/api/create", "/api/copy", "/api/delete", "/api/blobs"): (
         "Pulling or changing models",
         _ONE_MODEL,
@@ -48,8 +54,8 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         guard = Guard(self._gate, scope)
         dialect, routes = find_routes(self._dialects, scope["path"])
-        method = "GET" if scope["method"] == "HEAD" else scope["method"]
-        route = next((route for route in routes if route.method == method), None)
+        methods = (scope["method"], "GET") if scope["method"] == "HEAD" else (scope["method"],)
+        route = next((route for method in methods for route in routes if route.method == method), None)
         response: ASGIApp
         try:
             if preflight := guard.check_source():
@@ -85,7 +91,7 @@ def _no_such_route(path: str) -> RequestError:
             return not_offered(what, way_out, status=404)
     return RequestError(
         f"There is no route {path[:100]!r}. The base URL ends in /v1 for an OpenAI client, "
-        "and in the port for an Ollama client.",
+        "and in the port for an Ollama or Anthropic client.",
         404,
         "not_found",
     )

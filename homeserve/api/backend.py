@@ -81,7 +81,7 @@ class Backend:
         self._recorder.record(record)
         self.metrics.observe(generation.model or self.models.default.name, record)
         level = logging.INFO if outcome in ("completed", "cancelled") else logging.WARNING
-        log.log(level, "%s %s", generation.id, _describe(record))
+        log.log(level, "%s %s", generation.id, _describe(record, generation.dropped_messages))
 
     async def status(self) -> DaemonStatus:
         hardware = await self._read_hardware()
@@ -115,10 +115,12 @@ class Backend:
         return Machine()
 
 
-def _describe(record: Record) -> str:
+def _describe(record: Record, dropped_messages: int) -> str:
     """No error's message goes into the log, since one may quote the request."""
     who = "".join(filter(str.isprintable, (record.owner_label or record.owner)[:64]))
     line = f"{record.request_class} from {who}: {record.outcome} ({record.reason})"
+    if dropped_messages:
+        line += f", with its {dropped_messages:,} oldest messages dropped to fit"
     if not record.output_tokens:
         return f"{line} after {record.total_s:.2f} s"
     timings = record.timings

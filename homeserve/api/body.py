@@ -25,16 +25,20 @@ _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class Body(BaseModel):
-    """Lenient where clients are: unknown fields are ignored, null means the default, and 8.0 is 8."""
+    """Lenient where clients are: unknown fields are ignored, null means the default, and 8.0 is 8.
+
+    A name may be in any case, since Go's servers take that and their clients have come to rely on it.
+    """
 
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, fields: object) -> object:
+    def _tidy(cls, fields: object) -> object:
         if not isinstance(fields, dict):
             raise ValueError("should be a JSON object")
-        return {name: value for name, value in fields.items() if value is not None}
+        given = {name: value for name, value in fields.items() if value is not None}
+        return {name.lower(): value for name, value in given.items()} | given
 
 
 BodyT = TypeVar("BodyT", bound=Body)

@@ -1,7 +1,7 @@
 """Which class a request belongs to, for apps that have never heard of classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from homeserve.access import Caller
 from homeserve.chat.requests import ChatRequest, InfillRequest, RawRequest, TextRequest
@@ -36,8 +36,14 @@ def classify(
     headers: Mapping[str, str],
     caller: Caller,
     classes: Mapping[RequestClass, ClassSettings],
+    *,
+    warm_up: bool = False,
 ) -> Classification:
     """A class that the client names wins, then an app's side jobs, the key's default and the shape."""
+    if warm_up:
+        # Nobody waits for it, but its prompt and its cache are those of the request that it prepares for.
+        coming = classify(request, model, headers, caller, classes)
+        return coming if _named(model, headers) else replace(coming, request_class="background")
     side_task, default_class = _is_side_task(request, headers), caller.default_class
     wanted = _named(model, headers)
     if wanted is None:

@@ -2,6 +2,8 @@
 
 from homeserve.values.errors import RequestError
 
+NO_STATE = "It keeps no conversations: send the whole history each time, with `store: false`."
+
 
 def not_offered(what: str, way_out: str, *, status: int = 400, param: str | None = None) -> RequestError:
     """Never a 501: clients retry every 5xx."""

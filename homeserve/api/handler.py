@@ -10,14 +10,16 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from homeserve.api.body import announced_bytes, read_body
 from homeserve.api.classify import classify, guess_class
 from homeserve.api.dialect import ApiRequest, Ending
+from homeserve.api.reader import ReplyReader
 from homeserve.api.routing import Call, Handler
+from homeserve.api.sampling import settle_sampling
 from homeserve.api.writers import StreamWriter, WholeWriter, Writer
-from homeserve.chat.reply import ReplyParser
 from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.engine.generation import Generation
 from homeserve.serving.model import ServedModel, TextOrder
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 KEEP_ALIVE_S = 5.0
 
 Parsed = TypeVar("Parsed")
+_MOST_IGNORED = 16
 _HUNG_UP = "client_disconnected"
 _NEVER_BEGUN = ("queue_timeout", "engine_unavailable")
 
@@ -57,16 +60,25 @@ class WorkHandler(ABC):
             async with self._backend.requests.open(self._generation, self._call.caller):
                 reason = await self._serve(send)
         except Exception as cause:
-            error = self._as_refusal(cause)
-            self._backend.record(self._generation, self._outcome_of(error), error.code, self._output_tokens)
-            if isinstance(self._writer, StreamWriter) and self._writer.opened:
-                await self._writer.fail(error)
+            error = self._as_request_error(cause)
+            self._record(self._outcome_of(error), error.code)
+            if isinstance(self._writer, StreamWriter) and self._belongs_in_stream(error):
+                await self._writer.fail(error, self._headers())
             else:
-                response = self._call.dialect.error_response(error)
+                response = self._refusal(error)
                 response.headers.update(self._headers())
                 await response(scope, receive, send)
         else:
-            self._backend.record(self._generation, "completed", reason, self._output_tokens)
+            self._record("completed", reason)
+
+    def _record(self, outcome: Outcome, reason: str) -> None:
+        self._backend.record(self._generation, outcome, reason, self._output_tokens)
+
+    def _belongs_in_stream(self, error: RequestError) -> bool:
+        return isinstance(self._writer, StreamWriter) and self._writer.opened
+
+    def _refusal(self, error: RequestError) -> Response:
+        return self._call.dialect.error_response(error)
 
     @asynccontextmanager
     async def _body(self, read: Callable[[Any], Parsed]) -> AsyncIterator[Parsed]:
@@ -110,7 +122,7 @@ class WorkHandler(ABC):
         begun = self._generation.stage in ("engine", "sending") and error.code not in _NEVER_BEGUN
         return "failed" if begun or error.status == 500 else "rejected"
 
-    def _as_refusal(self, error: Exception) -> RequestError:
+    def _as_request_error(self, error: Exception) -> RequestError:
         if isinstance(error, RequestError):
             return error
         if isinstance(error, ClientDisconnect):
@@ -128,16 +140,25 @@ class TextHandler(WorkHandler):
     def __init__(self, call: Call, read: Callable[[Any], ApiRequest]) -> None:
         super().__init__(call)
         self._read = read
-        self._parser: ReplyParser | None = None
+        self._reader: ReplyReader | None = None
+        self._ignored: tuple[str, ...] = ()
 
     @property
     def _output_tokens(self) -> int:
-        return self._parser.token_count if self._parser else 0
+        return self._reader.parser.token_count if self._reader else 0
+
+    def _headers(self) -> dict[str, str]:
+        remarks = {
+            "x-homeserve-dropped-messages": str(self._generation.dropped_messages or ""),
+            "x-homeserve-ignored": ", ".join(self._ignored[:_MOST_IGNORED]),
+        }
+        return super()._headers() | {name: value for name, value in remarks.items() if value}
 
     async def _serve(self, send: Send) -> str:
         generation = self._generation
         async with self._body(self._read) as asked:
             model = self._backend.models.resolve(asked.model)
+            self._ignored = asked.ignored
             formatter = asked.formatter(generation.id, model.name)
             writer = self._writer = (StreamWriter if asked.stream else WholeWriter)(formatter, send)
             if asked.request is None:
@@ -145,37 +166,46 @@ class TextHandler(WorkHandler):
                 await writer.end([], Ending("stop", 0, 0, 0.0, generation.timings))
                 return "stop"
             with self._watching_client():
-                parser = self._parser = await self._submit(model, asked, asked.request)
+                reader = self._reader = await self._submit(model, asked, asked.request)
         del asked
         try:
             with self._watching_client():
-                await self._relay(parser, writer, model)
+                await self._relay(reader, writer, model)
         finally:
             model.drop(generation)
-        return parser.finish_reason
+        return reader.parser.finish_reason
 
-    async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyParser:
-        generation, call = self._generation, self._call
-        found = classify(request, asked.model, call.http.headers, call.caller, model.settings.classes)
+    async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
+        generation, call, settings = self._generation, self._call, model.settings
+        warm_up = asked.max_tokens == 0
+        found = classify(
+            request, asked.model, call.http.headers, call.caller, settings.classes, warm_up=warm_up
+        )
         generation.request_class = found.request_class
-        if isinstance(request, ChatRequest) and request.thinking is None and not found.thinks_by_default:
-            request = replace(request, thinking=False)
+        if isinstance(request, ChatRequest):
+            request = replace(
+                request,
+                thinking=False
+                if request.thinking is None and not found.thinks_by_default
+                else request.thinking,
+                truncate=call.caller.truncate if asked.truncate is None else asked.truncate,
+            )
         self._backend.requests.join_queue(generation, model.name, model.engine.geometry.slots)
-        order = TextOrder(request, asked.sampling, asked.max_tokens, found.one_off, self._body_bytes)
-        return (await model.submit(generation, order)).parser()
+        sampling = settle_sampling(asked.sampling, settings.sampling, model.listing.metadata)
+        order = TextOrder(request, sampling, asked.max_tokens, found.one_off, self._body_bytes)
+        prepared = await model.submit(generation, order)
+        generation.dropped_messages = prepared.dropped_messages
+        return ReplyReader(generation, prepared, asked, model)
 
-    async def _relay(self, parser: ReplyParser, writer: Writer, model: ServedModel) -> None:
+    async def _relay(self, reader: ReplyReader, writer: Writer, model: ServedModel) -> None:
         generation = self._generation
-        await writer.open(
-            self._headers(), generation.prompt_tokens
-        )  # Not before: a refusal needs the status.
-        while not parser.stopped and (tokens := await generation.read()):
-            if events := parser.feed(tokens):
+        # Not before: a refusal needs the status.
+        await writer.open(self._headers(), generation.prompt_tokens)
+        while not reader.stopped and (tokens := await generation.read()):
+            if events := reader.feed(tokens):
                 await writer.deliver(events)
         model.drop(generation)
-        events = parser.finish(generation.finish_reason or "stop")
-        counts = generation.prompt_tokens, parser.token_count
-        await writer.end(events, Ending(parser.finish_reason, *counts, generation.age_s, generation.timings))
+        await writer.end(*reader.finish())
 
 
 def writing_text(read: Callable[[Any], ApiRequest]) -> Handler:

@@ -10,7 +10,9 @@ from homeserve.values.errors import RETRY_AFTER_S, RequestError
 
 
 async def _root(call: Call) -> Response:
-    return PlainTextResponse("homeserve is running\n")
+    return PlainTextResponse(
+        "homeserve is running\n(and, for the apps that look for these words, Ollama is running)\n"
+    )
 
 
 async def health(call: Call) -> Json | Response:
@@ -40,6 +42,8 @@ OWN = Dialect(
     prefixes=("/",),
     routes=(
         Route("GET", "/", "user", _root),
+        # The `ollama` command begins with this, and could not show why it was refused.
+        Route("HEAD", "/", "public", _root),
         Route("GET", "/health", "public", health),
         Route("GET", "/status", "monitor", _status),
         Route("GET", "/metrics", "monitor", _metrics),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from starlette.types import Send
 
 from homeserve.api.dialect import Ending, Formatter, encode
+from homeserve.api.routing import Json
 from homeserve.chat.events import Event
 from homeserve.values.errors import RequestError
 
@@ -40,8 +41,10 @@ class StreamWriter:
             "".join(map(self._formatter.event, events)) + self._formatter.end(ending), more=False
         )
 
-    async def fail(self, error: RequestError) -> None:
+    async def fail(self, error: RequestError, headers: Mapping[str, str]) -> None:
         """To a client, a stream that is merely cut looks like a success."""
+        if not self.opened:
+            await self.open(headers, 0)
         await self._write(self._formatter.failure(error), more=False)
 
     async def _write(self, text: str, more: bool = True) -> None:
@@ -69,13 +72,16 @@ class WholeWriter:
         pass
 
     async def end(self, events: list[Event], ending: Ending) -> None:
-        body = f"{encode(self._formatter.whole(self._events + events, ending))}\n".encode()
-        described = {"content-type": "application/json", "content-length": str(len(body))}
-        await _start(self._send, {**self._headers, **described})
-        await self._send({"type": "http.response.body", "body": body})
+        await send_json(self._send, self._headers, self._formatter.whole(self._events + events, ending))
 
 
 Writer = StreamWriter | WholeWriter
+
+
+async def send_json(send: Send, headers: Mapping[str, str], value: Json) -> None:
+    body = f"{encode(value)}\n".encode()
+    await _start(send, {**headers, "content-type": "application/json", "content-length": str(len(body))})
+    await send({"type": "http.response.body", "body": body})
 
 
 async def _start(send: Send, headers: Mapping[str, str]) -> None:

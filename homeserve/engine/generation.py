@@ -33,6 +33,8 @@ class Generation:
         self.slot: int | None = None
         self.arrived_at, self.arrived_s = time.time(), time.monotonic()
         self.prompt_tokens = 0
+        self.dropped_messages = 0
+        """The oldest ones, left out so that the chat fits."""
         self.reply: list[Token] = []
         self.timings = Timings()
         self.finish_reason: FinishReason | None = None

@@ -57,9 +57,19 @@ def unavailable(message: str, code: str) -> RequestError:
     return RequestError(message, 503, code, retry_after_s=RETRY_AFTER_S)
 
 
+class ContextExceededError(RequestError):
+    """With its counts, since each dialect's clients know an overflow by a wording of their own."""
+
+    WAY_OUT = "Start a new chat or raise `limits.context`."
+    prompt_tokens: int
+    context_tokens: int
+
+
 def context_exceeded(prompt_tokens: int, context_tokens: int, qualifier: str = "") -> RequestError:
-    return RequestError(
+    error = ContextExceededError(
         f"This conversation is {qualifier}{prompt_tokens:,} tokens; the limit is {context_tokens:,}, reply "
-        "included. Start a new chat or raise `limits.context`.",
+        f"included. {ContextExceededError.WAY_OUT}",
         code="context_length_exceeded",
     )
+    error.prompt_tokens, error.context_tokens = prompt_tokens, context_tokens
+    return error

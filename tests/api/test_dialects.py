@@ -1,6 +1,8 @@
 """Bodies to neutral orders, with no daemon."""
 
 import json
+import math
+import pickle
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,8 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from homeserve.api.anthropic import requests as anthropic
+from homeserve.api.llama import requests as llama
+from homeserve.api.ollama import context
 from homeserve.api.ollama import requests as ollama
 from homeserve.api.openai import requests as openai
+from homeserve.api.responses import requests as responses
 from homeserve.chat.events import Text, ToolCall
 from homeserve.chat.requests import ANY_JSON_OBJECT, Message, NamedTool, RawRequest
 from homeserve.values.errors import RequestError
@@ -30,7 +36,7 @@ def test_nulls_and_unknown_fields_mean_the_defaults():
     nulls = dict.fromkeys([*openai.ChatFields.model_fields, "max_completion_tokens"]) | {"messages": HELLO}
     lenient = chat(**nulls, user="01J", service_tier="flex", metadata={"a": 1})
     assert replace(lenient, formatter=None) == replace(chat(), formatter=None)
-    assert chat().sampling == Sampling()
+    assert Sampling(**chat().sampling) == Sampling()
 
 
 def test_every_sampling_field_arrives_in_both_dialects():
@@ -39,6 +45,8 @@ def test_every_sampling_field_arrives_in_both_dialects():
         "top_k": 7.0,
         "top_p": 0.5,
         "min_p": 0.1,
+        "typical_p": 0.9,
+        "repeat_last_n": 128,
         "seed": 42.0,
         "repeat_penalty": 1.1,
         "presence_penalty": 0.2,
@@ -46,14 +54,14 @@ def test_every_sampling_field_arrives_in_both_dialects():
         "logit_bias": {"9": -100},
         "ignore_eos": True,
     }
-    expected = Sampling(1, 7, 0.5, 0.1, 42, 1.1, 0.2, -0.3, ((9, -100),), True)
+    expected = fields | {"logit_bias": ((9, -100),), "logprobs": None}
     assert chat(**fields).sampling == expected
     assert order(ollama.chat, messages=HELLO, options=fields).sampling == expected
 
 
 @pytest.mark.parametrize("seed", [0, -2, 2**32 - 1, 2**64])
 def test_any_seed_but_minus_one_is_a_seed(seed):
-    assert 0 <= chat(seed=seed).sampling.seed < 2**64
+    assert 0 <= chat(seed=seed).sampling["seed"] < 2**64
 
 
 def test_reply_limits():
@@ -62,6 +70,50 @@ def test_reply_limits():
     assert chat(max_tokens=5, max_completion_tokens=None).max_tokens == 5
     assert chat(max_tokens=-1).max_tokens is None
     assert order(ollama.generate, prompt="a", options={"num_predict": -2}).max_tokens is None
+    assert order(ollama.generate, prompt="a", options={"num_predict": 0}).max_tokens == 0
+    assert (chat(n_predict=7).max_tokens, chat(n_predict=0).max_tokens) == (7, 0)
+
+
+def test_ollamas_options_are_as_lenient_as_its_own():
+    options = {"Top_K": 40.5, "repeat_penalty": 0, "frequency_penalty": 2.5}
+    asked = ollama.chat({"Messages": [{"Role": "user", "Content": "Hello"}], "Options": options, "stop": "x"})
+    assert asked.sampling == {"top_k": 40, "repeat_penalty": 1, "frequency_penalty": 2.5, "logprobs": None}
+    assert (asked.request.messages, asked.request.stop) == ((Message("user", "Hello"),), ("x",))
+
+
+@pytest.mark.parametrize("biases", [{"1": False, "2": 0}, [[1, False], [2, 0]]])
+def test_llama_servers_ban_is_a_ban(biases):
+    assert chat(logit_bias=biases).sampling["logit_bias"] == ((1, -math.inf), (2, 0))
+
+
+def test_what_only_shades_a_reply_is_named_as_ignored():
+    tools = [{"type": "web\r\nsearch"}, {"name": "add"}]
+    asked = chat(mirostat=2, dry_multiplier=0, tools=tools, thinking={"type": "enabled", "budget_tokens": 99})
+    assert asked.ignored == ("mirostat", "tools.websearch", "thinking budget")
+
+
+@pytest.mark.parametrize(
+    ("fields", "last", "continued"),
+    [
+        ({}, {}, False),
+        ({"continue_final_message": True}, {}, True),
+        ({"add_generation_prompt": False}, {}, True),
+        ({}, {"prefix": True}, True),
+        ({}, {"partial": True}, True),
+    ],
+)
+def test_signs_that_a_last_answer_is_to_be_continued(fields, last, continued):
+    messages = [*HELLO, {"role": "assistant", "content": "Once", **last}]
+    assert chat(messages=messages, **fields).request.continue_final_message is continued
+    for dialect in (ollama.chat, anthropic.message):
+        assert order(dialect, messages=messages).request.continue_final_message
+        assert not order(dialect, messages=messages, format="json").request.continue_final_message
+
+
+@given(st.text(), st.lists(st.tuples(st.text(), st.text()), max_size=3))
+def test_any_conversation_survives_as_a_context(system, turns):
+    texts = [system, *(text for turn in turns for text in turn)]
+    assert context.unpack(context.pack(texts)) == texts
 
 
 def test_stop_is_a_string_or_a_list_and_an_empty_one_is_dropped():
@@ -105,6 +157,13 @@ def test_history_as_clients_send_it():
         ({"reasoning": {"enabled": False}}, False, None),
         ({"chat_template_kwargs": {"enable_thinking": False}}, False, None),
         ({"think": True}, True, None),
+        ({"think": "High"}, True, "high"),
+        ({"reasoning_effort": ""}, None, None),
+        ({"thinking": {"type": "disabled"}}, False, None),
+        ({"thinking": {"type": "adaptive"}}, True, None),
+        ({"thinking": False}, False, None),
+        ({"reasoning_budget_tokens": 0}, False, None),
+        ({"chat_template_kwargs": {"thinking": False}}, False, None),
     ],
 )
 def test_thinking_switches(fields, thinking, effort):
@@ -122,6 +181,11 @@ def test_formats_and_tool_choices():
     assert order(ollama.chat, messages=HELLO, format="").request.schema is None
     named = {"type": "function", "function": {"name": "add"}}
     assert chat(tool_choice=named).request.tool_choice == NamedTool("add")
+    tools = [{"name": "add"}, {"name": "remove"}]
+    allowed = {"mode": "required", "tools": [named]}
+    for choice in ({"allowed_tools": allowed}, allowed):
+        request = chat(tools=tools, tool_choice={"type": "allowed_tools", **choice}).request
+        assert ([tool.name for tool in request.tools], request.tool_choice) == (["add"], "required")
 
 
 @pytest.mark.parametrize(("sent", "read"), [("a", "a"), (["a"], "a"), ([1, 2], (1, 2)), ([[1, 2]], (1, 2))])
@@ -143,15 +207,15 @@ def test_generate_uses_the_template_unless_told_not_to():
         ({"messages": None}, "`messages` is required."),
         ({"messages": []}, "`messages` should have at least 1 item, not 0."),
         ({"messages": ["hi"]}, "`messages[0]` should be a JSON object."),
-        ({"messages": [{"role": "cat"}]}, "`messages[0].role` should be 'system', 'user', 'assistant' or"),
-        ({"messages": [{"role": "user", "content": [3]}]}, "`messages[0].content` should be text, or a list"),
+        ({"messages": [{"content": "hi"}]}, "`messages[0].role` is required."),
+        ({"messages": [{"role": "user", "content": [3]}]}, "`messages[0]`: Content should be text, or a"),
         ({"temperature": -1}, "`temperature` should be greater than or equal to 0."),
         ({"temperature": "nan"}, "`temperature` should be a finite number."),
         ({"max_tokens": 1.5}, "`max_tokens` should be a valid integer"),
         ({"max_tokens": 0}, "`max_tokens` should be 1 or more"),
         ({"top_k": 2**40}, "`top_k` should be less than"),
         ({"stop": ["a", 7]}, "`stop[1]` should be a valid string"),
-        ({"tools": [{"type": "function"}]}, "`tools[0].function` is required."),
+        ({"tools": [{"type": "function"}]}, "`tools[0]` should have a `function` with a `name`."),
         ({"tool_choice": "always"}, "`tool_choice` should be auto, none, required or"),
         ({"response_format": {"type": "json_schema"}}, "`response_format` should have an object at"),
     ],
@@ -167,13 +231,18 @@ def test_a_wrong_field_is_named(fields, message):
     ("dialect", "fields"),
     [
         (openai.chat, {"messages": HELLO, "n": 2}),
-        (openai.chat, {"messages": HELLO, "logprobs": True}),
-        (openai.chat, {"messages": HELLO, "functions": [{"name": "add"}]}),
+        (openai.chat, {"messages": HELLO, "logit_bias": {"Paris": 5}}),
+        (openai.chat, {"messages": HELLO, "tools": [{"type": "web_search"}]}),
+        (openai.chat, {"messages": HELLO, "tool_choice": {"type": "web_search"}}),
         (openai.chat, {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}),
         (openai.completion, {"prompt": ["a", "b"]}),
         (openai.completion, {"prompt": "a", "echo": True}),
-        (ollama.chat, {"messages": [{"role": "user", "images": ["aGk="]}]}),
-        (ollama.generate, {"prompt": "a", "images": ["aGk="]}),
+        (ollama.generate, {"prompt": "a", "images": ["aGk="], "raw": True}),
+        (responses.response, {"input": "a", "previous_response_id": "resp_1"}),
+        (responses.response, {"input": "a", "conversation": "conv_1"}),
+        (responses.response, {"input": [{"type": "item_reference", "id": "msg_1"}]}),
+        (anthropic.message, {"messages": HELLO, "mcp_servers": [{"name": "a"}]}),
+        (llama.infill, {"input_prefix": "", "input_suffix": "", "json_schema": {"const": 1}}),
         (ollama.generate, {"prompt": "a", "template": "[INST] {{ .Prompt }}"}),
     ],
 )
@@ -182,27 +251,59 @@ def test_what_would_be_silently_wrong_is_refused(dialect, fields):
         order(dialect, **fields)
 
 
-FIELD_NAMES = sorted(
-    {
-        *openai.ChatFields.model_fields,
-        *openai.CompletionFields.model_fields,
-        *ollama.GenerateFields.model_fields,
-    }
+BODIES = {
+    openai.chat: openai.ChatFields,
+    openai.completion: openai.CompletionFields,
+    ollama.chat: ollama.ChatFields,
+    ollama.generate: ollama.GenerateFields,
+    responses.response: responses.ResponseFields,
+    anthropic.message: anthropic.MessageFields,
+    llama.infill: llama.InfillFields,
+    llama.completion: llama.CompletionFields,
+}
+UNDECLARED = ["response_format", "format", "text", "json_schema", "structured_outputs", "n", "modalities"]
+FIELD_NAMES = sorted({*UNDECLARED, *(name for body in BODIES.values() for name in body.model_fields)})
+WORDS = (
+    "type text role content function name schema tool_calls tools source data image_url call_id output user"
 )
-inner_names = st.sampled_from(["type", "text", "role", "content", "function", "name", "schema", "tool_calls"])
+WORDS += " tool assistant json_schema image tool_use tool_result thinking reasoning namespace custom format"
+words = st.sampled_from(WORDS.split())
 anything = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.sampled_from(["", "user", "text", "json_schema", 0.5]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(inner_names, inner, max_size=3),
+    st.none() | st.booleans() | st.integers() | words | st.sampled_from(["", "{", 0.5]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(words, inner, max_size=3),
     max_leaves=6,
 )
+parts = st.builds(
+    lambda kind, rest: rest | {"type": kind}, words, st.dictionaries(words, anything, max_size=2)
+)
+
+
+def read_or_refuse(**fields):
+    usual = {"messages": HELLO, "input": "a", "prompt": "a", "input_prefix": "", "input_suffix": ""}
+    for dialect in BODIES:
+        with suppress(RequestError):
+            asked = dialect(
+                {**usual, **({"prompt": None} if dialect is responses.response else {}), **fields}
+            )
+            # A large body is read in a child.
+            assert pickle.loads(pickle.dumps(asked)).request == asked.request
+            assert asked.formatter("id", "model").keep_alive()
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(FIELD_NAMES), anything)
+@given(st.sampled_from(FIELD_NAMES), anything | parts | st.lists(parts, max_size=2))
 def test_any_value_in_any_field_is_read_or_refused(name, value):
-    for dialect in (openai.chat, openai.completion, ollama.chat, ollama.generate):
-        with suppress(RequestError):
-            assert order(dialect, **{"messages": HELLO, "prompt": "a", name: value}).max_tokens != 0
+    read_or_refuse(**{name: value})
+
+
+@settings(max_examples=200)
+@given(words, anything | parts | st.lists(parts, max_size=2))
+def test_no_earlier_content_gets_a_chat_refused(role, content):
+    messages = [{"role": role, "content": content}, *HELLO]
+    for dialect in (openai.chat, ollama.chat, anthropic.message, responses.response):
+        assert order(dialect, messages=messages, input=messages).request.messages[-1] == Message(
+            "user", "Hello"
+        )
 
 
 @given(st.text(), st.text() | st.just("\0hole\0"))

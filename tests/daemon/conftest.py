@@ -49,6 +49,7 @@ def scripted_daemon(model, folder, settings=None, env=None, wait=True, **script)
     env = {"FAKE_WORKER": str(path), **(env or {})}
     with running_daemon(model, folder, settings, "tests.support.fake_worker", env, wait=wait) as daemon:
         daemon.script = rewrite
+        daemon.prompt = path.with_suffix(".prompt").read_text
         daemon.loads = lambda: len(path.with_suffix(".loads").read_text().split())
         yield daemon
 

@@ -46,6 +46,24 @@ class Result:
         return self.response.json()["error"]
 
 
+def generate_context(result):
+    assert isinstance(result.body["context"], list)
+
+
+def json_object_bad_schema(result):
+    assert result.error["param"] == "response_format"
+
+
+def legacy_functions(result):
+    call = result.message["function_call"]
+    assert (call["name"], json.loads(call["arguments"])) == ("note", {"text": "buy leeks"})
+    assert result.body["choices"][0]["finish_reason"] == "function_call" and "Saves a note." in result.prompt
+
+
+def top_level_json_schema(result):
+    assert json.loads(result.message["content"]) == "42"
+
+
 def template_date(result):
     days = (date.today(), date.today() - timedelta(days=1))  # Midnight may have passed.
     assert any(f"Today: {day:%d %b %Y}<" in result.prompt for day in days)

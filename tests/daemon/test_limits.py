@@ -98,7 +98,7 @@ def test_an_announced_giant_is_refused_before_it_is_sent(daemon):
 
 
 def test_wrong_routes_and_methods_are_explained_in_the_callers_dialect(daemon):
-    assert "ends in /v1" in daemon.http.post("/chat/completions").json()["error"]["message"]
+    assert "ends in /v1" in daemon.http.post("/v1/v1/chat/completions").json()["error"]["message"]
     response = daemon.http.get("/api/chat")
     assert (response.status_code, response.json()["error"]) == (405, "This route takes POST, not GET.")
 

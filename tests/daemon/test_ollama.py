@@ -1,6 +1,7 @@
 """Ollama's own client against a real daemon."""
 
 import json
+import re
 
 import ollama
 import pytest
@@ -60,6 +61,28 @@ def test_format(client):
     ] * 2
 
 
+def test_log_probabilities(daemon, client):
+    daemon.script(reply="Yes.")
+    whole = client.chat("any", HELLO, logprobs=True, top_logprobs=2).logprobs
+    assert [(entry.token, len(entry.top_logprobs)) for entry in whole] == [(letter, 2) for letter in "Yes."]
+    parts = list(client.generate("any", "Hello", logprobs=True, stream=True))
+    streamed = [entry for part in parts for entry in part.logprobs or ()]
+    assert [entry.logprob for entry in streamed] == pytest.approx(
+        [entry.logprob for entry in whole], abs=0.05
+    )
+
+
+def test_context_carries_a_conversation_from_one_generate_to_the_next(daemon, client):
+    daemon.script(reply="Grüß dich.")
+    *_, first = client.generate("any", "I am in the kitchen.", system="Be brief.", stream=True)
+    second = client.generate("any", "Where am I?", context=first.context)
+    client.generate("any", "Sure?", context=second.context)
+    texts = ("Be brief.", "I am in the kitchen.", "Grüß dich.", "Where am I?", "Grüß dich.", "Sure?")
+    assert re.search(".*".join(map(re.escape, texts)), daemon.prompt(), re.DOTALL)
+    with pytest.raises(ollama.ResponseError, match="another server's `context`"):
+        client.generate("any", "Where am I?", context=[1, 2, 3])
+
+
 def test_loading_unloading_and_resizing_leave_the_engine_alone(daemon, client):
     before = daemon.status()
     assert client.generate("any").done_reason == "load"
@@ -92,7 +115,7 @@ def test_the_routes_that_describe_the_model(daemon, client):
         (lambda client: client.pull("llama4"), 404, "`aliases`"),
         (lambda client: client.delete("talker"), 404, "not offered"),
         (lambda client: client.embed("any", "a"), 404, "embeddings is not offered"),
-        (lambda client: client.generate("any", "What is it?", images=[b"png"]), 400, "images is not offered"),
+        (lambda client: client.generate("any", "What is it?", images=[b"png"]), 400, "cannot see pictures"),
         (lambda client: list(client.generate("any", "a" * 7000, stream=True)), 400, "6,144"),
     ],
 )

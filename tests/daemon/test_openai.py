@@ -1,12 +1,13 @@
 """OpenAI's own client against a real daemon."""
 
 import json
+import math
 
 import openai
 import pytest
 
 from tests.support.shaped import FIRST_BYTE_TOKEN
-from tests.support.wire import CHAT, chunks_of, deltas_of, saying
+from tests.support.wire import CHAT, chunks_of, deltas_of, saying, written_call
 
 SHOPPING = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 AWKWARD = {"item": 'two "ripe"\npears'}
@@ -52,7 +53,7 @@ def test_a_reply_has_usage_and_timings_and_a_follow_up_reuses_the_cache(daemon, 
     messages = [{"role": "user", "content": "What is for dinner? " * 10}]
     first = client.chat.completions.create(model="gpt-4", messages=messages)
     assert (first.model, first.object, first.usage.completion_tokens) == ("talker", "chat.completion", 6)
-    assert set(first.timings) == {"queue_s", "prefill_s", "decode_s", "pauses"}
+    assert first.timings["predicted_per_second"] == pytest.approx(5 / first.timings["decode_s"], rel=0.01)
     assert first.timings["prefill_s"] > 0 and first.timings["decode_s"] > 0
 
     messages += [first.choices[0].message, {"role": "user", "content": "And after?"}]
@@ -60,7 +61,7 @@ def test_a_reply_has_usage_and_timings_and_a_follow_up_reuses_the_cache(daemon, 
     *_, last = client.chat.completions.create(model="gpt-4", messages=messages, **options)
     assert last.usage.prompt_tokens_details.cached_tokens >= first.usage.prompt_tokens
     assert last.usage.total_tokens == last.usage.prompt_tokens + 6
-    assert last.timings["decode_s"] > 0
+    assert last.timings["cache_n"] + last.timings["prompt_n"] == last.usage.prompt_tokens
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The client frowns on /v1/completions.
@@ -138,10 +139,8 @@ def test_a_call_cut_short_is_not_sent_and_the_reply_ends_with_length(daemon):
 def test_thinking_is_apart_from_the_answer_and_off_for_the_impatient(daemon, client, fields, thinks):
     daemon.script(reply="<think>\nHm.\n</think>\n\nYes.", replies={"</think>": "Yes."})
     message = client.chat.completions.create(**saying("Well?", **fields)).choices[0].message
-    assert (message.content, getattr(message, "reasoning_content", None)) == (
-        "Yes.",
-        "Hm." if thinks else None,
-    )
+    thoughts = {getattr(message, name, None) for name in ("reasoning_content", "reasoning")}
+    assert (message.content, thoughts) == ("Yes.", {"Hm." if thinks else None})
 
 
 def test_a_schema_binds_even_a_model_that_knows_nothing(client):
@@ -155,6 +154,70 @@ def test_a_schema_binds_even_a_model_that_knows_nothing(client):
     response_format = {"type": "json_schema", "json_schema": {"name": "place", "schema": schema}}
     text, reason = both_ways(client, **saying("Where?", response_format=response_format, seed=1))
     assert (json.loads(text)["room"] in room["enum"], reason) == (True, "stop")
+
+
+def test_log_probabilities_are_the_models_own_and_the_same_when_streamed(starter, openai_for):
+    client = openai_for(starter)
+    request = saying("Capital of France?", max_tokens=6, temperature=0, logprobs=True, top_logprobs=3)
+    whole = client.chat.completions.create(**request).choices[0]
+    tokens = whole.logprobs.content
+    assert b"".join(bytes(token.bytes) for token in tokens).decode() == whole.message.content
+    for token in tokens:
+        best = [other.logprob for other in token.top_logprobs]
+        assert (token.top_logprobs[0].token, best[0]) == (token.token, token.logprob)
+        assert best == sorted(best, reverse=True) and len(best) == 3 and sum(map(math.exp, best)) <= 1.0001
+    choices = [chunk.choices[0] for chunk in client.chat.completions.create(**request, stream=True)]
+    spelled = [(c.delta.content, [t.token for t in c.logprobs.content]) for c in choices if c.delta.content]
+    assert all(text == "".join(pieces) for text, pieces in spelled)
+    assert [piece for _, pieces in spelled for piece in pieces] == [token.token for token in tokens]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_completions_log_probabilities(client):
+    request = {"model": "any", "prompt": "a", "max_tokens": 3, "logprobs": 2}
+    request["logit_bias"] = {FIRST_BYTE_TOKEN + ord("z"): 100}
+    whole = client.completions.create(**request).choices[0].logprobs
+    assert (whole.tokens, whole.text_offset) == (["z"] * 3, [0, 1, 2])
+    assert all(logprob < -1 for logprob in whole.token_logprobs)  # The bias is not the model's opinion.
+    parts = [c.choices[0].logprobs for c in client.completions.create(**request, stream=True)]
+    assert [offset for part in parts if part for offset in part.text_offset] == [0, 1, 2]
+
+
+def test_log_probabilities_leave_out_thoughts_markup_and_stop_strings(daemon, client):
+    daemon.script(reply="<think>\nHm.\n</think>\n\nthé==x")
+    choice = client.chat.completions.create(**saying("Well?", logprobs=True, stop="==")).choices[0]
+    assert [bytes(token.bytes) for token in choice.logprobs.content] == [b"t", b"h", b"\xc3", b"\xa9"]
+
+
+def test_the_retired_functions_get_their_own_kind_of_call(daemon, client):
+    daemon.script(reply=TWO_CALLS, replies={"tool:added": "Done."})
+    request = saying("Pears", functions=[SHOPPING[0]["function"]], function_call="auto")
+    with client.chat.completions.stream(**request) as stream:
+        choice = stream.get_final_completion().choices[0]
+    assert (choice.finish_reason, json.loads(choice.message.function_call.arguments)) == (
+        "function_call",
+        AWKWARD,
+    )
+    request["messages"] += [choice.message, {"role": "function", "name": "add", "content": "added"}]
+    assert both_ways(client, **request) == ("Done.", "stop")
+
+
+def test_a_custom_tool_is_called_with_plain_text(daemon, client):
+    daemon.script(reply=written_call("run", input="ls -l"))
+    tools = [{"type": "custom", "custom": {"name": "run"}}]
+    (call,) = client.chat.completions.create(**saying("List", tools=tools)).choices[0].message.tool_calls
+    assert (call.type, call.custom.name, call.custom.input) == ("custom", "run", "ls -l")
+
+
+def test_a_warm_up_fills_the_cache_and_writes_nothing(daemon):
+    daemon.script(reply="Unwanted.")
+    request = saying("An editor's long instruction. " * 5)
+    response = daemon.http.post(CHAT, json=request | {"n_predict": 0})
+    reply = response.json()
+    assert (reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]) == ("", 0)
+    assert response.headers["x-homeserve-class"] == "background"
+    timings = daemon.http.post(CHAT, json=request).json()["timings"]
+    assert timings["cache_n"] >= reply["usage"]["prompt_tokens"] - 1
 
 
 def test_the_model_list_offers_the_classes_and_the_aliases(client):

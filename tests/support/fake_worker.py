@@ -36,10 +36,8 @@ SCRIPT = Path(os.environ["FAKE_WORKER"])
 
 
 class ScriptedSampler:
-    logprobs = None
-
-    def __init__(self, tokens):
-        self.tokens = iter(tokens)
+    def __init__(self, tokens, logprobs):
+        self.tokens, self.logprobs = iter(tokens), logprobs
 
     def sample(self, logits):
         return next(self.tokens)
@@ -79,7 +77,7 @@ class FakeRunner(LlamaRunner):
         text = reply.encode()
         tokens = (llama_cpp.llama_token * (3 * len(text) + 1))()
         count = llama_cpp.llama_tokenize(self.vocab, text, len(text), tokens, len(tokens), False, True)
-        return ScriptedSampler([*tokens[:count], self.end_tokens[0]][len(job.reply) :])
+        return ScriptedSampler([*tokens[:count], self.end_tokens[0]][len(job.reply) :], job.sampling.logprobs)
 
     def compute(self, chunks):
         if self.steps is not None:

@@ -17,6 +17,11 @@ def endless(text="Go on", **fields):
     return saying(text, **{"ignore_eos": True, "stream": True, **fields})
 
 
+def written_call(name, /, **arguments):
+    """As a model writes it, in Hermes's syntax."""
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
 def chunks_of(stream_text):
     """The JSON chunks of server-sent events, and whether they ended with [DONE]."""
     data = [line.removeprefix("data: ") for line in stream_text.split("\n") if line.startswith("data: ")]

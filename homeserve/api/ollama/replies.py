@@ -7,14 +7,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from homeserve.api import logprobs
 from homeserve.api.dialect import Ending, Frame, encode, gather
+from homeserve.api.logprobs import ScoredText
+from homeserve.api.ollama import context
 from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, Text, ToolCall
-from homeserve.values.errors import RequestError
+from homeserve.values.errors import ContextExceededError, RequestError
 
 
 def error_body(error: RequestError) -> Json:
-    return {"error": error.message, "code": error.code}
+    # Ollama's own words, which agents look for.
+    phrase = " (the input length exceeds the context length)" * isinstance(error, ContextExceededError)
+    return {"error": error.message + phrase, "code": error.code}
 
 
 class _Lines(ABC):
@@ -33,6 +38,8 @@ class _Lines(ABC):
         return ""
 
     def event(self, event: Event) -> str:
+        if isinstance(event, ScoredText):
+            return self._line(event.text, **_logprobs([event]))
         if isinstance(event, Text):
             return self._text.around(event.text)
         if isinstance(event, Reasoning):
@@ -52,10 +59,11 @@ class _Lines(ABC):
         return {
             **self._head,
             **self._said(*gather(events)),
+            **_logprobs(events),
             "done": True,
             "done_reason": self._done_reason or ("length" if ending.reason == "length" else "stop"),
             "total_duration": _nanoseconds(ending.total_s),
-            "load_duration": 0,
+            "load_duration": round(ending.load_s * 1e9),
             "prompt_eval_count": ending.prompt_tokens,
             "prompt_eval_cached_count": ending.timings.cached_tokens,
             "prompt_eval_duration": _nanoseconds(ending.timings.prefill_s),
@@ -64,8 +72,8 @@ class _Lines(ABC):
             "timings": ending.reported_timings(),
         }
 
-    def _line(self, text: str, thinking: str = "", calls: Sequence[ToolCall] = ()) -> str:
-        return encode({**self._head, **self._said(text, thinking, calls), "done": False}) + "\n"
+    def _line(self, text: str, thinking: str = "", calls: Sequence[ToolCall] = (), **more: object) -> str:
+        return encode({**self._head, **self._said(text, thinking, calls), **more, "done": False}) + "\n"
 
 
 class ChatFormatter(_Lines):
@@ -85,8 +93,37 @@ class ChatFormatter(_Lines):
 
 
 class GenerateFormatter(_Lines):
+    def __init__(
+        self,
+        request_id: str,
+        served: str,
+        *,
+        asked_for: str,
+        done_reason: str | None,
+        said: Sequence[str] = (),
+    ) -> None:
+        """`said` is the conversation as `context` holds it, up to the question being answered."""
+        super().__init__(request_id, served, asked_for=asked_for, done_reason=done_reason)
+        self._said_before = said
+        self._streamed: list[Event] = []
+
+    def event(self, event: Event) -> str:
+        self._streamed.append(event)
+        return super().event(event)
+
+    def whole(self, events: Sequence[Event], ending: Ending) -> Json:
+        numbers = []
+        if self._said_before:
+            system, *turns = *self._said_before, gather(events or self._streamed)[0]
+            numbers = context.pack([system, *turns[ending.dropped_messages // 2 * 2 :]])
+        return super().whole(events, ending) | {"context": numbers}
+
     def _said(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json:
         return {"response": text, "thinking": thinking} if thinking else {"response": text}
+
+
+def _logprobs(events: Sequence[Event]) -> Json:
+    return {"logprobs": entries} if (entries := logprobs.entries(events)) else {}
 
 
 def timestamp(moment: datetime) -> str:

@@ -3,77 +3,62 @@
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal
+from itertools import cycle
+from typing import Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, field_validator
 
-from homeserve.api.body import Body, validate
+from homeserve.api.body import validate
 from homeserve.api.dialect import ApiRequest, Formatter
 from homeserve.api.errors import not_offered
-from homeserve.api.fields import Messages, ModelName, NoImages, SamplingFields, Tools
+from homeserve.api.fields import bodies
+from homeserve.api.fields.content import Content
+from homeserve.api.fields.messages import Messages, conversation, instructions
+from homeserve.api.fields.sampling import SamplingFields
+from homeserve.api.ollama import context
 from homeserve.api.ollama.replies import ChatFormatter, GenerateFormatter
-from homeserve.chat.requests import (
-    ANY_JSON_OBJECT,
-    ChatRequest,
-    Message,
-    RawRequest,
-    Schema,
-    TextRequest,
-    Tool,
-)
+from homeserve.chat.requests import Message, Role, TextRequest
 
 _ZERO_DURATION = re.compile(r"[0.]+[a-z]*")
-
-
-def _schema(response_format: object) -> Schema | None:
-    match response_format:
-        case "":
-            return None
-        case "json":
-            return ANY_JSON_OBJECT
-        case dict(schema):
-            return schema or ANY_JSON_OBJECT
-    raise ValueError('should be "json" or a JSON schema')
-
-
-def _think(think: object) -> bool | str:
-    if isinstance(think, bool) or think in ("low", "medium", "high", "max"):
-        return think
-    raise ValueError("should be true, false, low, medium or high")
+_TURN: tuple[Role, Role] = ("user", "assistant")
 
 
 class Options(SamplingFields):
-    num_predict: int = -1
+    presence_penalty: float = Field(0, ge=-100, le=100)
+    frequency_penalty: float = Field(0, ge=-100, le=100)
+
+    @field_validator("top_k", "seed", "n_predict", "repeat_last_n", mode="before")
+    @classmethod
+    def _drop_fraction(cls, number: object) -> object:
+        """As Ollama does, for the sliders that send one."""
+        return int(number) if isinstance(number, float) else number
 
 
-class CommonFields(Body):
-    model: ModelName = ""
+class CommonFields(bodies.ChatFields):
+    """Ollama reads sampling from `options` alone. What a client has put beside them counts second."""
+
     stream: bool = True
+    truncate: bool | None = True
     options: Options = Field(default_factory=Options)
-    format: Annotated[Schema | None, PlainValidator(_schema)] = None
-    think: Annotated[bool | str | None, PlainValidator(_think)] = None
     keep_alive: object = ""
-    logprobs: bool = False
 
-    def neutral(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
-        if self.logprobs:
-            raise not_offered("Reporting log probabilities", "Leave `logprobs` out.", param="logprobs")
-        max_tokens = self.options.num_predict if self.options.num_predict > 0 else None
+    @property
+    def others(self) -> dict[str, Any]:
+        return self.options.others | super().others
+
+    def sampling(self) -> dict[str, Any]:
+        return super().sampling() | self.options.sampling()
+
+    def stops(self) -> tuple[str, ...]:
+        return self.options.stop or self.stop
+
+    def reply_tokens(self) -> int | None:
+        limit = self.options.reply_tokens()
+        return super().reply_tokens() if limit is None else limit
+
+    def worded(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
         done_reason = None if request else self.done_reason_without_text()
-        formatter = partial(formatter, asked_for=self.model, done_reason=done_reason)
-        return ApiRequest(request, self.model, self.options.sampling(), max_tokens, self.stream, formatter)
-
-    def chat_request(self, messages: tuple[Message, ...], tools: tuple[Tool, ...] = ()) -> ChatRequest:
-        return ChatRequest(
-            messages=messages,
-            tools=tools,
-            schema=self.format,
-            thinking=None if self.think is None else bool(self.think),
-            reasoning_effort=self.think if isinstance(self.think, str) else None,
-            # Ollama continues a last assistant message.
-            continue_final_message=messages[-1].role == "assistant" and not messages[-1].tool_calls,
-            stop=self.options.stop,
-        )
+        return self.neutral(request, partial(formatter, asked_for=self.model, done_reason=done_reason))
 
     def done_reason_without_text(self) -> Literal["load", "unload"]:
         return "unload" if _ZERO_DURATION.fullmatch(str(self.keep_alive)) else "load"
@@ -81,11 +66,6 @@ class CommonFields(Body):
 
 class ChatFields(CommonFields):
     messages: Messages = Field(default_factory=list)
-    tools: Tools = Field(default_factory=list)
-
-    def request(self) -> TextRequest | None:
-        messages = tuple(message.message() for message in self.messages)
-        return self.chat_request(messages, tuple(tool.tool() for tool in self.tools)) if messages else None
 
 
 class GenerateFields(CommonFields):
@@ -94,26 +74,43 @@ class GenerateFields(CommonFields):
     system: str = ""
     raw: bool = False
     template: str = ""
-    images: NoImages = None
+    images: list[str] = Field(default_factory=list)
+    context: list[int] = Field([], fail_fast=True)
 
-    def request(self) -> TextRequest | None:
+    @property
+    def bypasses_template(self) -> bool:
         raw = self.raw or self.template.replace(" ", "") == "{{.Prompt}}"
         if self.template and not raw:
             way_out = "Send `raw: true` with a finished prompt, or set `chat_template` in the config."
             raise not_offered("A template in the request", way_out, param="template")
-        if not self.prompt and not self.suffix:
-            return None
-        if raw or self.suffix:
-            return RawRequest(self.prompt, self.suffix or None, self.format, self.options.stop)
-        system = (Message("system", self.system),) if self.system else ()
-        return self.chat_request((*system, Message("user", self.prompt)))
+        return raw or bool(self.suffix)
+
+    def question(self) -> Message:
+        content = Content()
+        content.add_images(self.images)
+        if content.refusal:
+            raise content.refusal
+        return Message("user", self.prompt, images=tuple(content.images))
 
 
 def chat(fields: object) -> ApiRequest:
     body = validate(ChatFields, fields)
-    return body.neutral(body.request(), ChatFormatter)
+    messages = conversation(body.messages, "messages")
+    request = body.chat_request(messages, continuing=body.can_continue(messages)) if messages else None
+    return body.worded(request, ChatFormatter)
 
 
 def generate(fields: object) -> ApiRequest:
     body = validate(GenerateFields, fields)
-    return body.neutral(body.request(), GenerateFormatter)
+    raw = body.bypasses_template
+    if not (body.prompt or body.suffix or body.images):
+        return body.worded(None, GenerateFormatter)
+    if raw:
+        if extra := "images" if body.images else "context" if body.context else "":
+            raise not_offered(f"`{extra}` with `raw` or `suffix`", "Leave one of them out.", param=extra)
+        return body.worded(body.raw_request(body.prompt, body.suffix), GenerateFormatter)
+    system, *turns = context.unpack(body.context)
+    system = body.system or system
+    messages = [*instructions(system), *map(Message, cycle(_TURN), turns), body.question()]
+    formatter = partial(GenerateFormatter, said=(system, *turns, body.prompt))
+    return body.worded(body.chat_request(messages), formatter)

@@ -25,6 +25,9 @@ OPENAI = Dialect(
     routes=(
         Route("POST", "/v1/chat/completions", "user", writing_text(requests.chat)),
         Route("POST", "/v1/completions", "user", writing_text(requests.completion)),
+        # llama-server's clients, and base URLs pasted without their /v1.
+        Route("POST", "/chat/completions", "user", writing_text(requests.chat)),
+        Route("GET", "/models", "user", _list_models),
         Route("GET", "/v1/models", "user", _list_models),
         Route("GET", "/v1/models/{id:path}", "user", _describe_model),
     ),

@@ -1,0 +1,46 @@
+"""How long a prompt is. Only the tokenizer is asked, so it takes no slot and a sleeping engine sleeps on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from starlette.types import ASGIApp, Send
+
+from homeserve.api.dialect import ApiRequest
+from homeserve.api.handler import WorkHandler
+from homeserve.api.routing import Call, Handler
+from homeserve.api.writers import send_json
+from homeserve.chat.requests import ChatRequest
+from homeserve.engine.turns import Claim
+from homeserve.values.records import Outcome
+
+
+class _CountHandler(WorkHandler):
+    def __init__(self, call: Call, read: Callable[[Any], ApiRequest], fixed: dict[str, str]) -> None:
+        super().__init__(call)
+        self._read, self._fixed = read, fixed
+
+    async def _serve(self, send: Send) -> str:
+        generation = self._generation
+        async with self._body(self._read) as asked:
+            assert isinstance(asked.request, ChatRequest)
+            model = self._backend.models.resolve(asked.model)
+            priority = model.settings.classes[generation.request_class].priority
+            with self._watching_client():
+                claim = Claim(priority, generation.owner.sender, self._body_bytes)
+                tokens = await model.count_tokens(asked.request, claim)
+        await send_json(send, self._headers(), {**self._fixed, "input_tokens": tokens})
+        return "stop"
+
+    def _record(self, outcome: Outcome, reason: str) -> None:
+        """A count is no reply: among the replies it would skew their figures, and be replayed as one."""
+        if outcome != "completed":
+            super()._record(outcome, reason)
+
+
+def counting_tokens(read: Callable[[Any], ApiRequest], **fixed: str) -> Handler:
+    """The handler of a route whose chats `read` understands. Its reply has the `fixed` fields too."""
+
+    async def handle(call: Call) -> ASGIApp:
+        return _CountHandler(call, read, fixed)
+
+    return handle

@@ -1,0 +1,1 @@
+"""The parts of a request body that dialects share. Each is read in every spelling, on every route."""

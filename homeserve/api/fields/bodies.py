@@ -1,0 +1,114 @@
+"""The bodies that each dialect builds its own on: of any request for text, and of a chat turn."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, Field, PlainValidator
+
+from homeserve.api.dialect import ApiRequest, MakeFormatter
+from homeserve.api.errors import not_offered
+from homeserve.api.fields.constraints import Format, read_format
+from homeserve.api.fields.sampling import SamplingFields
+from homeserve.api.fields.thinking import ThinkingFields
+from homeserve.api.fields.tools import Choice, Toolbox, Tools, read_choice, read_tools
+from homeserve.chat.requests import ChatRequest, Message, RawRequest, TextRequest
+
+MAX_TOP_LOGPROBS = 20
+
+ModelName = Annotated[str, Field(max_length=512)]
+
+
+def _prompt(prompt: object) -> str | tuple[int, ...]:
+    match prompt:
+        case str(text) | [str(text)]:
+            return text
+        case [list(tokens)] | list(tokens) if all(type(token) is int for token in tokens):
+            return tuple(tokens)
+        case [str() | list(), _, *_]:
+            raise not_offered("A batch of prompts", "Send one request for each.", param="prompt")
+    raise ValueError("should be text or a list of token ids")
+
+
+def _logprobs(wanted: object) -> int | None:
+    """Chat routes take a switch, and completions the number of alternatives."""
+    if isinstance(wanted, bool):
+        return 0 if wanted else None
+    if wanted in range(MAX_TOP_LOGPROBS + 1) and isinstance(wanted, int | float):
+        return int(wanted)
+    raise ValueError(f"should be true, false or a number from 0 to {MAX_TOP_LOGPROBS}")
+
+
+RawPrompt = Annotated[str | tuple[int, ...], PlainValidator(_prompt)]
+
+
+class TextFields(SamplingFields):
+    model: ModelName = ""
+    stream: bool = False
+    truncate: bool | None = None
+    logprobs: Annotated[int | None, PlainValidator(_logprobs)] = None
+    top_logprobs: int = Field(
+        0, ge=0, le=MAX_TOP_LOGPROBS, validation_alias=AliasChoices("top_logprobs", "n_probs")
+    )
+
+    @cached_property
+    def reply_format(self) -> Format:
+        return read_format(self.others)
+
+    def stops(self) -> tuple[str, ...]:
+        return self.stop
+
+    def sampling(self) -> dict[str, Any]:
+        return super().sampling() | {"logprobs": self.top_logprobs or self.logprobs}
+
+    def raw_request(self, prompt: str | tuple[int, ...], suffix: str = "") -> RawRequest:
+        form = self.reply_format
+        return RawRequest(prompt, suffix or None, form.schema, self.stops(), form.strict)
+
+    def neutral(self, request: TextRequest | None, formatter: MakeFormatter) -> ApiRequest:
+        return ApiRequest(
+            request,
+            self.model,
+            self.sampling(),
+            self.reply_tokens(),
+            self.stream,
+            formatter,
+            truncate=self.truncate,
+            ignored=tuple(dict.fromkeys(self.ignored())),
+        )
+
+
+class ChatFields(TextFields, ThinkingFields):
+    tools: Tools = Field(default_factory=list)
+    tool_choice: Annotated[Choice, PlainValidator(read_choice)] = Choice()
+    parallel_tool_calls: bool = True
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        return read_tools(self.tools, self.tool_choice)
+
+    def ignored(self) -> list[str]:
+        budget = ["thinking budget"] if max(self.budgets) > 0 else []
+        return [*super().ignored(), *self.toolbox.ignored, *budget]
+
+    def can_continue(self, messages: Sequence[Message]) -> bool:
+        """For dialects in which a last message from the assistant is the start of the reply."""
+        structured = self.reply_format.schema is not None or self.tool_choice.mode not in ("auto", "none")
+        return messages[-1].role == "assistant" and not (messages[-1].tool_calls or structured)
+
+    def chat_request(self, messages: Sequence[Message], *, continuing: bool = False) -> ChatRequest:
+        thinking, effort = self.wishes()
+        return ChatRequest(
+            messages=tuple(messages),
+            tools=self.toolbox.tools,
+            tool_choice=self.tool_choice.mode,
+            parallel_tool_calls=self.parallel_tool_calls and not self.tool_choice.single,
+            schema=self.reply_format.schema,
+            strict=self.reply_format.strict,
+            thinking=thinking,
+            reasoning_effort=effort,
+            continue_final_message=continuing,
+            template_variables=self.template_variables(),
+            stop=self.stops(),
+            reply_tokens=self.reply_tokens(),
+        )

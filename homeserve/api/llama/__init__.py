@@ -1,0 +1,1 @@
+"""llama-server's own dialect: `/infill` and `/completion` for editors, and `/props`."""

@@ -1,0 +1,68 @@
+"""llama-server's dialect."""
+
+from dataclasses import asdict
+
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from homeserve.api.dialect import Ending, encode
+from homeserve.api.handler import TextHandler, writing_text
+from homeserve.api.llama import requests
+from homeserve.api.llama.replies import ContentFormatter, error_body
+from homeserve.api.own import health
+from homeserve.api.routing import Call, Dialect, Json, Route
+from homeserve.api.sampling import settle_sampling
+from homeserve.values.errors import RequestError
+from homeserve.values.jobs import Timings
+
+_BUSY_CODES = ("queue_full", "queue_timeout", "key_limit_reached")
+
+
+class _InfillHandler(TextHandler):
+    def _refusal(self, error: RequestError) -> Response:
+        """An editor shows every error in a pop-up, so a busy server has nothing to suggest instead."""
+        if error.code not in _BUSY_CODES:
+            return super()._refusal(error)
+        listing = self._backend.models.resolve(self._generation.model).listing
+        nothing = Ending("length", 0, 0, 0.0, Timings(), context_tokens=listing.context_tokens)
+        body = ContentFormatter(self._generation.id, listing.name).whole((), nothing)
+        return Response(
+            encode(body), headers={"x-homeserve-refused": error.code}, media_type="application/json"
+        )
+
+
+async def _infill(call: Call) -> ASGIApp:
+    return _InfillHandler(call, requests.infill)
+
+
+async def _props(call: Call) -> Json:
+    model = call.backend.models.resolve(call.http.query_params.get("model", ""))
+    listing = model.listing
+    sampling = asdict(settle_sampling({}, model.settings.sampling, listing.metadata))
+    params = {name: value for name, value in sampling.items() if isinstance(value, int | float)}
+    # Whatever a template lacks of these, homeserve makes up for.
+    abilities = ("tools", "tool_calls", "parallel_tool_calls", "system_role")
+    return {
+        "default_generation_settings": {"n_ctx": listing.context_tokens, "params": params},
+        "total_slots": model.settings.limits.slots,
+        "model_alias": listing.name,
+        "model_path": listing.name,  # Clients show its last part, and the rest is the owner's business.
+        "modalities": {"vision": False, "audio": False, "video": False},
+        "chat_template": model.traits.template,
+        "chat_template_caps": {f"supports_{ability}": True for ability in abilities},
+        "build_info": f"homeserve {call.backend.version}",
+        "is_sleeping": model.state == "sleeping",
+    }
+
+
+LLAMA_SERVER = Dialect(
+    prefixes=(),
+    routes=(
+        Route("POST", "/infill", "user", _infill),
+        Route("POST", "/completion", "user", writing_text(requests.completion)),
+        Route("POST", "/completions", "user", writing_text(requests.completion)),
+        Route("GET", "/props", "user", _props),
+        Route("GET", "/v1/health", "public", health),
+    ),
+    error_body=error_body,
+)

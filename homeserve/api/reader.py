@@ -1,0 +1,97 @@
+"""Reads a reply's tokens for a client, keeping what the parser alone does not know."""
+
+from collections.abc import Sequence
+
+from homeserve.api.dialect import ApiRequest, Ending
+from homeserve.api.logprobs import ScoredText
+from homeserve.chat.events import Event, Reasoning, Text
+from homeserve.chat.reply import Prepared
+from homeserve.engine.generation import Generation
+from homeserve.serving.model import ServedModel
+from homeserve.values.jobs import Token
+
+
+class ReplyReader:
+    def __init__(
+        self, generation: Generation, prepared: Prepared, asked: ApiRequest, model: ServedModel
+    ) -> None:
+        self.parser = prepared.parser()
+        self._generation = generation
+        self._context_tokens, self._had_to_load = model.listing.context_tokens, model.state != "ready"
+        self._truncated = prepared.truncated
+        self._fills_cache_only = asked.max_tokens == 0
+        self._line_deadline_s = asked.line_deadline_s
+        self._scorer = None if asked.sampling.get("logprobs") is None else _Scorer()
+        self._reasoning_tokens = 0
+        self._answering = self._overdue = False
+
+    @property
+    def stopped(self) -> bool:
+        return self.parser.stopped or self._overdue
+
+    def feed(self, tokens: Sequence[Token]) -> list[Event]:
+        if self._fills_cache_only:
+            return []
+        if self._answering and not (self._scorer or self._line_deadline_s):
+            return self.parser.feed(tokens)
+        return [event for token in tokens if not self.stopped for event in self._feed_one(token)]
+
+    def finish(self) -> tuple[list[Event], Ending]:
+        generation, parser = self._generation, self.parser
+        cut_short = self._overdue or self._fills_cache_only
+        events = parser.finish("length" if cut_short else generation.finish_reason or "stop")
+        ending = Ending(
+            parser.finish_reason,
+            generation.prompt_tokens,
+            parser.token_count,
+            generation.age_s,
+            generation.timings,
+            reasoning_tokens=self._reasoning_tokens,
+            stop_string=parser.stop_string,
+            dropped_messages=generation.dropped_messages,
+            truncated=self._truncated,
+            context_tokens=self._context_tokens,
+            load_s=generation.timings.queue_s if self._had_to_load else 0.0,
+        )
+        return self._scorer.score(events) if self._scorer else events, ending
+
+    def _feed_one(self, token: Token) -> list[Event]:
+        events = self.parser.feed([token])
+        for event in events:
+            if isinstance(event, Reasoning):
+                self._reasoning_tokens = self.parser.token_count
+            else:
+                self._answering = True
+        if self._line_deadline_s and b"\n" in token.piece:
+            self._overdue = self._generation.timings.decode_s > self._line_deadline_s
+        if not self._scorer:
+            return events
+        ended = self._generation.finish_reason == "stop" and token is self._generation.reply[-1]
+        self._scorer.unspoken += [] if ended else [token]
+        return self._scorer.score(events)
+
+
+class _Scorer:
+    """Gives each piece of the answer the tokens that spelled it. Those of thoughts and calls are left out."""
+
+    def __init__(self) -> None:
+        self.unspoken: list[Token] = []
+        self._in_answer = False
+
+    def score(self, events: list[Event]) -> list[Event]:
+        scored: list[Event] = [
+            ScoredText(e.text, self._take(e.text)) if isinstance(e, Text) else e for e in events
+        ]
+        if events:
+            self.unspoken, self._in_answer = [], isinstance(events[-1], Text)
+        return scored
+
+    def _take(self, text: str) -> tuple[Token, ...]:
+        tokens, self.unspoken = self.unspoken, []
+        markup_bytes = (
+            0 if self._in_answer else b"".join(token.piece for token in tokens).rfind(text.encode())
+        )
+        for index, token in enumerate(tokens):
+            if (markup_bytes := markup_bytes - len(token.piece)) < 0:
+                return tuple(tokens[index:])
+        return ()

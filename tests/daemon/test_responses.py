@@ -1,0 +1,119 @@
+"""The Responses API, through OpenAI's own client against a real daemon."""
+
+import json
+
+import openai
+import pydantic
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+
+from tests.support.wire import chunks_of, written_call
+
+ROUTE = "/v1/responses"
+LIST = {"type": "function", "name": "ls", "parameters": {"type": "object"}}
+TOOLS = [
+    LIST,
+    {"type": "namespace", "name": "notes", "description": "", "tools": [LIST]},
+    {"type": "custom", "name": "patch"},
+    {"type": "web_search"},
+]
+CALLS = [written_call("ls", path="é"), written_call("notes__ls"), written_call("patch", input="+ a\n")]
+BUSY_TURN = "<think>\nHm.\n</think>\n\nLooking.\n" + "\n".join(CALLS)
+
+
+@pytest.fixture
+def client(daemon, openai_for):
+    return openai_for(daemon)
+
+
+def without_ids(items):
+    return [{name: value for name, value in item.items() if not name.endswith("id")} for item in items]
+
+
+@pytest.mark.parametrize("reasoning", [{}, {"summary": "auto"}])
+def test_a_stream_builds_the_same_items_as_a_whole_reply(daemon, reasoning):
+    daemon.script(reply=BUSY_TURN)
+    request = {"input": "List", "tools": TOOLS, "reasoning": reasoning}
+    whole = daemon.http.post(ROUTE, json=request)
+    Response.model_validate(whole.json())
+    assert whole.headers["x-homeserve-ignored"] == "tools.web_search"
+
+    text = daemon.http.post(ROUTE, json=request | {"stream": True}).text
+    events, _ = chunks_of(text)
+    pydantic.TypeAdapter(list[ResponseStreamEvent]).validate_python(events)
+    assert [line[7:] for line in text.splitlines() if line.startswith("event: ")] == [
+        e["type"] for e in events
+    ]
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    items = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    assert items == events[-1]["response"]["output"]
+    assert without_ids(items) == without_ids(whole.json()["output"])
+    deltas = ["".join(e.get("delta", "") for e in events if e.get("item_id") == item["id"]) for item in items]
+    assert deltas == ["Hm.", "Looking.", '{"path": "é"}', "{}", "+ a\n"]
+    assert items[0]["summary" if reasoning else "content"][0]["text"] == "Hm."
+
+
+def test_an_agents_second_turn_carries_its_results_and_hits_the_cache(daemon, client):
+    daemon.script(reply=BUSY_TURN, replies={"tool:third": "Done."})
+    request = {"model": "any", "instructions": "You tidy notes. " * 20, "tools": TOOLS, "store": False}
+    history = [{"role": "user", "content": "List"}]
+    with client.responses.stream(**request, input=history) as stream:
+        first = stream.get_final_response()
+    _, _, plain, grouped, custom = first.output
+    assert (plain.name, plain.namespace, json.loads(plain.arguments)) == ("ls", None, {"path": "é"})
+    assert (grouped.name, grouped.namespace, custom.type) == ("ls", "notes", "custom_tool_call")
+    assert first.usage.output_tokens_details.reasoning_tokens == len("?\nHm.")
+
+    history += [item.to_dict() for item in first.output]
+    for call, output in zip((plain, grouped, custom), ("first", "second", "third"), strict=True):
+        history.append({"type": f"{call.type}_output", "call_id": call.call_id, "output": output})
+    counted = client.responses.input_tokens.count(
+        input=history, instructions=request["instructions"], tools=TOOLS
+    )
+    second = client.responses.create(**request, input=history)
+    assert (second.output_text, second.status) == ("Done.", "completed")
+    assert '"name": "notes__ls", "arguments": {}' in daemon.prompt()
+    assert second.usage.input_tokens_details.cached_tokens >= first.usage.input_tokens
+    assert counted.input_tokens == second.usage.input_tokens
+
+
+def test_parse_gets_a_reply_that_follows_the_model(client):
+    class Answer(pydantic.BaseModel):
+        lit: bool
+
+    assert isinstance(
+        client.responses.parse(model="any", input="Lit?", text_format=Answer).output_parsed, Answer
+    )
+
+
+def test_a_reply_cut_short_is_incomplete_and_has_its_log_probabilities(daemon, client):
+    daemon.script(reply="A long answer.")
+    request = {
+        "model": "any",
+        "input": "Hi",
+        "max_output_tokens": 3,
+        "include": ["message.output_text.logprobs"],
+    }
+    *_, last = client.responses.create(**request, stream=True)
+    assert last.type == "response.incomplete"
+    for reply in (last.response, client.responses.create(**request)):
+        assert (reply.output_text, reply.incomplete_details.reason) == ("A l", "max_output_tokens")
+        assert [entry.token for entry in reply.output[0].content[0].logprobs] == ["A", " ", "l"]
+
+
+def test_an_overflow_is_told_as_each_client_expects(daemon, client):
+    request = {"model": "any", "input": "x" * 7000}
+    with pytest.raises(openai.BadRequestError, match="maximum context length is 6144 tokens"):
+        client.responses.create(**request)
+    with pytest.raises(openai.APIError, match="maximum context length"):
+        list(client.responses.create(**request, stream=True))
+    events, _ = chunks_of(daemon.http.post(ROUTE, json=request | {"stream": True}).text)
+    assert (events[-1]["type"], events[-1]["response"]["error"]["code"]) == (
+        "response.failed",
+        "context_length_exceeded",
+    )
+
+
+def test_nothing_is_stored(client):
+    with pytest.raises(openai.NotFoundError, match="keeps no conversations"):
+        client.responses.retrieve("resp_1")
