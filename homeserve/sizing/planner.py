@@ -70,12 +70,14 @@ class Planner:
             return predicted
         measured = self._anchor.geometry
         alike = (measured.placement, measured.kv_type) == (geometry.placement, geometry.kv_type)
+        exact = replace(geometry, host_cache_bytes=measured.host_cache_bytes) == measured
+        least_share = 0 if exact else 0.5  # away from the anchor, its error may not hold
         return [
             Allocation(
                 guess.device,
                 guess.weights_bytes + (error.weights_bytes if alike else 0),
                 max(0, guess.cache_bytes + (error.cache_bytes if alike else 0)),
-                max(guess.compute_bytes // 2, guess.compute_bytes + error.compute_bytes),
+                max(int(least_share * guess.compute_bytes), guess.compute_bytes + error.compute_bytes),
             )
             for guess, error in zip(predicted, self._anchor.errors, strict=True)
         ]
