@@ -10,11 +10,20 @@ from homeserve.engine.dry_run import dry_run
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
 from tests.support.engine import in_event_loop, running_engine
-from tests.support.shaped import write_shape
+from tests.support.shaped import SHAPES, write_shape
 
 pytestmark = pytest.mark.gpu
 
 LIMITS = {"limits": {"slots": 3, "context": 5000}}
+
+
+def with_small_matrices(name):
+    """Vulkan promises only 128 MiB a tensor, and lavapipe gives no more.
+
+    llama.cpp leaves a larger one in RAM, which the estimate learns from its dry run and not from a formula.
+    """
+    shape = SHAPES[name] | {"vocab_size": 16_384}
+    return shape | {"expert_count": 32} if "expert_count" in shape else shape
 
 
 @pytest.mark.parametrize(
@@ -28,7 +37,7 @@ LIMITS = {"limits": {"slots": 3, "context": 5000}}
     ],
 )
 def test_the_prediction_is_what_llama_cpp_would_allocate(shape, devices, gpu, request, tmp_path):
-    model = inspect_model(str(write_shape(shape, tmp_path / "hollow.gguf")))
+    model = inspect_model(str(write_shape(with_small_matrices(shape), tmp_path / "hollow.gguf")))
     sized = estimate(Settings(**LIMITS, **request.getfixturevalue(devices).settings(**gpu)), model)
     (real,) = dry_run(model.path, [sized.geometry]).allocations
     uncorrected = replace(sized.planner, _anchor=None)

@@ -11,11 +11,13 @@ from homeserve.config.settings import Settings
 from homeserve.engine.engine import Engine
 from homeserve.engine.generation import Generation
 from homeserve.engine.model_file import ModelFile
+from homeserve.hardware.build import installed_backends
 from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 from tests.support.shaped import FIRST_BYTE_TOKEN
 
 GREEDY = Sampling(temperature=0, ignore_eos=True)
+LIMIT_S = 1200 if installed_backends() else 120  # a driver may have to compile its kernels first
 _ids = itertools.count()
 
 
@@ -32,7 +34,7 @@ class DirectEngine(Engine):
 def in_event_loop(test):
     @functools.wraps(test)
     def run(*arguments, **fixtures):
-        asyncio.run(asyncio.wait_for(test(*arguments, **fixtures), 120))
+        asyncio.run(asyncio.wait_for(test(*arguments, **fixtures), LIMIT_S))
 
     return run
 
