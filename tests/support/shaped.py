@@ -5,10 +5,11 @@
     write_shape("llama-3.2-1b", path, starter_path)   random weights with another GGUF's tokenizer
     write_shape(SHAPES["tiny-window"] | {"block_count": 12}, path)
 
-From a shell: python -m tests.support.shaped SHAPE OUT.gguf [--runnable | --like OTHER.gguf]
+From a shell: python -m tests.support.shaped SHAPE OUT.gguf [--runnable | --like OTHER.gguf] [--layers N]
 """
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -20,6 +21,9 @@ import numpy as np
 
 SHAPES = json.loads(Path(__file__).with_name("shapes.json").read_text())
 Q8, F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
+WIDE_ROW = 512
+"""No tiny shape has rows this long. Drawing every value of a shape that does would take minutes."""
+TILE_BLOCKS = 32_749  # a prime, so that rows begin at different places in the tile
 
 CONTROL_TOKENS = ("<unk>", "<s>", "<|end|>", "<|turn|>")
 BOS_TOKEN, END_TOKEN, TURN_TOKEN = 1, 2, 3
@@ -40,6 +44,8 @@ class Vocabulary:
     control: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     """User-defined tokens, as `<think>` is in Qwen: matched in any text, and always printed."""
+    size: int = 0
+    """Filled up to this many with words that no text is split into, so that logits cost what real ones do."""
 
     def add_to(self, writer: gguf.GGUFWriter) -> int:
         """Return the number of tokens."""
@@ -48,6 +54,7 @@ class Vocabulary:
         types["\u2581"] = gguf.TokenType.NORMAL
         types |= dict.fromkeys(self.control, gguf.TokenType.CONTROL)
         types |= dict.fromkeys(self.added, gguf.TokenType.USER_DEFINED)
+        types |= {f"\u2581w{n}": gguf.TokenType.NORMAL for n in range(len(types), self.size)}
         writer.add_tokenizer_model("llama")
         writer.add_token_list(list(types))
         writer.add_token_scores([0.0] * len(types))
@@ -177,8 +184,23 @@ def random_data(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> 
         return np.ones(shape, np.float32)
     if name.endswith("ssm_a"):
         return np.full(shape, -0.05, np.float32)
+    if kind(name, shape) == Q8 and shape[0] >= WIDE_ROW:
+        tile = np.roll(random_tile(shape[0]), rng.integers(TILE_BLOCKS), axis=0)
+        return np.resize(tile, gguf.quant_shape_to_byte_shape(shape[::-1], Q8))
     data = rng.standard_normal(shape[::-1], np.float32) / math.sqrt(shape[0])
     return gguf.quants.quantize(data, kind(name, shape))
+
+
+@functools.cache
+def random_tile(row_length: int) -> np.ndarray:
+    """Q8_0 blocks, scaled for rows of this length."""
+    data = np.random.default_rng(row_length).standard_normal((TILE_BLOCKS, 32), np.float32)
+    return gguf.quants.quantize(data / math.sqrt(row_length), Q8)
+
+
+def tensor_bytes(name: str, shape: tuple[int, ...]) -> int:
+    block, block_bytes = gguf.GGML_QUANT_SIZES[kind(name, shape)]
+    return math.prod(shape) // block * block_bytes
 
 
 def copy_vocabulary(source: Path, writer: gguf.GGUFWriter) -> int:
@@ -226,9 +248,7 @@ def write_shape(
 
     plan = tensors(arch, meta)
     for name, dimensions in plan.items():
-        tensor_type = kind(name, dimensions)
-        block, block_bytes = gguf.GGML_QUANT_SIZES[tensor_type]
-        size_bytes = math.prod(dimensions) // block * block_bytes
+        size_bytes, tensor_type = tensor_bytes(name, dimensions), kind(name, dimensions)
         writer.add_tensor_info(name, dimensions[::-1], np.dtype(np.float32), size_bytes, tensor_type)
     files = writer.format_shard_names(out)
     data_bytes = [sum(aligned(tensor.nbytes) for tensor in shard.values()) for shard in writer.tensors]
@@ -258,5 +278,8 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--runnable", action="store_true", help="random weights, one token a byte")
     parser.add_argument("--like", type=Path, help="random weights, with this GGUF's tokenizer and template")
+    parser.add_argument("--layers", type=int, help="keep only this many")
     args = parser.parse_args()
-    write_shape(args.shape, args.out, args.like or (Vocabulary() if args.runnable else None))
+    chosen = SHAPES[args.shape] | ({"block_count": args.layers} if args.layers else {})
+    own = Vocabulary(size=chosen["vocab_size"]) if args.runnable else None
+    write_shape(chosen, args.out, args.like or own)
