@@ -37,6 +37,7 @@ class StartError(HomeserveError):
 class PrivateDaemon:
     url: str
     pid: int
+    log: Path | None = None
 
 
 Launcher = Callable[[Settings], contextlib.AbstractAsyncContextManager[PrivateDaemon]]
@@ -61,7 +62,7 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
             )
         with process:
             try:
-                daemon = PrivateDaemon(f"http://127.0.0.1:{port}", process.pid)
+                daemon = PrivateDaemon(f"http://127.0.0.1:{port}", process.pid, log)
                 await _wait_until_ready(daemon, process, log, settings.limits.slots)
                 yield daemon
             finally:
