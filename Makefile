@@ -6,7 +6,7 @@ NO_PYTHON = homeserve needs Python 3.11 or newer. Install it with `sudo apt inst
 INSTALL = $(or $(PYTHON),$(error $(NO_PYTHON))) -m scripts.install
 BIN = .venv/bin
 
-.PHONY: help run setup test lint install environment
+.PHONY: help run setup test lint install environment gpu-check gpu-check-offline
 
 help:
 	@echo 'make run      start the daemon          (ARGS="--model FILE --port 8000")'
@@ -14,6 +14,8 @@ help:
 	@echo 'make test     run every check and test  (ARGS="-k scheduler")'
 	@echo 'make lint     run the checks alone'
 	@echo 'make install  set up .venv, then check and repair the engine  (ENGINE=auto|cpu|cuda|rocm|vulkan)'
+	@echo 'make gpu-check          test and measure on the card, and write gpu-check.md  (ARGS=--help)'
+	@echo 'make gpu-check-offline  pack that for a box with no network                   (ARGS=--help)'
 
 run: environment
 	@exec $(BIN)/homeserve serve $(ARGS)
@@ -30,6 +32,13 @@ lint: environment
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: NEEDS = --rpc
+gpu-check: environment
+	@exec $(BIN)/python -m benchmarks.gpu_check $(ARGS)
+
+gpu-check-offline: environment
+	@exec $(BIN)/python -m benchmarks.gpu_check.offline $(ARGS)
 
 install:
 	@$(INSTALL) --check
