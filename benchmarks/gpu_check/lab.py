@@ -83,9 +83,9 @@ class Lab:
         return Settings(device=self.device).changed(ours | dict(changes))
 
     def config(self, settings: Settings) -> Path:
-        """Return a file for `--config`. Its port keeps a command from looking for the owner's daemon."""
+        """Return a file for `--config`."""
         path = self.folder / f"{secrets.token_hex(4)}.yaml"
-        path.write_text(settings.changed({"listen.port": 0}).model_dump_json())
+        path.write_text(settings.model_dump_json())
         return path
 
     async def estimate(self, section: Section, settings: Settings) -> dict[str, Any]:

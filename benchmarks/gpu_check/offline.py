@@ -30,7 +30,7 @@ from tests.support.daemon import ROOT
 TOP = "gpu-check"
 _BINDINGS = "llama-cpp-python"
 _LINTERS = ("import-linter", "mypy", "ruff", "types-psutil", "types-pyyaml")
-_GLIBCS = range(17, 29)  # pip matches a wheel's glibc exactly; Debian 10 and RHEL 8 have the last
+_GLIBCS = range(17, 32)  # pip matches a wheel's glibc exactly; llguidance needs the last
 
 
 def locked_requirements(python: str) -> dict[str, str]:
@@ -69,7 +69,7 @@ def pack_engine(engine: Path, out: Path) -> None:
         names = []
     if "libllama.so" not in names:
         raise HomeserveError(
-            f"--built is {engine}: expected a folder with libllama.so in it, or a tar archive of its contents."
+            f"--built is {engine}: expected a folder that holds libllama.so, or a tar archive of its files."
         )
     if engine.is_file():
         out.write_bytes(engine.read_bytes())
@@ -145,7 +145,8 @@ def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
 def _run(command: list[str | Path]) -> str:
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise HomeserveError(f"`{shlex.join(map(str, command[:4]))}` failed:\n{done.stderr.strip()}")
+        last_words = "\n".join(done.stderr.strip().splitlines()[-3:])
+        raise HomeserveError(f"`{shlex.join(map(str, command[:4]))}` failed:\n{last_words}")
     return done.stdout
 
 
