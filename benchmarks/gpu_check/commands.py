@@ -47,8 +47,8 @@ async def describe_box(lab: Lab, section: Section) -> None:
         "processor": f"{machine.cpu.name}, {machine.cpu.cores} cores",
         "RAM": f"{_size(machine.ram.free_bytes)} free of {_size(machine.ram.total_bytes)}",
         **{f"card {number}": _describe_card(card) for number, card in enumerate(machine.cards)},
-        "NVIDIA's driver": cuda
-        and f"{read_text(Path('/sys/module/nvidia/version'))} for CUDA {dotted(cuda)}",
+        "NVIDIA's driver": read_text(Path("/sys/module/nvidia/version")),
+        "its CUDA": cuda and dotted(cuda),
         "Mesa": mesa and dotted(mesa),
         "checked on": f"`device: {lab.device}`" if lab.on_card else "no card, but this box's CPU, lent to it",
     }
