@@ -2,7 +2,7 @@
 # "Restart" marks the settings that a reload leaves as they are.
 version: 1
 
-# Restart. A GGUF file, hf:OWNER/REPO/FILE.gguf, or starter.
+# Restart. A GGUF file, hf:OWNER/REPO:QUANT, a name in Ollama or the catalog, or starter.
 model: starter
 # solo, household, throughput or cautious.
 profile: household

@@ -125,5 +125,7 @@ def _list_models(as_json: bool) -> None:
     for model in models:
         facts = f"{model.architecture}, {model.tensor_type}, {format_bytes(model.file_bytes)}, {model.source}"
         print(inert(f"{model.name}  ({facts})"), inert(f"  {model.path}"), sep="\n")
+        if model.problem:
+            print(inert(f"  {model.problem}"))
     if not models:
         print("No models found in the folders of Hugging Face, Ollama, LM Studio, llama.cpp or homeserve.")

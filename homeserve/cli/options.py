@@ -41,7 +41,8 @@ class Flags:
         Path | None, _option("--config", "FILE", "Else the system service's if installed, else yours.")
     ] = None
     model: Annotated[
-        str | None, _option("--model", "MODEL", "A GGUF file, hf:OWNER/REPO/FILE.gguf, or starter.")
+        str | None,
+        _option("--model", "MODEL", "A GGUF file, hf:OWNER/REPO:QUANT, an Ollama name, or starter."),
     ] = None
     host: Annotated[str | None, _option("--host", "ADDRESS", "Where the daemon listens.")] = None
     port: Annotated[str | None, _option("--port", "PORT", "The daemon's port.")] = None

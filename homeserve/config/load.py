@@ -1,7 +1,6 @@
 """Flags beat HOMESERVE_* variables, which beat the file, which beats its profile."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -115,8 +114,7 @@ def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, obje
     for key in ("model", "chat_template"):
         value = tree.get(key)
         text = str(value).strip() if isinstance(value, str | Path) else ""
-        is_reference = key == "model" and (text in ("starter", "all-minilm") or re.match(r"[\w.-]+:", text))
-        if text and not is_reference:
+        if text and (key == "chat_template" or paths.is_model_path(text, folder)):
             anchored[key] = str(paths.absolute(text, folder))
     return anchored
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from homeserve.values.errors import HomeserveError
 CONFIG_NAME = "config.yaml"
 SOCKET_PATTERN = "homeserve-*.sock"
 _SOCKET_PATH_BYTES = 107  # sun_path holds 108, with the closing NUL
+_NOT_A_PATH = re.compile(r":|^[^/]+/[^/]+@|^(\w+\.)?((hf|huggingface)\.co|ollama\.(com|ai))/", re.IGNORECASE)
+"""A tag, a revision, or an address without its scheme."""
 
 
 def from_variable(name: str) -> Path | None:
@@ -24,6 +27,17 @@ def absolute(path: str | Path, base: Path | None = None) -> Path:
     """With `~` expanded, and counted from `base` or the working folder. Links are left as they are."""
     expanded = os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     return (base / expanded if base else Path(expanded)).absolute()
+
+
+def is_model_path(text: str, base: Path | None = None) -> bool:
+    """Whether a model is meant by its path. What could also be a name or OWNER/REPO is one if it exists."""
+    if text == "starter" or re.match(r"hf:|https?://", text, re.IGNORECASE):
+        return False
+    if text.startswith(("/", "~", ".")) or os.path.lexists(absolute(text, base)):
+        return True
+    if _NOT_A_PATH.search(text):
+        return False
+    return text.lower().endswith(".gguf") or text.rstrip("/").count("/") > 1
 
 
 def system_root() -> Path:

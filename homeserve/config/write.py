@@ -19,7 +19,7 @@ from homeserve.values.errors import ConfigError, HomeserveError
 
 _NEW_FILE = "# homeserve's settings. Edit them freely: `homeserve setup` keeps your changes and comments.\n"
 _COMMENTS = {
-    "model": "A GGUF file, hf:OWNER/REPO/FILE.gguf, or starter.",
+    "model": "A GGUF file, hf:OWNER/REPO:QUANT, a name in Ollama or the catalog, or starter.",
     "profile": "What to aim for: solo, household, throughput or cautious.",
     "device": "auto, cpu, or cards separated by commas.",
     "threads": "CPU threads for the engine.",

@@ -23,11 +23,12 @@ class Preflight:
 def preflight(settings: Settings, on_progress: Progress) -> Preflight:
     """Limits that cannot fit are refused from the header alone, before any download."""
     require_engine()
-    model = inspect_model(settings.model)
+    with terminal_progress() as show:
+        model = inspect_model(settings.model, progress=to_each(show, on_progress))
     sized = estimate(settings, model, quick=True)
     if not sized.fits:
         raise sized.refusal()
-    for note in sized.notes:
+    for note in (*model.notes, *sized.notes):
         log.info("%s", note)
     if settings.model == STARTER:
         log.info("%s", STARTER_NOTICE)

@@ -85,6 +85,8 @@ def _check_model(settings: Settings) -> tuple[ModelInfo | None, Finding]:
         return model, failure("model", str(error))
     if settings.model == STARTER:
         return model, note("model", STARTER_NOTICE)
+    if model.notes:
+        return model, note("model", " ".join(model.notes))
     facts = f"{model.header.architecture}, {format_bytes(model.file_bytes)}"
     template = "works" if has_engine() else "is untried"
     return model, ok("model", f"{model.name} ({facts}) is whole, and its chat template {template}.")

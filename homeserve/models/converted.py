@@ -33,22 +33,24 @@ def build(recipe: Recipe, progress: Progress = no_progress) -> Path:
     return path
 
 
-def preview(recipe: Recipe) -> Header:
+def preview(recipe: Recipe, progress: Progress | None) -> Header:
     """The header that the model will have, for 2 MB of downloads."""
     with tempfile.TemporaryDirectory() as temporary, claim_folder(Path(temporary), no_progress) as lock:
         folder = Path(temporary)
-        download(recipe, DESCRIPTION_FILES, folder)
+        download(recipe, DESCRIPTION_FILES, folder, progress)
         convert(recipe, folder, folder / recipe.file, lock)
         return read_header(folder / recipe.file, keep_bytes=True)
 
 
 def download(
-    recipe: Recipe, names: Sequence[str], folder: Path, progress: Progress = no_progress, extra_bytes: int = 0
+    recipe: Recipe, names: Sequence[str], folder: Path, progress: Progress | None = None, extra_bytes: int = 0
 ) -> None:
-    with closing(Hub()) as hub:
+    with closing(Hub(progress)) as hub:
         files = [hub.open(HubReference(recipe.repo, name, recipe.revision)) for name in names]
         folder.mkdir(exist_ok=True)
-        download_files(files, folder, f"Downloading the {recipe.name} model", progress, extra_bytes)
+        download_files(
+            files, folder, f"Downloading the {recipe.name} model", progress or no_progress, extra_bytes
+        )
 
 
 def convert(recipe: Recipe, sources: Path, out: Path, lock: int) -> None:

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,19 +10,15 @@ from pathlib import Path
 import platformdirs
 
 from homeserve.config import paths
-from homeserve.models import folders
+from homeserve.models import folders, ollama
+from homeserve.models.catalog import catalog_names, closest_in_catalog
 from homeserve.models.errors import ModelError
-from homeserve.models.header import CHAT, Kind, check_kind, model_name, read_header, shard_names
+from homeserve.models.header import CHAT, Header, Kind, check_kind, model_name, read_header, shard_names
 
-OLLAMA_SYSTEM_STORES = (
-    Path("/usr/share/ollama/.ollama/models"),
-    Path("/var/lib/ollama/.ollama/models"),
-    Path("/var/lib/ollama/models"),
-    Path("/var/lib/ollama"),
-    Path("/var/snap/ollama/common/models"),
-)
-OLLAMA_MODEL_LAYER = "application/vnd.ollama.image.model"
 MAX_DEPTH = 6
+FORMS = (
+    "the path of a .gguf file, OWNER/REPO:QUANT or an address on Hugging Face, a name in Ollama, or starter"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,8 @@ class FoundModel(PossibleModel):
     tensor_type: str
     trained_tokens: int
     kind: Kind
+    problem: str | None
+    """Why the engine cannot load it, and what to get instead."""
 
 
 def find_models(kinds: Collection[Kind] = CHAT) -> list[FoundModel]:
@@ -60,77 +57,57 @@ def find_models(kinds: Collection[Kind] = CHAT) -> list[FoundModel]:
                     header.main_tensor_type,
                     header.trained_tokens,
                     header.kind,
+                    explain_ollama_only(candidate.name, header),
                 )
     return sorted(found.values(), key=lambda model: model.name.lower())
 
 
-def suggest_model(missing: Path) -> str:
-    """What to tell someone whose model is not there; they may have typed a name that Ollama uses."""
-    beside = gguf_files("", missing.parent, depth=1)
-    known = {candidate.name.lower(): candidate for candidate in (*candidates(), *beside)}
-    wanted = model_name(missing.name).lower()
-    if close := difflib.get_close_matches(wanted, known, n=1, cutoff=0.6):
-        candidate = known[close[0]]
-        whose = f" ({candidate.source}'s {candidate.name})" if candidate.source else ""
-        return f"Did you mean {candidate.path}{whose}?"
-    return "A model is the path of a .gguf file, hf:OWNER/REPO/FILE.gguf, or starter."
-
-
-def ollama_name(path: Path) -> str | None:
-    """The name of a blob in an Ollama store."""
-    if path.parent.name != "blobs":
+def explain_ollama_only(name: str, header: Header) -> str | None:
+    if not (reason := ollama.own_layout(header)):
         return None
-    return next((model.name for model in ollama_models(path.parent.parent) if model.path == path), None)
+    cure = "Get a build of it for llama.cpp from Hugging Face, written as OWNER/REPO:Q4_K_M."
+    if closest := closest_in_catalog(name, header):
+        cure = f"The closest in the catalog is {closest.name}: use {closest.reference}"
+    return f"Only Ollama can load this copy of {name}: {reason}. {cure}"
+
+
+def suggest_model(missing: Path) -> str:
+    """What to tell someone whose model is not there: the nearest thing that they could have typed."""
+    known = {name.lower(): model.name for name, model in catalog_names().items()}
+    for model in (*candidates(), *gguf_files("", missing.parent, depth=1)):
+        known[model.name.lower()] = model.name if model.source == "Ollama" else str(model.path)
+    close = difflib.get_close_matches(model_name(missing.name).lower(), known, n=1, cutoff=0.7)
+    advice = f"Did you mean {known[close[0]]}?" if close else f"A model is {FORMS}."
+    if missing.suffix != ".gguf" and (closed := ollama.closed_store()):
+        advice += f" This user may not read Ollama's models in {closed}: join the group that owns it."
+    return advice
 
 
 def candidates() -> Iterator[PossibleModel]:
     home = Path.home()
-    for store in (paths.from_variable("OLLAMA_MODELS"), home / ".ollama/models", *OLLAMA_SYSTEM_STORES):
-        if store:
-            yield from ollama_models(store)
+    yield from (PossibleModel(model.name, model.path, "Ollama") for model in ollama.all_models())
     for source, folder in (
         *(("homeserve", folder) for folder in folders.download_dirs()),
         ("Hugging Face", folders.hugging_face_cache()),
-        ("LM Studio", lm_studio_setting(home / ".lmstudio/settings.json")),
-        ("LM Studio", home / ".lmstudio/models"),
-        ("LM Studio", home / ".cache/lm-studio/models"),
+        *(("LM Studio", folder) for folder in lm_studio_folders(home)),
         ("llama.cpp", paths.from_variable("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp")),
         ("llama.cpp", home / "llama.cpp/models"),
         ("~/models", home / "models"),
     ):
-        if folder:
-            yield from gguf_files(source, folder)
+        yield from gguf_files(source, folder)
 
 
-def lm_studio_setting(settings: Path) -> Path | None:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return Path(json.loads(settings.read_bytes())["downloadsFolder"])
-    return None
-
-
-def files_under(folder: Path, depth: int) -> Iterator[Path]:
-    """Follows links, since models often live on another disk; `depth` also bounds a loop of them."""
+def lm_studio_folders(home: Path) -> Iterator[Path]:
+    own_homes = [home / ".lmstudio", home / ".cache/lm-studio"]
     with suppress(OSError, ValueError):
-        for path in sorted(folder.iterdir()):
-            if not os.path.isdir(path):  # noqa: PTH112 (Path raises where it may not look)
-                yield path
-            elif depth > 1 and not path.name.startswith("."):
-                yield from files_under(path, depth - 1)
+        own_homes.insert(0, home / (home / ".lmstudio-home-pointer").read_text().strip())
+    for own_home in dict.fromkeys(own_homes):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            yield Path(json.loads((own_home / "settings.json").read_bytes())["downloadsFolder"])
+        yield own_home / "models"
 
 
 def gguf_files(source: str, folder: Path, depth: int = MAX_DEPTH) -> Iterator[PossibleModel]:
-    for path in files_under(folder, depth):
+    for path in folders.files_under(folder, depth):
         if path.suffix.lower() == ".gguf" and path.name == shard_names(path.name)[0]:
             yield PossibleModel(model_name(path.name), path, source)
-
-
-def ollama_models(store: Path) -> Iterator[PossibleModel]:
-    """A manifest at HOST/NAMESPACE/MODEL/TAG names its weights by digest."""
-    for manifest in files_under(store / "manifests", depth=4):
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            *parts, tag = manifest.relative_to(store / "manifests").parts
-            name = "/".join(parts).removeprefix("registry.ollama.ai/").removeprefix("library/")
-            for layer in json.loads(manifest.read_bytes())["layers"]:
-                if layer["mediaType"] == OLLAMA_MODEL_LAYER:
-                    blob = store / "blobs" / layer["digest"].replace(":", "-")
-                    yield PossibleModel(f"{name}:{tag}", blob, "Ollama")

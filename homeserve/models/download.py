@@ -13,11 +13,10 @@ from typing import BinaryIO, Protocol
 import httpx
 
 from homeserve.models.errors import ChecksumError, ModelError, UnreachableError
+from homeserve.models.patience import Patience
 from homeserve.models.progress import Progress
 from homeserve.values.text import format_bytes
 
-RETRY_DELAYS_S = (1.0, 3.0, 8.0)
-"""For attempts in a row that bring no bytes."""
 LOCK_POLL_S = 0.2
 KEEP_FREE_BYTES = 64 * 1024**2
 
@@ -92,7 +91,7 @@ def download_files(
     for file, partial in partials.items():
         digest = digest_so_far(partial, progress)
         with partial.open("ab") as output:
-            for chunk in remaining_chunks(file, output):
+            for chunk in remaining_chunks(file, output, progress):
                 output.write(chunk)
                 digest.update(chunk)
                 done_bytes += len(chunk)
@@ -135,18 +134,17 @@ def check_room(folder: Path, needed_bytes: int) -> None:
         )
 
 
-def remaining_chunks(file: RemoteFile, output: BinaryIO) -> Iterator[bytes]:
+def remaining_chunks(file: RemoteFile, output: BinaryIO, progress: Progress) -> Iterator[bytes]:
     """The bytes past the end of `output`, reconnecting for as long as that keeps bringing some."""
-    failures = 0
+    patience = Patience(progress)
     while (offset := output.tell()) < file.size_bytes:
         try:
             yield from file.stream(offset, file.size_bytes - offset)
         except UnreachableError as error:
-            failures = 0 if output.tell() > offset else failures + 1
-            if failures > len(RETRY_DELAYS_S):
+            if output.tell() > offset:
+                patience = Patience(progress)
+            elif not patience.wait_after(error):
                 raise type(error)(f"{error} The download will resume where it stopped.") from None
-            if failures:
-                time.sleep(RETRY_DELAYS_S[failures - 1])
 
 
 def publish(partial: Path, final: Path) -> None:

@@ -1,5 +1,8 @@
 """The folders that models are looked for in."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -17,4 +20,15 @@ def hugging_face_home() -> Path:
 
 
 def hugging_face_cache() -> Path:
-    return paths.from_variable("HF_HUB_CACHE") or hugging_face_home() / "hub"
+    named = paths.from_variable("HF_HUB_CACHE") or paths.from_variable("HUGGINGFACE_HUB_CACHE")
+    return named or hugging_face_home() / "hub"
+
+
+def files_under(folder: Path, depth: int) -> Iterator[Path]:
+    """Follows links, since models often live on another disk; `depth` also bounds a loop of them."""
+    with suppress(OSError, ValueError):
+        for path in sorted(folder.iterdir()):
+            if not os.path.isdir(path):  # noqa: PTH112 (Path raises where it may not look)
+                yield path
+            elif depth > 1 and not path.name.startswith("."):
+                yield from files_under(path, depth - 1)

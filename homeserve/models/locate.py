@@ -1,32 +1,28 @@
-"""From what an owner writes (a path, `hf:OWNER/REPO/FILE.gguf` or `starter`) to a model.
+"""From what an owner writes (a path, a name, or a reference to the hub) to a model.
 
 The network code is imported only when a model is not on this machine: most starts never need it.
 """
 
 import os
 from collections.abc import Collection
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from homeserve.config import paths
-from homeserve.models import folders
-from homeserve.models.discover import ollama_name, suggest_model
-from homeserve.models.errors import MissingFileError, ModelError
-from homeserve.models.header import (
-    CHAT,
-    Header,
-    Kind,
-    check_kind,
-    model_name,
-    read_header,
-    read_shards,
-    shard_names,
-)
+from homeserve.models import ollama
+from homeserve.models.catalog import find_in_catalog
+from homeserve.models.discover import explain_ollama_only, suggest_model
+from homeserve.models.downloaded import find_download
+from homeserve.models.errors import MissingFileError, ModelError, OllamaOnlyError
+from homeserve.models.header import CHAT, Header, Kind, check_kind, model_name, read_header
+from homeserve.models.ollama import OllamaModel
 from homeserve.models.progress import Progress, no_progress
-from homeserve.models.recipes import RECIPES
+from homeserve.models.recipes import RECIPES, Recipe
 from homeserve.models.recipes import STARTER as STARTER
-from homeserve.models.reference import HubReference, parse_reference
+from homeserve.models.reference import MAIN, HubReference, parse_reference
+
+Origin = Path | OllamaModel | Recipe | HubReference
 
 STARTER_NOTICE = (
     "The starter model (SmolLM2, 135M parameters) only proves that the set-up works: expect poor answers. "
@@ -40,51 +36,81 @@ class ModelInfo:
     header: Header
     path: Path | None
     """The first shard. None while the model is not on this machine."""
+    notes: tuple[str, ...] = ()
+    """What its owner should be told about it."""
 
     @property
     def file_bytes(self) -> int:
         return self.header.file_bytes
 
 
-def inspect_model(ref: str, kinds: Collection[Kind] = CHAT) -> ModelInfo:
-    """Read a model's header, wherever it is, without downloading its weights."""
-    if path := local_path(ref):
-        header = read_local_header(ref, path)
-        name = ref if ref in RECIPES else ollama_name(path) or model_name(path.name)
-        model = ModelInfo(name, header, path.with_name(next(iter(header.shards))))
-    elif reference := parse_reference(ref):
-        model = ModelInfo(model_name(reference.name), read_remote_header(reference), None)
-    else:
-        from homeserve.models.converted import preview
-
-        model = ModelInfo(ref, preview(RECIPES[ref]), None)
-    check_kind(path or ref, model.header, kinds)
-    return model
-
-
-def fetch_model(ref: str, progress: Progress = no_progress, kinds: Collection[Kind] = CHAT) -> Path:
-    """Return the first shard of a model that is whole and of one of `kinds`, downloading it if need be."""
-    if local_path(ref) is None:
-        if reference := parse_reference(ref):
-            inspect_model(ref, kinds)  # A wrong file is refused before gigabytes are spent on it.
-            download_model(reference, progress)
-        else:
-            from homeserve.models.converted import build
-
-            build(RECIPES[ref], progress)
-    path = inspect_model(ref, kinds).path
-    if path is None:
-        raise ModelError(f"{ref} was deleted as soon as it was downloaded. Try again.")
-    return path
+def resolve(ref: str) -> Origin:
+    """What `ref` means: a file of that name, else Ollama's model, else the catalog's, else the hub's."""
+    ref = ref.strip()
+    if ref == STARTER:
+        return RECIPES[STARTER]
+    if paths.is_model_path(ref):
+        path = paths.absolute(ref)
+        return ollama.find_by_blob(path) or path
+    if in_ollama := ollama.find_by_name(ref):
+        return in_ollama
+    listed = find_in_catalog(ollama.full_name(ref))
+    text = listed.reference if listed else ref
+    origin = RECIPES.get(text) or parse_reference(text) or paths.absolute(text)
+    if isinstance(origin, HubReference) and not origin.file and origin.revision == MAIN:
+        # What Ollama pulled from the hub need not be fetched again.
+        pulled = f"hf.co/{origin.repo}:{origin.quant or 'latest'}"
+        return origin if find_download(origin) else ollama.find_by_name(pulled) or origin
+    return origin
 
 
 def local_path(ref: str) -> Path | None:
     """The file that `ref` names, or None if it has yet to be downloaded. A plain path is not checked."""
-    if recipe := RECIPES.get(ref):
-        return recipe.path if os.access(recipe.path, os.F_OK) else None
-    if reference := parse_reference(ref):
-        return find_download(reference)
-    return paths.absolute(ref)
+    return _path_of(resolve(ref))
+
+
+def inspect_model(ref: str, kinds: Collection[Kind] = CHAT, progress: Progress | None = None) -> ModelInfo:
+    """Read a model's header, wherever it is, without downloading its weights.
+
+    The hub's rate limit is waited out only if there is a `progress` to show that on.
+    """
+    origin = resolve(ref)
+    if path := _path_of(origin):
+        return _checked(_inspect_local(ref, origin, path), path, kinds)
+    if isinstance(origin, Recipe):
+        from homeserve.models.converted import preview
+
+        return _checked(ModelInfo(origin.name, preview(origin, progress), None), ref, kinds)
+    assert isinstance(origin, HubReference)
+    from homeserve.models import remote
+    from homeserve.models.hub import Hub
+
+    with closing(Hub(progress)) as hub:
+        chosen = remote.choose_file(hub, origin)
+        header = remote.read_remote_header(hub, chosen)
+    return _checked(ModelInfo(model_name(chosen.name), header, None), chosen, kinds)
+
+
+def fetch_model(ref: str, progress: Progress = no_progress, kinds: Collection[Kind] = CHAT) -> Path:
+    """Return the first shard of a model that is whole and of one of `kinds`, downloading it if need be."""
+    origin = resolve(ref)
+    if isinstance(origin, Recipe) and not _path_of(origin):
+        from homeserve.models.converted import build
+
+        build(origin, progress)
+    elif isinstance(origin, HubReference) and not _path_of(origin):
+        from homeserve.models import remote
+        from homeserve.models.hub import Hub
+
+        with closing(Hub(progress)) as hub:
+            chosen = remote.choose_file(hub, origin)
+            # A wrong file is refused before gigabytes are spent on it.
+            _checked(ModelInfo(chosen.name, remote.read_remote_header(hub, chosen), None), chosen, kinds)
+            remote.download_model(hub, origin, chosen, progress)
+    path = inspect_model(ref, kinds).path
+    if path is None:
+        raise ModelError(f"{ref} was deleted as soon as it was downloaded. Try again.")
+    return path
 
 
 def write_hollow(model: ModelInfo, folder: Path) -> Path:
@@ -98,43 +124,35 @@ def write_hollow(model: ModelInfo, folder: Path) -> Path:
     return folder / next(iter(model.header.shards))
 
 
-def read_local_header(ref: str, path: Path) -> Header:
+def _path_of(origin: Origin) -> Path | None:
+    match origin:
+        case HubReference():
+            return find_download(origin)
+        case Recipe():
+            return origin.path if os.access(origin.path, os.F_OK) else None
+        case OllamaModel():
+            return origin.path
+    return origin
+
+
+def _inspect_local(ref: str, origin: Origin, path: Path) -> ModelInfo:
     try:
-        return read_header(path)
+        header = read_header(path)
     except MissingFileError as error:
-        raise MissingFileError(f"{error} {suggest_model(path)}") from None
+        is_name = isinstance(origin, Path) and not paths.is_model_path(ref)
+        missing = f"No file, and no model in Ollama or the catalog, is named {ref}." if is_name else error
+        raise MissingFileError(f"{missing} {suggest_model(path)}") from None
     except ModelError as error:
-        if ref in RECIPES or parse_reference(ref):
+        if isinstance(origin, Recipe | HubReference):
             raise ModelError(f"{error} Deleting the file makes homeserve fetch it again.") from None
         raise
+    name = origin.name if isinstance(origin, Recipe | OllamaModel) else model_name(path.name)
+    notes = origin.notes() if isinstance(origin, OllamaModel) else ()
+    return ModelInfo(name, header, path.with_name(next(iter(header.shards))), notes)
 
 
-def find_download(reference: HubReference) -> Path | None:
-    """A copy with every shard, among our downloads or in the Hugging Face cache."""
-    roots = [folder / reference.repo for folder in folders.download_dirs()]
-    cached = folders.hugging_face_cache() / f"models--{reference.repo.replace('/', '--')}"
-    with suppress(OSError, UnicodeError):
-        roots.append(cached / "snapshots" / (cached / "refs" / reference.revision).read_text().strip())
-    for root in roots:
-        path = root / reference.file
-        if all(os.access(path.with_name(name), os.R_OK) for name in shard_names(path.name)):
-            return path
-    return None
-
-
-def read_remote_header(reference: HubReference) -> Header:
-    from homeserve.models.hub import Hub
-
-    with closing(Hub()) as hub:
-        return read_shards(reference.name, lambda name: hub.open(reference.sibling(name)), keep_bytes=True)
-
-
-def download_model(reference: HubReference, progress: Progress) -> None:
-    from homeserve.models.download import claim_folder, download_files
-    from homeserve.models.hub import Hub
-
-    folder = (paths.models_dir() / reference.repo / reference.file).parent
-    with closing(Hub()) as hub, claim_folder(folder, progress):
-        # The first shard comes last, so that nothing takes the model for whole before it is.
-        files = [hub.open(reference.sibling(name)) for name in reversed(shard_names(reference.name))]
-        download_files(files, folder, f"Downloading {model_name(reference.name)}", progress)
+def _checked(model: ModelInfo, source: object, kinds: Collection[Kind]) -> ModelInfo:
+    check_kind(source, model.header, kinds)
+    if problem := explain_ollama_only(model.name, model.header):
+        raise OllamaOnlyError(problem, model.name)
+    return model

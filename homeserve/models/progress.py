@@ -44,7 +44,7 @@ class ProgressLines:
         self.last = ("", 0)
 
     def __call__(self, label: str, done_bytes: int, total_bytes: int) -> None:
-        tenths = 10 * done_bytes // (total_bytes or 1)
+        tenths = 10 * done_bytes // total_bytes if total_bytes else 0
         if (label, tenths) != self.last:
             self.last = (label, tenths)
             share = f": {10 * tenths}% of {format_bytes(total_bytes)}" if total_bytes else ""

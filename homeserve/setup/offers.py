@@ -10,6 +10,7 @@ from homeserve.config.units import GIB, MIB
 from homeserve.hardware import Machine
 from homeserve.models.catalog import read_catalog
 from homeserve.models.discover import find_models
+from homeserve.models.errors import OllamaOnlyError
 from homeserve.models.locate import STARTER, inspect_model, local_path
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape, typed_shape
@@ -98,6 +99,8 @@ def _from_box(reference: str, about: str, settings: Settings, machine: Machine) 
             return ModelOffer(reference, short, "catalog", about)
         model = inspect_model(reference)
         mark = _mark(read_shape(model.name, model.header), settings, machine)
+    except OllamaOnlyError as error:
+        return ModelOffer(reference, error.name, "here", str(error), None, "none", "only Ollama can load it")
     except HomeserveError as error:
         return ModelOffer(reference, short, "here", str(error), None, "none", "cannot be read")
     return ModelOffer(reference, model.name, "here", about, model.file_bytes, *mark)

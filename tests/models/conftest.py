@@ -1,6 +1,6 @@
 import pytest
 
-from homeserve.models import discover, download
+from homeserve.models import patience
 from tests.support.hub import running_hub
 from tests.support.shaped import Vocabulary, write_shape
 
@@ -11,17 +11,28 @@ def home(monkeypatch, tmp_path):
     folder = tmp_path / "home"
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
-    for name in ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "LLAMA_CACHE", "OLLAMA_MODELS"):
+    for name in (
+        "XDG_CACHE_HOME",
+        "HF_HOME",
+        "HF_HUB_CACHE",
+        "HUGGINGFACE_HUB_CACHE",
+        "LLAMA_CACHE",
+        "OLLAMA_MODELS",
+    ):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(discover, "OLLAMA_SYSTEM_STORES", ())
     return folder
 
 
 @pytest.fixture
 def hub(monkeypatch):
-    monkeypatch.setattr(download, "RETRY_DELAYS_S", (0.0, 0.0))
+    monkeypatch.setattr(patience, "RETRY_DELAYS_S", (0.0, 0.0))
     with running_hub(monkeypatch) as hub:
         yield hub
+
+
+@pytest.fixture
+def store(home):
+    return home / ".ollama/models"
 
 
 @pytest.fixture

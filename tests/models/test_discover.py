@@ -1,33 +1,19 @@
 import json
-import shutil
 
 import pytest
 
-from homeserve.models.discover import OLLAMA_MODEL_LAYER, find_models
+from homeserve.models.discover import find_models
 from homeserve.models.errors import ModelError
+from homeserve.models.header import SERVABLE
 from homeserve.models.locate import inspect_model
 from tests.support.shaped import write_shape
-
-
-def put(source, path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return shutil.copy(source, path)
-
-
-def put_in_ollama(source, store, manifest, digest):
-    layers = [
-        {"mediaType": "application/vnd.ollama.image.template", "digest": "sha256:ff"},
-        {"mediaType": OLLAMA_MODEL_LAYER, "digest": f"sha256:{digest}"},
-    ]
-    (path := store / "manifests" / manifest).parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"layers": layers}))
-    return put(source, store / f"blobs/sha256-{digest}")
+from tests.support.stores import put, put_in_ollama
 
 
 def test_finds_every_programs_models(home, tmp_path, tiny_dense, shards, monkeypatch):
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
-    put_in_ollama(tiny_dense, home / ".ollama/models", "registry.ollama.ai/library/qwen3/8b", "aa")
-    put_in_ollama(tiny_dense, tmp_path / "store", "hf.co/acme/tiny/Q8_0", "bb")
+    put_in_ollama(tiny_dense, home / ".ollama/models", "qwen3:8b")
+    put_in_ollama(tiny_dense, tmp_path / "store", "hf.co/acme/tiny:Q8_0")
     put(tiny_dense, home / ".cache/huggingface/hub/models--acme--a/snapshots/1/cached.gguf")
     put(tiny_dense, home / ".lmstudio/models/acme/b/studio.gguf")
     put(tiny_dense, tmp_path / "disk/acme/c/moved.gguf")
@@ -60,15 +46,28 @@ def test_leaves_out_duplicates_and_whatever_cannot_chat(home, tiny_dense):
     for tag, text in enumerate(["", "[]", '{"layers": null}', '{"layers": [{}]}']):
         (manifests / str(tag)).write_text(text)
 
+    embedder = write_shape("tiny-dense", good.with_name("index.gguf"), metadata={"llama.pooling_type": 1})
+
     assert [model.path for model in find_models()] == [good]
+    assert [(m.path, m.kind) for m in find_models(SERVABLE)] == [(good, "chat"), (embedder, "embedding")]
+
+
+def test_follows_the_pointers_that_other_programs_leave(home, tmp_path, tiny_dense, monkeypatch):
+    (home / ".lmstudio-home-pointer").write_text(f"{tmp_path}/studio\n")
+    put(tiny_dense, tmp_path / "studio/models/acme/a/pointed.gguf")
+    monkeypatch.setenv("HUGGINGFACE_HUB_CACHE", str(tmp_path / "old"))
+    put(tiny_dense, tmp_path / "old/models--acme--a/snapshots/1/cached.gguf")
+
+    assert [model.name for model in find_models()] == ["cached", "pointed"]
 
 
 def test_a_missing_model_suggests_what_was_meant(home, tmp_path, tiny_dense):
-    blob = put_in_ollama(tiny_dense, home / ".ollama/models", "registry.ollama.ai/library/qwen3/8b", "aa")
+    put_in_ollama(tiny_dense, home / ".ollama/models", "qwen3:8b")
     put(tiny_dense, tmp_path / "gemma-3-12b.gguf")
 
     for typed, advice in (
-        ("qwen3:8b", f"Did you mean {blob} (Ollama's qwen3:8b)?"),
+        ("qwen3:4b", "no model in Ollama or the catalog, is named qwen3:4b. Did you mean qwen3:8b?"),
+        ("nomic-embed", "Did you mean nomic-embed-text?"),
         (f"{tmp_path}/gemma3-12b.gguf", f"Did you mean {tmp_path}/gemma-3-12b.gguf?"),
         ("~/nothing.gguf", f"no model at {home}/nothing.gguf. A model is the path"),
         ("~nobody-at-all/x.gguf", "A model is the path"),

@@ -8,6 +8,7 @@ from homeserve.models.catalog import read_catalog
 from homeserve.models.reference import parse_reference
 from homeserve.setup.offers import default_offer, list_offers
 from tests.support.boxes import box, card
+from tests.support.shaped import SHAPES, write_shape
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +57,10 @@ def test_a_configured_model_that_is_gone_is_listed_with_the_reason():
     _, chosen = offered(box(), model="/no/such.gguf")
     assert chosen.fit == "cannot be read"
     assert "/no/such.gguf" in chosen.about
+
+
+def test_a_file_that_only_ollama_loads_is_marked_and_never_the_default(models):
+    write_shape(SHAPES["tiny-hybrid"] | {"rope.dimension_sections": [4, 2, 2]}, models / "patched.gguf")
+    offers, chosen = offered(box(card(10)))
+    assert (offers["patched"].fit, chosen.name) == ("only Ollama can load it", "Qwen3.5 9B")
+    assert "Qwen3.5 2B" in offers["patched"].about

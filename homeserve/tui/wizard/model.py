@@ -14,7 +14,8 @@ from textual.widgets import Input, Label
 
 from homeserve.config import paths
 from homeserve.hardware import read_machine
-from homeserve.models.locate import fetch_model
+from homeserve.models.locate import fetch_model, resolve
+from homeserve.models.reference import HubReference
 from homeserve.setup.offers import ModelOffer, default_offer, list_offers
 from homeserve.threads import in_thread
 from homeserve.tui.text import Column, row
@@ -42,7 +43,7 @@ class AskForModel(ModalScreen[str]):
     def compose(self) -> ComposeResult:
         with Vertical():
             yield Label(
-                "[b]Which model?[/]\n[$role-muted]The path of a .gguf file, or hf:OWNER/REPO/FILE.gguf[/]"
+                "[b]Which model?[/]\n[$role-muted]A .gguf file, an Ollama name, or a Hugging Face link[/]"
             )
             yield Input(self._typed, placeholder="~/models/model.gguf", select_on_focus=False)
             yield Label("[b $primary]⏎[/] use it    [b $primary]esc[/] back")
@@ -136,7 +137,7 @@ class ModelStep(WizardStep):
 
 def _ask_to_download(box: BoxCapacity) -> Confirm:
     detail = f"It is {format_bytes(box.model.file_bytes)}."
-    if box.settings.model.startswith("hf:"):
+    if isinstance(resolve(box.settings.model), HubReference):
         detail += f" It goes to {paths.models_dir()}."
     if not box.planner.plan(box.settings).fits:
         detail += "\n\nIt does not fit in the memory that is free now, even for one person."

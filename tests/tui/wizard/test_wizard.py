@@ -210,7 +210,7 @@ async def test_a_named_model_is_refused_or_downloaded_with_progress(config, tiny
                 ("/no/[b]such.gguf", "/no/[b]such.gguf"),
                 ("~nobody-at-all/x.gguf", "x.gguf"),
                 (__file__, "GGUF"),
-                ("https://huggingface.co/acme/tiny", "Write it as hf:"),
+                ("https://huggingface.co/acme", "Write it as hf:"),
             ]:
                 await name(text)
                 await owner.settle()

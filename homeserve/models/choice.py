@@ -1,0 +1,69 @@
+"""Pick a model, or its projector, from a list of files by their names alone."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
+
+from homeserve.models.header import model_name, shard_names
+
+DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
+"""Tried in turn, as llama.cpp does."""
+PROJECTOR_QUANTS = ("F16", "BF16", "Q8_0")
+_QUANT = re.compile(
+    r"(?<![a-z0-9])(ud-|i1-)?([it]?q\d(_[a-z0-9]+)*|(bf|fp?)(16|32)|(mx|nv)fp4(_moe)?)(?![a-z0-9])",
+    re.IGNORECASE,
+)
+_COMPANION = re.compile(r"(mtp|dflash|dspark|eagle3)-|imatrix", re.IGNORECASE)
+
+
+def is_projector(file: str) -> bool:
+    return "mmproj" in PurePosixPath(file).name.lower()
+
+
+def main_files(files: Iterable[str]) -> list[str]:
+    """One file for each model: no later shards, projectors, draft heads or importance matrices."""
+    return [
+        file
+        for file in files
+        if (name := PurePosixPath(file).name) == shard_names(name)[0]
+        and not (is_projector(name) or _COMPANION.match(name))
+    ]
+
+
+def with_quant(files: Iterable[str], quant: str) -> list[str]:
+    """`F16` is not `BF16`, nor `Q4_K` `Q4_K_M`."""
+    word = re.compile(rf"(^|[-._/]){re.escape(quant)}[-./]", re.IGNORECASE)
+    return [file for file in files if word.search(file)]
+
+
+def choose_model(files: Iterable[str], quant: str) -> str | None:
+    """None if no file, or more than one, could be meant."""
+    models = main_files(files)
+    matches = (with_quant(models, wanted) for wanted in ([quant] if quant else DEFAULT_QUANTS))
+    if not (found := next(filter(None, matches), models if not quant and len(models) == 1 else [])):
+        return None
+    # Others may be variants of the plainest, as X-UD-Q4_K_M is of X-Q4_K_M, but not other models.
+    plainest = min(found, key=len)
+    return plainest if all(_subject(plainest) <= _subject(other) for other in found) else None
+
+
+def choose_projector(model: str, files: Sequence[str], in_repository: bool) -> str | None:
+    """In a folder of many models, another's projector must not be taken: it may even load."""
+    projectors, subject = list(filter(is_projector, files)), _subject(model)
+    found = [file for file in projectors if _subject(file) and _subject(file) <= subject]
+    if not found and in_repository:
+        found = [file for file in projectors if not _subject(file)] or projectors
+    elif not found and all(_subject(other) == subject for other in main_files(files)):
+        found = [file for file in projectors if not _subject(file)]
+    best = next(filter(None, (with_quant(found, quant) for quant in PROJECTOR_QUANTS)), found)
+    return max(best, key=lambda file: len(_subject(file)), default=None)
+
+
+def is_quant(text: str) -> bool:
+    return _QUANT.fullmatch(text) is not None
+
+
+def _subject(file: str) -> set[str]:
+    """The words of a name that say which model it is."""
+    name = _QUANT.sub("", model_name(PurePosixPath(file).name.lower()))
+    return set(re.findall(r"[a-z0-9]+", name)) - {"mmproj", "model", "ggml"}

@@ -1,0 +1,156 @@
+"""Ollama's stores: where they are, the models in them by name, and the files that only Ollama can load."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from homeserve.config import paths
+from homeserve.models.folders import files_under
+from homeserve.models.header import Header
+
+SYSTEM_STORES = (
+    "usr/share/ollama/.ollama/models",
+    "var/lib/ollama/.ollama/models",
+    "var/lib/ollama/models",
+    "var/lib/ollama",
+    "var/snap/ollama/common/models",
+    "var/lib/docker/volumes/*ollama*/_data/models",
+    "DATA/AppData/ollama*/models",  # CasaOS and ZimaOS
+    "mnt/user/appdata/ollama*/models",  # Unraid
+)
+USER_STORES = (".ollama/models", ".local/share/containers/storage/volumes/*ollama*/_data/models")
+SYSTEM_UNITS = ("etc/systemd/system/ollama.service*", "usr/lib/systemd/system/ollama.service")
+USER_UNITS = (".config/systemd/user/ollama.service*",)
+LAYER_PREFIX = "application/vnd.ollama.image."
+
+_STORE_SETTING = re.compile(
+    r"""^\s*Environment\s*=.*?(["']?)OLLAMA_MODELS=(?:(["'])(.+?)\2|(.+))""", re.MULTILINE
+)
+_DROPPED_LAYERS = {"system": "system prompt", "adapter": "LoRA adapter", "messages": "opening messages"}
+_OWN_ARCHITECTURES = (
+    *("deepseekocr", "glm4moelite", "glmocr", "gptoss"),
+    *("mllama", "nemotron_h_omni", "olmo3", "qwen25vl"),
+)
+
+
+@dataclass(frozen=True)
+class OllamaModel:
+    name: str
+    layers: Mapping[str, Path]
+    """Its blobs, by what they hold: `model`, `projector`, `system`, `params` and so on."""
+
+    @property
+    def path(self) -> Path:
+        return self.layers["model"]
+
+    def notes(self) -> tuple[str, ...]:
+        """What Ollama adds to the weights, so that the owner knows why answers may differ."""
+        dropped = [what for layer, what in _DROPPED_LAYERS.items() if layer in self.layers]
+        with suppress(OSError, ValueError, LookupError, AttributeError):
+            settings = json.loads(self.layers["params"].read_bytes())
+            dropped += [f"{key} {value}" for key, value in settings.items() if key != "stop"]
+        if not dropped:
+            return ()
+        return (f"Only the weights of Ollama's {self.name} are used, not its {', '.join(dropped)}.",)
+
+
+def stores() -> list[Path]:
+    root, home = paths.system_root(), Path.home()
+    units = (*_matching(root, SYSTEM_UNITS), *_matching(home, USER_UNITS))
+    found = (
+        paths.from_variable("OLLAMA_MODELS"),
+        *(store for unit in units for store in _stores_set_in(unit)),
+        *_matching(home, USER_STORES),
+        *_matching(root, SYSTEM_STORES),
+    )
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def closed_store() -> Path | None:
+    """A store that this user is locked out of."""
+    for store in stores():
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            try:
+                os.scandir(store / "manifests").close()
+            except PermissionError:
+                return store
+    return None
+
+
+def all_models() -> Iterator[OllamaModel]:
+    for store in stores():
+        yield from models_in(store)
+
+
+def models_in(store: Path) -> Iterator[OllamaModel]:
+    """A manifest at HOST/NAMESPACE/MODEL/TAG names its blobs by digest."""
+    for manifest in files_under(store / "manifests", depth=4):
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            *parts, tag = manifest.relative_to(store / "manifests").parts
+            layers = {
+                layer["mediaType"].removeprefix(LAYER_PREFIX): store
+                / "blobs"
+                / layer["digest"].replace(":", "-")
+                for layer in json.loads(manifest.read_bytes())["layers"]
+            }
+            if "model" in layers:
+                yield OllamaModel(full_name(f"{'/'.join(parts)}:{tag}"), layers)
+
+
+def full_name(name: str) -> str:
+    """As `ollama list` prints it, from a short name or the address of its page."""
+    name = re.sub(r"^((https?://)?(ollama\.com|registry\.ollama\.ai)/)?(library/)?", "", name)
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+
+
+def find_by_name(name: str) -> OllamaModel | None:
+    wanted = full_name(name).lower()
+    return next((model for model in all_models() if model.name.lower() == wanted), None)
+
+
+def find_by_blob(path: Path) -> OllamaModel | None:
+    if path.parent.name != "blobs":
+        return None
+    return next((model for model in models_in(path.parent.parent) if model.path == path), None)
+
+
+def own_layout(header: Header) -> str | None:
+    """What in this file llama.cpp refuses. Ollama reads it through patches of its own."""
+    if header.kind == "projector":
+        return None
+    architecture, shapes = header.architecture, {tensor.name: tensor.shape for tensor in header.tensors}
+    sections = header.get("rope.dimension_sections")
+    if architecture in _OWN_ARCHITECTURES:
+        return f"llama.cpp has no architecture named {architecture}"
+    if any(name.startswith(("v.", "a.", "mm.", "mtp.")) for name in shapes):
+        return "it has an image encoder or other extra parts inside it"
+    if isinstance(sections, list) and len(sections) == 3:
+        return "it has 3 rope sections where llama.cpp needs 4"
+    if any(name.endswith(".ssm_dt") or name == "dense.0.weight" for name in shapes) or (
+        architecture == "lfm2" and "token_embd_norm.weight" not in shapes
+    ):
+        return "its tensors have other names than llama.cpp's"
+    if architecture in ("gemma3", "gemma3n") and (
+        header.get("attention.layer_norm_rms_epsilon") is None
+        or shapes.get("token_embd.weight", ())[-1:] != (header.vocabulary_size,)
+    ):
+        return "its header does not describe its weights as llama.cpp needs"
+    return None
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
+    for pattern in patterns:
+        with suppress(OSError):
+            yield from sorted(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
+
+
+def _stores_set_in(unit: Path) -> Iterator[Path]:
+    """`unit` is a service's file, or the folder of its overrides, of which the last one counts."""
+    for file in (*reversed(list(files_under(unit, depth=1))), unit):
+        with suppress(OSError, ValueError):
+            for outer_quote, _, quoted, rest in _STORE_SETTING.findall(file.read_text()):
+                yield Path(quoted or rest.partition(outer_quote or " ")[0])

@@ -1,0 +1,59 @@
+"""Find the projector (mmproj) that lets a model see pictures."""
+
+from contextlib import closing
+from pathlib import Path
+
+from homeserve.models import ollama
+from homeserve.models.catalog import read_catalog
+from homeserve.models.choice import choose_projector, is_quant
+from homeserve.models.downloaded import find_download, repository_folders, whole_files
+from homeserve.models.locate import resolve
+from homeserve.models.recipes import Recipe
+from homeserve.models.reference import HubReference
+
+
+def find_projector(ref: str, ask_hub: bool = True) -> str | None:
+    """A reference for `inspect_model` and `fetch_model`, or None if the model has no projector.
+
+    The hub is asked only about a repository that is not in the catalog and has no projector on this machine.
+    Without `ask_hub`, that is None too.
+    """
+    found: Path | HubReference | str | None
+    match resolve(ref):
+        case Recipe():
+            found = None
+        case ollama.OllamaModel(layers=layers):
+            found = layers.get("projector")
+        case HubReference() as reference:
+            found = _in_repository(reference, ask_hub)
+        case Path() as path:
+            found = _beside(path)
+    return str(found) if found else None
+
+
+def _beside(model: Path) -> Path | None:
+    folders = [model.parent]
+    if is_quant(model.parent.name):  # A split model often has a folder to itself, below the projector.
+        folders.append(model.parent.parent)
+    for folder in folders:
+        if file := choose_projector(model.name, whole_files(folder, depth=1), in_repository=False):
+            return folder / file
+    return None
+
+
+def _in_repository(reference: HubReference, ask_hub: bool) -> HubReference | str | None:
+    here = find_download(reference)
+    name = here.name if here else reference.name or reference.repo.replace("/", "-")
+    for folder in repository_folders(reference):
+        if file := choose_projector(name, whole_files(folder), in_repository=True):
+            return reference.with_file(file)
+    for listed in read_catalog():
+        if listed.reference.startswith(f"hf:{reference.folder}/"):
+            return listed.projector.reference if listed.projector else None
+    if not ask_hub:
+        return None
+    from homeserve.models.hub import Hub
+
+    with closing(Hub()) as hub:
+        file = choose_projector(name, hub.list_files(reference), in_repository=True)
+    return reference.with_file(file) if file else None
