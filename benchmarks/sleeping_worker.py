@@ -21,7 +21,7 @@ class SleepingRunner(LlamaRunner):
         """There is nothing in the cache to rearrange."""
 
     def compute(self, chunks: list[Chunk]) -> list[Logits]:
-        self._batch.fill(chunks)
+        self._context._batch.fill(chunks)
         time.sleep(STEP_S)
         return [np.tile(_LETTERS, (chunk.outputs, 1)) for chunk in chunks]
 

@@ -15,6 +15,8 @@ threads: auto
 batching: continuous
 # Restart. A Jinja file to use in place of the model's own chat template.
 chat_template: null
+# Restart. auto, off, or {draft_model: FILE} to draft with a small model of the same family.
+speculation: auto
 # More names for model lists, such as the ones your apps used with Ollama.
 aliases: []
 

@@ -42,7 +42,7 @@ class Client(Server):
     """It spells out the sampling settings, so that no server's defaults matter."""
 
     def __init__(self, url: str, *, labels: bool = True, forces_length: bool = True) -> None:
-        super().__init__(url, model=_MODEL_NAME, timeout_s=_REQUEST_TIMEOUT_S)
+        super().__init__(url, model=_MODEL_NAME, timeout_s=_REQUEST_TIMEOUT_S, drafts=True)
         self.labels = labels
         self.knows_ignore_eos = forces_length
 

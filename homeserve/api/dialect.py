@@ -65,6 +65,10 @@ class Ending:
             "prefill_s": round(self.timings.prefill_s, 6),
             "decode_s": round(self.timings.decode_s, 6),
             "pauses": self.timings.pauses,
+            "drafted_tokens": self.timings.drafted_tokens,
+            "accepted_tokens": self.timings.accepted_tokens,
+            "draft_n": self.timings.drafted_tokens,
+            "draft_n_accepted": self.timings.accepted_tokens,
             "cache_n": self.timings.cached_tokens,
             **_pace("prompt", computed_tokens, computed_tokens, self.timings.prefill_s),
             # The first token comes with the prompt.

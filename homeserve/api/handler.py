@@ -29,6 +29,7 @@ from homeserve.values.records import Outcome
 log = logging.getLogger(__name__)
 
 KEEP_ALIVE_S = 5.0
+SPECULATION_HEADER = "x-homeserve-speculation"
 
 Parsed = TypeVar("Parsed")
 _MOST_IGNORED = 16
@@ -192,7 +193,8 @@ class TextHandler(WorkHandler):
             )
         self._backend.requests.join_queue(generation, model.name, model.engine.geometry.slots)
         sampling = settle_sampling(asked.sampling, settings.sampling, model.listing.metadata)
-        order = TextOrder(request, sampling, asked.max_tokens, found.one_off, self._body_bytes)
+        drafts = call.http.headers.get(SPECULATION_HEADER, "").lower() != "off"
+        order = TextOrder(request, sampling, asked.max_tokens, found.one_off, self._body_bytes, drafts)
         prepared = await model.submit(generation, order)
         generation.dropped_messages = prepared.dropped_messages
         return ReplyReader(generation, prepared, asked, model)

@@ -175,6 +175,8 @@ class _EngineFigures:
         counters = (
             ("generation_tokens", "Tokens generated.", totals.output_tokens),
             ("prompt_tokens_computed", "Prompt tokens that the engine had to compute.", totals.prompt_tokens),
+            ("spec_decode_num_draft_tokens", "Tokens drafted.", totals.drafted_tokens),
+            ("spec_decode_num_accepted_tokens", "Drafted tokens that were right.", totals.accepted_tokens),
             ("num_preemptions", "Times a request gave up its slot.", totals.pauses),
             ("engine_steps", "Steps run.", totals.steps),
             ("engine_steps_over_target", "Steps too long for a pause target.", totals.steps_over_target),

@@ -111,7 +111,9 @@ def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, obje
             name: _anchored(entry, folder) if isinstance(entry, Mapping) else entry
             for name, entry in entries.items()
         }
-    for key in ("model", "chat_template"):
+    if isinstance(speculation := tree.get("speculation"), Mapping):
+        anchored["speculation"] = _anchored(speculation, folder)
+    for key in ("model", "draft_model", "chat_template"):
         value = tree.get(key)
         text = str(value).strip() if isinstance(value, str | Path) else ""
         if text and (key == "chat_template" or paths.is_model_path(text, folder)):

@@ -154,6 +154,21 @@ class SamplingSettings(Section):
     frequency_penalty: Penalty = None
 
 
+class DraftModel(Section):
+    draft_model: Annotated[str, Field(min_length=1)]
+    """A smaller model with the same vocabulary, named as `model` is."""
+
+
+def _speculation(value: object) -> object:
+    """YAML reads a bare `off` as false."""
+    if isinstance(value, Mapping):
+        return DraftModel.model_validate(value)
+    word = {True: "auto", False: "off"}.get(value) if isinstance(value, bool) else _lower(value)
+    if word not in ("auto", "off") and not isinstance(value, DraftModel):
+        raise ValueError("expected auto, off, or {draft_model: MODEL}")
+    return word
+
+
 class ClassSettings(Section):
     priority: Count
     """Lower is more urgent."""
@@ -237,6 +252,7 @@ class ModelSettings(Section):
     """`auto`, `cpu`, or cards separated by commas."""
     threads: Annotated[Annotated[Count, Field(ge=1, le=512)] | None, OrAuto] = None
     chat_template: Path | None = None
+    speculation: Annotated[Literal["auto", "off"] | DraftModel, BeforeValidator(_speculation)] = "auto"
     aliases: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed] = ()
     sampling: SamplingSettings = SamplingSettings()
     limits: Limits = Limits()

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from homeserve.config.settings import Settings
+from homeserve.config.settings import DraftModel, Settings
 from homeserve.engine.model_file import ModelFile
 from homeserve.hardware.build import require_engine
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model
@@ -25,6 +25,8 @@ def preflight(settings: Settings, on_progress: Progress) -> Preflight:
     require_engine()
     with terminal_progress() as show:
         model = inspect_model(settings.model, progress=to_each(show, on_progress))
+        if isinstance(settings.speculation, DraftModel):  # it is small, and the geometry holds its path
+            fetch_model(settings.speculation.draft_model, to_each(show, on_progress))
     sized = estimate(settings, model, quick=True)
     if not sized.fits:
         raise sized.refusal()

@@ -10,6 +10,7 @@ NEED_RESTART = (
     "threads",
     "batching",
     "chat_template",
+    "speculation",
     "limits.slots",
     "limits.context",
     "limits.pool",

@@ -32,7 +32,9 @@ def _command(module: str, connection: socket.socket) -> list[str]:
     return [sys.executable, "-P", "-m", module, str(connection.fileno()), str(os.getpid())]
 
 
-def _options(connection: socket.socket, variables: Mapping[str, str]) -> dict[str, Any]:
+def _options(
+    connection: socket.socket, variables: Mapping[str, str], files: Sequence[int] = ()
+) -> dict[str, Any]:
     defaults = {
         "GGML_NO_BACKTRACE": "1",  # or an abort forks a debugger
         "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
@@ -40,7 +42,7 @@ def _options(connection: socket.socket, variables: Mapping[str, str]) -> dict[st
     imports = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     return {
         "env": {**defaults, **os.environ, **imports, **variables},
-        "pass_fds": [connection.fileno()],
+        "pass_fds": [connection.fileno(), *files],
         "stdin": subprocess.DEVNULL,
         "stdout": subprocess.DEVNULL,
         "start_new_session": True,  # Ctrl-C is for the parent, which may want to drain first
@@ -118,12 +120,16 @@ class Child:
 
     @classmethod
     async def start(
-        cls, module: str, on_message: Callable[[Any], None], variables: Mapping[str, str] = {}
+        cls,
+        module: str,
+        on_message: Callable[[Any], None],
+        variables: Mapping[str, str] = {},
+        files: Sequence[int] = (),
     ) -> Self:
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *_command(module, theirs), stderr=subprocess.PIPE, **_options(theirs, variables)
+                *_command(module, theirs), stderr=subprocess.PIPE, **_options(theirs, variables, files)
             )
         loop = asyncio.get_running_loop()
         line, inbox = await loop.create_unix_connection(lambda: _Inbox(on_message), sock=ours)

@@ -21,7 +21,7 @@ class DryRun:
 
 
 def dry_run(path: Path, geometries: Sequence[Geometry]) -> DryRun:
-    """The geometries share the first one's placement. Raises HomeserveError if llama.cpp refuses or dies."""
+    """All take the first one's placement and head. Raises HomeserveError if llama.cpp refuses or dies."""
     require_engine()
     run: DryRun = call("homeserve.engine.probes.dry_run", (path, tuple(geometries)), _TIMEOUT_S)
     return run

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import time
 from dataclasses import replace
@@ -10,7 +11,7 @@ from homeserve.config.settings import Settings
 from homeserve.engine.generation import Generation
 from homeserve.engine.model_file import ModelFile
 from homeserve.engine.process import WorkerProcess
-from homeserve.engine.protocol import Cancel, Load, Report
+from homeserve.engine.protocol import Cancel, Load, Report, Sleep, Slept
 from homeserve.engine.statistics import Statistics
 from homeserve.scheduler.plan import Advanced, Failed, Finished, Paused, Queued, Started
 from homeserve.scheduler.policy import Policy
@@ -31,7 +32,9 @@ class Engine:
         self, model: ModelFile, geometry: Geometry, settings: Settings, worker_module: str = WORKER_MODULE
     ) -> None:
         self.geometry = geometry
-        self.worker = WorkerProcess(worker_module, self)
+        self._store_file = os.memfd_create("homeserve-host-cache")
+        self._slept: Slept | None = None
+        self.worker = WorkerProcess(worker_module, self, [self._store_file])
         self._model = model
         self._settings = settings
         self._open: dict[str, Generation] = {}
@@ -58,6 +61,10 @@ class Engine:
         if generation.id in self._open:
             self._end(generation, error or RequestError("The request was closed.", 499, "cancelled"))
             self.worker.send(Cancel(generation.id))
+
+    def sleep(self) -> None:
+        """Free the device. Warm conversations stay in host RAM, and open requests wait for `worker.wake`."""
+        self.worker.sleep(Sleep())
 
     def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
@@ -92,19 +99,29 @@ class Engine:
         if self._clock:
             self._clock.cancel()
         await self.worker.close()
+        os.close(self._store_file)
 
     # What its WorkerProcess calls.
 
     def load_message(self) -> Load:
-        return Load(self._model, self.geometry, Policy.of(self._settings))
+        if not self._slept:
+            os.ftruncate(self._store_file, 0)
+        return Load(self._model, self.geometry, Policy.of(self._settings), self._store_file, self._slept)
 
     def on_ready(self) -> None:
-        self._needed_s = time.monotonic()
+        self._needed_s, self._slept = time.monotonic(), None  # the store is this worker's to change now
         self.worker.send(Policy.of(self._settings))
         for generation in self._open.values():
             self._hand_over(generation)
 
-    def on_message(self, report: Report) -> None:
+    def on_message(self, message: Report | Slept) -> None:
+        if isinstance(message, Slept):
+            self._slept = message
+            self._statistics.forget_usage(sum(entry.size_bytes for entry in message.entries))
+        else:
+            self._on_report(message)
+
+    def _on_report(self, report: Report) -> None:
         self._statistics.record(report, self._open)
         for change in report.changes:
             if not (generation := self._open.get(change.request_id)):
@@ -183,8 +200,7 @@ class Engine:
             idle_limit_s, idle_s = self._settings.supervision.idle_sleep_s, time.monotonic() - self._needed_s
             if idle_limit_s and idle_s > idle_limit_s and not self._open and self.worker.state == "ready":
                 log.info("Idle for %g s: unloading the model until the next request.", idle_limit_s)
-                self.worker.sleep()
-                self._statistics.forget_usage()
+                self.sleep()
 
     def _end(self, generation: Generation, outcome: FinishReason | RequestError) -> None:
         del self._open[generation.id]

@@ -98,6 +98,8 @@ class Generation:
             tokens_per_s=(len(self.reply) - 1) / decode_s if decode_s else None,
             age_s=self.age_s,
             pauses=self.timings.pauses,
+            drafted_tokens=self.timings.drafted_tokens,
+            accepted_tokens=self.timings.accepted_tokens,
         )
 
     # The rest is for its engine.
@@ -120,6 +122,8 @@ class Generation:
 
     def advance(self, step: Advanced, at_s: float) -> None:
         self._computed_tokens = step.computed_tokens
+        self.timings.drafted_tokens += step.drafted
+        self.timings.accepted_tokens += step.accepted
         if not step.tokens:
             return
         timings = self.timings

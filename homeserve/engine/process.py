@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import time
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 from homeserve.engine.child import Child
@@ -42,6 +43,7 @@ _DETAILS: dict[State, str] = {
 }
 
 _LOAD_LIMIT_S = 1800.0  # a large model from a slow disk
+_FAREWELL_LIMIT_S = 120.0
 _LOAD_ATTEMPTS = 3  # before the requests that wait are told
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.25, 60.0
 _LONGEST_DEVICE_WAIT_S = 4.0  # nothing announces that a driver or a lent device is back
@@ -64,7 +66,9 @@ class Client(Protocol):
 
 
 class WorkerProcess:
-    def __init__(self, module: str, client: Client) -> None:
+    def __init__(self, module: str, client: Client, files: Sequence[int] = ()) -> None:
+        """Each worker inherits the descriptors in `files`."""
+        self._files = files
         self.state: State = "loading"
         self.loaded = Loaded([], [])
         """What the last worker that loaded allocated."""
@@ -108,12 +112,19 @@ class WorkerProcess:
         self._wanted.set()
         self._life = self._life or asyncio.create_task(self._live())
 
-    def sleep(self) -> None:
+    def sleep(self, farewell: object = None) -> None:
+        """A ready worker that is sent a `farewell` is left to end by itself. Any other is killed."""
         self._wanted.clear()
-        if "sleep" in TRANSITIONS[self.state]:
-            self._move("sleep")
-            self.failure, self._loss = None, ""
-            self._kill(_LOAD_LIMIT_S)
+        if "sleep" not in TRANSITIONS[self.state]:
+            return
+        if self._child:
+            self._owes = time.monotonic(), _FAREWELL_LIMIT_S
+            if farewell and self.state == "ready":
+                self._child.send(farewell)
+            else:
+                self._child.kill()
+        self._move("sleep")
+        self.failure, self._loss = None, ""
 
     async def wait_ready(self) -> None:
         """Wait for the first load. If that fails this raises, NoGpuError perhaps, while the retries go on."""
@@ -178,7 +189,7 @@ class WorkerProcess:
 
         self._hang, self._owes, killed = "", (time.monotonic(), _LOAD_LIMIT_S), False
         try:
-            child = self._child = await Child.start(self._module, on_message, _huge_pages())
+            child = self._child = await Child.start(self._module, on_message, _huge_pages(), self._files)
         except OSError as error:
             ending = f"could not be started ({error})"
         else:
@@ -219,11 +230,6 @@ class WorkerProcess:
 
     def _move(self, event: Event) -> None:
         self.state = TRANSITIONS[self.state][event]
-
-    def _kill(self, within_s: float) -> None:
-        if self._child:
-            self._owes = time.monotonic(), within_s
-            self._child.kill()
 
     def _lateness(self) -> float:
         return (time.monotonic() - self._owes[0]) / self._owes[1] if self._owes else 0.0

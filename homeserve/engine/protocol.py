@@ -5,8 +5,23 @@ from typing import NamedTuple
 from homeserve.engine.model_file import ModelFile
 from homeserve.scheduler.plan import Change
 from homeserve.scheduler.policy import Policy
+from homeserve.scheduler.store import Saved
 from homeserve.values.geometry import Allocation, Device, Geometry
 from homeserve.values.jobs import Job
+
+
+class Extent(NamedTuple):
+    """Where a saved state lies in the store's file."""
+
+    offset: int
+    size_bytes: int
+
+
+class Slept(NamedTuple):
+    """A worker's last message before a sleep: its host store, for the next worker."""
+
+    entries: list[Saved]
+    extents: dict[int, Extent]
 
 
 class Load(NamedTuple):
@@ -15,13 +30,20 @@ class Load(NamedTuple):
     model: ModelFile
     geometry: Geometry
     policy: Policy
+    store_file: int
+    """An inherited descriptor of a file in RAM, which outlives the worker."""
+    slept: Slept | None
 
 
 class Cancel(NamedTuple):
     request_id: str
 
 
-Command = Job | Cancel | Policy
+class Sleep:
+    """The worker answers `Slept`, and ends."""
+
+
+Command = Job | Cancel | Policy | Sleep
 
 
 class Loaded(NamedTuple):

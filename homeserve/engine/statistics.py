@@ -53,6 +53,8 @@ class Statistics:
                 work.append((change, generation.request_class))
                 counts["prompt_tokens"] += change.rows if change.phase == "prefill" else 0
                 counts["output_tokens"] += len(change.tokens)
+                counts["drafted_tokens"] += change.drafted
+                counts["accepted_tokens"] += change.accepted
         if step := report.step:
             counts["steps"] += 1
             counts["steps_over_target"] += step.over_target
@@ -60,8 +62,8 @@ class Statistics:
             self._native_s += step.native_s
             self._steps.append(_RecentStep(counts["steps"], step.duration_s, work))
 
-    def forget_usage(self) -> None:
-        self._usage = Usage()
+    def forget_usage(self, host_bytes: int = 0) -> None:
+        self._usage = Usage(host_bytes=host_bytes)
 
     def pool(self) -> PoolView:
         usage = self._usage

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import astuple
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -154,8 +154,9 @@ def _is_new(database: sqlite3.Connection, path: Path) -> bool:
 
 
 def _row(record: Record) -> tuple[Any, ...]:
-    *fields, timings = astuple(record)
-    return (*(_storable(field) if isinstance(field, str) else field for field in fields), *timings)
+    fields = asdict(record)
+    values = map((fields | fields["timings"]).get, _COLUMNS)
+    return tuple(_storable(value) if isinstance(value, str) else value for value in values)
 
 
 def _record(fields: dict[str, Any]) -> Record:

@@ -12,7 +12,6 @@ from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.watch import LocalProcess, watching
 from homeserve.loadgen.workload import Workload
-from homeserve.scheduler.costs import EFFICIENT_TOKENS
 
 _MOST_REQUESTS = 200
 """Twice what a p99 needs. A faster box finishes sooner instead."""
@@ -56,17 +55,6 @@ class LoadPlan:
         speed = self.speed
         return sum(speed.reading_s(s.new_tokens) + s.reply_tokens / speed.decode_tokens_per_s for s in shapes)
 
-    def _crowding_s(self, level: int) -> float:
-        """While a prompt is read, each full slot before it adds a reply token to every step.
-
-        Attention works in tiles, so that token costs as much as a tile of them at its depth.
-        """
-        if not (self.workload.fills_context and self.context_tokens and self.speed.depth_s):
-            return 0.0
-        deep_token_s = 2 * self.speed.depth_s * self.context_tokens
-        steps = math.comb(level, 2) * self.context_tokens / self.step_tokens
-        return steps * EFFICIENT_TOKENS * deep_token_s
-
     def rate_per_s(self, level: int) -> float:
         if self.workload.rate_per_minute:
             return level * self.workload.rate_per_minute / 60
@@ -78,7 +66,7 @@ class LoadPlan:
         shared = {(shape.kind.name, shape.kind.request_class): shape.shared_tokens for shape in shapes}
         warm_up_s = sum(self.speed.reading_s(tokens) for tokens in shared.values() if tokens)
         arriving_s = len(shapes) / self.rate_per_s(level) if self.workload.arrivals == "timed" else 0.0
-        busy_s = self._busy_s(shapes) + self._crowding_s(level)
+        busy_s = self._busy_s(shapes)
         return warm_up_s + max(busy_s, arriving_s, *(shape.at_s for shape in shapes))
 
     async def play(

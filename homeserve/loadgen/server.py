@@ -26,7 +26,13 @@ class Server:
     """Use it with `async with`. Nothing is sent until a method is called."""
 
     def __init__(
-        self, url: str, api_key: str | None = None, model: str = "", timeout_s: float = REQUEST_TIMEOUT_S
+        self,
+        url: str,
+        api_key: str | None = None,
+        model: str = "",
+        timeout_s: float = REQUEST_TIMEOUT_S,
+        *,
+        drafts: bool = False,
     ) -> None:
         self._endpoint = Endpoint.remote(url.strip().rstrip("/").removesuffix("/chat/completions"), api_key)
         self.address = str(self._endpoint)
@@ -37,6 +43,8 @@ class Server:
         self._http = self._endpoint.async_client(timeout_s=None)
         # A fresh connection each time, so that none is closed as idle just as a request takes it.
         self._http.headers["Connection"] = "close"
+        if not drafts:  # A reply that is forced past its end repeats itself, which no real one would reward.
+            self._http.headers["X-Homeserve-Speculation"] = "off"
 
     async def __aenter__(self) -> Self:
         return self

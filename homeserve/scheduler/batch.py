@@ -1,98 +1,173 @@
-"""Fill one step: every decode, then as much prefill as the readers can bear."""
+"""Fill one step. A prompt is read in chunks, as in Sarathi-Serve, each as large as the readers can bear."""
 
-from homeserve.scheduler.costs import EFFICIENT_TOKENS, StepCosts, StepSize
-from homeserve.scheduler.plan import Chunk, Plan
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from homeserve.scheduler.costs import StepCosts, StepShape
+from homeserve.scheduler.drafts import Drafting, Offer
+from homeserve.scheduler.plan import Chunk, MemoryTraits, Plan
 from homeserve.scheduler.ranking import Ranking
 from homeserve.scheduler.request import Request
+from homeserve.values.geometry import Geometry
 
+_SIZES = (4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 _PAUSE_MARGIN = 0.6  # of a pause target; the rest is for prediction error
 _FIRST_TOKEN_MARGIN = 0.5  # of a first-token target; the rest is for the newcomer's own prompt
-_CATCH_UP_SHARE = 0.5  # decode-only time allowed for readers' pace, against the prefill step before it
+_PAST_AIM, _PAST_LIMIT = 0.15, 1.5  # exponents: how much a step's length counts against it
+_CATCH_UP_SHARE = 0.25  # decode-only time allowed for readers' pace, against the prefill step before it
 _GATHER_S = 0.05  # the longest that an idle engine waits for company
 _GATHER_SHARE = 0.05  # of the step's own time, on the chance that another request comes
 _FOLLOWED_SHARE = 0.5  # the same, when one is known to be on its way
 
 
+class Surroundings(NamedTuple):
+    """What a step finds, whatever it holds."""
+
+    pool_cells: int
+    moved_bytes: int
+    spare_cells: int
+    """What could be had without pausing anybody."""
+
+
+class _Option(NamedTuple):
+    """One way to read some prompt while the others write."""
+
+    size: int
+    decodes_ride: bool
+    pause_s: float
+    prompts: list[Chunk]
+
+
 class Batcher:
-    def __init__(self, step_tokens: int, costs: StepCosts, ranking: Ranking) -> None:
-        self._step_tokens = step_tokens
+    def __init__(
+        self,
+        geometry: Geometry,
+        traits: MemoryTraits,
+        costs: StepCosts,
+        ranking: Ranking,
+        offers: Callable[[Request], Sequence[Offer]],
+    ) -> None:
+        self._step_tokens = geometry.step_tokens
+        self._traits = traits
         self._costs = costs
         self._ranking = ranking
+        self._drafting = Drafting(geometry, traits, costs, offers)
         self._catch_up_s = 0.0
+        self._decodes_waited = False
 
-    def fill(self, running: list[Request], now_s: float) -> Plan:
+    def fill(self, running: list[Request], around: Surroundings, now_s: float) -> Plan:
+        """Replies alone, with any drafts that pay; or a chunk of the prompts, with or without the replies.
+
+        Where decodes would make a chunk dearer than a call of their own costs, the two take turns.
+        """
         running = _sharing_a_step(running)
         decoding = [request for request in running if request.decoding]
-        plan = Plan([], [_chunk(request, 1) for request in decoding])
-        if len(decoding) == len(running):
-            return plan
-
         prefilling = self._ranking.for_prefill(request for request in running if not request.decoding)
-        first = prefilling[0]
-        if self._paced:  # a first token is not held up just to fill the step with less urgent work
-            prefilling = [r for r in prefilling if self._ranking.rank(r) == self._ranking.rank(first)]
-        size = self._size(decoding, prefilling)
-        if self._catch_up_s > 0 and self._readers_lag(decoding, first, size.tokens, now_s):
-            return plan
+        decodes = [request.chunk(1) for request in decoding]
+        if not prefilling:
+            return self._write(decoding, decodes, around) if decoding else Plan([], [])
+        if decoding and self._decodes_waited:
+            return self._plan(decodes, around)
 
-        budget = max(size.tokens - len(decoding), 1)
-        for request in prefilling:
-            if not budget:
-                break
-            stop = min(request.checkpoints_due, default=len(request.tokens))
-            plan.chunks.append(_chunk(request, min(budget, stop - request.computed)))
-            budget -= len(plan.chunks[-1].tokens)
-        plan.expected_s = self._costs.predict(*_extent(plan.chunks))
-        plan.over_target = size.over_limit and plan.expected_s > self._pause_limit_s(decoding)
+        if self._paced:  # a first token is not held up just to fill the step with less urgent work
+            prefilling = [r for r in prefilling if self._ranking.rank(r) == self._ranking.rank(prefilling[0])]
+        limit_s = self._pause_limit_s(decoding)
+        best = self._best_option(prefilling, decodes, around, _PAUSE_MARGIN * limit_s)
+        if self._catch_up_s > 0 and self._readers_lag(decoding, prefilling[0], now_s + best.pause_s):
+            return self._plan(decodes, around)
+        plan = self._plan(decodes * best.decodes_ride + best.prompts, around)
+        plan.over_target = best.pause_s > limit_s
         return plan
 
     def gather_s(self, waiting: list[Request]) -> float:
         """How long an idle engine waits for more requests, since small prompts cost less together."""
         if self._ranking.policy.static:
             return _GATHER_S
-        if any(request.owed >= EFFICIENT_TOKENS for request in waiting):
+        if any(request.owed >= self._step_tokens // 8 for request in waiting):
             return 0.0
-        step_s = self._costs.predict(sum(request.owed for request in waiting), waiting[0].computed)
+        step_s = self._costs.predict(
+            StepShape(sum(request.owed for request in waiting), 1, waiting[0].computed)
+        )
         return min(step_s * (_FOLLOWED_SHARE if waiting[-1].job.followed else _GATHER_SHARE), _GATHER_S)
 
-    def observe(self, plan: Plan, duration_s: float) -> None:
-        if plan.expected_s:
-            self._costs.observe(*_extent(plan.chunks), duration_s)
-            self._catch_up_s = _CATCH_UP_SHARE * duration_s
-        else:
-            self._catch_up_s -= duration_s
+    def observe(
+        self, shape: StepShape, served: Sequence[Request], running: list[Request], step_s: float
+    ) -> None:
+        self._costs.observe(shape, step_s)
+        read_prompt = not all(request.decoding for request in served)
+        self._catch_up_s = _CATCH_UP_SHARE * step_s if read_prompt else self._catch_up_s - step_s
+        self._decodes_waited = any(request.decoding and request not in served for request in running)
+
+    def _write(self, decoding: list[Request], decodes: list[Chunk], around: Surroundings) -> Plan:
+        limit_s = min(_PAUSE_MARGIN * self._pause_limit_s(decoding), self._newcomer_s)
+        plan = self._plan(decodes, around)
+        paces = [self._ranking.policy.classes[r.job.request_class].pace_tokens_per_s for r in decoding]
+        self._drafting.extend(plan, decoding, paces, limit_s, around.spare_cells - len(decodes))
+        return plan
+
+    def _best_option(
+        self, prefilling: list[Request], decodes: list[Chunk], around: Surroundings, limit_s: float
+    ) -> _Option:
+        """The least time for each prompt token, made to look worse by a pause past the aim or the limit."""
+        owed = sum(request.owed_before_checkpoint for request in prefilling)
+        aim_s = (self._ranking.policy.step_aim_s or math.inf) if math.isfinite(limit_s) else self._newcomer_s
+        decodes_s = self._predict(decodes, around._replace(moved_bytes=0)) if decodes else 0.0
+
+        def option(size: int, *, ride: bool, later_tokens: int = 0) -> _Option:
+            prompts = _prompt_chunks(prefilling, size)
+            step = [chunk._replace(start=chunk.start + later_tokens) for chunk in prompts]
+            pause_s = (
+                self._predict(decodes + step, around) if ride else self._predict(step, around) + decodes_s
+            )
+            return _Option(size, ride, pause_s, prompts)
+
+        def score(each: _Option) -> float:
+            steps, rest = divmod(owed, each.size)
+            reading_s = steps * each.pause_s + (option(rest, ride=each.decodes_ride).pause_s if rest else 0)
+            past_aim, past_limit = (max(each.pause_s / bound_s, 1) for bound_s in (aim_s, limit_s))
+            return reading_s * past_aim**_PAST_AIM * past_limit**_PAST_LIMIT if self._paced else reading_s
+
+        options = []
+        for ride in (True, False) if decodes and not self._ranking.policy.static else (True,):
+            beside = len(decodes) * ride
+            most = min(owed, self._step_tokens - beside)
+            sizes = [size - beside for size in _SIZES if self._paced and 0 < size - beside < most]
+            options += [option(size, ride=ride) for size in (*sizes, most)]
+        best = min(options, key=score)
+        # A remainder costs least now, while the prompt is shallow, if the longest pause stays as it is.
+        larger = best.size + owed % best.size
+        if decodes and best.size < larger <= self._step_tokens - len(decodes):
+            last = option(best.size, ride=best.decodes_ride, later_tokens=owed - best.size)
+            if (levelled := option(larger, ride=best.decodes_ride)).pause_s <= min(last.pause_s, limit_s):
+                return levelled
+        return best
+
+    def _plan(self, chunks: list[Chunk], around: Surroundings) -> Plan:
+        shape = self._traits.shape_of(chunks, around.pool_cells, around.moved_bytes)
+        return Plan([], chunks, shape, self._costs.predict(shape))
+
+    def _predict(self, chunks: list[Chunk], around: Surroundings) -> float:
+        return self._costs.predict(self._traits.shape_of(chunks, around.pool_cells, around.moved_bytes))
 
     @property
     def _paced(self) -> bool:
         return self._ranking.policy.step_aim_s is not None
 
-    def _pause_limit_s(self, decoding: list[Request]) -> float:
-        classes = self._ranking.policy.classes
-        targets = [classes[request.job.request_class].pause_s for request in decoding]
-        return min(filter(None, targets), default=float("inf"))
-
-    def _size(self, decoding: list[Request], prefilling: list[Request]) -> StepSize:
-        policy = self._ranking.policy
-        if policy.step_aim_s is None:
-            return StepSize(self._step_tokens)
-        pause_s = self._pause_limit_s(decoding)
-        # With nobody reading, steps are full, unless one alone would cost an urgent newcomer its target.
-        newcomer_s = _FIRST_TOKEN_MARGIN * min(targets.deadline_s for targets in policy.classes.values())
-        return self._costs.choose(
-            most=self._step_tokens,
-            decodes=len(decoding),
-            owed=sum(request.owed for request in prefilling),
-            depth=prefilling[0].computed,
-            aim_s=newcomer_s if pause_s == float("inf") else policy.step_aim_s,
-            limit_s=_PAUSE_MARGIN * pause_s,
+    @property
+    def _newcomer_s(self) -> float:
+        """A step cannot be interrupted, so a longer one would cost an urgent arrival its target."""
+        return _FIRST_TOKEN_MARGIN * min(
+            targets.deadline_s for targets in self._ranking.policy.classes.values()
         )
 
-    def _readers_lag(self, decoding: list[Request], first: Request, tokens: int, now_s: float) -> bool:
-        """Would this step leave a more urgent reply behind its pace? Then decodes go alone."""
-        if not self._paced:
-            return False
-        then_s = now_s + self._costs.predict(min(tokens, first.owed), first.computed)
-        for request in decoding:
+    def _pause_limit_s(self, decoding: list[Request]) -> float:
+        classes = self._ranking.policy.classes
+        return min((classes[r.job.request_class].pause_s or math.inf for r in decoding), default=math.inf)
+
+    def _readers_lag(self, decoding: list[Request], first: Request, then_s: float) -> bool:
+        """Would a more urgent reply be behind its pace by then? If so, decodes go alone."""
+        for request in decoding if self._paced else ():
             pace = self._ranking.policy.classes[request.job.request_class].pace_tokens_per_s
             if pace and request.first_token_s is not None:
                 lags = request.output_tokens < pace * (then_s - request.first_token_s)
@@ -109,14 +184,10 @@ def _sharing_a_step(running: list[Request]) -> list[Request]:
     return min(groups, key=lambda group: max(request.served_s for request in group), default=running)
 
 
-def _chunk(request: Request, tokens: int) -> Chunk:
-    start, end = request.computed, request.computed + tokens
-    return Chunk(
-        request.job.id, request.sequence, start, request.tokens[start:end], int(end == len(request.tokens))
-    )
-
-
-def _extent(chunks: list[Chunk]) -> tuple[int, float]:
-    """A step's tokens, and their mean position."""
-    tokens = sum(len(chunk.tokens) for chunk in chunks)
-    return tokens, sum(len(chunk.tokens) * (chunk.start + chunk.end) / 2 for chunk in chunks) / tokens
+def _prompt_chunks(prefilling: list[Request], budget: int) -> list[Chunk]:
+    chunks = []
+    for request in prefilling:
+        if budget:
+            chunks.append(request.chunk(min(budget, request.owed_before_checkpoint)))
+            budget -= len(chunks[-1].tokens)
+    return chunks

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from homeserve.scheduler.conversation import Conversation
 from homeserve.scheduler.ledger import Ledger
-from homeserve.scheduler.plan import MemoryTraits, Operation, Restore, Share, Trim
+from homeserve.scheduler.plan import MemoryTraits, Operation, Share, Trim
 from homeserve.scheduler.request import Request
 from homeserve.scheduler.store import HostStore, Saved
 from homeserve.values.geometry import Geometry
@@ -14,6 +14,7 @@ WORTH_KEEPING_TOKENS = 16
 """Fewer than this are recomputed about as fast as they are copied."""
 _RAW_PROMPT_TAIL_TOKENS = 4  # how far a prompt's last tokens may merge with text added after them
 _SMALL_BRANCH_TOKENS = 64
+_CROWDED_SHARE = 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +54,20 @@ class Cache:
     def used_cells(self) -> int:
         return self.ledger.cells(self._held)
 
+    @property
+    def spare_cells(self) -> int:
+        """What would be free if every idle conversation were evicted."""
+        return self._pool_tokens - self.active_cells
+
+    @property
+    def moved_bytes(self) -> int:
+        """What the operations so far will copy to or from host RAM."""
+        return self.store.moved_bytes
+
     def take_operations(self) -> list[Operation]:
         taken = self._operations.copy()
         self._operations.clear()
+        self.store.moved_bytes = 0
         return taken
 
     def find(self, request: Request) -> Hit:
@@ -111,20 +123,22 @@ class Cache:
         sequence = self._claim_sequence(request, hit, keep)
         if hit.saved:
             self.make_room(hit.saved.length, keep)
-            self._operations.append(Restore(sequence, hit.saved.key, checkpoint=False))
+            self.store.restore(sequence, hit.saved)
             self.ledger.extend(sequence, hit.saved.length)
         elif hit.sequence is not None and hit.sequence != sequence:
             self.make_room(hit.tokens - self.ledger.shareable(hit.tokens), keep, sparing=hit.sequence)
             self._operations.append(Share(hit.sequence, sequence, hit.tokens))
             self.ledger.share(hit.sequence, sequence, hit.tokens)
         if hit.checkpoint:
-            self._operations.append(Restore(sequence, hit.checkpoint.key, checkpoint=True))
+            self.store.restore(sequence, hit.checkpoint)
         self._trim(sequence, hit.tokens)
 
         for entry in keep:
             entry.conversation.used_s = now_s
         if hit.saved and hit.saved.conversation.superseded_by(request, hit.tokens):
             self.store.forget(hit.saved)
+        if sequence in self._held and (copy := self.store.copy_of(self._held[sequence])):
+            self.store.forget(copy)  # the conversation that it is a copy of goes on from here
         self.unpin(request)
 
         job = request.job
@@ -154,6 +168,11 @@ class Cache:
             prefix = replace(held, tokens=held.tokens[: request.computed], used_s=now_s)
             self.store.save(request.sequence, prefix, checkpoint=True)
 
+    def take_back(self, request: Request, tokens: int) -> None:
+        """The rejected end of a draft."""
+        request.computed -= tokens
+        self._trim(request.sequence, request.computed)
+
     def release(self, request: Request, now_s: float, *, paused: bool = False) -> None:
         """Leave the request's tokens warm. A paused request's are the last to be evicted."""
         self._active.remove(request.sequence)
@@ -170,17 +189,34 @@ class Cache:
             if conversation.paused_request == request.job.id:
                 conversation.paused_request = None
 
-    def has_room(self, cells: int) -> bool:
-        """Would `cells` be free if every idle conversation were evicted?"""
-        unshared = sum(map(self.ledger.length, self._active))  # an upper bound, and far quicker to add up
-        return unshared + cells <= self._pool_tokens or self.active_cells + cells <= self._pool_tokens
-
     def make_room(self, cells: int, keep: Collection[Saved] = (), sparing: int | None = None) -> None:
-        """Evict idle conversations until `cells` are free, which `has_room` must have allowed."""
+        """Evict idle conversations until `cells` are free, which must be no more than `spare_cells`."""
         while self.used_cells + cells > self._pool_tokens:
             victim = self._least_worthy(self._held.keys() - self._active - {sparing})
             self._spill(victim, keep)
             self._trim(victim, 0)
+
+    def tidy(self, *, empty_pool: bool) -> bool:
+        """Save the idle conversation that would be evicted next, so that evicting it will cost nothing.
+
+        With `empty_pool`, evict it as well. Say whether anything was done.
+        """
+        idle = self._held.keys() - self._active
+        crowded = (
+            len(self._held) == len(self._sequences) or self.used_cells > _CROWDED_SHARE * self._pool_tokens
+        )
+        if not idle or not (empty_pool or crowded):
+            return False
+        victim = self._least_worthy(idle)
+        self._save(victim, keep=self.store.entries)  # no other is pushed out for it yet
+        if empty_pool and (self._expendable(victim) or self.store.copy_of(self._held[victim])):
+            del self._held[victim]
+            self._trim(victim, 0)
+        return bool(self._operations)
+
+    def save_everything(self) -> None:
+        while self._held:
+            self._spill(self._least_worthy(self._held), ())
 
     def _usable(self, matched: int, at_tip: bool, checkpoints: list[Saved]) -> tuple[int, Saved | None]:
         if self._rewinds or at_tip:
@@ -223,9 +259,14 @@ class Cache:
         return not conversation.paused_request and (conversation.one_off or small_branch)
 
     def _spill(self, sequence: int, keep: Collection[Saved]) -> None:
-        if not self._expendable(sequence) and self.ledger.length(sequence) >= WORTH_KEEPING_TOKENS:
-            self.store.save(sequence, self._held[sequence], checkpoint=False, keep=keep)
+        self._save(sequence, keep)
         del self._held[sequence]
+
+    def _save(self, sequence: int, keep: Collection[Saved]) -> None:
+        conversation = self._held[sequence]
+        worthwhile = not self._expendable(sequence) and self.ledger.length(sequence) >= WORTH_KEEPING_TOKENS
+        if worthwhile and not self.store.copy_of(conversation):
+            self.store.save(sequence, conversation, checkpoint=False, keep=keep)
 
     def _trim(self, sequence: int, tokens: int) -> None:
         if tokens < self.ledger.length(sequence):

@@ -1,128 +1,83 @@
-"""What a step costs on this box, learned while it runs, and the step size that follows from it."""
+"""What a step costs on this box: one linear model of the step's shape, learned from every step."""
 
 import math
 from typing import NamedTuple
 
-EFFICIENT_TOKENS = 64
-"""Smaller steps waste a pass over the weights on a GPU, and miss the fast attention kernel on a CPU."""
-_SIZES = (8, 16, 32, *(EFFICIENT_TOKENS * n for n in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)))
-_SMALL_PRICE = 1.25  # paid to keep steps short: time a prompt token, against the best size's
-_SANE_PRICE = 2.0  # paid to hold a pause target
-_TINY_PRICE = 1.6  # the same below the efficient size, where the law flatters a CPU
-_TILE_WASTE_TOKENS = 48  # attention works in tiles, and pays for the unused part of some
-_MEMORY = 0.97  # the weight that the past keeps at each observation
-_DEPTH_SPREAD_TOKENS = 100  # depths closer together than this say nothing about the slope
+import numpy as np
+
+_NOISE = 0.15  # of one step's time
+_SPEED_STEPS = 32  # over which the whole box's speed is followed: other programs come and go
+_FORGETTING = 0.001
+_WORST_SURPRISE = 1.3  # one stall of the machine must not rule a shape out, or it is never tried again
+_SIZES = np.array([*range(1, 16), *(2 ** (half / 2) for half in range(8, 25))])
+# The units of cells and bytes. They set only how fast the first steps teach, not what is learned.
+_CELLS, _BYTES = 4096, 2**31
 
 
-class StepSize(NamedTuple):
-    tokens: int
-    over_limit: bool = False
+class StepShape(NamedTuple):
+    rows: int
+    outputs: int = 0
+    """Rows that need logits."""
+    depth: float = 0
+    """The rows' mean position."""
+    cells: int = 0
+    """Held by the step's sequences together."""
+    idle_cells: int = 0
+    """Held by all the others. Some backends read them too."""
+    passes: int = 1
+    """Over the weights."""
+    moved_bytes: int = 0
+    """Saved or restored first."""
 
 
 class StepCosts:
-    """A smooth law, `base + tokens × (flat + slope × depth)`, times a correction for each size and depth.
+    """A Kalman filter over the prices of a shape's terms.
 
-    The law carries what was seen over to sizes and depths not yet tried. The corrections hold what no law
-    would guess: on a CPU, a deep step of 48 tokens takes longer than one of 64.
+    Each size of step has prices of its own, since no law would guess them: on a CPU 4 rows can cost less than
+    3, and 64 less than 48; with experts in RAM, 512 cost hardly more than 64. Sizes are presumed alike, the
+    nearer the more so, which carries what was seen over to shapes not yet tried.
     """
 
-    def __init__(self, base_s: float, token_s: float) -> None:
-        self._base_s = base_s
-        self._depth = self._depth_variance = self._covariance = 0.0
-        self._token_s = token_s
-        self._weight = 1.0
-        self._corrections: dict[tuple[int, int], float] = {}
+    def __init__(self, pass_s: float, row_s: float) -> None:
+        """From a step of one row, and what each row added to a larger one."""
+        self._pass_s, self._row_s, self._steps = pass_s, row_s, 0
+        octaves = np.abs(np.subtract.outer(np.log2(_SIZES), np.log2(_SIZES)))
+        alike = 0.4 + 0.5 * np.exp(-octaves / 2) + 0.1 * np.eye(len(_SIZES))
+        # For each size: its rows, their own cells, the step's cells, idle cells. Then passes, outputs, bytes.
+        self._prices = np.array([1.0, 0, 0, 0] * len(_SIZES) + [1, 0, 1])
+        self._prior = np.diag(np.square([0, 0, 0, 0] * len(_SIZES) + [0.5, 0.3, 1]))
+        self._prior[:-3, :-3] = np.kron(alike, np.diag(np.square([0.7, 1, 0.7, 0.3])))
+        self._covariance = self._prior.copy()
+        self._price_list: list[float] = self._prices.tolist()  # numpy is slow for a handful of numbers
 
-    def predict(self, tokens: int, depth: float) -> float:
-        return self._law(tokens, depth) * self._corrections.get(_cell(tokens, depth), 1.0)
+    def predict(self, shape: StepShape) -> float:
+        prices, (indexes, amounts) = self._price_list, self._terms(shape)
+        step_s = sum([prices[index] * amount for index, amount in zip(indexes, amounts, strict=True)])
+        return max(step_s, self._pass_s / 16)
 
-    def observe(self, tokens: int, depth: float, duration_s: float) -> None:
-        """Learn from a step with prefill in it. `depth` is the mean position of its tokens."""
-        if self._weight == 1 and duration_s < self._law(tokens, depth) / 2:
-            self._token_s /= 2  # the first measurement was taken cold, or on a busy machine
-            return
-        duration_s = min(
-            duration_s, 3 * self.predict(tokens, depth)
-        )  # one stall of the machine is not a trend
-        if tokens >= EFFICIENT_TOKENS:
-            self._fit(_felt_depth(tokens, depth), max(duration_s - self._base_s, duration_s / 10) / tokens)
-        # Corrections fade, so that a size which once looked bad gets another try.
-        self._corrections = {cell: 1 + (factor - 1) * 0.995 for cell, factor in self._corrections.items()}
-        cell = _cell(tokens, depth)
-        factor = self._corrections.get(cell, 1.0)
-        self._corrections[cell] = factor + 0.3 * (duration_s / self._law(tokens, depth) - factor)
+    def observe(self, shape: StepShape, duration_s: float) -> None:
+        """A surprise counts first for the box as a whole, and what is left of it for this shape."""
+        prices, covariance, expected_s = self._prices, self._covariance, self.predict(shape)
+        duration_s = min(max(duration_s, 1e-6), _WORST_SURPRISE * expected_s)
+        self._steps = min(self._steps + 1, _SPEED_STEPS)
+        slowing = (duration_s / expected_s) ** (1 / self._steps)
+        self._pass_s, self._row_s, expected_s = (
+            each * slowing for each in (self._pass_s, self._row_s, expected_s)
+        )
+        indexes, amounts = self._terms(shape)
+        covariance += _FORGETTING * (self._prior - covariance)
+        leverage = amounts @ covariance[indexes]
+        gain = leverage / (leverage[indexes] @ amounts + (_NOISE * max(duration_s, expected_s)) ** 2)
+        prices += gain * (duration_s - prices[indexes] @ amounts)
+        covariance -= np.outer(gain, leverage)
+        self._price_list = prices.tolist()
 
-    def choose(
-        self, *, most: int, decodes: int, owed: int, depth: float, aim_s: float, limit_s: float
-    ) -> StepSize:
-        """The usual size, levelled for readers, or a little more if that saves an inefficient last step."""
-        size, everything = self._usual_size(most, decodes, depth, aim_s, limit_s), decodes + owed
-        if math.isfinite(limit_s) and 2 * decodes <= EFFICIENT_TOKENS <= size.tokens and not size.over_limit:
-            size = StepSize(self._levelled(size.tokens, most, decodes, owed, depth, aim_s, limit_s))
-        last_step = everything - size.tokens + decodes
-        nearly_all = decodes < last_step < EFFICIENT_TOKENS and everything <= most
-        if nearly_all and self.predict(everything, depth + owed / 2) <= limit_s:
-            return StepSize(everything)
-        return size
-
-    def _usual_size(self, most: int, decodes: int, depth: float, aim_s: float, limit_s: float) -> StepSize:
-        """The size nearest the aim that costs little; else one within the limit; else the cheapest."""
-        sizes = [size for size in _SIZES if 2 * decodes <= size < most] + [most]
-        cost_s = {size: self.predict(size, depth + size / 2) for size in sizes}
-        token_s = {size: self.predict(size, depth) / size for size in sizes}
-        best_s = min(token_s.values())
-        cheap = [
-            size
-            for size in sizes
-            if token_s[size] <= _SMALL_PRICE * best_s and size >= min(EFFICIENT_TOKENS, most)
-        ] or [min(sizes, key=token_s.__getitem__)]
-
-        preferred = max((size for size in cheap if cost_s[size] <= aim_s), default=cheap[0])
-        if cost_s[preferred] <= limit_s:
-            return StepSize(preferred)
-        sane = [size for size in sizes if token_s[size] <= _price(size) * best_s]
-        if within := [size for size in sane if cost_s[size] <= limit_s]:
-            return StepSize(max(within))
-        return StepSize(min(sane, key=cost_s.__getitem__), over_limit=True)
-
-    def _levelled(
-        self, usual: int, most: int, decodes: int, owed: int, depth: float, aim_s: float, limit_s: float
-    ) -> int:
-        """The largest size at a sane price that does not lengthen a reader's longest pause."""
-        unavoidable_s = self.predict(EFFICIENT_TOKENS, depth + owed)  # a small step at the prompt's end
-        ceiling_s = min(max(aim_s, unavoidable_s), limit_s)
-        dearest_s = _SANE_PRICE * self.predict(most, depth) / most
-        # Taking the remainder now, or part of it, spares the end a step too small to be efficient.
-        remainder = owed % (EFFICIENT_TOKENS - decodes)
-        sizes = [min(EFFICIENT_TOKENS + remainder // parts, most) for parts in (1, 2, 4)]
-        sizes += [usual, *(size for size in _SIZES if EFFICIENT_TOKENS <= size < usual)]
-        short = (size for size in sizes if self.predict(size, depth + size / 2) <= ceiling_s)
-        return max((size for size in short if self.predict(size, depth) / size <= dearest_s), default=usual)
-
-    def _law(self, tokens: int, depth: float) -> float:
-        slope = max(self._covariance, 0.0) / (self._depth_variance + _DEPTH_SPREAD_TOKENS**2)
-        token_s = max(self._token_s + slope * (_felt_depth(tokens, depth) - self._depth), self._token_s / 4)
-        return self._base_s + tokens * token_s
-
-    def _fit(self, depth: float, token_s: float) -> None:
-        """One update of a least-squares line whose old points fade."""
-        self._weight = self._weight * _MEMORY + 1
-        rate = 1 / self._weight
-        across, up = depth - self._depth, token_s - self._token_s
-        self._depth += rate * across
-        self._token_s += rate * up
-        self._depth_variance = (1 - rate) * (self._depth_variance + rate * across * across)
-        self._covariance = (1 - rate) * (self._covariance + rate * across * up)
-
-
-def _price(tokens: int) -> float:
-    return _SANE_PRICE if tokens >= EFFICIENT_TOKENS else _TINY_PRICE
-
-
-def _felt_depth(tokens: int, depth: float) -> float:
-    """Depth weighs more on each token of a small step."""
-    return depth * (1 + _TILE_WASTE_TOKENS / max(tokens, EFFICIENT_TOKENS // 2))
-
-
-def _cell(tokens: int, depth: float) -> tuple[int, int]:
-    return tokens.bit_length(), (int(depth) // 512).bit_length()
+    def _terms(self, shape: StepShape) -> tuple[list[int], list[float]]:
+        """The prices that this shape pays, and how many seconds of each at a price of 1."""
+        rows, outputs, depth, cells, idle_cells, passes, moved_bytes = shape
+        own = 4 * (rows - 1 if rows < 16 else min(int(2 * math.log2(rows)) + 7, len(_SIZES) - 1))
+        plain_s = self._pass_s + rows * self._row_s
+        cell_s = plain_s / _CELLS
+        sized = [plain_s, cell_s * depth, cell_s * cells, cell_s * idle_cells]
+        shared = [(passes - 1) * self._pass_s, outputs * self._row_s, moved_bytes / _BYTES]
+        return [own, own + 1, own + 2, own + 3, -3, -2, -1], sized + shared

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from homeserve.scheduler.costs import StepShape
 from homeserve.values.jobs import FinishReason, Token
+
+_NO_STEP = StepShape(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +20,20 @@ class MemoryTraits:
     window_tokens: int = 0
     window_token_bytes: int = 0
     fixed_bytes: int = 0
+    recurrent: bool = False
+    """llama.cpp then takes a pass over the weights for each length of chunk in a step."""
+    rollback_tokens: int = 0
+    """How many of the last step's tokens a sequence can always give back."""
+
+    def shape_of(self, chunks: "list[Chunk]", pool_cells: int = 0, moved_bytes: int = 0) -> StepShape:
+        rows = outputs = positions = cells = 0
+        for _, _, start, tokens, wanted in chunks:
+            rows, outputs, cells = rows + len(tokens), outputs + wanted, cells + start + len(tokens)
+            positions += len(tokens) * (2 * start + len(tokens)) // 2
+        passes = len({len(chunk.tokens) for chunk in chunks}) if self.recurrent else 1
+        return StepShape(
+            rows, outputs, positions / rows, cells, max(pool_cells + rows - cells, 0), passes, moved_bytes
+        )
 
     def checkpoint_bytes(self, tokens: int) -> int:
         return self.fixed_bytes + self.window_token_bytes * min(tokens, self.window_tokens)
@@ -76,24 +93,41 @@ class Chunk(NamedTuple):
         return self.start + len(self.tokens)
 
 
+class Draft(NamedTuple):
+    """Have this source guess what follows a request's chunk, and verify that in the same step."""
+
+    source: str
+    most_tokens: int
+
+
 @dataclass(slots=True)
 class Plan:
     """Carry out the operations in order, then compute all the chunks as one batch."""
 
     operations: list[Operation]
     chunks: list[Chunk]
+    shape: StepShape = _NO_STEP
     expected_s: float = 0.0
+    drafts: dict[str, Draft] = field(default_factory=dict)
     over_target: bool = False
     """The step will outlast a reader's pause target, because no shorter one is efficient."""
 
 
+class Said(NamedTuple):
+    """One request's outcome: the accepted part of its draft, a token of its own, and any forced ones."""
+
+    tokens: list[Token]
+    drafted: int = 0
+    accepted: int = 0
+    failure: str = ""
+    """Why it cannot go on."""
+
+
 @dataclass(slots=True)
 class Result:
-    compute_s: float = 0.0
-    tokens: dict[str, list[Token]] = field(default_factory=dict)
-    """What each request in the step said."""
-    failures: dict[str, str] = field(default_factory=dict)
-    """Why, for those that cannot go on."""
+    runner_s: float = 0.0
+    """For the operations and the batch, without drafting or sampling."""
+    said: dict[str, Said] = field(default_factory=dict)
     cache_lost: bool = False
     """Nothing was computed, and the runner has cleared its memory."""
 
@@ -120,6 +154,9 @@ class Advanced(NamedTuple):
     computed_tokens: int
     """In all, after the step."""
     tokens: list[Token]
+    drafted: int
+    accepted: int
+    """A token that a grammar forced counts as both."""
 
 
 class Paused(NamedTuple):

@@ -13,7 +13,7 @@ _TURN_S = 0.4  # short enough that the reader who sits it out stays inside a pau
 _OVERDUE_SHARE = 0.1
 _STARVED_S = 10.0  # how long the most urgent class may hold up a turn that is due
 _MOST_RECOMPUTES = 2  # a request recomputed this often is preempted no more, except by the most urgent class
-_MOST_FUTILE_RECOMPUTES = 8
+_MOST_STARVED_RECOMPUTES = 8
 
 
 @dataclass(slots=True)
@@ -49,6 +49,9 @@ class Ranking:
         if long and priority != self.policy.top_priority:
             return max(priority, self.policy.classes["document"].priority)
         return priority
+
+    def is_top(self, request: Request) -> bool:
+        return self._priority(request) == self.policy.top_priority
 
     def rank(self, request: Request) -> float:
         if self.policy.static:
@@ -108,7 +111,9 @@ class Ranking:
     ) -> bool:
         """Charge a step to those it served and credit those it held back. Say whether ranks changed."""
         for request, chunk in served.items():
-            self._counters.charge(request.job, OUTPUT_TOKEN_WEIGHT if request.decoding else len(chunk.tokens))
+            self._counters.charge(
+                request.job, len(chunk.tokens) * (OUTPUT_TOKEN_WEIGHT if request.decoding else 1)
+            )
         turns = (self._background, self._overdue)
         if self.policy.static or (len(served) == len(everyone) and not any(t.holder for t in turns)):
             return False
@@ -127,9 +132,9 @@ class Ranking:
         return before != [(turn.holder, turn.blocked_s > _STARVED_S) for turn in turns]
 
     def _top_class_preempts(self, victim: Request, challenger: Request) -> bool:
-        """Always, unless the victim is cut short again and again: then it may reach its next token."""
+        """Always, except in a flood of that class, which could otherwise undo the victim's work for ever."""
         urgent = self.rank(challenger) <= self.policy.top_priority
-        return urgent and victim.futile_recomputes < _MOST_FUTILE_RECOMPUTES
+        return urgent and victim.starved_recomputes < _MOST_STARVED_RECOMPUTES
 
     def _advance(
         self, turn: _Turn, share: float, held_back: list[Request], served: Collection[Request], step_s: float

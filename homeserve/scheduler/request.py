@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from homeserve.scheduler.plan import Chunk
 from homeserve.values.jobs import Job
 from homeserve.values.status import Phase
 
@@ -30,13 +31,17 @@ class Request:
     first_token_s: float | None = None
     recomputes: int = 0
     """How often a pause has cost it its cache."""
-    futile_recomputes: int = 0
-    """How many of those came since its last token."""
+    starved_recomputes: int = 0
+    """How many of those it began while the most urgent class was itself waiting, as it is in a flood."""
     checkpoints_due: set[int] = field(default_factory=set)
 
     @property
     def owed(self) -> int:
         return len(self.tokens) - self.computed
+
+    @property
+    def owed_before_checkpoint(self) -> int:
+        return min(self.checkpoints_due, default=len(self.tokens)) - self.computed
 
     @property
     def output_tokens(self) -> int:
@@ -53,3 +58,8 @@ class Request:
     @property
     def alone(self) -> bool:
         return self.output_tokens < self.job.alone_until
+
+    def chunk(self, tokens: int) -> Chunk:
+        """The next so many of those it owes."""
+        start, end = self.computed, self.computed + tokens
+        return Chunk(self.job.id, self.sequence, start, self.tokens[start:end], int(end == len(self.tokens)))

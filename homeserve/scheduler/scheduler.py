@@ -1,11 +1,12 @@
 """Continuous batching: every step, drop what has finished, admit what waits, and plan one batch."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
-from homeserve.scheduler.batch import Batcher
+from homeserve.scheduler.batch import Batcher, Surroundings
 from homeserve.scheduler.cache import WORTH_KEEPING_TOKENS, Cache, Hit
-from homeserve.scheduler.costs import StepCosts
+from homeserve.scheduler.costs import StepCosts, StepShape
+from homeserve.scheduler.drafts import Offer
 from homeserve.scheduler.plan import (
     Advanced,
     Change,
@@ -13,18 +14,21 @@ from homeserve.scheduler.plan import (
     Failed,
     Finished,
     MemoryTraits,
+    Operation,
     Paused,
     Plan,
     Queued,
     Result,
+    Said,
     Started,
 )
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.ranking import Ranking
 from homeserve.scheduler.request import Request
 from homeserve.values.geometry import Geometry
-from homeserve.values.jobs import Job, Token
+from homeserve.values.jobs import Job
 
+_CROWDED_POOL_RATIO = 1.3  # some backends read idle conversations' cells in every step
 _GROWTH_TOKENS = 32  # room kept for each reply at admission, so that nobody is admitted only to be paused
 
 
@@ -43,16 +47,18 @@ class Scheduler:
         costs: StepCosts,
         end_tokens: Collection[int],
         clock: Callable[[], float],
+        offers: Callable[[Request], Sequence[Offer]] = lambda _: (),
     ) -> None:
         self.waiting: list[Request] = []
         self.running: list[Request] = []
         self.cache = Cache(geometry, traits)
         self._geometry = geometry
         self._traits = traits
+        self._costs = costs
         self._end_tokens = end_tokens
         self._clock = clock
         self._ranking = Ranking(policy)
-        self._batcher = Batcher(geometry.step_tokens, costs, self._ranking)
+        self._batcher = Batcher(geometry, traits, costs, self._ranking, offers)
         self._requests: dict[str, Request] = {}
         self._changes: list[Change] = []
         self._unsettled = False  # has anything happened that could let a waiting request in?
@@ -88,14 +94,16 @@ class Scheduler:
             while self._admit_one():
                 pass
             self._unsettled = False
+        cache = self.cache
         while True:
-            plan = self._batcher.fill(self.running, self._clock())
-            cells = sum(len(chunk.tokens) for chunk in plan.chunks)
-            if self.cache.has_room(cells):
+            around = Surroundings(cache.used_cells, cache.moved_bytes, cache.spare_cells)
+            plan = self._batcher.fill(self.running, around, self._clock())
+            if plan.shape.rows <= around.spare_cells:
                 break
             self._pause(max(self._ranking.for_pausing(self.running), key=self._ranking.level))
-        self.cache.make_room(cells)
-        plan.operations = self.cache.take_operations()
+        cache.make_room(plan.shape.rows)
+        plan.shape = plan.shape._replace(moved_bytes=cache.moved_bytes)
+        plan.operations = cache.take_operations()
         return plan
 
     def apply(self, plan: Plan, result: Result) -> None:
@@ -105,16 +113,27 @@ class Scheduler:
             return
         now_s = self._clock()
         served = {self._requests[chunk.request_id]: chunk for chunk in plan.chunks}
-        self._batcher.observe(plan, result.compute_s)
-        reranked = self._ranking.account(served, self._requests.values(), result.compute_s, now_s)
+        undrafted = sum(draft.most_tokens - result.said[key].drafted for key, draft in plan.drafts.items())
+        shape = plan.shape._replace(rows=plan.shape.rows - undrafted, outputs=plan.shape.outputs - undrafted)
+        self._batcher.observe(shape, list(served), self.running, result.runner_s)
+        reranked = self._ranking.account(served, self._requests.values(), result.runner_s, now_s)
         self._unsettled |= reranked or not all(request.decoding for request in served)
         for request, chunk in served.items():
             request.served_s = now_s
-            if cause := result.failures.get(chunk.request_id):
-                self.cache.advance(request, len(chunk.tokens), now_s)
-                self._finish(request, Failed(chunk.request_id, cause))
-            else:
-                self._advance(request, chunk, result.tokens[chunk.request_id], now_s)
+            self._advance(request, chunk, result.said[chunk.request_id], now_s)
+
+    def tidy(self) -> bool:
+        """While idle, do one of the copies that would otherwise hold up a request. Say if there was one."""
+        cells = self.cache.used_cells
+        crowded_s, empty_s = (self._costs.predict(StepShape(1, 1, idle_cells=held)) for held in (cells, 0))
+        return self.cache.tidy(empty_pool=crowded_s > _CROWDED_POOL_RATIO * empty_s)
+
+    def put_away(self) -> list[Operation]:
+        """Before a sleep: save what the host store will take. The next worker resumes every request."""
+        for request in [*self.running, *self.waiting]:
+            self._remove(request)
+        self.cache.save_everything()
+        return self.cache.take_operations()
 
     def forget_cache(self) -> None:
         """The runner has cleared its memory. Everything is recomputed."""
@@ -204,7 +223,7 @@ class Scheduler:
         self.cache.acquire(request, self._clock())
         if request.served_s > request.arrived_s and expected - request.computed >= WORTH_KEEPING_TOKENS:
             request.recomputes += 1
-            request.futile_recomputes += 1
+            request.starved_recomputes += any(map(self._ranking.is_top, self.waiting))
         request.slot = min(set(range(self._geometry.slots)) - {other.slot for other in self.running})
         request.status = "decode" if request.output_tokens and request.owed == 1 else "prefill"
         self.waiting.remove(request)
@@ -216,19 +235,26 @@ class Scheduler:
         self.waiting.append(request)
         self._changes.append(Paused(request.job.id))
 
-    def _advance(self, request: Request, chunk: Chunk, said: list[Token], now_s: float) -> None:
+    def _advance(self, request: Request, chunk: Chunk, said: Said, now_s: float) -> None:
         phase: Literal["prefill", "decode"] = "decode" if request.decoding else "prefill"
-        self.cache.advance(request, len(chunk.tokens), now_s)
-        request.tokens += [token.id for token in said]
+        tokens = said.tokens[: request.limit_tokens - len(request.tokens)]
+        forced = max(len(tokens) - said.accepted - 1, 0)
+        rows = len(chunk.tokens) + said.drafted
+        self.cache.advance(request, rows, now_s)
+        self.cache.take_back(request, said.drafted - said.accepted)
+        request.tokens += [token.id for token in tokens]
+        counts = said.drafted + forced, said.accepted + forced
         self._changes.append(
-            Advanced(chunk.request_id, request.slot, phase, len(chunk.tokens), request.computed, said)
+            Advanced(chunk.request_id, request.slot, phase, rows, request.computed, tokens, *counts)
         )
-        if not said:
+        if said.failure:
+            self._finish(request, Failed(chunk.request_id, said.failure))
+        if said.failure or not tokens:
             return
-        request.status, request.futile_recomputes = "decode", 0
+        request.status = "decode"
         if request.first_token_s is None:
             request.first_token_s = now_s
-        ended = said[-1].id in self._end_tokens
+        ended = tokens[-1].id in self._end_tokens
         if ended or len(request.tokens) >= request.limit_tokens:
             self._finish(request, Finished(chunk.request_id, "stop" if ended else "length"))
 

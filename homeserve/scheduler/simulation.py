@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from homeserve.scheduler.costs import StepCosts
-from homeserve.scheduler.plan import MemoryTraits, Result
+from homeserve.scheduler.plan import MemoryTraits, Result, Said
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
 from homeserve.values.geometry import Geometry
@@ -43,5 +43,7 @@ def simulate(lengths: Sequence[int], slots: int, policy: Policy) -> Schedule:
             occupants = {request.slot: int(request.job.id) for request in scheduler.running}
             for slot, steps in enumerate(schedule.slots):
                 steps.append(occupants.get(slot))
-        scheduler.apply(plan, Result(1e-6, {chunk.request_id: [Token(0, b"")] for chunk in plan.chunks}))
+        scheduler.apply(
+            plan, Result(1e-6, {chunk.request_id: Said([Token(0, b"")]) for chunk in plan.chunks})
+        )
     return schedule

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from homeserve.scheduler.conversation import Conversation
-from homeserve.scheduler.plan import Forget, MemoryTraits, Operation, Save
+from homeserve.scheduler.plan import Forget, MemoryTraits, Operation, Restore, Save
 
 _VOICE_BONUS_S = 600.0  # a voice prompt is used rarely, and then it is needed at once
 _MAX_ENTRIES = 256  # every admission compares its prompt with each of them
@@ -32,7 +32,7 @@ class Saved:
 class HostStore:
     def __init__(self, limit_bytes: int, traits: MemoryTraits, operations: list[Operation]) -> None:
         self.entries: list[Saved] = []
-        self.used_bytes = 0
+        self.used_bytes = self.moved_bytes = 0
         self._limit_bytes = limit_bytes
         self._traits = traits
         self._operations = operations
@@ -60,7 +60,21 @@ class HostStore:
             self.forget(victim)
         self.entries.append(entry)
         self.used_bytes += size_bytes
+        self.moved_bytes += size_bytes
         self._operations.append(Save(sequence, entry.key, checkpoint))
+
+    def restore(self, sequence: int, entry: Saved) -> None:
+        self.moved_bytes += entry.size_bytes
+        self._operations.append(Restore(sequence, entry.key, entry.checkpoint))
+
+    def copy_of(self, conversation: Conversation) -> Saved | None:
+        return next((entry for entry in self.entries if entry.conversation is conversation), None)
+
+    def take_over(self, entries: list[Saved]) -> None:
+        """Those that the last worker left when it went to sleep."""
+        self.entries = entries
+        self.used_bytes = sum(entry.size_bytes for entry in entries)
+        self._keys = itertools.count(max((entry.key for entry in entries), default=0) + 1)
 
     def forget(self, entry: Saved) -> None:
         self.entries.remove(entry)

@@ -34,6 +34,7 @@ class TextOrder:
     one_off: bool
     size_bytes: int
     """Of its body, which is a fair guide to how long tokenizing will take."""
+    drafts: bool = True
 
 
 class ServedModel:
@@ -95,7 +96,8 @@ class ServedModel:
         prepared = await self._tokenizer.prepare(order.request, claim, urgent=urgent)
         generation.prompt_tokens = len(prepared.prompt.tokens)
         job = Job(generation.id, prepared.prompt, owner, request_class, order.max_tokens, order.sampling)
-        job = replace(job, grammar=prepared.grammar, one_off=order.one_off, followed=self._tokenizer.busy)
+        job = replace(job, grammar=prepared.grammar, one_off=order.one_off, drafts=order.drafts)
+        job = replace(job, followed=self._tokenizer.busy)
         self.engine.submit(generation, job)
         return prepared
 

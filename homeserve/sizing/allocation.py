@@ -13,7 +13,7 @@ from itertools import accumulate
 from homeserve.config.units import KIB, MIB
 from homeserve.sizing.cache import CacheTensor, pool_cells
 from homeserve.sizing.shape import Shape
-from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placement
+from homeserve.values.geometry import HIDDEN_ROWS, HOST, Allocation, Device, Geometry, Placement
 
 _F16_BYTES, _F32_BYTES = 2, 4
 
@@ -96,6 +96,21 @@ def predict(shape: Shape, share: DeviceShare, geometry: Geometry) -> Allocation:
     return Allocation(share.device, share.weights_bytes, cache_bytes, _compute_bytes(shape, share, geometry))
 
 
+def predict_side(
+    shape: Shape, draft: Shape | None, geometry: Geometry, cards: Sequence[Device]
+) -> list[Allocation]:
+    """What drafting adds. A head lies with the model's last layers, and a draft model on one card."""
+    side = geometry.side()
+    if geometry.draft_model and draft:
+        drafter, homes = draft, [card for card in cards if not card.lender][:1]
+    elif geometry.mtp_head and shape.head:
+        home = _homes(len(shape.weights.layer_bytes), geometry.placement, cards)[-2]
+        drafter, homes = shape.head, list(cards[home - 1 : home] if home else [])
+    else:
+        return []
+    return [predict(drafter, share, side) for share in share_out(drafter, Placement(), homes)]
+
+
 def _compute_bytes(shape: Shape, share: DeviceShare, geometry: Geometry) -> int:
     on_card, step = share.device != HOST, geometry.step_tokens
     if not shape.width or (on_card and not share.computes):
@@ -107,7 +122,7 @@ def _compute_bytes(shape: Shape, share: DeviceShare, geometry: Geometry) -> int:
     if not share.computes:
         return inputs + 2 * _F32_BYTES * step * shape.width
     activations = _F32_BYTES * step * (shape.feed_forward_width + 5 * shape.width)
-    logits = _F32_BYTES * shape.vocabulary_size * geometry.sequences if share.has_output else 0
+    logits = _F32_BYTES * shape.vocabulary_size * geometry.outputs if share.has_output else 0
     converted = 0
     if on_card and geometry.kv_type != "f16":  # a card attends over an f16 copy of one layer's cache
         widest = max((tensor.values for tensor in share.cache if tensor.kind == "full"), default=0)
@@ -126,10 +141,20 @@ def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:
     cells = pool_cells(geometry) + shape.cache.window_cells(geometry)
     return (
         _PROCESS_BYTES
-        + shape.vocabulary_size * (_VOCABULARY_BYTES_PER_TOKEN + _F32_BYTES * geometry.sequences)
+        + shape.vocabulary_size * (_VOCABULARY_BYTES_PER_TOKEN + _F32_BYTES * geometry.outputs)
         + cells * _BOOKKEEPING_BYTES_PER_CELL
+        + _drafting_bytes(shape, geometry)
         + (_DRIVER_LIBRARY_BYTES if geometry.placement.gpu else 0)
     )
+
+
+def _drafting_bytes(shape: Shape, geometry: Geometry) -> int:
+    """A second context's logits, and the vocabulary of a draft model or the hidden rows that a head reads."""
+    logits = _F32_BYTES * shape.vocabulary_size * geometry.side().outputs
+    if geometry.draft_model:
+        return logits + shape.vocabulary_size * _VOCABULARY_BYTES_PER_TOKEN
+    hidden_rows = geometry.step_tokens + HIDDEN_ROWS * geometry.sequences
+    return logits + _F32_BYTES * shape.width * hidden_rows if geometry.mtp_head else 0
 
 
 def daemon_bytes(shape: Shape) -> int:

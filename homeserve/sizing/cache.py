@@ -78,7 +78,8 @@ class CacheLayout:
     def size_bytes(self, geometry: Geometry, tensors: Counter[CacheTensor] | None = None) -> int:
         """What llama.cpp allocates for all of the cache, or for some of its tensors."""
         cells = {"full": pool_cells(geometry), "window": self.window_cells(geometry)}
-        copies = {"state": geometry.sequences, "rotation": int(is_quantized(geometry.kv_type))}
+        states = geometry.sequences * (1 + geometry.rollback_tokens)
+        copies = {"state": states, "rotation": int(is_quantized(geometry.kv_type))}
 
         def tensor_bytes(tensor: CacheTensor) -> int:
             if tensor.kind in cells:

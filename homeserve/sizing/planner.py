@@ -16,6 +16,8 @@ from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placem
 
 DEFAULT_CONTEXT_TOKENS = 8192
 MOST_SPARES = 4
+DRAFT_ROWS = 24
+_ROLLBACK_TOKENS = (7, 3, 1)
 _LEAST_STEP_TOKENS_PER_SEQUENCE = 2  # so that a prompt advances even while every sequence decodes
 _CHECKPOINTS_PER_SEQUENCE = 3
 _HOST_CACHE_RANGE_BYTES = (256 * MIB, 8 * GIB)
@@ -40,6 +42,9 @@ class Planner:
     """Lent devices, then this box's own."""
     card_names: tuple[str, ...] = ()
     cuda: bool = False
+    draft: Shape | None = None
+    draft_path: str | None = None
+    """With `draft`, the model that `speculation.draft_model` names."""
     cores: int = 1
     notes: tuple[str, ...] = ()
     """What the owner should know, whatever the limits."""
@@ -50,7 +55,7 @@ class Planner:
 
     def plan(self, settings: Settings) -> MemoryPlan:
         """Raises ConfigError for a cache type that this model cannot have."""
-        plan = self._add_spares(self._bare_geometry(settings), settings)
+        plan = self._add_speculation(self._add_spares(self._bare_geometry(settings), settings), settings)
         host_cache_bytes = settings.memory.host_cache_bytes
         if host_cache_bytes is None:
             host_cache_bytes = self._choose_host_cache_bytes(plan)
@@ -61,11 +66,13 @@ class Planner:
 
     def predict(self, geometry: Geometry) -> list[Allocation]:
         """For host RAM, then each card."""
+        cards = self.cards if geometry.placement.offloads else ()
         if geometry.placement not in self._shares:
-            cards = self.cards if geometry.placement.offloads else ()
             self._shares[geometry.placement] = allocation.share_out(self.shape, geometry.placement, cards)
         shares = self._shares[geometry.placement]
         predicted = [allocation.predict(self.shape, share, geometry) for share in shares]
+        for more in allocation.predict_side(self.shape, self.draft, geometry, cards):
+            predicted = [held + more if held.device == more.device else held for held in predicted]
         if self._anchor is None:
             return predicted
         measured = self._anchor.geometry
@@ -127,6 +134,8 @@ class Planner:
             threads=settings.threads or self.cores,
             host_cache_bytes=settings.memory.host_cache_bytes or 0,
             placement=self._placement(settings),
+            draft_rows=DRAFT_ROWS if self.draft else 0,
+            draft_model=self.draft_path,
         )
         return self._with_split(geometry, settings)
 
@@ -163,10 +172,21 @@ class Planner:
             plan = self._budget(replace(geometry, sequences=sequences, step_tokens=step_tokens), settings)
             if plan.cache_bytes == bare.cache_bytes and plan.fits == bare.fits:
                 return plan
-            if all(
-                after.needed_bytes - before.needed_bytes <= (before.left_bytes or 0) // 2
-                for before, after in zip(bare.budgets, plan.budgets, strict=True)
-            ):
+            if _within_half_the_room(bare, plan):
+                return plan
+        return bare
+
+    def _add_speculation(self, bare: MemoryPlan, settings: Settings) -> MemoryPlan:
+        """As much of it as half of the room left allows, so that it never makes a model not fit."""
+        if settings.speculation == "off":
+            return bare
+        geometry = replace(bare.geometry, draft_rows=DRAFT_ROWS)
+        rollbacks = [n for n in _ROLLBACK_TOKENS if self.shape.rolls_back and n + 1 < geometry.step_tokens]
+        heads = (True, False) if self.shape.head and not self.draft else (False,)
+        choices = [(head, tokens) for head in heads for tokens in rollbacks] + [(False, 0)]
+        for head, tokens in choices:
+            plan = self._budget(replace(geometry, mtp_head=head, rollback_tokens=tokens), settings)
+            if _within_half_the_room(bare, plan) or (not tokens and plan.fits == bare.fits):
                 return plan
         return bare
 
@@ -213,6 +233,13 @@ class Planner:
             if card.unified
         )
         return MemoryPlan(geometry, (*cards, replace(host, shared_bytes=shared_bytes)))
+
+
+def _within_half_the_room(bare: MemoryPlan, plan: MemoryPlan) -> bool:
+    return all(
+        after.needed_bytes - before.needed_bytes <= (before.left_bytes or 0) // 2
+        for before, after in zip(bare.budgets, plan.budgets, strict=True)
+    )
 
 
 def _step_tokens(settings: Settings, sequences: int, pool_tokens: int) -> int:

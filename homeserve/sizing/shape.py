@@ -1,7 +1,7 @@
 """All that sizing needs to know of a model."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from homeserve.config.settings import MAX_TOKENS
@@ -17,6 +17,8 @@ _LAYER = re.compile(r"blk\.(\d+)\.")
 _EXPERTS = re.compile(EXPERT_TENSORS)
 _INPUT = re.compile(r"(per_layer_)?token_embd\.|position_embd\.|token_types\.")
 _ALIGNMENT_BYTES = 32
+_HEADS = ("qwen35", "qwen35moe")
+_ROLL_BACK = (*_HEADS, "lfm2", "lfm2moe", "nemotron_h", "nemotron_h_moe")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,10 @@ class Shape:
     feed_forward_width: int = 0
     """How many values one token has alive inside a feed-forward block."""
     vocabulary_size: int = 0
+    rolls_back: bool = False
+    """It has recurrent layers, and llama.cpp can keep copies of their state with which to undo a draft."""
+    head: "Shape | None" = None
+    """Its multi-token prediction head, as a model of one layer."""
 
     @property
     def layers(self) -> int:
@@ -58,7 +64,7 @@ def read_shape(name: str, header: Header) -> Shape:
     layers = architectures.attention_layers(header)
     layout = architectures.read_layout(header)
     first = next((layer for layer in layers if layer.kv_heads), layers[0])
-    return Shape(
+    shape = Shape(
         name=name,
         architecture=header.architecture,
         trained_tokens=min(header.trained_tokens, MAX_TOKENS),
@@ -70,7 +76,20 @@ def read_shape(name: str, header: Header) -> Shape:
         width=count(header, "embedding_length"),
         feed_forward_width=_feed_forward_width(header),
         vocabulary_size=header.vocabulary_size,
+        rolls_back=header.architecture in _ROLL_BACK,
     )
+    return replace(shape, head=_read_head(shape, header))
+
+
+def _read_head(shape: Shape, header: Header) -> Shape | None:
+    """Many files declare a head and leave its tensors out."""
+    block = f"blk.{architectures.working_layers(header)}."
+    tensors = [tensor for tensor in header.tensors if tensor.name.startswith(block)]
+    if header.architecture not in _HEADS or not any(".nextn." in tensor.name for tensor in tensors):
+        return None
+    size_bytes = sum(round_up(tensor.size_bytes, _ALIGNMENT_BYTES) for tensor in tensors)
+    layer = Attention(shape.kv_heads, shape.head_size, shape.head_size)
+    return replace(shape, cache=architectures.lay_out(Stack([layer])), weights=Weights((size_bytes,), (0,)))
 
 
 def typed_shape(layers: int, kv_heads: int, head_size: int, weights_bytes: int = 0) -> Shape:

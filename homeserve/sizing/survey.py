@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from homeserve.config.settings import Settings
+from homeserve.config.settings import DraftModel, Settings
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import dry_run
+from homeserve.engine.dry_run import DryRun, dry_run
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import DeviceChoice, choose_device
-from homeserve.models.locate import ModelInfo, write_hollow
+from homeserve.models.locate import ModelInfo, inspect_model, write_hollow
 from homeserve.sizing import devices
 from homeserve.sizing.budget import MemoryPlan
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.probe import PROBES, fit_layout
 from homeserve.sizing.shape import Shape, read_shape
 from homeserve.values.errors import ConfigError, HomeserveError
-from homeserve.values.geometry import Held, Placement
+from homeserve.values.geometry import Geometry, Held, Placement
 
 _AMPLE_BYTES = 256 * MIB
 _LARGEST_DRY_POOL_TOKENS = 4 * 1024**2  # a dry run still keeps real books for every cell
@@ -41,12 +41,16 @@ def survey(
     choice = DeviceChoice(gpu=True) if vram_bytes else choose_device(settings.device, machine)
     held, cards = released or Held(), devices.expected_cards(choice)
     lent = devices.expected_lent(settings.gpu.remote, held)
+    speculation = settings.speculation
+    draft = inspect_model(speculation.draft_model) if isinstance(speculation, DraftModel) else None
     planner = Planner(
         shape=model if isinstance(model, Shape) else read_shape(model.name, model.header),
         host=devices.released_host(devices.host_device(machine), cards, held),
         cards=lent + (devices.planned_cards(vram_bytes) or devices.released_cards(cards, held)),
         card_names=choice.names,
         cuda="cuda" in machine.backends,
+        draft=read_shape(draft.name, draft.header) if draft else None,
+        draft_path=str(draft.path or draft.name) if draft else None,
         cores=machine.cpu.cores or 1,
         notes=(choice.problem,) if choice.problem else (),
     )
@@ -58,18 +62,23 @@ def survey(
     try:
         with tempfile.TemporaryDirectory(prefix="homeserve-") as folder:
             path = write_hollow(model, Path(folder))
+            draft_path = str(write_hollow(draft, Path(tempfile.mkdtemp(dir=folder)))) if draft else None
+
+            def measure(geometry: Geometry) -> DryRun:
+                return dry_run(path, [replace(geometry, draft_model=draft_path)])
+
             if planner.shape.cache_source != "header":
                 layout = fit_layout(planner.shape.cache, dry_run(path, PROBES).allocations)
                 planner = replace(planner, shape=replace(planner.shape, cache=layout))
             geometry = planner.plan(settings).geometry
             on_cpu = vram_bytes or any(device in held.devices for device in lent)
-            run = dry_run(path, [replace(geometry, placement=Placement()) if on_cpu else geometry])
+            run = measure(replace(geometry, placement=Placement()) if on_cpu else geometry)
             if run.devices:  # llama.cpp has the last word on which there are
                 cards = devices.released_cards(devices.with_driver_readings(run.devices, machine), held)
                 planner = replace(planner, cards=cards, notes=())
-                wanted = planner.plan(settings).geometry  # their readings can change the split and the spares
-                if (wanted.placement, wanted.sequences) != (geometry.placement, geometry.sequences):
-                    geometry, run = wanted, dry_run(path, [wanted])
+                wanted = planner.plan(settings).geometry  # their readings can change the split and the extras
+                if replace(wanted, host_cache_bytes=0) != replace(geometry, host_cache_bytes=0):
+                    geometry, run = wanted, measure(wanted)
     except ConfigError:
         raise
     except HomeserveError as error:

@@ -42,6 +42,10 @@ def cache_lines(estimate: Estimate) -> list[Text]:
             reasons += [f"cells come in {CELL_PADDING}s"] * bool(geometry.pool_tokens % CELL_PADDING)
             rotates = is_quantized(geometry.kv_type) and shape.cache.values("rotation")
             reasons += ["quantizing adds rotation matrices"] * bool(rotates)
+        reasons += [f"drafts keep {geometry.rollback_tokens} more copies of that state"] * bool(
+            geometry.rollback_tokens
+        )
+        reasons += ["drafting has a small cache of its own"] * bool(geometry.mtp_head or geometry.draft_model)
         why = f": {'; '.join(reasons)}" if reasons else ""
         lines.append(Text.assemble("llama.cpp allocates ", (exact, "bold"), f"{why}."))
     worst_tokens = geometry.slots * geometry.context_tokens

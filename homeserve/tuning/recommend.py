@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from homeserve.loadgen.speed import ServerSpeed
-from homeserve.scheduler.costs import EFFICIENT_TOKENS
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import CandidateLimits, Level, Recommendation, ReplayResult
 from homeserve.values.text import counted, format_bytes, format_duration, format_rate
 
 _WORTHWHILE_GAIN = 0.1
+_LEAST_STEP_TOKENS = 64  # below this a CPU's attention is not tiled, and a GPU's pass is wasted
 
 
 def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: int) -> int:
@@ -16,7 +16,7 @@ def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: in
     tokens = most_tokens
     while (
         objective.step_s
-        and tokens // 2 >= EFFICIENT_TOKENS  # a smaller step costs more, not less
+        and tokens // 2 >= _LEAST_STEP_TOKENS
         and tokens / speed.prefill_tokens_per_s > objective.step_s
     ):
         tokens //= 2

@@ -4,6 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
+SIDE_TOKENS, SIDE_STEP_TOKENS = 1024, 256
+"""What a drafting context holds of each request, and how much of it a fresh start reads."""
+HIDDEN_ROWS = SIDE_STEP_TOKENS + 64
+"""How many of the model's hidden rows each sequence keeps for its head."""
 HOST = "CPU"
 """Host RAM's name among the devices."""
 
@@ -35,7 +39,7 @@ class Placement:
 
 @dataclass(frozen=True, slots=True)
 class Geometry:
-    """Always with unified KV, `swa_full` off, flash attention, and one output for each sequence."""
+    """Always with unified KV, `swa_full` off, and flash attention."""
 
     slots: int
     context_tokens: int
@@ -48,6 +52,32 @@ class Geometry:
     host_cache_bytes: int = 0
     """One bound for everything saved to host RAM: paused and warm conversations, and checkpoints."""
     placement: Placement = field(default_factory=Placement)
+    draft_rows: int = 0
+    """The most drafted tokens that one step verifies. 0 turns speculation off."""
+    rollback_tokens: int = 0
+    """The longest draft that recurrent memory can take back. It keeps a copy of its state for each."""
+    mtp_head: bool = False
+    """The model's multi-token prediction head is loaded, and drafts."""
+    draft_model: str | None = None
+    """The file of a smaller model that drafts."""
+
+    @property
+    def outputs(self) -> int:
+        """The most rows of logits in one step."""
+        return min(self.sequences + self.draft_rows, max(self.step_tokens, self.sequences))
+
+    def side(self) -> "Geometry":
+        """Of the context in which a head or a draft model drafts. A draft model lies whole on one device."""
+        own = Placement(self.placement.gpu, self.placement.cards, split=(1,))
+        return Geometry(
+            slots=self.slots,
+            context_tokens=SIDE_TOKENS,
+            pool_tokens=self.slots * SIDE_TOKENS,
+            sequences=2 * self.slots,
+            step_tokens=SIDE_STEP_TOKENS,
+            threads=self.threads,
+            placement=own if self.draft_model else self.placement,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +112,14 @@ class Allocation:
     @property
     def total_bytes(self) -> int:
         return self.weights_bytes + self.cache_bytes + self.compute_bytes
+
+    def __add__(self, other: "Allocation") -> "Allocation":
+        return Allocation(
+            self.device,
+            self.weights_bytes + other.weights_bytes,
+            self.cache_bytes + other.cache_bytes,
+            self.compute_bytes + other.compute_bytes,
+        )
 
 
 @dataclass(frozen=True, slots=True)

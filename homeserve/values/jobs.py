@@ -75,6 +75,8 @@ class Job:
     """No follow-up is expected, so its cache is the first to go."""
     followed: bool = False
     """Another request was being tokenized as this one set out, so it may pay to wait for it."""
+    drafts: bool = True
+    """Whether it may be sped up by speculation, which never changes the reply."""
     reply: tuple[int, ...] = ()
     """What earlier workers have already said."""
     alone_until: int = 0
@@ -108,3 +110,5 @@ class Timings:
     longest_pause_s: float = 0.0
     pauses: int = 0
     """How often it gave up its slot."""
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0

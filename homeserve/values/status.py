@@ -29,6 +29,8 @@ class RequestView(BaseModel):
     tokens_per_s: float | None
     age_s: float
     pauses: int
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 class SlotWork(BaseModel):
@@ -61,6 +63,9 @@ class EngineTotals(BaseModel):
     steps: int = 0
     prompt_tokens: int = 0
     output_tokens: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
+    """A token that a grammar forced counts as both drafted and accepted."""
     pauses: int = 0
     restarts: int = 0
     steps_over_target: int = 0

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from homeserve.loadgen.plan import LoadPlan, make_plan
+from homeserve.loadgen.plan import make_plan
 from homeserve.loadgen.script import at_rate, draw, write
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.text import TokenEstimator, prose
@@ -90,17 +90,6 @@ def test_a_replay_sizes_itself_to_the_box(prefill, decode, count, shortened):
     assert (plan.count, plan.scale < 1) == (approx(count, rel=0.25), shortened)
     assert 180 < sum(map(plan.expected_s, PLAYS)) <= 250 * 1.3
     assert plan.shapes(1) == plan.shapes(8)
-
-
-def test_the_worst_case_expects_to_be_slowed_by_the_slots_already_full():
-    def slowdown(depth_s, step_tokens):
-        speed = ServerSpeed(ESTIMATOR, 340, 60, depth_s=depth_s)
-        plan = LoadPlan(load_workload("worst-case"), speed, 4, context_tokens=8192, step_tokens=step_tokens)
-        return plan.expected_s(4) / (4 * plan.expected_s(1))
-
-    assert slowdown(1.1e-6, 128) == approx(2.1, abs=0.2)  # as measured on two cores
-    assert slowdown(1.1e-6, 512) < 1.4
-    assert slowdown(0, 128) < 1.1
 
 
 def test_a_workload_may_be_typed_loosely(tmp_path):

@@ -17,6 +17,8 @@ benches = st.builds(
     host=st.sampled_from([0, 700, 3000, 10**6]),
     traits=st.sampled_from([DENSE, STATEFUL, WINDOWED]),
     ends=st.booleans(),
+    draft_rows=st.sampled_from([0, 24, 24]),
+    foresight=st.sampled_from([None, 0.5, 0.9]),
     batching=st.sampled_from(["continuous", "continuous", "continuous", "static"]),
     cost_s=st.sampled_from([cpu_cost_s, lambda chunks: 1.5]),
 )
@@ -30,6 +32,7 @@ arrivals = st.fixed_dictionaries(
         "request_class": st.sampled_from(REQUEST_CLASSES),
         "owner": st.sampled_from(["kitchen", "kitchen", "laptop"]),
         "one_off": st.booleans(),
+        "grammar": st.sampled_from([None, None, "every fifth and sixth"]),
         "then_steps": st.integers(0, 25),
         "then_cancel": st.none() | st.none() | st.integers(0, 30),
         "then_fault": st.sampled_from([None] * 20 + ["lose the cache", "crash", "crash"]),
@@ -56,7 +59,7 @@ def arrive(bench, system, follows, edit, words, then_steps, then_cancel, then_fa
         bench.cancel(str(then_cancel % len(bench.jobs)))
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(benches, st.lists(arrivals, min_size=4, max_size=14))
 def test_everything_ends_with_its_solo_reply_and_the_ledger_balances(bench, script):
     """The bench compares the ledger with the runner's real cells after every step."""

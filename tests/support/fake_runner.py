@@ -4,7 +4,9 @@ A token is a hash of what the sequence's memory really holds. So any slip in sha
 restoring changes the reply, and whatever llama.cpp would refuse or get silently wrong fails an assertion.
 """
 
+import random
 from collections import defaultdict, deque
+from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -16,6 +18,7 @@ from homeserve.engine.worker.executor import CacheLostError
 from homeserve.engine.worker.loop import Loop
 from homeserve.engine.worker.sampling import Sampler
 from homeserve.scheduler.costs import StepCosts
+from homeserve.scheduler.drafts import Offer
 from homeserve.scheduler.plan import (
     Advanced,
     Finished,
@@ -35,9 +38,11 @@ from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 VOCABULARY = 256
 GREEDY = Sampling(temperature=0)
 END = 0
-DENSE = MemoryTraits(rewinds=True, token_bytes=10)
-STATEFUL = MemoryTraits(rewinds=False, token_bytes=5, fixed_bytes=200)
-WINDOWED = MemoryTraits(rewinds=False, token_bytes=5, window_tokens=64, window_token_bytes=5)
+DENSE = MemoryTraits(rewinds=True, token_bytes=10, rollback_tokens=24)
+STATEFUL = MemoryTraits(rewinds=False, token_bytes=5, fixed_bytes=200, recurrent=True, rollback_tokens=3)
+WINDOWED = MemoryTraits(
+    rewinds=False, token_bytes=5, window_tokens=64, window_token_bytes=5, rollback_tokens=24
+)
 
 
 @dataclass(eq=False)
@@ -54,8 +59,64 @@ def logits_after(tokens, ends):
     return logits
 
 
+class FakeGrammar:
+    """It forces the fifth and sixth of every six tokens."""
+
+    def __init__(self):
+        self.position = 0
+
+    def forced_token(self, ahead=0):
+        return 60 + place if (place := (self.position + ahead) % 6) >= 4 else None
+
+    def mask(self, logits):
+        if (token := self.forced_token()) is not None:
+            logits[:token] = logits[token + 1 :] = -np.inf
+
+    def accept(self, token):
+        assert self.forced_token() in (None, token)
+        self.position += 1
+
+    def count_allowed(self, tokens):
+        wrong = (at for at, token in enumerate(tokens) if self.forced_token(at) not in (None, token))
+        return next(wrong, len(tokens))
+
+
+def sampler_for(job):
+    return Sampler(job, [END], FakeGrammar() if job.grammar else None)
+
+
+class Seer:
+    """A source of drafts that knows each reply, and gets a token right with a given chance."""
+
+    name = "seer"
+
+    def __init__(self, runner, chance, token_s=0.0):
+        self.runner, self.chance, self.token_s = runner, chance, token_s
+        self.random, self.requests = random.Random(0), {}
+
+    def offer(self, request):
+        if request.job.id not in self.requests:
+            whole = solo_reply(
+                replace(request.job, reply=()), self.runner.geometry.context_tokens, self.runner.ends
+            )
+            self.requests[request.job.id] = request, whole
+        return Offer(self.name, [self.chance**n for n in range(1, 16)], self.token_s or 1e-9)
+
+    def draft(self, wanted):
+        self.runner.now_s += self.token_s * max(wanted.values())
+        drafts = {}
+        for name, count in wanted.items():
+            request, whole = self.requests[name]
+            right = whole[request.output_tokens :][:count]
+            drafts[name] = [token if self.random.random() < self.chance else 55 for token in right]
+        return drafts
+
+    def forget(self, request_id):
+        self.requests.pop(request_id, None)
+
+
 def solo_reply(job, context_tokens, ends=False):
-    tokens, sampler = list(job.prompt.tokens), Sampler(job, [END])
+    tokens, sampler = list(job.prompt.tokens), sampler_for(job)
     limit = min(context_tokens, len(tokens) + (job.max_tokens or context_tokens))
     while len(tokens) < limit:
         tokens.append(sampler.sample(logits_after(tokens, ends)))
@@ -72,21 +133,22 @@ def cpu_cost_s(chunks):
 class FakeRunner:
     """Its work takes time only on its own clock."""
 
-    end_tokens = (END,)
+    end_tokens, draft_sources = (END,), ()
 
-    def __init__(self, geometry, traits, ends, cost_s, now_s=0.0):
+    def __init__(self, geometry, traits, ends, cost_s, now_s=0.0, costs=None):
         self.geometry, self.traits, self.ends = geometry, traits, ends
-        self.costs, self.cost_s, self.now_s = StepCosts(0.01, 0.003), cost_s, now_s
+        self.costs, self.cost_s, self.now_s = costs or StepCosts(0.01, 0.003), cost_s, now_s
         self.refuses = False
         self.clear()
 
     def clear(self):
         self.cells = [[] for _ in range(self.geometry.sequences)]
         self.state = [()] * self.geometry.sequences  # What a memory that cannot be rewound has taken in.
+        self.undoable = [0] * self.geometry.sequences  # Once, and only straight after a step.
         self.saved = {}
 
     def sampler(self, job):
-        return Sampler(job, self.end_tokens)
+        return sampler_for(job)
 
     def warm_up_grammars(self):
         pass
@@ -124,13 +186,18 @@ class FakeRunner:
     def compute(self, chunks):
         assert sum(len(chunk.tokens) for chunk in chunks) <= self.geometry.step_tokens
         assert len({chunk.sequence for chunk in chunks}) == len(chunks) <= self.geometry.slots
+        assert sum(chunk.outputs for chunk in chunks) <= self.geometry.outputs
         self.now_s += self.cost_s(chunks)
+        self.undoable = [0] * self.geometry.sequences
         outputs = []
         for chunk in chunks:
             cells = self.cells[chunk.sequence]
             assert chunk.tokens and chunk.start == len(cells)
             assert self.traits.rewinds or self.state[chunk.sequence] == tuple(cell.token for cell in cells)
             cells += map(Cell, chunk.tokens)
+            self.undoable[chunk.sequence] = (len(chunk.tokens) - 1) * (
+                len(chunk.tokens) <= self.traits.rollback_tokens + 1
+            )
             self.state[chunk.sequence] += tuple(chunk.tokens)
             held = [cell.token for cell in cells]
             ends = range(len(held) - chunk.outputs + 1, len(held) + 1)
@@ -141,7 +208,9 @@ class FakeRunner:
     def carry_out(self, operation):
         match operation:
             case Trim(sequence, tokens):
-                assert self.traits.rewinds or tokens in (0, len(self.state[sequence]))
+                undone, undoable = len(self.state[sequence]) - tokens, self.undoable[sequence]
+                assert self.traits.rewinds or not tokens or 0 <= undone <= undoable
+                self.undoable[sequence] = 0
                 del self.cells[sequence][tokens:]
                 self.state[sequence] = self.state[sequence][:tokens]
             case Share(source, sequence, tokens):
@@ -178,17 +247,27 @@ class Bench:
     ):
         self.cost_s = given.pop("cost_s", cpu_cost_s)
         self.geometry = Geometry(
-            slots, context, pool or slots * context, slots + spares, step, host_cache_bytes=host
+            slots,
+            context,
+            pool or slots * context,
+            slots + spares,
+            step,
+            host_cache_bytes=host,
+            draft_rows=given.pop("draft_rows", 0),
         )
+        self.foresight, self.draft_s = given.pop("foresight", None), given.pop("draft_s", 0.0)
+        costs = given.pop("costs", None)
         self.policy = Policy.of(Settings(**given))
         self.jobs, self.finished, self.cached, self.plans = {}, {}, {}, []
         self.replies, self.times = defaultdict(list), defaultdict(list)
         self.pauses, self.computed = defaultdict(int), defaultdict(int)
+        self.drafted, self.accepted = defaultdict(int), defaultdict(int)
         self.cancelled, self.inbox = set(), deque()
-        self.start_worker(FakeRunner(self.geometry, traits, ends, self.cost_s))
+        self.start_worker(FakeRunner(self.geometry, traits, ends, self.cost_s, costs=costs))
 
     def start_worker(self, runner):
         self.runner = runner
+        runner.draft_sources = [Seer(runner, self.foresight, self.draft_s)] if self.foresight else []
         self.loop = Loop(self, runner, self.geometry, self.policy, lambda: runner.now_s)
         self.scheduler = self.loop.scheduler
 
@@ -240,9 +319,11 @@ class Bench:
     def step(self, count=1):
         for _ in range(count):
             self.loop.step()
+            wait([sampler for _, sampler in self.loop._executor._preparing.values()])  # a grammar's thread
             self.plans.append(self.loop._last_plan)
             self.record(self.scheduler.take_changes())  # the loop would report them as its next step begins
-            if not self.runner.traits.window_tokens:  # With windows, the ledger errs on the safe side.
+            # With windows the ledger errs on the safe side, and it is ahead of a draft yet to be undone.
+            if not self.runner.traits.window_tokens and not self.plans[-1].drafts:
                 assert self.scheduler.cache.used_cells == self.runner.used_cells
 
     def record(self, changes):
@@ -251,6 +332,8 @@ class Bench:
                 case Started(name, _, cached_tokens):
                     self.cached.setdefault(name, cached_tokens)
                 case Advanced(request_id=name, rows=rows, tokens=tokens):
+                    self.drafted[name] += change.drafted
+                    self.accepted[name] += change.accepted
                     self.computed[name] += rows
                     self.replies[name] += [token.id for token in tokens]
                     self.times[name] += [self.now_s] * len(tokens)
@@ -267,7 +350,16 @@ class Bench:
         ]
 
     def run(self, until=None, each_step=lambda: None, most_steps=20_000):
-        until = until or (lambda: not (self.inbox or self.scheduler.waiting or self.scheduler.running))
+        until = until or (
+            lambda: (
+                not (
+                    self.inbox
+                    or self.loop._executor.preparing
+                    or self.scheduler.waiting
+                    or self.scheduler.running
+                )
+            )
+        )
         for _ in range(most_steps):
             if until():
                 return

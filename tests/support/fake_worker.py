@@ -36,6 +36,8 @@ SCRIPT = Path(os.environ["FAKE_WORKER"])
 
 
 class ScriptedSampler:
+    constrained, forces = False, False
+
     def __init__(self, tokens, logprobs):
         self.tokens, self.logprobs = iter(tokens), logprobs
 

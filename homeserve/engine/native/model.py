@@ -22,12 +22,15 @@ class _BufferOverride(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", Handle))
 
 
-def load_model(path: Path, placement: Placement, *, dry: bool = False, vocab_only: bool = False) -> Pointer:
+def load_model(
+    path: Path, placement: Placement, *, dry: bool = False, vocab_only: bool = False, mtp_head: bool = False
+) -> Pointer:
     """A dry model reads no weights: its contexts can be measured, but never decoded."""
     devices = open_devices(placement)
     params = llama_cpp.llama_model_default_params()
     params.vocab_only = vocab_only
     params.no_alloc = dry
+    params.load_mtp = mtp_head
     # Read, not mapped: only then can weights in RAM lie in huge pages, be pinned for a card to copy from,
     # and outlive their file being overwritten.
     params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
@@ -55,11 +58,15 @@ def load_model(path: Path, placement: Placement, *, dry: bool = False, vocab_onl
     )
 
 
-def create_context(model: Pointer, geometry: Geometry) -> Pointer:
+def create_context(model: Pointer, geometry: Geometry, head_of: Pointer = None) -> Pointer:
+    """With `head_of`, a context for that one's multi-token prediction head."""
     params = llama_cpp.llama_context_default_params()
     params.n_ctx = geometry.pool_tokens
     params.n_batch = params.n_ubatch = geometry.step_tokens
-    params.n_seq_max = params.n_outputs_max = geometry.sequences
+    params.n_seq_max, params.n_outputs_max = geometry.sequences, geometry.outputs
+    params.n_rs_seq = geometry.rollback_tokens
+    if head_of:
+        params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, head_of
     params.n_threads = params.n_threads_batch = geometry.threads
     params.type_k = params.type_v = _GGML_TYPES[geometry.kv_type]
     params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
@@ -73,6 +80,10 @@ def create_context(model: Pointer, geometry: Geometry) -> Pointer:
     unbound("llama_attach_threadpool", None, Handle, Handle, Handle)(
         context, _threadpool(geometry.threads), None
     )
+    if (
+        head_of or geometry.mtp_head
+    ):  # the model gives a hidden row for every token, its head only for outputs
+        llama_cpp.llama_set_embeddings_nextn(context, True, bool(head_of))
     return context
 
 

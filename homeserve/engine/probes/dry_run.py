@@ -12,21 +12,23 @@ from homeserve.values.geometry import Geometry, Placement
 def measure(path: Path, geometries: tuple[Geometry, ...]) -> DryRun:
     import llama_cpp  # not at the top: by now the child is tied to its parent, should loading hang
 
+    from homeserve.engine.native.context import Context, joint_allocations, open_side_context
     from homeserve.engine.native.devices import open_devices
-    from homeserve.engine.native.memory import allocations
-    from homeserve.engine.native.model import create_context, load_model
+    from homeserve.engine.native.model import load_model
 
     placement, gpu_problem = geometries[0].placement, None
     try:
         devices = tuple(open_devices(placement).values())
     except NoGpuError as error:
         placement, gpu_problem, devices = Placement(), str(error), ()
-    model = load_model(path, placement, dry=True)
+    model = load_model(path, placement, dry=True, mtp_head=geometries[0].mtp_head)
     measured = []
-    for geometry in geometries:
-        context = create_context(model, replace(geometry, threads=1))
-        measured.append(tuple(allocations(context)))
-        llama_cpp.llama_free(context)
+    for geometry in (replace(each, threads=1, placement=placement) for each in geometries):
+        main = Context(model, geometry)
+        side = open_side_context(main, geometry, dry=True)
+        measured.append(tuple(joint_allocations(main, side)))
+        for context in filter(None, (side, main)):
+            llama_cpp.llama_free(context.pointer)
     return DryRun(devices, gpu_problem, tuple(measured))
 
 

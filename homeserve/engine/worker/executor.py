@@ -1,4 +1,4 @@
-"""Turn a plan into tokens: have the runner compute it, and each request's sampler choose."""
+"""Turn a plan into tokens: draft, have the runner compute, and have each request's sampler verify."""
 
 import os
 import threading
@@ -6,10 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
+from homeserve.engine.worker.drafts.lookup import Lookup
+from homeserve.engine.worker.drafts.source import DraftSource
 from homeserve.engine.worker.sampling import Logits, Sampler, SamplingError, log_softmax, top_tokens
 from homeserve.scheduler.costs import StepCosts
-from homeserve.scheduler.plan import Chunk, MemoryTraits, Operation, Plan, Result
+from homeserve.scheduler.drafts import Offer
+from homeserve.scheduler.plan import Chunk, MemoryTraits, Operation, Plan, Result, Said
+from homeserve.scheduler.request import Request
 from homeserve.values.errors import HomeserveError
+from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS, Job, Token
 
 _LOSS_INTERVAL_S = 60.0  # losing the cache twice within this is a fault, not an accident
@@ -27,6 +32,9 @@ class Runner(Protocol):
     def costs(self) -> StepCosts: ...
     @property
     def end_tokens(self) -> Sequence[int]: ...
+    @property
+    def draft_sources(self) -> Sequence[DraftSource]:
+        """Those that need llama.cpp."""
 
     def sampler(self, job: Job) -> Sampler:
         """May raise SamplingError. With a grammar it is slow, and is called from another thread."""
@@ -50,13 +58,18 @@ class Runner(Protocol):
 
 
 class Executor:
-    def __init__(self, runner: Runner, on_prepared: Callable[[], None], clock: Callable[[], float]) -> None:
+    def __init__(
+        self, runner: Runner, geometry: Geometry, on_prepared: Callable[[], None], clock: Callable[[], float]
+    ) -> None:
         """`on_prepared` is called from another thread when `take_prepared` has something new."""
         self.native_s = 0.0
         """What the last plan spent in the runner."""
         self._runner = runner
         self._on_prepared = on_prepared
         self._clock = clock
+        self._end_tokens = set(runner.end_tokens)
+        self._most_forced = geometry.draft_rows
+        self._sources = {source.name: source for source in (Lookup(), *runner.draft_sources)}
         self._samplers: dict[str, Sampler] = {}
         self._preparing: dict[str, tuple[Job, Future[Sampler]]] = {}
         # Two queues, so that a small grammar never waits for a large one.
@@ -99,29 +112,67 @@ class Executor:
         if preparing := self._preparing.pop(request_id, None):
             preparing[1].cancel()
         self._samplers.pop(request_id, None)
+        for source in self._sources.values():
+            source.forget(request_id)
+
+    def offers(self, request: Request) -> list[Offer]:
+        offers = (source.offer(request) for source in self._sources.values())
+        return [self._allowed_part(request.job.id, offer) for offer in offers if offer]
 
     def execute(self, plan: Plan) -> Result:
+        drafts = self._draft(plan)
+        chunks = [_with_draft(chunk, drafts.get(chunk.request_id)) for chunk in plan.chunks]
         began_s = self._clock()
         try:
             self._runner.rearrange(plan.operations)
-            rearranged_s = self._clock()
-            outputs = self._runner.compute(plan.chunks) if plan.chunks else []
+            outputs = self._runner.compute(chunks) if chunks else []
         except CacheLostError:
             if began_s - self._lost_s < _LOSS_INTERVAL_S:
                 raise
             self._lost_s = began_s
             self._runner.clear()
             return Result(cache_lost=True)
-        computed_s = self._clock()
-        self.native_s = computed_s - began_s
-        result = Result(compute_s=computed_s - rearranged_s)
-        for chunk, rows in zip(plan.chunks, outputs, strict=True):
-            try:
-                sampler = self._samplers[chunk.request_id]
-                result.tokens[chunk.request_id] = [self._choose(sampler, row) for row in rows]
-            except SamplingError as error:
-                result.failures[chunk.request_id] = str(error)
-        return result
+        self.native_s = self._clock() - began_s
+        said = {
+            chunk.request_id: self._verify(
+                self._samplers[chunk.request_id], drafts.get(chunk.request_id, []), rows
+            )
+            for chunk, rows in zip(chunks, outputs, strict=True)
+        }
+        return Result(self.native_s, said)
+
+    def _allowed_part(self, request_id: str, offer: Offer) -> Offer:
+        """What costs nothing to draft can be cut beforehand to what the grammar would allow."""
+        sampler = self._samplers[request_id]
+        if offer.token_s or not sampler.constrained:
+            return offer
+        draft = self._sources[offer.source].draft({request_id: len(offer.odds)})[request_id]
+        return offer._replace(odds=offer.odds[: sampler.count_allowed(draft)])
+
+    def _draft(self, plan: Plan) -> dict[str, list[int]]:
+        drafts: dict[str, list[int]] = {}
+        for name in {draft.source for draft in plan.drafts.values()}:
+            wanted = {key: draft.most_tokens for key, draft in plan.drafts.items() if draft.source == name}
+            drafts |= self._sources[name].draft(wanted)
+        return drafts
+
+    def _verify(self, sampler: Sampler, draft: list[int], rows: Logits) -> Said:
+        """Sample each row as if there were no draft, and stop where the draft differs. So it is exact."""
+        tokens, accepted, ends = list[Token](), 0, self._end_tokens
+        try:
+            for row in rows:
+                tokens.append(self._choose(sampler, row))
+                if accepted == len(draft) or tokens[-1].id != draft[accepted] or tokens[-1].id in ends:
+                    break
+                accepted += 1
+            if tokens and tokens[-1].id not in ends and sampler.forces:
+                for token in sampler.forced(self._most_forced):
+                    tokens.append(Token(token, self._runner.piece(token)))
+                    if token in ends:
+                        break
+        except SamplingError as error:
+            return Said(tokens, len(draft), accepted, str(error))
+        return Said(tokens, len(draft), accepted)
 
     def _choose(self, sampler: Sampler, logits: Logits) -> Token:
         piece = self._runner.piece
@@ -131,6 +182,10 @@ class Executor:
         best = top_tokens(logprobs, sampler.logprobs).tolist() if sampler.logprobs else []
         likeliest = tuple(Token(token, piece(token), float(logprobs[token])) for token in best)
         return Token(chosen := sampler.sample(logits), piece(chosen), float(logprobs[chosen]), likeliest)
+
+
+def _with_draft(chunk: Chunk, draft: list[int] | None) -> Chunk:
+    return chunk._replace(tokens=chunk.tokens + draft, outputs=1 + len(draft)) if draft else chunk
 
 
 def _give_way() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from homeserve.engine.channel import log_to_parent
-from homeserve.engine.protocol import Cancel, Command, Report, Step, Usage
+from homeserve.engine.protocol import Cancel, Command, Report, Sleep, Step, Usage
 from homeserve.engine.worker.executor import Executor, Runner
 from homeserve.scheduler.plan import Failed, Finished, Plan
 from homeserve.scheduler.policy import Policy
@@ -16,6 +16,10 @@ from homeserve.values.jobs import Job
 _GATHER_POLL_S = 0.002  # while the scheduler holds a request back for company
 _HEARTBEAT_S = 0.5  # while a grammar compiles
 _QUIET_S = 1.0  # of having nothing to do, before the chores
+
+
+class Asleep(Exception):
+    """Everything worth keeping is in the host store, and the worker is to end."""
 
 
 class Line(Protocol):
@@ -37,20 +41,26 @@ class Loop:
         policy: Policy,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._executor = Executor(runner, geometry, line.interrupt, clock)
         self.scheduler = Scheduler(
-            geometry, policy, runner.traits, runner.costs, set(runner.end_tokens), clock
+            geometry,
+            policy,
+            runner.traits,
+            runner.costs,
+            set(runner.end_tokens),
+            clock,
+            self._executor.offers,
         )
         self._line = line
         self._runner = runner
         self._clock = clock
-        self._executor = Executor(runner, line.interrupt, clock)
         self._failures: list[Failed] = []
         self._last_plan = Plan([], [])
         self._began_s = clock()
         self._chores_due = True
 
     def step(self) -> None:
-        """Raises EOFError once the engine has hung up."""
+        """Raises EOFError once the engine has hung up, or Asleep."""
         self._listen()
         plan = self.scheduler.plan()
         self._announce(plan)
@@ -80,18 +90,18 @@ class Loop:
         else:
             command = self._line.receive(_QUIET_S if self._chores_due else None)
             if self._chores_due and not command:
-                self._do_chores()
-                self._chores_due = False
+                self._chores_due = self._do_chores()
         self._began_s = self._clock()
         return command
 
-    def _do_chores(self) -> None:
-        """Audit the ledger, which no test can do for a backend that it has never run on."""
+    def _do_chores(self) -> bool:
+        """Audit the ledger, and get ahead with slow work. Say whether there may be more."""
         if self._runner.lengths() != self.scheduler.cache.ledger.lengths:
             log_to_parent("warning", "The ledger and llama.cpp disagree about the cache. Starting it afresh.")
             self._runner.clear()
             self.scheduler.forget_cache()
         self._executor.warm_up()
+        return self.scheduler.tidy()
 
     def _obey(self, command: Command) -> None:
         match command:
@@ -105,6 +115,9 @@ class Loop:
                 self.scheduler.cancel(request_id)
             case Policy():
                 self.scheduler.reconfigure(command)
+            case Sleep():
+                self._runner.rearrange(self.scheduler.put_away())
+                raise Asleep
 
     def _announce(self, plan: Plan) -> None:
         last, now_s = self._last_plan, self._clock()

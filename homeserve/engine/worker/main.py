@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from homeserve.engine.channel import connect_to_parent, log_to_parent
-from homeserve.engine.protocol import Load, Loaded
-from homeserve.engine.worker.loop import Loop
+from homeserve.engine.protocol import Load, Loaded, Slept
+from homeserve.engine.worker.loop import Asleep, Loop
 from homeserve.values.errors import HomeserveError, NoGpuError
 from homeserve.values.geometry import Geometry
 
@@ -39,11 +39,17 @@ def main(load_runner: Callable[[Path, Geometry], "LlamaRunner"] = load_llama) ->
             channel.send(error)
             return
         loop = Loop(channel, runner, load.geometry, load.policy)
+        if load.slept:
+            runner.saved.take_over(load.store_file, load.slept.extents)
+            loop.scheduler.cache.store.take_over(load.slept.entries)
         gc.freeze()  # the collector need not walk the libraries again in the middle of a reply
         channel.send(Loaded(runner.allocations, runner.devices))
         try:
             while True:
                 loop.step()
+        except Asleep:
+            channel.send(Slept(loop.scheduler.cache.store.entries, runner.saved.hand_over(load.store_file)))
+            os._exit(0)
         except HomeserveError as error:
             log_to_parent("error", str(error))
             os._exit(1)  # without waiting for a grammar's thread, or for a lost GPU

@@ -6,7 +6,7 @@ new worker that is handed the reply so far, can change it.
 
 import math
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -30,11 +30,17 @@ class SamplingError(Exception):
 
 
 class Constraint(Protocol):
-    """One reply's place in its grammar. Both methods may raise SamplingError."""
+    """One reply's place in its grammar. Its methods may raise SamplingError."""
 
     def mask(self, logits: Logits) -> None: ...
 
     def accept(self, token: int) -> None: ...
+
+    def forced_token(self) -> int | None:
+        """The next token, if only one is allowed."""
+
+    def count_allowed(self, tokens: list[int]) -> int:
+        """How many of these could come next, in this order."""
 
 
 class Sampler:
@@ -45,6 +51,8 @@ class Sampler:
         self._constraint = constraint
         self._greedy = settings.temperature < _GREEDY_TEMPERATURE or settings.top_k == 1
         self.logprobs = settings.logprobs
+        self.constrained = constraint is not None
+        self.forces = self.constrained and job.drafts and self.logprobs is None
         self._position = 0
         self._recent = deque(
             job.prompt.tokens, None if settings.repeat_last_n < 0 else settings.repeat_last_n
@@ -70,6 +78,16 @@ class Sampler:
             token = self._draw(logits, _typical(logits, tokens, self._settings.typical_p))
         self._accept(token)
         return token
+
+    def forced(self, most: int) -> Iterator[int]:
+        """Take the tokens that need no logits, because the grammar allows no other."""
+        while most and self._constraint and (token := self._constraint.forced_token()) is not None:
+            self._accept(token)
+            yield token
+            most -= 1
+
+    def count_allowed(self, draft: list[int]) -> int:
+        return self._constraint.count_allowed(draft) if self._constraint else len(draft)
 
     def _accept(self, token: int) -> None:
         self._position += 1

@@ -24,7 +24,7 @@ from homeserve.tui.top.hardware_panel import box_height, draw_box
 from homeserve.tui.top.headline import draw_headline, draw_headline_without_reading, warnings
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, in_display_order, requests_caption
-from homeserve.tui.top.speed import Speed, draw_digest
+from homeserve.tui.top.speed import Speed, drafts_caption, draw_digest
 from homeserve.tui.top.timeline import Timeline, timeline_caption
 from homeserve.tui.widgets import Confirm, Drawing, Lines, set_caption
 from homeserve.values.errors import HomeserveError
@@ -216,7 +216,9 @@ class Dashboard(Screen[None]):
         rates = self._speed.latest(chart.size.width)
         chart.data = [*rates, 0]  # A sparkline starts at its least value. The 0 shares the last column.
         percentile = "" if self.has_class("wide", "tall") else "times are p95 · "
-        set_caption(self.get_widget_by_id("speed"), f"{percentile}peak {count(max(rates))} tok/s")
+        speed = self.get_widget_by_id("speed")
+        set_caption(speed, f"{percentile}peak {count(max(rates))} tok/s")
+        speed.border_title = " · ".join(filter(None, ("Speed", drafts_caption(status))))
 
     def _share_out_height(self, status: DaemonStatus) -> int:
         """Size the panels whose needs depend on the reading. Returns how many slots the timeline shows."""

@@ -81,3 +81,9 @@ def draw_digest(status: DaemonStatus, width: int) -> list[Text]:
     refusals = Text(f"{refused:,} refused", "warn" if refused else "muted")
     hits = Text.assemble(("cache hits ", "muted"), cache_hits(recent))
     return [*(fit(line, width) for line in lines), spread_apart(hits, refusals, width)]
+
+
+def drafts_caption(status: DaemonStatus) -> str:
+    """Since the daemon started."""
+    drafted, accepted = status.totals.drafted_tokens, status.totals.accepted_tokens
+    return f"{count(accepted)} of {count(drafted)} drafts right" if drafted else ""

@@ -8,6 +8,7 @@ from homeserve.tui.top.hardware_panel import box_height, draw_box
 from homeserve.tui.top.headline import STATE_TITLES, draw_headline, warnings
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, requests_caption
+from homeserve.tui.top.speed import drafts_caption
 from homeserve.values.text import counted
 
 _ALL = 10**6
@@ -26,6 +27,8 @@ def draw_report(status: DaemonStatus, width: int) -> list[Text]:
         section("Requests", caption, draw_requests(status, None, width, _ALL))
     else:
         section("Requests", "", [Text(f"{STATE_TITLES[status.state]}.")])
+    if drafts := drafts_caption(status):
+        section("Speculation", drafts, [])
     section("This box", "", draw_box(status, min(width, 60), box_height(status)))
     recent = status.recent
     caption = f"{counted(recent.requests, 'request')} · cache hits {cache_hits(recent)}"

@@ -1,0 +1,149 @@
+"""One llama.cpp context, and the few things that are done with its sequences."""
+
+import ctypes
+import itertools
+import mmap
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from homeserve.engine.native.library import Pointer, take_error
+from homeserve.engine.native.memory import allocations
+from homeserve.engine.native.model import create_context, load_model
+from homeserve.scheduler.plan import Chunk
+from homeserve.values.errors import HomeserveError
+from homeserve.values.geometry import Allocation, Geometry
+
+Rows = NDArray[np.float32]
+
+_NO_FREE_CELLS = 1
+
+
+class CacheFullError(HomeserveError):
+    """Nothing of the batch was stored."""
+
+
+class Context:
+    def __init__(self, model: Pointer, geometry: Geometry, head_of: "Context | None" = None) -> None:
+        """With `head_of`, this is that context's multi-token prediction head."""
+        self.model = model
+        self.pointer: Pointer = create_context(model, geometry, head_of.pointer if head_of else None)
+        self.vocab = llama_cpp.llama_model_get_vocab(model)
+        self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocab)
+        self.width: int = llama_cpp.llama_model_n_embd_out(model)
+        self._memory = llama_cpp.llama_get_memory(self.pointer)
+        self._batch = Batch(geometry)
+        self._sequences = range(geometry.sequences)
+
+    def compute(self, chunks: list[Chunk], hidden: Rows | None = None) -> list[Rows]:
+        """Each chunk's logits, where llama.cpp left them: they are valid until the next call."""
+        code = llama_cpp.llama_decode(self.pointer, self._batch.fill(chunks, hidden))
+        if code == _NO_FREE_CELLS:
+            raise CacheFullError("llama.cpp found no free cells")
+        if code:
+            raise HomeserveError(f"llama.cpp failed to compute a step: {take_error()}")
+        llama_cpp.llama_synchronize(self.pointer)
+        ends = list(itertools.accumulate(chunk.outputs for chunk in chunks))
+        address = llama_cpp.llama_get_logits(self.pointer) if ends[-1] else None
+        rows = _view(address, ends[-1], self.vocabulary_size)
+        return [rows[end - chunk.outputs : end] for chunk, end in zip(chunks, ends, strict=True)]
+
+    def hidden_rows(self, count: int) -> Rows:
+        """What the last step left for a multi-token prediction head."""
+        return _view(llama_cpp.llama_get_embeddings_nextn(self.pointer), count, self.width)
+
+    def trim(self, sequence: int, tokens: int) -> bool:
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, sequence, tokens, -1))
+
+    def share(self, source: int, sequence: int, tokens: int = -1) -> None:
+        llama_cpp.llama_memory_seq_cp(self._memory, source, sequence, 0, tokens)
+
+    def lengths(self) -> list[int]:
+        return [llama_cpp.llama_memory_seq_pos_max(self._memory, each) + 1 for each in self._sequences]
+
+    def clear(self) -> None:
+        llama_cpp.llama_memory_clear(self._memory, True)
+
+    # In these three, `checkpoint` doubles as the flag PARTIAL_ONLY, which is 1.
+
+    def state_bytes(self, sequence: int, checkpoint: bool) -> int:
+        return int(llama_cpp.llama_state_seq_get_size_ext(self.pointer, sequence, checkpoint))
+
+    def save(self, sequence: int, checkpoint: bool, state: mmap.mmap) -> bool:
+        return bool(
+            llama_cpp.llama_state_seq_get_data_ext(
+                self.pointer, _bytes(state), len(state), sequence, checkpoint
+            )
+        )
+
+    def restore(self, sequence: int, checkpoint: bool, state: mmap.mmap) -> bool:
+        return bool(
+            llama_cpp.llama_state_seq_set_data_ext(
+                self.pointer, _bytes(state), len(state), sequence, checkpoint
+            )
+        )
+
+
+def open_side_context(main: Context, geometry: Geometry, *, dry: bool = False) -> Context | None:
+    """The context that drafts, if the geometry has one."""
+    if geometry.draft_model:
+        side = geometry.side()
+        return Context(load_model(Path(geometry.draft_model), side.placement, dry=dry), side)
+    return Context(main.model, geometry.side(), head_of=main) if geometry.mtp_head else None
+
+
+def joint_allocations(main: Context, side: Context | None) -> list[Allocation]:
+    held = {each.device: each for each in allocations(main.pointer)}
+    for more in allocations(side.pointer) if side else ():
+        more = replace(more, weights_bytes=0) if side and side.model == main.model else more
+        held[more.device] = held[more.device] + more if more.device in held else more
+    return list(held.values())
+
+
+class Batch:
+    """A `llama_batch` over numpy arrays, so that it is written with a few slice assignments."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        size = geometry.step_tokens
+        self._ids = np.arange(geometry.sequences, dtype=np.int32)
+        self._id_addresses = [self._ids.ctypes.data + 4 * sequence for sequence in range(geometry.sequences)]
+        self._tokens, self._positions = np.zeros(size, np.int32), np.zeros(size, np.int32)
+        self._id_counts, self._id_pointers = np.ones(size, np.int32), np.zeros(size, np.uintp)
+        self._wanted = np.zeros(size, np.int8)
+        self._struct = llama_cpp.llama_batch()
+        self._point_at(token=self._tokens, pos=self._positions, n_seq_id=self._id_counts)
+        self._point_at(seq_id=self._id_pointers, logits=self._wanted)
+
+    def fill(self, chunks: list[Chunk], hidden: Rows | None = None) -> Pointer:
+        tokens, positions, ids, rows = list[int](), list[int](), list[int](), list[int]()
+        for _, sequence, start, new, outputs in chunks:
+            tokens += new
+            positions += range(start, start + len(new))
+            ids += [self._id_addresses[sequence]] * len(new)
+            rows += range(len(tokens) - outputs, len(tokens))
+        size = self._struct.n_tokens = len(tokens)
+        self._tokens[:size], self._positions[:size], self._id_pointers[:size] = tokens, positions, ids
+        self._wanted.fill(0)
+        self._wanted.put(rows, 1)
+        if hidden is not None:
+            self._point_at(embd=hidden)
+        return self._struct
+
+    def _point_at(self, **arrays: NDArray[Any]) -> None:
+        for name, array in arrays.items():
+            setattr(self._struct, name, array.ctypes.data_as(type(getattr(self._struct, name))))
+
+
+def _view(floats: Pointer, rows: int, width: int) -> Rows:
+    if not rows:
+        return np.empty((0, width), np.float32)
+    values = (ctypes.c_float * (rows * width)).from_address(ctypes.addressof(floats.contents))
+    return np.frombuffer(memoryview(values), np.float32).reshape(rows, width)
+
+
+def _bytes(state: mmap.mmap) -> Pointer:
+    return ctypes.byref(ctypes.c_uint8.from_buffer(state))

@@ -1,0 +1,1 @@
+"""Sources of drafts. Each says what it could offer, and the scheduler decides whether that pays."""

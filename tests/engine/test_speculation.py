@@ -1,0 +1,183 @@
+"""Drafts change no reply, on real dense, sliding-window and hybrid models; and a sleep loses no cache."""
+
+import asyncio
+import json
+import os
+import signal
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+from llguidance import LLMatcher
+
+from homeserve.config.settings import Settings
+from homeserve.models.locate import inspect_model
+from homeserve.sizing.estimate import estimate
+from homeserve.values.errors import ConfigError
+from homeserve.values.jobs import Sampling
+from tests.support import shaped
+from tests.support.boxes import box
+from tests.support.engine import assert_same_reply, in_event_loop, job, read_all, running_engine, until, words
+from tests.support.shaped import FIRST_BYTE_TOKEN, SHAPES, Vocabulary, write_shape
+
+DRAFTING = {"draft_rows": 24, "rollback_tokens": 3, "worker": "tests.support.fake_worker"}
+CYCLE = 64
+
+
+@pytest.fixture(autouse=True)
+def steps_like_a_gpus(tmp_path, monkeypatch):
+    """Rows are then nearly free, so that drafts pay whatever else this machine is doing."""
+    (tmp_path / "script.json").write_text(json.dumps({"step_s": 0.01}))
+    monkeypatch.setenv("FAKE_WORKER", str(tmp_path / "script.json"))
+
+
+def few_tokens(**sampling):
+    """A random model that may say only three things soon repeats itself, though not always alike."""
+    return Sampling(logit_bias=tuple((token, 30) for token in (70, 71, 72)), **sampling)
+
+
+async def assert_as_without_drafts(model, generations):
+    replies = await asyncio.gather(*map(read_all, generations))
+    async with running_engine(model) as plain:
+        for generation, reply in zip(generations, replies, strict=True):
+            assert reply == await read_all(plain.run(generation.job))
+
+
+def drafted_and_accepted(generations):
+    timings = [generation.timings for generation in generations]
+    return sum(each.drafted_tokens for each in timings), sum(each.accepted_tokens for each in timings)
+
+
+@in_event_loop
+async def test_replies_are_the_same_through_pauses_penalties_grammars_and_a_crash(tiny_model):
+    grammar = LLMatcher.grammar_from_regex(r"(name: [a-c]{2}, ){12}")
+    jobs = [
+        job(words(70, 1), 120, sampling=few_tokens(seed=1, temperature=0.4)),
+        job(words(70, 2), 120, sampling=few_tokens(seed=2, frequency_penalty=0.02, repeat_penalty=1.01)),
+        job(words(70, 3), 140, sampling=Sampling(seed=3), grammar=grammar),
+    ]
+    limits = {"slots": 3, "context_tokens": 256, "pool_tokens": 300}
+    async with running_engine(tiny_model, **limits, **DRAFTING) as engine:
+        generations = [engine.run(each) for each in jobs]
+        await until(lambda: len(generations[0].reply) > 20)
+        os.kill(engine.worker.pid, signal.SIGKILL)
+        await assert_as_without_drafts(tiny_model, generations)
+        drafted, accepted = drafted_and_accepted(generations[:2])
+        assert 0 < accepted < drafted and generations[2].timings.accepted_tokens > 50
+        assert engine.status().totals.pauses and engine.status().totals.restarts == 1
+
+
+@in_event_loop
+async def test_a_follow_up_starts_from_a_reply_that_ended_inside_a_draft(tiny_model):
+    async with running_engine(tiny_model, **DRAFTING) as engine:
+        for length in range(40, 44):
+            first = engine.run(job(words(90, length), length, sampling=few_tokens(temperature=0)))
+            turn = (*first.job.prompt.tokens, *await read_all(first), *words(10, 5))
+            second = engine.run(job(turn, 8, drafts=False))
+            await assert_same_reply(engine, second.job, await read_all(second))
+            assert first.timings.accepted_tokens and second.timings.cached_tokens == len(turn) - 11
+        assert engine.status().totals.pauses == 0
+
+
+@pytest.fixture(scope="module")
+def counter(tmp_path_factory):
+    """A hybrid model that counts through a cycle of tokens, with a head that reads nothing but hidden rows.
+
+    So the head is right only if it is handed the very row before each token, its own guesses included.
+    """
+    shape = SHAPES["tiny-hybrid"] | {"block_count": 5, "nextn_predict_layers": 1}
+    width, last, plan, random_data = shape["embedding_length"], "blk.4.", shaped.tensors, shaped.random_data
+    following = np.zeros((width, width), np.float32)
+    following[(np.arange(CYCLE) + 1) % CYCLE, np.arange(CYCLE)] = 1
+
+    def tensors(arch, meta):
+        found = {name: size for name, size in plan(arch, meta).items() if not name.startswith(last)}
+        found |= {last + name[6:]: size for name, size in found.items() if name.startswith("blk.3.")}
+        norms = {f"{last}nextn.{name}.weight": (width,) for name in ("enorm", "hnorm")}
+        return found | norms | {f"{last}nextn.eh_proj.weight": (2 * width, width)}
+
+    def data(name, size, rng):
+        values = np.zeros(size[::-1], np.float32)
+        if name in ("token_embd.weight", "output.weight"):
+            values[FIRST_BYTE_TOKEN:][:CYCLE] = (np.eye(width) if "embd" in name else following)[:CYCLE]
+        elif "eh_proj" in name:
+            values[:, width:] = following
+        elif not name.endswith(("attn_output.weight", "ssm_out.weight", "ffn_down.weight")):
+            return random_data(name, size, rng)
+        return gguf.quants.quantize(values, shaped.kind(name, size))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shaped, "tensors", tensors)
+        patch.setattr(shaped, "random_data", data)
+        return write_shape(shape, tmp_path_factory.mktemp("models") / "counter.gguf", Vocabulary())
+
+
+def planned(model, **settings):
+    limits = {"limits": {"slots": 2, "context": 512}, "device": "cpu", "threads": 1}
+    return estimate(Settings(**limits, **settings), inspect_model(str(model)), box())
+
+
+def assert_estimate_is_exact(sized, engine):
+    (held,) = engine.worker.loaded.allocations
+    (predicted,) = replace(sized.planner, _anchor=None).predict(sized.geometry)
+    assert (sized.plan.cache_bytes, sized.plan.compute_bytes) == (held.cache_bytes, held.compute_bytes)
+    assert (predicted.cache_bytes, predicted.weights_bytes) == (held.cache_bytes, held.weights_bytes)
+
+
+@in_event_loop
+async def test_a_models_own_head_drafts_and_is_in_the_estimate(counter):
+    sized = planned(counter)
+    assert (sized.geometry.mtp_head, sized.geometry.rollback_tokens) == (True, 7)
+    assert planned(counter, speculation="off").plan.total_bytes < sized.plan.total_bytes
+    async with running_engine(counter, geometry=sized.geometry, worker=DRAFTING["worker"]) as engine:
+        assert_estimate_is_exact(sized, engine)
+        starts = (FIRST_BYTE_TOKEN, FIRST_BYTE_TOKEN + 9)
+        generations = [engine.run(job([start] * 300, 50, owner=str(start))) for start in starts]
+        for start, generation in zip(starts, generations, strict=True):
+            assert await read_all(generation) == list(range(start + 1, start + 51))
+        drafted, accepted = drafted_and_accepted(generations)
+        assert drafted == accepted > 50
+
+
+@in_event_loop
+async def test_a_draft_model_drafts_and_is_in_the_estimate(tiny_model):
+    sized = planned(tiny_model, speculation={"draft_model": str(tiny_model)})
+    async with running_engine(tiny_model, geometry=sized.geometry, worker=DRAFTING["worker"]) as engine:
+        assert_estimate_is_exact(sized, engine)
+        generations = [engine.run(job(words(30, seed), 60)) for seed in range(2)]
+        for generation in generations:
+            await assert_same_reply(engine, replace(generation.job, drafts=False), await read_all(generation))
+        drafted, accepted = drafted_and_accepted(generations)
+        assert accepted > max(0.7 * drafted, 20)
+
+
+@in_event_loop
+async def test_a_draft_model_of_another_family_is_refused(tiny_dense, tmp_path):
+    stranger = Vocabulary(added=tuple(f"<{number}>" for number in range(40)))
+    target = write_shape("tiny-dense", tmp_path / "target.gguf", replace(stranger, control=("<extra>",)))
+    draft = write_shape("tiny-dense", tmp_path / "draft.gguf", stranger)
+    async with running_engine(target, draft_model=str(draft), wait=False) as engine:
+        with pytest.raises(ConfigError, match="another vocabulary"):
+            await engine.worker.wait_ready()
+
+
+@in_event_loop
+async def test_voice_prompts_and_chats_stay_warm_through_several_sleeps(tiny_model):
+    system, chat = words(400, 1), words(200, 2)
+    async with running_engine(tiny_model) as engine:
+        await read_all(engine.run(job(system + words(12, 3), 4, "voice", "kitchen", branches=(400, 408))))
+        for night in range(3):
+            chat += tuple(await read_all(engine.run(job(chat, 8))))
+            engine.sleep()
+            await until(lambda: engine.worker.state == "sleeping")
+            assert 0 < engine.status().pool.host_bytes <= engine.geometry.host_cache_bytes
+            command = engine.run(
+                job(system + words(12, night + 4), 4, "voice", "kitchen", branches=(400, 408))
+            )
+            chat += words(10, night)
+            turn = engine.run(job(chat, 8))
+            for generation, cached_tokens in ((command, 400), (turn, len(chat) - 11)):
+                await assert_same_reply(engine, generation.job, await read_all(generation))
+                assert generation.timings.cached_tokens >= cached_tokens
+        assert engine.status().totals.restarts == 0
