@@ -26,9 +26,8 @@ CYCLE = 64
 
 
 @pytest.fixture(autouse=True)
-def steps_like_a_gpus(tmp_path, monkeypatch):
-    """Rows are then nearly free, so that drafts pay whatever else this machine is doing."""
-    (tmp_path / "script.json").write_text(json.dumps({"step_s": 0.01}))
+def free_drafts(tmp_path, monkeypatch):
+    (tmp_path / "script.json").write_text(json.dumps({"step_s": 0.005, "free_drafts": True}))
     monkeypatch.setenv("FAKE_WORKER", str(tmp_path / "script.json"))
 
 

@@ -6,6 +6,7 @@ file is read at each load, and its replies again for each request, so a test can
     reply          what every request says, then it stops; control-token text becomes control tokens
     replies        {text in the prompt: reply}; the first that matches wins over `reply`
     step_s         sleep this long in every step
+    free_drafts    take every draft, as if rows cost nothing, whatever else this machine is doing
     hang_at_step   never return from this step
     exit_at_step   abort in this step
     fail_at_step   raise a device error in this step
@@ -23,6 +24,7 @@ in the one ending in `.prompt`.
 import json
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import llama_cpp
@@ -45,6 +47,17 @@ class ScriptedSampler:
         return next(self.tokens)
 
 
+@dataclass
+class FlatCosts:
+    step_s: float
+
+    def predict(self, shape):
+        return self.step_s
+
+    def observe(self, shape, duration_s):
+        pass
+
+
 class FakeRunner(LlamaRunner):
     steps = None
 
@@ -63,6 +76,10 @@ class FakeRunner(LlamaRunner):
         self.faults = {} if self.script.get("only_once") and load > 1 else self.script
         super().__init__(model_path, geometry)
         self.steps, self.poisoned = 0, set()
+        if self.script.get("free_drafts"):
+            self.costs = FlatCosts(0.02)
+            for source in self.draft_sources:
+                source._costs = FlatCosts(1e-6)
 
     def sampler(self, job):
         script = json.loads(SCRIPT.read_text())
