@@ -41,6 +41,7 @@ PARTS = {
     "first": Part("First requests against later ones", timings.time_first_requests, ("dense",)),
     "saving": Part("Saving and restoring a conversation", timings.time_saving, ("dense",)),
     "experts": Part("Experts in RAM", timings.time_experts, ("experts",)),
+    "drafts": Part("What speculation gains", timings.time_drafts, ("dense", "hybrid", "window")),
     "replay": Part("A replay of 1, 2, 4 and 8", commands.run_replay, ("small",)),
 }
 

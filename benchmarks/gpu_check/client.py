@@ -38,6 +38,10 @@ class Client:
         self._http = http
         self._words = range(SPACE_TOKEN + 1, vocabulary_size)
         self._random = random.Random(0)
+        self.fields: dict[str, object] = {}
+        """Sent with every request."""
+        self.drafts = False
+        """A random model soon loops, so drafts would flatter every other figure."""
 
     def prompt(self, tokens: int) -> list[int]:
         return self._random.choices(self._words, k=tokens)
@@ -55,8 +59,9 @@ class Client:
             "seed": 0,
             "stream": True,
             "stream_options": {"include_usage": True},
+            **self.fields,
         }
-        headers = {"X-Homeserve-Class": "chat"}
+        headers = {"X-Homeserve-Class": "chat", "X-Homeserve-Speculation": "on" if self.drafts else "off"}
         async with self._http.stream("POST", "/v1/completions", json=body, headers=headers) as response:
             if response.is_error:
                 raise HomeserveError(f"A request was refused: {(await response.aread()).decode()}")

@@ -1,12 +1,15 @@
 """The parts that time what homeserve's defaults can only guess at without the card."""
 
+import itertools
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from benchmarks.gpu_check.client import Client
 from benchmarks.gpu_check.lab import Lab
 from benchmarks.gpu_check.memory import MemoryTable, compare
+from benchmarks.gpu_check.models import Kind
 from benchmarks.gpu_check.report import Section
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes, format_duration, format_rate
@@ -111,3 +114,40 @@ async def time_experts(lab: Lab, section: Section) -> None:
         ready = format_duration(served.ready_s)
         rows.append([f"{step_tokens:,}", ready, *map(format_rate, rates), f"{usual_tokens} tokens", pause])
         memory.add(f"steps of {step_tokens:,}", list(compare(estimate, peaks, status)))
+
+
+async def time_drafts(lab: Lab, section: Section) -> None:
+    """Random weights write no real text, so this finds the two ends between which real text lies."""
+    rows = section.table(
+        "Tokens a second, over all replies",
+        *(
+            "model",
+            "replies",
+            "speculation: off",
+            "no draft right",
+            "two words at random",
+            "every draft right",
+        ),
+    )
+    kinds: tuple[Kind, ...] = ("dense", "hybrid", "window")
+    for kind in kinds:
+        model, rates = await lab.model(kind), defaultdict(list)
+        for speculation, choices in (("off", (0,)), ("auto", (0, 2, 1))):
+            async with lab.serving(
+                section, model, lab.settings(model, {"speculation": speculation})
+            ) as served:
+                served.client.drafts = True
+                for words, streams in itertools.product(choices, (1, 4)):
+                    rates[streams].append(
+                        await _writing_rate(served.client, words, streams, lab.context_tokens // 32)
+                    )
+        rows += [[str(model), str(streams), *map(format_rate, each)] for streams, each in rates.items()]
+
+
+async def _writing_rate(client: Client, words: int, streams: int, reply_tokens: int) -> float:
+    """Of replies that draw evenly from so many words, or from all. The first round teaches the odds."""
+    bias = dict.fromkeys(client.prompt(words), 100)
+    client.fields = {"temperature": 2, "top_k": 40, "min_p": 0, "top_p": 1, "logit_bias": bias, "seed": None}
+    for _ in range(2):
+        replies = await client.ask_together([client.prompt(16) for _ in range(streams)], reply_tokens)
+    return streams / max(reply.token_s for reply in replies)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from homeserve.values.geometry import HOST
+from homeserve.values.jobs import Sampling
 from tests.support.engine import assert_same_reply, in_event_loop, job, read_all, running_engine, words
 
 pytestmark = pytest.mark.gpu
@@ -70,3 +71,18 @@ async def test_a_paused_request_comes_back_from_host_ram(tiny_model, one_device)
         )
         assert any(generation.timings.pauses for generation in generations)
         assert engine.status().totals.prompt_tokens == 3 * 50  # none was read twice
+
+
+@in_event_loop
+async def test_wrong_drafts_are_undone_on_the_device(tiny_model, one_device, tmp_path, monkeypatch):
+    (script := tmp_path / "script.json").write_text('{"free_drafts": true}')
+    monkeypatch.setenv("FAKE_WORKER", str(script))
+    drafting = {"draft_rows": 24, "rollback_tokens": 3, "worker": "tests.support.fake_worker"}
+    few_words = Sampling(seed=1, temperature=0.5, logit_bias=tuple((token, 30) for token in (70, 71, 72)))
+    async with running_engine(
+        tiny_model, placement=one_device.placement(), settings=PATIENT, **drafting
+    ) as engine:
+        await assert_as_on_the_cpu(
+            tiny_model, engine, [job(words(50, n), 60, sampling=few_words) for n in range(2)]
+        )
+        assert 0 < engine.status().totals.accepted_tokens < engine.status().totals.drafted_tokens

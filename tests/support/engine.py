@@ -93,12 +93,15 @@ async def solo(engine, wanted, **changes):
 
 async def assert_same_reply(engine, wanted, reply, tie_logits=0.06):
     """Token for token. Where the two part, the tokens must be tied, and the comparison goes on from there."""
-    done = 0
+    done, bias = 0, dict(wanted.sampling.logit_bias)
     while done < len(reply):
         rest = await solo(engine, wanted, **continuing(wanted, reply[:done], len(reply) - done))
         done += next((at for at, token in enumerate(rest) if token != reply[done + at]), len(rest))
         if done < len(reply):
-            nudged = replace(wanted.sampling, logit_bias=((reply[done], tie_logits),))
+            nudged = replace(
+                wanted.sampling,
+                logit_bias=tuple((bias | {reply[done]: bias.get(reply[done], 0) + tie_logits}).items()),
+            )
             assert await solo(engine, wanted, sampling=nudged, **continuing(wanted, reply[:done], 1)) == [
                 reply[done]
             ]
