@@ -45,7 +45,7 @@ class Guard:
             return SOCKET_CALLER
         if access == "public":
             return ANYONE
-        caller = self._gate.identify(self._secret, (self._scope.get("client") or ("",))[0])
+        caller = self._identify()
         if access != "user" and not (caller.admin or (access == "monitor" and caller.monitor)):
             lesser = " or --monitor" if access == "monitor" else ""
             raise RequestError(
@@ -56,6 +56,16 @@ class Guard:
             )
         name = unquote(self._headers.get("x-openwebui-user-name", ""))
         return caller.on_behalf_of(self._headers.get("x-openwebui-user-id", ""), name)
+
+    def _identify(self) -> Caller:
+        try:
+            return self._gate.identify(self._secret, (self._scope.get("client") or ("",))[0])
+        except RequestError as error:
+            if error.status != 401 or not self._headers.get("user-agent", "").startswith("ollama/"):
+                raise
+            # The `ollama` command takes any 401 for a call to sign in to its cloud, and hides the message.
+            message = f"{error.message} For this command, end OLLAMA_HOST in /k/KEY."
+            raise RequestError(message, 403, error.code) from None
 
     def with_cors(self, send: Send) -> Send:
         async def send_with_cors(message: Message) -> None:

@@ -239,3 +239,12 @@ def test_only_a_valid_key_excuses_a_foreign_name(guarded, store):
         keys = (secret, None, "sk-placeholder", "hs-guessed", revoked)
         assert [ask(guard, key=key, headers=headers).status_code for key in keys] == [200, 403, 403, 403, 403]
     assert ask(guard, f"/k/{secret}/api/tags", headers={"Host": "ollama"}).status_code == 200
+
+
+def test_the_ollama_command_is_refused_in_a_way_that_it_shows(guarded, store):
+    store.add("kitchen", Rights())
+    guard, command = guarded(), {"User-Agent": "ollama/0.24.0 (amd64 linux) Go/go1.26"}
+    assert [ask(guard, "/", method=method).status_code for method in ("HEAD", "GET")] == [200, 401]
+    refusal = ask(guard, "/api/tags", headers=command)
+    assert refusal.status_code == 403 and "A key is needed" in refusal.json()["error"]
+    assert ask(guard, "/api/tags", headers={"User-Agent": "ollama-python/0.6"}).status_code == 401
