@@ -63,8 +63,8 @@ class WorkHandler(ABC):
         except Exception as cause:
             error = self._as_request_error(cause)
             self._record(self._outcome_of(error), error.code)
-            if isinstance(self._writer, StreamWriter) and self._belongs_in_stream(error):
-                await self._writer.fail(error, self._headers())
+            if isinstance(self._writer, StreamWriter) and self._writer.opened:
+                await self._writer.fail(error)
             else:
                 response = self._refusal(error)
                 response.headers.update(self._headers())
@@ -74,9 +74,6 @@ class WorkHandler(ABC):
 
     def _record(self, outcome: Outcome, reason: str) -> None:
         self._backend.record(self._generation, outcome, reason, self._output_tokens)
-
-    def _belongs_in_stream(self, error: RequestError) -> bool:
-        return isinstance(self._writer, StreamWriter) and self._writer.opened
 
     def _refusal(self, error: RequestError) -> Response:
         return self._call.dialect.error_response(error)

@@ -41,10 +41,8 @@ class StreamWriter:
             "".join(map(self._formatter.event, events)) + self._formatter.end(ending), more=False
         )
 
-    async def fail(self, error: RequestError, headers: Mapping[str, str]) -> None:
+    async def fail(self, error: RequestError) -> None:
         """To a client, a stream that is merely cut looks like a success."""
-        if not self.opened:
-            await self.open(headers, 0)
         await self._write(self._formatter.failure(error), more=False)
 
     async def _write(self, text: str, more: bool = True) -> None:

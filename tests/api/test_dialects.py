@@ -90,6 +90,14 @@ def test_what_only_shades_a_reply_is_named_as_ignored():
     tools = [{"type": "web\r\nsearch"}, {"name": "add"}]
     asked = chat(mirostat=2, dry_multiplier=0, tools=tools, thinking={"type": "enabled", "budget_tokens": 99})
     assert asked.ignored == ("mirostat", "tools.websearch", "thinking budget")
+    asked = order(ollama.generate, prompt="a", tools=tools, options={"num_keep": 24})
+    assert (asked.ignored, asked.request.tools) == (("num_keep", "tools"), ())
+
+
+def test_a_keep_alive_is_an_event_for_the_clients_that_do_not_count_comments():
+    for dialect, event in ((responses.response, "response.in_progress"), (anthropic.message, "ping")):
+        formatter = order(dialect, input="a", messages=HELLO).formatter("id", "model")
+        assert formatter.keep_alive().startswith(f'event: {event}\ndata: {{"type":"{event}"')
 
 
 @pytest.mark.parametrize(

@@ -101,17 +101,21 @@ def test_a_reply_cut_short_is_incomplete_and_has_its_log_probabilities(daemon, c
         assert [entry.token for entry in reply.output[0].content[0].logprobs] == ["A", " ", "l"]
 
 
-def test_an_overflow_is_told_as_each_client_expects(daemon, client):
-    request = {"model": "any", "input": "x" * 7000}
-    with pytest.raises(openai.BadRequestError, match="maximum context length is 6144 tokens"):
-        client.responses.create(**request)
-    with pytest.raises(openai.APIError, match="maximum context length"):
-        list(client.responses.create(**request, stream=True))
-    events, _ = chunks_of(daemon.http.post(ROUTE, json=request | {"stream": True}).text)
-    assert (events[-1]["type"], events[-1]["response"]["error"]["code"]) == (
-        "response.failed",
-        "context_length_exceeded",
-    )
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_overflow_is_a_400_in_openais_words(client, stream):
+    with pytest.raises(openai.BadRequestError, match="maximum context length is 6144 tokens") as caught:
+        client.responses.create(model="any", input="x" * 7000, stream=stream)
+    assert caught.value.code == "context_length_exceeded"
+
+
+def test_a_cancelled_stream_fails_in_both_ways_that_clients_read(slow):
+    request = {"model": "any", "input": "Read this slowly. " * 440, "stream": True}
+    with slow.http.stream("POST", ROUTE, json=request) as reply:
+        events = (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: "))
+        assert [next(events)["type"] for _ in range(2)] == ["response.created", "response.in_progress"]
+        slow.admin.delete(f"/requests/{reply.headers['x-request-id']}").raise_for_status()
+        *_, error, failed = events
+    assert (error["error"]["code"], failed["type"]) == ("cancelled", "response.failed")
 
 
 def test_nothing_is_stored(client):

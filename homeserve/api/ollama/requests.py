@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import cycle
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from homeserve.api.fields import bodies
 from homeserve.api.fields.content import Content
 from homeserve.api.fields.messages import Messages, conversation, instructions
 from homeserve.api.fields.sampling import SamplingFields
+from homeserve.api.fields.tools import Toolbox
 from homeserve.api.ollama import context
 from homeserve.api.ollama.replies import ChatFormatter, GenerateFormatter
 from homeserve.chat.requests import Message, Role, TextRequest
@@ -76,6 +77,11 @@ class GenerateFields(CommonFields):
     template: str = ""
     images: list[str] = Field(default_factory=list)
     context: list[int] = Field([], fail_fast=True)
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        """Its reply has no place for a call."""
+        return Toolbox((), {}, ["tools"] if self.tools else [])
 
     @property
     def bypasses_template(self) -> bool:
