@@ -106,7 +106,7 @@ class KeyStore:
             )
         secret = SECRET_PREFIX + secrets.token_hex(24)
         with self._editing() as keys:
-            if taken := _active(keys, name):
+            if taken := find_active(keys, name):
                 raise HomeserveError(
                     f"There is already a key named {taken.name}. Choose another name, "
                     f"or run `homeserve key revoke {taken.name}` first."
@@ -119,7 +119,7 @@ class KeyStore:
 
     def revoke(self, name: str) -> Key:
         with self._editing() as keys:
-            key = _active(keys, name)
+            key = find_active(keys, name)
             if key is None:
                 names = ", ".join(other.name for other in keys if other.revoked_at is None)
                 shown = "by that name" if name.startswith(SECRET_PREFIX) else f"named {name!r}"
@@ -149,5 +149,5 @@ class KeyStore:
         return f"Cannot {verb} {self.path}: {error.strerror}. {advice}"
 
 
-def _active(keys: list[Key], name: str) -> Key | None:
+def find_active(keys: list[Key], name: str) -> Key | None:
     return next((k for k in keys if k.revoked_at is None and k.name.casefold() == name.casefold()), None)

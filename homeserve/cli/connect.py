@@ -4,18 +4,20 @@ import difflib
 import json
 import re
 import textwrap
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from homeserve.access import KeyStore, Rights
+from homeserve.access import Key, KeyStore, Rights
+from homeserve.access.keys import find_active
 from homeserve.cli.key import add_key
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.client import Endpoint, Refused, Unreachable
 from homeserve.client.apps import APPS, Connection, Instruction
-from homeserve.client.reach import Reach, reach
-from homeserve.config.addresses import is_loopback
+from homeserve.client.reach import CONTAINERS_HOST, Reach, reach
+from homeserve.config.addresses import http_url, is_loopback
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Listen
 from homeserve.models.locate import inspect_model
@@ -47,20 +49,27 @@ def connect(
     status = _running_daemon(loaded)
     listen = _where_it_listens(loaded.settings.listen, status)
     addresses = reach(listen.host, listen.port)
-    url = (addresses.container if container else addresses.network) or addresses.this_box
+    shut_out = container and not flags.url and addresses.container is None
     if flags.url:
         url = Endpoint.remote(flags.url).url
+    elif container:
+        url = addresses.container or http_url(CONTAINERS_HOST, listen.port)
+    else:
+        url = addresses.network or addresses.this_box
     model, context_tokens = (status["model"], status["context"]) if status else _what_is_configured(loaded)
+    keys = KeyStore(loaded.state_dir).read()
+    stand_in = _KEY_TO_FILL_IN if keys or shut_out or not is_loopback(listen.host) else None
     # Last, so that no failure can come between making a key and showing it.
-    key = _add_key_for(name, loaded) if new_key else flags.api_key or _stand_in_key(loaded, listen)
+    key = _add_key_for(name, loaded) if new_key else flags.api_key or stand_in
     server = Connection(url, key, model, context_tokens)
     steps = APPS[name].steps(server)
-    notes = _notes(name, server, addresses)
+    problems = [*_network_problems(shut_out, listen, status), *_context_problems(name, context_tokens)]
+    notes = [*_address_notes(addresses, url, shut_out), *_key_notes(name, key, keys)]
     if as_json:
-        report = {"app": name, **asdict(server), "addresses": asdict(addresses), "notes": notes}
-        print(json.dumps({**report, "steps": [asdict(step) for step in steps]}, indent=2))
+        report = {"app": name, **asdict(server), "addresses": asdict(addresses), "problems": problems}
+        print(json.dumps({**report, "notes": problems + notes, "steps": list(map(asdict, steps))}, indent=2))
         return
-    shown = [*steps, _address_step(addresses), *map(Instruction, notes)]
+    shown = [*map(Instruction, problems), *steps, _address_step(addresses), *map(Instruction, notes)]
     print("\n\n".join([APPS[name].title, *map(_as_text, shown)]))
 
 
@@ -107,14 +116,12 @@ def _what_is_configured(loaded: LoadedConfig) -> tuple[str, int]:
 def _add_key_for(name: str, loaded: LoadedConfig) -> str:
     suited = APPS[name]
     rights = Rights(
-        default_class=suited.default_class, highest_class=suited.highest_class, front_end=suited.front_end
+        default_class=suited.default_class,
+        highest_class=suited.highest_class,
+        front_end=suited.front_end,
+        truncate=suited.truncate,
     )
     return add_key(loaded.state_dir, name, rights)
-
-
-def _stand_in_key(loaded: LoadedConfig, listen: Listen) -> str | None:
-    needed = KeyStore(loaded.state_dir).read() or not is_loopback(listen.host)
-    return _KEY_TO_FILL_IN if needed else None
 
 
 def _address_step(addresses: Reach) -> Instruction:
@@ -126,22 +133,50 @@ def _address_step(addresses: Reach) -> Instruction:
     return Instruction("homeserve's address:", {place: url for place, url in places.items() if url})
 
 
-def _notes(name: str, server: Connection, addresses: Reach) -> list[str]:
-    notes = []
-    if addresses.container is None:
-        notes.append(
-            "homeserve listens on loopback, so only apps on this box reach it, and containers only with the "
-            "host's network. For others, set listen.host to 0.0.0.0, run this with --new-key, and restart "
-            "the daemon. A container then sees it as host.docker.internal."
+def _network_problems(shut_out: bool, listen: Listen, status: dict[str, Any]) -> Iterator[str]:
+    if shut_out:
+        yield (
+            "This will not work yet: homeserve listens on loopback, which a container cannot reach. Set "
+            "listen.host to 0.0.0.0 and restart the daemon. (A container on the host's own network needs "
+            "neither that nor --container.)"
         )
-    elif "host.docker.internal" in addresses.container:
-        notes.append("For a container on Linux, give Docker --add-host=host.docker.internal:host-gateway.")
-    if server.key == _KEY_TO_FILL_IN:
-        notes.append(
-            f"Replace {_KEY_TO_FILL_IN} with a key, or run `homeserve connect {name} --new-key` to make one "
-            "and fill it in."
+    elif status and (status["port"] != listen.port or is_loopback(status["host"]) > is_loopback(listen.host)):
+        running = http_url(status["host"], status["port"])
+        yield f"This will not work until the daemon is restarted: it still listens on {running}."
+
+
+def _context_problems(name: str, context_tokens: int) -> Iterator[str]:
+    if context_tokens < (wanted := APPS[name].least_context_tokens):
+        typed = f"{wanted // 1024}k"
+        yield (
+            f"The context is too small: a conversation here holds {context_tokens:,} tokens, and this app "
+            f"wants {wanted:,} or more, since its own instructions and tools come first. See what fits with "
+            f"`homeserve estimate --context {typed}`, set limits.context, restart the daemon and run this "
+            "again."
         )
-    return notes
+
+
+def _address_notes(addresses: Reach, url: str, shut_out: bool) -> Iterator[str]:
+    if shut_out or CONTAINERS_HOST in (addresses.container or ""):
+        yield f"For a container on Linux, give Docker --add-host={CONTAINERS_HOST}:host-gateway."
+    elif addresses.container is None and url == addresses.this_box:
+        yield (
+            "homeserve listens on loopback, so only apps on this box reach it. For others, which need a key, "
+            "set listen.host to 0.0.0.0 and restart the daemon."
+        )
+
+
+def _key_notes(name: str, key: str | None, keys: list[Key]) -> Iterator[str]:
+    if key != _KEY_TO_FILL_IN:
+        return
+    command = f"`homeserve connect {name} --new-key`"
+    if find_active(keys, name):
+        yield (
+            f"Replace {key} with the key named {name}. If it is lost, run `homeserve key revoke {name}` and "
+            f"then {command}."
+        )
+    else:
+        yield f"Replace {key} with a key, or run {command} to make one and fill it in."
 
 
 def _as_text(step: Instruction) -> str:
@@ -151,4 +186,6 @@ def _as_text(step: Instruction) -> str:
         for name, value in step.settings.items()
     ]
     prose = textwrap.wrap(step.where, _WIDTH, break_on_hyphens=False, break_long_words=False)
-    return "\n".join([*prose, *(f"  {line}" for line in settings)])
+    # A file's lines are not indented, since that would change what YAML means.
+    file_lines = ["", step.file_text] if step.file_text else []
+    return "\n".join([*prose, *(f"  {line}" for line in settings), *file_lines])

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import yaml
+
 from homeserve.values.jobs import RequestClass
 
 PLACEHOLDER_KEY = "none"
@@ -22,8 +24,8 @@ class Connection:
         return f"{self.url}/v1"
 
     @property
-    def ollama_url(self) -> str:
-        """With the key in its path, since many of Ollama's clients cannot send one."""
+    def keyed_url(self) -> str:
+        """With the key in its path, for an app that cannot send one."""
         return f"{self.url}/k/{self.key}" if self.key else self.url
 
     @property
@@ -36,6 +38,8 @@ class Instruction:
     where: str
     settings: dict[str, str] = field(default_factory=dict)
     is_environment: bool = False
+    file_text: str = ""
+    """To paste into a file as it is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +50,9 @@ class App:
     default_class: RequestClass | None = None
     highest_class: RequestClass | None = None
     front_end: bool = False
+    truncate: bool = False
+    least_context_tokens: int = 0
+    """Below this, what it sends with every request leaves too little room to work in."""
 
 
 def _home_assistant(server: Connection) -> list[Instruction]:
@@ -54,7 +61,7 @@ def _home_assistant(server: Connection) -> list[Instruction]:
             "Settings > Devices & services > Add integration > llama.cpp (2026.8 or later):",
             {"URL": server.openai_url, "API key": server.some_key},
         ),
-        Instruction("Or, in the Ollama integration:", {"URL": server.ollama_url}),
+        Instruction("Or, in the Ollama integration:", {"URL": server.keyed_url}),
         Instruction(
             "Then choose the model of each:",
             {"Conversation agent": f"{server.model}:voice", "AI task": f"{server.model}:document"},
@@ -87,11 +94,14 @@ def _open_webui(server: Connection) -> list[Instruction]:
             connection,
         ),
         Instruction(
-            "Its built-in tools add over 6,000 tokens to every chat, and a conversation here holds "
-            f"{server.context_tokens:,}. Raise limits.context, or turn off Builtin Tools among the model's "
-            "capabilities in its admin settings."
+            "Its built-in tools add over 6,000 tokens to every chat. To save them, turn off Builtin Tools "
+            "among the model's capabilities in its admin settings."
         ),
-        Instruction("With a --front-end key, each person gets a fair share and a cache of their own."),
+        Instruction(
+            "With a --front-end key, each person gets a fair share and a cache of their own. With "
+            "--truncate, a chat that outgrows the context forgets its oldest turns and goes on. --new-key "
+            "gives both."
+        ),
     ]
 
 
@@ -128,6 +138,84 @@ def _karakeep(server: Connection) -> list[Instruction]:
     ]
 
 
+def _codex(server: Connection) -> list[Instruction]:
+    lines = [
+        f"model = {json.dumps(f'{server.model}:code', ensure_ascii=False)}",
+        'model_provider = "homeserve"',
+        f"model_context_window = {server.context_tokens}",
+        'web_search = "disabled"',
+        "",
+        "[model_providers.homeserve]",
+        'name = "homeserve"',
+        f'base_url = "{server.openai_url}"',
+        'wire_api = "responses"',
+        f'http_headers = {{ Authorization = "Bearer {server.some_key}" }}',
+    ]
+    return [Instruction("At the top of ~/.codex/config.toml:", file_text="\n".join(lines))]
+
+
+def _anthropic(server: Connection) -> list[Instruction]:
+    for_claude_code = {
+        "ANTHROPIC_MODEL": f"{server.model}:code",
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(server.context_tokens),
+        # It keeps this much of the context free. With its own figure it would compact at once.
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(min(32_000, server.context_tokens // 8)),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    return [
+        Instruction(
+            "In its environment:",
+            {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_AUTH_TOKEN": server.some_key},
+            is_environment=True,
+        ),
+        Instruction("For Claude Code, add:", for_claude_code, is_environment=True),
+        Instruction("Claude Code compacts well before the context is full, so give it 64k if that fits."),
+    ]
+
+
+def _continue(server: Connection) -> list[Instruction]:
+    model = {
+        "name": server.model,
+        "provider": "openai",
+        "model": server.model,
+        "apiBase": server.openai_url,
+        "apiKey": server.some_key,
+        "roles": ["chat", "edit", "apply", "autocomplete"],
+        "capabilities": ["tool_use"],
+        "defaultCompletionOptions": {
+            "contextLength": server.context_tokens,
+            "maxTokens": min(4096, server.context_tokens // 4),  # It keeps this much of the context free.
+        },
+    }
+    return [
+        Instruction("In ~/.continue/config.yaml:", file_text=_as_yaml({"models": [model]})),
+        Instruction(
+            "Autocomplete needs a code model with fill-in tokens. Continue guesses those from the model's "
+            "name, so the name must say its family, as qwen2.5-coder does."
+        ),
+    ]
+
+
+def _frigate(server: Connection) -> list[Instruction]:
+    provider = {
+        "provider": "llamacpp",
+        "base_url": server.keyed_url,
+        "model": server.model,
+        "roles": ["descriptions", "chat"],
+    }
+    return [
+        Instruction("In its config.yml:", file_text=_as_yaml({"genai": {"homeserve": provider}})),
+        Instruction(
+            "Descriptions need a model that can see pictures; Frigate only logs a refusal. It asks homeserve "
+            "for the context, and sends as many frames as fit."
+        ),
+    ]
+
+
+def _as_yaml(settings: object) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).strip()
+
+
 def _openai(server: Connection) -> list[Instruction]:
     return [
         Instruction(
@@ -141,7 +229,7 @@ def _openai(server: Connection) -> list[Instruction]:
 
 def _ollama(server: Connection) -> list[Instruction]:
     return [
-        Instruction("In place of Ollama's address:", {"OLLAMA_HOST": server.ollama_url}, is_environment=True),
+        Instruction("In place of Ollama's address:", {"OLLAMA_HOST": server.keyed_url}, is_environment=True),
         _model_step(server),
     ]
 
@@ -155,10 +243,23 @@ def _model_step(server: Connection) -> Instruction:
 
 
 APPS = {
-    "home-assistant": App("Home Assistant", _home_assistant),
-    "open-webui": App("Open WebUI", _open_webui, highest_class="chat", front_end=True),
+    "home-assistant": App("Home Assistant", _home_assistant, least_context_tokens=8192),
+    "open-webui": App(
+        "Open WebUI",
+        _open_webui,
+        highest_class="chat",
+        front_end=True,
+        truncate=True,
+        least_context_tokens=16_384,
+    ),
     "paperless": App("Paperless-ngx", _paperless, default_class="document", highest_class="document"),
     "karakeep": App("Karakeep", _karakeep, default_class="background", highest_class="background"),
+    "codex": App("Codex", _codex, default_class="code", highest_class="code", least_context_tokens=32_768),
+    "anthropic": App(
+        "Claude Code, or any client of Anthropic's API", _anthropic, least_context_tokens=32_768
+    ),
+    "continue": App("Continue", _continue, highest_class="chat"),
+    "frigate": App("Frigate", _frigate, default_class="document", highest_class="document"),
     "openai": App("Any client of OpenAI's API", _openai),
     "ollama": App("Any client of Ollama's API", _ollama),
 }

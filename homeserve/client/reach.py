@@ -8,6 +8,9 @@ import psutil
 
 from homeserve.config.addresses import http_url, is_loopback
 
+CONTAINERS_HOST = "host.docker.internal"
+"""This box, as its containers name it."""
+
 _EVERYWHERE = ("0.0.0.0", "::")
 _CONTAINER_INTERFACES = ("docker", "br-", "veth", "podman", "cni", "virbr")
 
@@ -25,7 +28,7 @@ def reach(host: str, port: int) -> Reach:
     if host in _EVERYWHERE:
         loopback = "127.0.0.1" if host == "0.0.0.0" else "::1"
         network = _network_address() or socket.gethostname()
-        return Reach(*(http_url(name, port) for name in (loopback, "host.docker.internal", network)))
+        return Reach(*(http_url(name, port) for name in (loopback, CONTAINERS_HOST, network)))
     url = http_url(host, port)
     return Reach(url, None, None) if is_loopback(host) else Reach(url, url, url)
 

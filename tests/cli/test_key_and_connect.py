@@ -1,7 +1,9 @@
 import json
 import re
+import tomllib
 
 import pytest
+import yaml
 
 from homeserve.access import Gate, KeyStore
 from homeserve.cli.main import main
@@ -71,16 +73,48 @@ def test_a_broken_config_does_not_keep_a_key_alive(run, tmp_path):
 @pytest.mark.parametrize("name", APPS)
 def test_connect_fills_in_the_address_a_working_key_and_the_model(run, name):
     report = json.loads(run(f"connect {name} --host 0.0.0.0 --port 9000 --container --new-key --json"))
-    pasted = " ".join(value for step in report["steps"] for value in step["settings"].values())
+    pasted = " ".join(
+        text for step in report["steps"] for text in (*step["settings"].values(), step["file_text"])
+    )
     assert all(part in pasted for part in ("http://host.docker.internal:9000", report["key"], "tiny-dense"))
     caller = caller_with(report["key"])
-    assert (caller.owner.label, caller.front_end, caller.admin) == (name, name == "open-webui", False)
+    assert (caller.owner.label, caller.admin) == (name, False)
+    assert caller.front_end == caller.truncate == (name == "open-webui")
+
+
+def test_connect_prints_files_that_their_apps_can_parse(run):
+    def file_for(name):
+        return run(f"connect {name} --api-key hs-1").split("\n\nhomeserve's")[0].split(":\n\n", 1)[1]
+
+    codex = tomllib.loads(file_for("codex"))
+    assert codex["model_providers"][codex["model_provider"]]["http_headers"] == {
+        "Authorization": "Bearer hs-1"
+    }
+    (model,) = yaml.safe_load(file_for("continue").split("\n\n")[0])["models"]
+    assert model["defaultCompletionOptions"]["contextLength"] == codex["model_context_window"]
+    frigate = yaml.safe_load(file_for("frigate").split("\n\n")[0])["genai"]["homeserve"]
+    assert frigate["base_url"] == "http://127.0.0.1:11435/k/hs-1"
+
+
+def test_connect_leads_with_what_stops_the_app_working(run, monkeypatch):
+    def paragraphs(line):
+        return [" ".join(text.split()) for text in run(line).split("\n\n")]
+
+    _, first, second, *rest = paragraphs("connect codex --container --new-key")
+    assert first.startswith("This will not work yet") and "wants 32,768 or more" in second
+    assert "http://host.docker.internal:11435/v1" in rest[2] and "--new-key" not in " ".join([first, *rest])
+    monkeypatch.setenv("HOMESERVE_CONTEXT", "32k")
+    _, first, *_, last = paragraphs("connect codex")
+    assert first.startswith("At the top of") and "`homeserve key revoke codex` and then" in last
 
 
 def test_connect_gives_the_address_that_the_daemon_took_from_its_flags(tiny_dense, tmp_path):
     with running_daemon(tiny_dense, tmp_path, flags=("--host", "localhost")) as daemon:
         assert json.loads(daemon.run("connect", "openai", "--json").stdout)["url"] == daemon.url
         assert daemon.url.startswith("http://localhost:")
+        daemon.write_config({"listen": {"host": "0.0.0.0"}})
+        waiting = json.loads(daemon.run("connect", "openai", "--json").stdout)
+        assert "until the daemon is restarted" in waiting["problems"][0]
 
 
 def test_connect_makes_no_key_for_a_port_that_is_not_known_yet(run, monkeypatch):
