@@ -19,6 +19,7 @@ from homeserve.history.store import read_records
 from homeserve.models.locate import fetch_model
 from homeserve.values.records import Record
 from tests.support.daemon import Daemon, running_daemon
+from tests.support.wire import written_call
 
 HERE = Path(__file__).parent
 QUESTION = "What is the capital of France?"
@@ -30,21 +31,22 @@ def expect(holds: object, what: str) -> None:
         raise SystemExit(1)
 
 
-def call_of(name: str, /, **arguments: object) -> str:
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
-
-
 @contextmanager
-def daemon_for(app: str, replies: dict[str, str]) -> Iterator[tuple[Daemon, dict[str, Any]]]:
+def daemon_for(
+    app: str, replies: dict[str, str], model: Path | None = None, context_tokens: int = 8192
+) -> Iterator[tuple[Daemon, dict[str, Any]]]:
     """`replies` maps text in a prompt to its scripted reply; the first that matches wins."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    settings = {"listen": {"port": port}, "limits": {"slots": 2, "context": 8192, "reply_tokens": 64}}
+    settings = {
+        "listen": {"port": port},
+        "limits": {"slots": 2, "context": context_tokens, "reply_tokens": 64},
+    }
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "replies.json")
         script.write_text(json.dumps({"replies": replies}))
         worker = {"worker_module": "tests.support.fake_worker", "env": {"FAKE_WORKER": str(script)}}
-        with running_daemon(fetch_model("starter"), Path(folder), settings, **worker) as daemon:
+        with running_daemon(model or fetch_model("starter"), Path(folder), settings, **worker) as daemon:
             yield daemon, json.loads(daemon.run("connect", app, "--new-key", "--json", check=True).stdout)
 
 
@@ -58,7 +60,8 @@ def run_in(
     return report
 
 
-def served(daemon: Daemon) -> list[Record]:
+def served(daemon: Daemon, refused: str = "") -> list[Record]:
+    """All its requests, but for those that were meant to be `refused` with this code."""
     daemon.stop()  # which writes the last of the history
     records = read_records(daemon.state_dir)
     for record in records:
@@ -66,6 +69,7 @@ def served(daemon: Daemon) -> list[Record]:
             f"  {record.owner_label} {record.request_class} {record.outcome} ({record.reason}): "
             f"{record.prompt_tokens} tokens in, of which {record.timings.cached_tokens} cached"
         )
+    records = [record for record in records if record.reason != refused]
     expect(all(record.outcome == "completed" for record in records), "every request completed")
     return records
 
@@ -74,7 +78,7 @@ def home_assistant(environment: Path, integration: str) -> None:
     # The first cue is in the tool's result, so that reply comes only if the result reached the prompt.
     replies = {
         "action_done": "The kitchen lamp is on.",
-        "Turn on the kitchen lamp.": call_of("intent__HassTurnOn", name="Kitchen lamp"),
+        "Turn on the kitchen lamp.": written_call("intent__HassTurnOn", name="Kitchen lamp"),
     }
     with daemon_for("home-assistant", replies) as (daemon, told):
         openai, ollama, models = (step["settings"] for step in told["steps"][:3])
@@ -93,7 +97,7 @@ def open_webui(environment: Path, connection: str) -> None:
         "concise title": '{"title": "Paris and the time"}',
         "broad tags": '{"tags": ["Geography"]}',
         '"current_timestamp"': "I have read the clock.",
-        "What time is it?": call_of("get_current_timestamp"),
+        "What time is it?": written_call("get_current_timestamp"),
     }
     with daemon_for("open-webui", replies) as (daemon, told):
         # Both connections name the daemon, so that the unused one has no default to fall back on.
