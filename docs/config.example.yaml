@@ -52,7 +52,7 @@ listen:
   host: 127.0.0.1 # Restart. 0.0.0.0 opens it to the network, and needs keys.
   port: 11435 # Restart. 0 takes a free one.
   allowed_hosts: [] # Names beside the box's own, such as llm.example.org or "*.example.org".
-  allowed_origins: [] # Web pages that may call it, such as https://chat.example.org.
+  allowed_origins: [] # Web pages that may call it, such as https://chat.example.org or "app://*".
   keyless_addresses: [] # Clients that need no key, such as 192.168.1.20 or 172.17.0.0/16.
 
 gpu: # Restart.
