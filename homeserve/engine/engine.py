@@ -5,13 +5,14 @@ import logging
 import os
 import secrets
 import time
+from collections.abc import Collection
 from dataclasses import replace
 
 from homeserve.config.settings import Settings
 from homeserve.engine.generation import Generation
 from homeserve.engine.model_file import ModelFile
 from homeserve.engine.process import WorkerProcess
-from homeserve.engine.protocol import Cancel, Load, Report, Sleep, Slept
+from homeserve.engine.protocol import Cancel, Hold, Load, Report, Sleep, Slept
 from homeserve.engine.statistics import Statistics
 from homeserve.scheduler.plan import Advanced, Failed, Finished, Paused, Queued, Started
 from homeserve.scheduler.policy import Policy
@@ -39,12 +40,21 @@ class Engine:
         self._settings = settings
         self._open: dict[str, Generation] = {}
         self._in_step: list[str] = []
+        self._held = False
         self._statistics = Statistics(geometry)
         self._needed_s = time.monotonic()
         self._clock: asyncio.Task[None] | None = None
 
-    def start(self) -> None:
-        self.worker.wake()
+    @property
+    def generations(self) -> Collection[Generation]:
+        return self._open.values()
+
+    @property
+    def stepping(self) -> bool:
+        return bool(self._in_step) and self.worker.state == "ready"
+
+    def start(self, *, asleep: bool = False) -> None:
+        (self.worker.sleep if asleep else self.worker.wake)()
         self._clock = asyncio.create_task(self._watch_clock())
 
     def submit(self, generation: Generation, job: Job) -> None:
@@ -62,9 +72,18 @@ class Engine:
             self._end(generation, error or RequestError("The request was closed.", 499, "cancelled"))
             self.worker.send(Cancel(generation.id))
 
+    def hold(self, held: bool) -> None:
+        """Take no more steps after the present one, or go on."""
+        if held != self._held:
+            self._held = held
+            self.worker.send(Hold(held))
+
     def sleep(self) -> None:
         """Free the device. Warm conversations stay in host RAM, and open requests wait for `worker.wake`."""
         self.worker.sleep(Sleep())
+        for generation in self._open.values():
+            if generation.slot is not None:
+                generation.pause()
 
     def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
@@ -111,6 +130,7 @@ class Engine:
     def on_ready(self) -> None:
         self._needed_s, self._slept = time.monotonic(), None  # the store is this worker's to change now
         self.worker.send(Policy.of(self._settings))
+        self.worker.send(Hold(self._held))
         for generation in self._open.values():
             self._hand_over(generation)
 

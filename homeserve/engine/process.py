@@ -22,11 +22,12 @@ Event = Literal["start", "loaded", "ended", "sleep"]
 TRANSITIONS: dict[State, dict[Event, State]] = {
     "loading": {"start": "loading", "loaded": "ready", "ended": "restarting", "sleep": "stopping"},
     "ready": {"ended": "restarting", "sleep": "stopping"},
-    "restarting": {"start": "loading", "sleep": "sleeping"},
+    "restarting": {"start": "loading"},
     "stopping": {"ended": "sleeping"},
     "sleeping": {"start": "waking"},
-    "waking": {"loaded": "ready", "ended": "restarting", "sleep": "stopping"},
+    "waking": {"start": "waking", "loaded": "ready", "ended": "restarting", "sleep": "stopping"},
 }
+"""Without a child, any state goes straight to sleep."""
 _PUBLISHED: dict[State, EngineState] = {
     "loading": "loading",
     "ready": "ready",
@@ -79,6 +80,8 @@ class WorkerProcess:
         self._client = client
         self._child: Child | None = None
         self._life: asyncio.Task[None] | None = None
+        self._running = False
+        """A child is being started, lives, or has yet to be seen to end."""
         self._wanted = asyncio.Event()
         self._settled = asyncio.Event()
         self._back_off_s, self._failed_loads = _FIRST_BACK_OFF_S, 0
@@ -110,11 +113,16 @@ class WorkerProcess:
 
     def wake(self) -> None:
         self._wanted.set()
+        if self.state == "sleeping":
+            self._move("start")  # at once, so that its memory counts as taken
         self._life = self._life or asyncio.create_task(self._live())
 
     def sleep(self, farewell: object = None) -> None:
         """A ready worker that is sent a `farewell` is left to end by itself. Any other is killed."""
         self._wanted.clear()
+        self.failure, self._loss, self._back_off_s = None, "", _FIRST_BACK_OFF_S
+        if not self._running:
+            self.state = "sleeping"
         if "sleep" not in TRANSITIONS[self.state]:
             return
         if self._child:
@@ -124,7 +132,6 @@ class WorkerProcess:
             else:
                 self._child.kill()
         self._move("sleep")
-        self.failure, self._loss = None, ""
 
     async def wait_ready(self) -> None:
         """Wait for the first load. If that fails this raises, NoGpuError perhaps, while the retries go on."""
@@ -161,9 +168,12 @@ class WorkerProcess:
 
     async def _live(self) -> None:
         while True:
-            await self._wanted.wait()
+            while not self._wanted.is_set():
+                await self._wanted.wait()
             self._move("start")
+            self._running = True
             await self._run_child()
+            self._running = False
             if self.state == "restarting":
                 self.restarts += 1
                 longest_s = (

@@ -39,11 +39,17 @@ class Cancel(NamedTuple):
     request_id: str
 
 
+class Hold(NamedTuple):
+    """While held, a worker takes no steps: another model has the device."""
+
+    held: bool
+
+
 class Sleep:
     """The worker answers `Slept`, and ends."""
 
 
-Command = Job | Cancel | Policy | Sleep
+Command = Job | Cancel | Hold | Policy | Sleep
 
 
 class Loaded(NamedTuple):

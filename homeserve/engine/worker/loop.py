@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from homeserve.engine.channel import log_to_parent
-from homeserve.engine.protocol import Cancel, Command, Report, Sleep, Step, Usage
+from homeserve.engine.protocol import Cancel, Command, Hold, Report, Sleep, Step, Usage
 from homeserve.engine.worker.executor import Executor, Runner
 from homeserve.scheduler.plan import Failed, Finished, Plan
 from homeserve.scheduler.policy import Policy
@@ -14,7 +14,7 @@ from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Job
 
 _GATHER_POLL_S = 0.002  # while the scheduler holds a request back for company
-_HEARTBEAT_S = 0.5  # while a grammar compiles
+_HEARTBEAT_S = 0.5  # while it is held, or a grammar compiles
 _QUIET_S = 1.0  # of having nothing to do, before the chores
 
 
@@ -57,12 +57,12 @@ class Loop:
         self._failures: list[Failed] = []
         self._last_plan = Plan([], [])
         self._began_s = clock()
-        self._chores_due = True
+        self._chores_due, self._held = True, False
 
     def step(self) -> None:
         """Raises EOFError once the engine has hung up, or Asleep."""
         self._listen()
-        plan = self.scheduler.plan()
+        plan = Plan([], []) if self._held else self.scheduler.plan()
         self._announce(plan)
         result = self._executor.execute(plan)
         self.scheduler.apply(plan, result)
@@ -83,9 +83,9 @@ class Loop:
                 self._failures.append(Failed(job.id, failure))
 
     def _wait(self) -> Any:
-        if self.scheduler.waiting or self.scheduler.running:
+        if not self._held and (self.scheduler.waiting or self.scheduler.running):
             command = self._line.receive(_GATHER_POLL_S)
-        elif self._executor.preparing:
+        elif self._held or self._executor.preparing:
             command = self._line.receive(_HEARTBEAT_S)
         else:
             command = self._line.receive(_QUIET_S if self._chores_due else None)
@@ -113,6 +113,8 @@ class Loop:
             case Cancel(request_id):
                 self._executor.forget(request_id)
                 self.scheduler.cancel(request_id)
+            case Hold(held):
+                self._held = held
             case Policy():
                 self.scheduler.reconfigure(command)
             case Sleep():
