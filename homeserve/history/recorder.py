@@ -45,8 +45,9 @@ class Recorder:
     def record(self, record: Record) -> None:
         with self._lock:
             self._unsaved.append(record)
-            self._window.append(record)
-            self._summary = None
+            if record.kind == "chat":
+                self._window.append(record)
+                self._summary = None
         self._wanted.set()
 
     def recent(self, classes: Mapping[RequestClass, ClassSettings]) -> Recent:

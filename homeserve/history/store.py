@@ -13,7 +13,7 @@ from homeserve.history.summary import OwnerUse
 from homeserve.values.errors import HomeserveError
 from homeserve.values.records import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NAME_CHARACTERS = 200
 """Names come from clients. Cutting them makes the bound on rows a bound on bytes."""
 MOST_RECORDS_READ = 50_000
@@ -38,8 +38,10 @@ _COLUMNS = {
     "longest_pause_s": "REAL",
     "pauses": "INTEGER",
 }
+_ADDED_IN_2 = {"model": ("TEXT", "''"), "kind": ("TEXT", "'chat'")}
+"""Each with its type, and what it holds in the rows of format 1."""
 _RECORD = TypeAdapter(Record)
-_NAMES = ", ".join(_COLUMNS)
+_NAMES = (*_COLUMNS, *_ADDED_IN_2)
 _DEFINITIONS = ", ".join(f"{name} {kind} NOT NULL" for name, kind in _COLUMNS.items())
 # A wrong clock or a flipped bit can leave a number that no date or sum can hold. Readers pass over its row.
 _POSSIBLE = " AND ".join(
@@ -47,12 +49,20 @@ _POSSIBLE = " AND ".join(
     for name, kind in _COLUMNS.items()
     if kind != "TEXT"
 )
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE IF NOT EXISTS requests (id INTEGER PRIMARY KEY, {_DEFINITIONS});
-    PRAGMA user_version = {FORMAT_VERSION};
-    COMMIT;
-"""
+_UPGRADES = (
+    [f"CREATE TABLE IF NOT EXISTS requests (id INTEGER PRIMARY KEY, {_DEFINITIONS})"],
+    [
+        f"ALTER TABLE requests ADD COLUMN {name} {kind} NOT NULL DEFAULT {default}"
+        for name, (kind, default) in _ADDED_IN_2.items()
+    ],
+)
+"""From each format to the next, starting from an empty file."""
+# A reader may not write, so it sees a file of format 1 through a view that hides the table's name.
+_FORMAT_1_VIEW = (
+    "CREATE TEMP VIEW requests AS SELECT *, "
+    + ", ".join(f"{default} AS {name}" for name, (_, default) in _ADDED_IN_2.items())
+    + " FROM main.requests"
+)
 
 
 class HistoryError(HomeserveError):
@@ -67,10 +77,18 @@ def history_path(state_dir: Path) -> Path:
     return state_dir / "history.sqlite3"
 
 
-def read_records(state_dir: Path, *, since: float = 0.0, limit: int = MOST_RECORDS_READ) -> list[Record]:
-    """The last `limit` to end of the requests that arrived at or after `since`, in order of arrival."""
-    query = f"SELECT {_NAMES} FROM requests WHERE arrived_at >= ? AND {_POSSIBLE} ORDER BY id DESC LIMIT ?"
-    records = _select(state_dir, query, (since, limit), _record)
+def read_records(
+    state_dir: Path, *, since: float = 0.0, limit: int = MOST_RECORDS_READ, chat: bool = True
+) -> list[Record]:
+    """The last `limit` to end of the requests that arrived at or after `since`, in order of arrival.
+
+    Either those for text, or those to embed and rerank: one file's chunks would drown a week of chats.
+    """
+    query = f"""
+        SELECT {", ".join(_NAMES)} FROM requests
+        WHERE arrived_at >= ? AND (kind = 'chat') = ? AND {_POSSIBLE} ORDER BY id DESC LIMIT ?
+    """
+    records = _select(state_dir, query, (since, chat, limit), _record)
     records.reverse()  # so that those which arrived together stay in the order they ended
     return sorted(records, key=lambda record: record.arrived_at)
 
@@ -95,7 +113,9 @@ def _select(
         path.open("rb").close()  # SQLite's own error does not tell a missing file from a forbidden one.
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
             database.row_factory = sqlite3.Row
-            rows = [] if _is_new(database, path) else database.execute(query, parameters).fetchall()
+            if (version := _format_of(database, path)) == 1:
+                database.execute(_FORMAT_1_VIEW)
+            rows = database.execute(query, parameters).fetchall() if version else []
         return [parse(dict(row)) for row in rows]
     except FileNotFoundError:
         return []
@@ -120,15 +140,14 @@ def append_records(state_dir: Path, records: Iterable[Record], *, keep: int) -> 
             state_dir.mkdir(parents=True, exist_ok=True)
             path.touch()
             path.chmod(0o660)  # The service's group runs `doctor` and `key list`, whatever the umask.
-        with closing(sqlite3.connect(path)) as database:
-            if _is_new(database, path):
-                database.executescript(_SCHEMA)
-            with database:
-                marks = ", ".join("?" * len(_COLUMNS))
-                database.executemany(f"INSERT INTO requests ({_NAMES}) VALUES ({marks})", map(_row, records))
-                database.execute(
-                    "DELETE FROM requests WHERE id <= (SELECT max(id) FROM requests) - ?", (keep,)
-                )
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute("BEGIN IMMEDIATE")  # or two daemons might both upgrade it
+            for version in range(_format_of(database, path), FORMAT_VERSION):
+                for statement in (*_UPGRADES[version], f"PRAGMA user_version = {version + 1}"):
+                    database.execute(statement)
+            names, marks = ", ".join(_NAMES), ", ".join("?" * len(_NAMES))
+            database.executemany(f"INSERT INTO requests ({names}) VALUES ({marks})", map(_row, records))
+            database.execute("DELETE FROM requests WHERE id <= (SELECT max(id) FROM requests) - ?", (keep,))
     except (OSError, sqlite3.Error) as error:
         raise _explain(error, path, "write") from error
 
@@ -143,19 +162,20 @@ def set_aside(state_dir: Path) -> Path:
         raise _explain(error, path, "move") from error
 
 
-def _is_new(database: sqlite3.Connection, path: Path) -> bool:
+def _format_of(database: sqlite3.Connection, path: Path) -> int:
+    """0 for a new file."""
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
         raise HistoryError(
             f"The history in {path} has format {version}; this homeserve knows format {FORMAT_VERSION}. "
             "Upgrade homeserve, or move the file away to start a new history."
         )
-    return bool(version != FORMAT_VERSION)
+    return max(int(version), 0)
 
 
 def _row(record: Record) -> tuple[Any, ...]:
     fields = asdict(record)
-    values = map((fields | fields["timings"]).get, _COLUMNS)
+    values = map((fields | fields["timings"]).get, _NAMES)
     return tuple(_storable(value) if isinstance(value, str) else value for value in values)
 
 

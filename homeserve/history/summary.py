@@ -56,7 +56,7 @@ class Summary(BaseModel):
 
 
 class Recent(Summary):
-    """The requests that ended in the last `window_s`, or the last 1,000 if there were more."""
+    """The requests for text that ended in the last `window_s`, or the last 1,000 if there were more."""
 
     window_s: float
     history_problem: str

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 RequestClass = Literal["voice", "chat", "code", "document", "background"]
 REQUEST_CLASSES: tuple[RequestClass, ...] = get_args(RequestClass)
 
+RequestKind = Literal["chat", "embedding", "reranking"]
 FinishReason = Literal["stop", "length"]
 
 PERSON_SEPARATOR = "/"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from homeserve.values.jobs import RequestClass, Timings
+from homeserve.values.jobs import RequestClass, RequestKind, Timings
 
 Outcome = Literal["completed", "cancelled", "rejected", "failed"]
 
@@ -22,3 +22,6 @@ class Record:
     output_tokens: int = 0
     total_s: float = 0.0
     timings: Timings = field(default_factory=Timings)
+    model: str = ""
+    """Empty if it was refused before it had one, or was recorded by a release that served only one."""
+    kind: RequestKind = "chat"

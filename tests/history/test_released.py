@@ -20,5 +20,6 @@ def test_the_released_history_keeps_every_value_when_more_is_added(tmp_path):
         return [asdict(record) | asdict(record.timings) for record in read_records(tmp_path)]
 
     assert len(rows) == 9 and kept(rows, read()) == rows
-    append_records(tmp_path, [make_record(arrived_at=rows[-1]["arrived_at"] + 1)], keep=100)
+    append_records(tmp_path, [make_record(arrived_at=rows[-1]["arrived_at"] + 1, model="coder")], keep=100)
+    assert [(row["model"], row["kind"]) for row in read()] == [("", "chat")] * 9 + [("coder", "chat")]
     assert kept(rows, read()[:-1]) == rows

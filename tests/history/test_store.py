@@ -72,9 +72,9 @@ def test_a_name_that_is_not_unicode_is_stored_all_the_same(tmp_path):
 
 
 def test_a_newer_format_is_named_and_left_alone(tmp_path):
-    run_sql(tmp_path, "PRAGMA user_version = 2")
+    run_sql(tmp_path, "PRAGMA user_version = 3")
     before = history_path(tmp_path).read_bytes()
-    with pytest.raises(HistoryError, match="has format 2") as raised:
+    with pytest.raises(HistoryError, match="has format 3") as raised:
         append_records(tmp_path, [make_record()], keep=10)
     assert not isinstance(raised.value, DamagedHistoryError)
     assert history_path(tmp_path).read_bytes() == before
