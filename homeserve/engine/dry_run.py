@@ -25,3 +25,12 @@ def dry_run(path: Path, geometries: Sequence[Geometry]) -> DryRun:
     require_engine()
     run: DryRun = call("homeserve.engine.probes.dry_run", (path, tuple(geometries)), _TIMEOUT_S)
     return run
+
+
+def dry_run_embedder(path: Path, geometry: Geometry, reranks: bool) -> list[Allocation]:
+    """Raises HomeserveError if llama.cpp refuses or dies, or if a card that the geometry names is absent."""
+    require_engine()
+    measured: list[Allocation] = call(
+        "homeserve.engine.probes.embedder", (path, geometry, reranks), _TIMEOUT_S
+    )
+    return measured

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from homeserve.scheduler.plan import Advanced
 from homeserve.values.errors import RequestError
-from homeserve.values.jobs import FinishReason, Job, Owner, RequestClass, Timings, Token
+from homeserve.values.jobs import FinishReason, Job, Owner, RequestClass, RequestKind, Timings, Token
 from homeserve.values.status import Phase, RequestView, Stage
 
 MOST_STRIKES = 3
@@ -27,6 +27,7 @@ class Generation:
         self.owner = owner
         self.request_class = request_class
         """A guess until the body has been read."""
+        self.kind: RequestKind = "chat"
         self.model = ""
         self.stage: Stage = "reading"
         self.phase: Phase = "waiting"

@@ -33,6 +33,6 @@ class ModelFile:
         """Each child calls this around its load, so that no two of them ever hold different models."""
         if self.read(self.path) != self:
             raise HomeserveError(
-                f"{self.path} has changed since homeserve opened it. Restart homeserve to serve the new "
-                "file, or put the old one back."
+                f"{self.path} has changed since homeserve opened it. Run `homeserve reload` to serve the "
+                "new file, or put the old one back."
             )

@@ -87,6 +87,27 @@ def create_context(model: Pointer, geometry: Geometry, head_of: Pointer = None) 
     return context
 
 
+def create_pooling_context(model: Pointer, geometry: Geometry, reranks: bool) -> Pointer:
+    """For one vector or score an input. Every token is an output, and an input lies whole in one pass."""
+    params = llama_cpp.llama_context_default_params()
+    params.n_ctx = params.n_batch = params.n_ubatch = geometry.step_tokens
+    params.n_seq_max = geometry.sequences
+    params.n_threads = params.n_threads_batch = geometry.threads
+    params.embeddings, params.kv_unified, params.no_perf = True, True, True
+    if reranks:  # many files name no pooling, or that of the embedder they were trained from
+        params.pooling_type = llama_cpp.LLAMA_POOLING_TYPE_RANK
+    if not (context := llama_cpp.llama_init_from_model(model, params)):
+        raise EngineError(
+            f"llama.cpp cannot read {geometry.step_tokens:,} tokens at once with this model "
+            f"({take_error() or 'no reason given'}).",
+            "Lower its `limits.context`.",
+        )
+    unbound("llama_attach_threadpool", None, Handle, Handle, Handle)(
+        context, _threadpool(geometry.threads), None
+    )
+    return context
+
+
 @functools.cache
 def _threadpool(threads: int) -> int | None:
     """Without one, a build that lacks OpenMP starts new threads for every layer that runs on the CPU."""

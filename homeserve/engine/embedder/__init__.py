@@ -1,0 +1,1 @@
+"""The embedder process: texts in, vectors or scores out."""

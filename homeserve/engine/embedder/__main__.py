@@ -1,0 +1,3 @@
+from homeserve.engine.embedder.main import main
+
+main()

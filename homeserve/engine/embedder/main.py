@@ -1,0 +1,34 @@
+"""Load the model, then answer batches until the engine hangs up."""
+
+import contextlib
+import sys
+import time
+
+from homeserve.engine.channel import connect_to_parent, log_to_parent
+from homeserve.engine.embedding_protocol import Computed, LoadEmbedder
+from homeserve.engine.protocol import Loaded
+from homeserve.values.errors import HomeserveError
+
+
+def main() -> None:
+    channel = connect_to_parent()
+    from homeserve.engine.embedder.runner import EmbeddingRunner  # once tied to the parent, should it hang
+
+    with contextlib.suppress(EOFError, ConnectionError):
+        load: LoadEmbedder = channel.receive()
+        try:
+            load.model.verify()
+            runner = EmbeddingRunner(load.model.path, load.geometry, load.reranks)
+            load.model.verify()
+        except HomeserveError as error:
+            channel.send(error)
+            return
+        channel.send(Loaded(runner.allocations, runner.devices))
+        try:
+            while True:
+                inputs = channel.receive()
+                began_s = time.monotonic()
+                channel.send(Computed(runner.compute(inputs), time.monotonic() - began_s))
+        except HomeserveError as error:
+            log_to_parent("error", str(error))
+            sys.exit(1)
