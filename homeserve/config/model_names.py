@@ -28,3 +28,8 @@ def check_names(default_names: Iterable[str], aliases_by_name: Mapping[str, Iter
         for alias in (name, *aliases):
             if (other := meanings.setdefault(canonical(alias), f"`{name}`")) != f"`{name}`":
                 raise ValueError(f"{alias!r} names both {other} and `{name}`. Give one of them another name")
+
+
+def suggest_name(text: str) -> str:
+    """A valid name that looks like a file's."""
+    return "-".join(re.findall(r"\w(?:[\w.:+@-]*\w)?", text[:100])) or "model"

@@ -264,6 +264,8 @@ _INHERITED = ("device", "threads", "limits.reply_tokens")
 """A further model that does not set one of these has the top level's. The rest start from their defaults."""
 _SHARED = ("limits.queue_length", "limits.queue_wait_s", "limits.body_bytes", "memory.headroom_bytes")
 """These lie in a model's sections, but hold for the whole server."""
+_LIVE = ("aliases", "sampling", "limits.reply_tokens", *_SHARED)
+"""A running model takes these up. A change to any other of its settings has it loaded afresh."""
 
 
 def _own_values(entry: ModelSettings) -> dict[str, object]:
@@ -324,6 +326,11 @@ class Settings(ModelSettings, _Versioned):
     def each_model(self) -> dict[str | None, Self]:
         """The default model's first."""
         return {name: self.for_model(name) for name in (None, *self.models)}
+
+    def engine_values(self) -> dict[str, object]:
+        """What this model's processes are started with."""
+        values = flatten(self.model_dump(include={*ModelSettings.model_fields, "batching"}))
+        return {key: value for key, value in values if not {key, key.partition(".")[0]} & {*_LIVE}}
 
     @field_validator("models")
     @classmethod

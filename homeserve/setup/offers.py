@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from homeserve.config.settings import Settings
-from homeserve.config.units import GIB, MIB
+from homeserve.config.units import GIB
 from homeserve.hardware import Machine
 from homeserve.models.catalog import read_catalog
 from homeserve.models.discover import find_models
 from homeserve.models.errors import OllamaOnlyError
 from homeserve.models.locate import STARTER, inspect_model, local_path
+from homeserve.sizing.candidates import sketch_shape
 from homeserve.sizing.search import largest_context
-from homeserve.sizing.shape import Shape, read_shape, typed_shape
+from homeserve.sizing.shape import Shape, read_shape
 from homeserve.sizing.survey import survey
 from homeserve.tuning.objective import load_objective
 from homeserve.values.errors import HomeserveError
@@ -22,8 +23,6 @@ from homeserve.values.text import format_tokens
 Room = Literal["ample", "tight", "none", "unknown"]
 Place = Literal["here", "catalog", "starter"]
 
-_UNCOUNTED_BYTES = 512 * MIB
-"""For the compute buffers, which only a real header can size."""
 _LARGEST_FOR_A_CPU_BYTES = 4 * GIB
 _LEAST_USEFUL_TOKENS = 1024
 
@@ -74,13 +73,6 @@ def _file_of(reference: str) -> str:
 
 def _from_catalog(settings: Settings, machine: Machine) -> Iterator[ModelOffer]:
     for model in read_catalog():
-        cache = model.cache
-        shape = typed_shape(
-            cache.layers,
-            cache.kv_heads,
-            cache.head_size,
-            model.file_bytes + cache.fixed_bytes + _UNCOUNTED_BYTES,
-        )
         place: Place = "here" if local_path(model.reference) else "catalog"
         yield ModelOffer(
             model.reference,
@@ -88,7 +80,7 @@ def _from_catalog(settings: Settings, machine: Machine) -> Iterator[ModelOffer]:
             place,
             model.about,
             model.file_bytes,
-            *_mark(shape, settings, machine),
+            *_mark(sketch_shape(model), settings, machine),
         )
 
 

@@ -86,11 +86,15 @@ def released_cards(cards: Sequence[Device], held: Held) -> tuple[Device, ...]:
 def _card_bytes(held: Held, cards: Sequence[Device]) -> dict[str, int]:
     """Until llama.cpp has named the cards, they can only be paired with its allocations in order."""
     elsewhere = {HOST, *(device.name for device in held.devices if device.lender)}
-    sizes = {each.device: each.total_bytes for each in held.allocations if each.device not in elsewhere}
+    sizes: dict[str, list[int]] = {}  # one for each process, and each has a context of its own
+    for each in held.allocations:
+        if each.device not in elsewhere:
+            sizes.setdefault(each.device, []).append(each.total_bytes)
     local = [card for card in cards if not card.lender]
     names = [card.name for card in local] if sizes.keys() & {card.name for card in local} else sorted(sizes)
     return {
-        card.name: sizes[name] + (CONTEXT_BYTES if card.context_bytes is None else card.context_bytes)
+        card.name: sum(sizes[name])
+        + len(sizes[name]) * (CONTEXT_BYTES if card.context_bytes is None else card.context_bytes)
         for card, name in zip(local, names, strict=False)
         if name in sizes
     }

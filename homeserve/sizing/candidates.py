@@ -1,0 +1,99 @@
+"""Models that are not served yet, and how each would fit beside those that are. No network is used."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from homeserve.config.units import MIB
+from homeserve.models.catalog import CatalogChatModel, CatalogModel, read_catalog, read_search_catalog
+from homeserve.models.discover import find_models
+from homeserve.models.header import SERVABLE, Kind, read_header
+from homeserve.models.locate import local_path
+from homeserve.sizing.house import House, Stay
+from homeserve.sizing.planner import Planner
+from homeserve.sizing.shape import Shape, read_shape, typed_shape
+from homeserve.values.errors import HomeserveError
+from homeserve.values.geometry import HOST
+
+_UNCOUNTED_BYTES = 512 * MIB
+"""For the compute buffers, which only a real header can size."""
+SLOTS_TO_TRY = (4, 2, 1)
+"""A model that is added gets the most of these that fit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    name: str
+    kind: Kind
+    reference: str
+    source: str
+    file_bytes: int
+    stay: Stay | None
+    """None if it cannot be used, or cannot be told."""
+    problem: str | None = None
+
+
+def sketch_shape(model: CatalogChatModel) -> Shape:
+    cache = model.cache
+    size_bytes = model.file_bytes + cache.fixed_bytes + _UNCOUNTED_BYTES
+    return typed_shape(cache.layers, cache.kv_heads, cache.head_size, size_bytes)
+
+
+def find_candidates(house: House) -> Iterator[Candidate]:
+    """Those on this box, then the catalog's."""
+    seen = {model.info.path.resolve() for model in house.models if model.info.path}
+    for found in find_models(SERVABLE):
+        if found.path.resolve() not in seen:
+            seen.add(found.path.resolve())
+            stay = None
+            with suppress(HomeserveError):
+                shape = read_shape(found.name, read_header(found.path)) if found.kind == "chat" else None
+                stay = None if found.problem else _stay(house, shape, found.file_bytes)
+            reference = found.name if found.source == "Ollama" else str(found.path)
+            yield Candidate(
+                found.name, found.kind, reference, found.source, found.file_bytes, stay, found.problem
+            )
+    listed: list[tuple[CatalogModel, Kind, Shape | None]] = [
+        (m, "chat", sketch_shape(m)) for m in read_catalog()
+    ]
+    listed += [(model, model.kind, None) for model in read_search_catalog()]
+    for model, kind, shape in listed:
+        if not ((path := local_path(model.reference)) and path.resolve() in seen):
+            # As Ollama spells it, which needs no quotes. The catalog pays no heed to case and punctuation.
+            name = ":".join(model.name.lower().rsplit(" ", 1)).replace(" ", "")
+            yield Candidate(
+                name, kind, name, "catalog", model.file_bytes, _stay(house, shape, model.file_bytes)
+            )
+
+
+def _stay(house: House, shape: Shape | None, file_bytes: int) -> Stay | None:
+    """Without a shape it is an embedder, which can always go to RAM."""
+    default = house.default
+    if shape is None:
+        left_bytes = house.slack().get(HOST)
+        return (
+            None
+            if left_bytes is None
+            else "resident"
+            if left_bytes > file_bytes + _UNCOUNTED_BYTES
+            else "too_large"
+        )
+    assert default.planner
+    local = tuple(card for card in default.planner.cards if not card.lender)
+    planner = Planner(shape, default.planner.host, local, default.planner.card_names)
+    for slots in SLOTS_TO_TRY:
+        entry = {
+            "model": shape.name,
+            "limits.slots": slots,
+            "memory.spare_sequences": 0,
+            "memory.host_cache_bytes": 0,
+        }
+        own = default.settings.changed(
+            {f"models.new.{key}": value for key, value in entry.items()}
+        ).for_model("new")
+        if not (plan := planner.plan(own)).checked:
+            return None
+        added = replace(default, entry="new", settings=own, plan=plan, devices=(*local, planner.host))
+        if (stay := House((*house.models, added)).stay(added)) != "too_large":
+            return stay
+    return "too_large"
