@@ -9,6 +9,7 @@ from pathlib import Path
 
 from homeserve.config import paths, yaml_edit, yaml_text
 from homeserve.config.documents import Document
+from homeserve.config.dotted import flatten
 from homeserve.config.load import resolve
 from homeserve.config.settings import Settings
 from homeserve.config.write import draft_config
@@ -36,16 +37,16 @@ class Deployment:
         return paths.system_state_dir() if self.scope is Scope.SYSTEM else paths.state_dir(self.config_path)
 
     @property
-    def model_path(self) -> Path | None:
-        """None for a model that the daemon finds or fetches in its own folders."""
-        model = Path(self.settings.model)
-        return model if model.is_absolute() else None
+    def model_paths(self) -> list[Path]:
+        """Without the models that the daemon finds or fetches in its own folders."""
+        named = (Path(own.model) for own in self.settings.each_model().values())
+        return [path for path in named if path.is_absolute()]
 
     @property
     def files(self) -> list[Path]:
-        model, template = self.model_path, self.settings.chat_template
-        shards = [model.with_name(name) for name in shard_names(model.name)] if model else []
-        return [*shards, template] if template else shards
+        shards = [model.with_name(name) for model in self.model_paths for name in shard_names(model.name)]
+        templates = (own.chat_template for own in self.settings.each_model().values())
+        return [*shards, *filter(None, templates)]
 
 
 def read_deployment(scope: Scope, config_flag: Path | None) -> Deployment:
@@ -91,19 +92,19 @@ def _portable_text(source: Path) -> str:
     """The same config, comments and all, with paths that mean the same to another user in another folder."""
     text = yaml_text.read_text(source)
     settings = resolve(Document.parse(text, source), {}, {})
-    # A download that the owner already has is named by its path, or the service would fetch it again.
-    model = None if settings.model == STARTER else local_path(settings.model)
-    for key, path in zip(PATH_KEYS, (model, settings.chat_template), strict=True):
-        if path:
-            text = yaml_edit.with_value(text, [key], str(path), {})
+    for name, own in settings.each_model().items():
+        # A download that the owner already has is named by its path, or the service would fetch it again.
+        model = None if own.model == STARTER else local_path(own.model)
+        for key, path in zip(PATH_KEYS, (model, own.chat_template), strict=True):
+            if path:
+                text = yaml_edit.with_value(text, ["models", name, key] if name else [key], str(path), {})
     return text
 
 
 def _refuse_tilde(document: Document) -> None:
-    for key in PATH_KEYS:
-        value = str(document.data.get(key)) if isinstance(document.data, dict) else ""
-        if value.startswith("~/"):
+    for key, value in flatten(document.data if isinstance(document.data, dict) else {}):
+        if str(value).startswith("~/"):
             raise ConfigError(
-                f"{document.where((key,))}: to the service, `~` is its own folder and not your home. "
-                f"Write `{key}: {paths.absolute(value)}`."
+                f"{document.where(tuple(key.split('.')))}: to the service, `~` is its own folder and not "
+                f"your home. Write `{key.rpartition('.')[2]}: {paths.absolute(str(value))}`."
             )

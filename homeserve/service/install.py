@@ -13,6 +13,7 @@ from pathlib import Path
 from homeserve.access import Gate, KeyStore
 from homeserve.config import paths
 from homeserve.config.files import write_atomically
+from homeserve.models.header import CHAT, SERVABLE
 from homeserve.models.locate import inspect_model
 from homeserve.service.checks import check_access, wait_until_serving
 from homeserve.service.deployment import Deployment, owner_name
@@ -70,8 +71,9 @@ def plan_install(deployment: Deployment, say: Callable[[str], None]) -> list[Ser
     """Raises, before anything has changed, on whatever is already known to stop the service."""
     scope, unit = deployment.scope, render_unit(deployment)
     _refuse_a_second_service(scope)
-    if deployment.model_path:
-        inspect_model(deployment.settings.model)
+    for name, own in deployment.settings.each_model().items():
+        if Path(own.model).is_absolute():
+            inspect_model(own.model, SERVABLE if name else CHAT)
     keys = _keys_to_adopt(deployment)
     # Listening beyond loopback needs keys.
     Gate(deployment.settings.listen, keys.parent if keys else deployment.state_dir)

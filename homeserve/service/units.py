@@ -61,8 +61,9 @@ def render_unit(deployment: Deployment) -> str:
 
 def bound_paths(deployment: Deployment) -> list[Path]:
     needed = [*program_paths(), *deployment.files]
-    if (model := deployment.model_path) and (manifests := model.parent.parent / "manifests").is_dir():
-        needed.append(manifests)  # a file in Ollama's store has its name there
+    for model in deployment.model_paths:
+        if (manifests := model.parent.parent / "manifests").is_dir():
+            needed.append(manifests)  # a file in Ollama's store has its name there
     return hidden_paths(needed)
 
 
