@@ -1,19 +1,49 @@
 """The body of `/status`, for the daemon and its readers. Field names are public: add, never rename."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from homeserve.config.settings import ClassSettings
 from homeserve.hardware.readings import Machine
 from homeserve.history.summary import Recent
+from homeserve.models.header import Kind
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Held
+from homeserve.values.geometry import Allocation, Device, Held
 from homeserve.values.jobs import RequestClass
-from homeserve.values.status import EngineStatus
+from homeserve.values.status import EngineState, EngineStatus, EngineTotals, PoolView, RequestView
+
+
+class ModelStatus(BaseModel):
+    name: str
+    kind: Kind
+    default: bool
+    aliases: list[str]
+    state: EngineState
+    """One that is not loaded is sleeping."""
+    detail: str
+    failed: bool
+    """Its last load did, and `detail` says why."""
+    place: str
+    """Where it computes, for people."""
+    context: int
+    estimated_bytes: int
+    running: int
+    waiting: int
+    paused: int = 0
+    worker_pid: int | None
+    allocations: list[Allocation]
+    devices: list[Device]
+    totals: EngineTotals
+    slots: int | None = None
+    """This and the pool are a chat model's."""
+    pool_tokens: int | None = None
+    pool: PoolView | None = None
 
 
 class DaemonStatus(EngineStatus):
+    """The engine's fields describe the default model. `requests` has every chat model's."""
+
     version: str
     model: str
     host: str
@@ -25,12 +55,40 @@ class DaemonStatus(EngineStatus):
     recent: Recent
     ram_bytes: int = 0
     """What the daemon and its children hold, without the files they map."""
+    models: list[ModelStatus] = Field(default_factory=list)
+    unknown_names: dict[str, int] = Field(default_factory=dict)
+    """Names that no model has, and how often each has reached the default model."""
+
+    @property
+    def own_requests(self) -> list[RequestView]:
+        """The default model's, and those whose model is not known yet."""
+        return [view for view in self.requests if view.model in ("", self.model)]
 
     def held(self) -> Held:
-        """A daemon without a worker holds nothing on a card, whatever its last worker allocated."""
-        if not self.worker_pid:
-            return Held(self.ram_bytes)
-        return Held(self.ram_bytes, tuple(self.allocations), tuple(self.devices))
+        """A model without a worker holds nothing on a card, whatever its last worker allocated."""
+        each: Sequence[ModelStatus | EngineStatus] = self.models or [self]
+        loaded = [model for model in each if model.worker_pid]
+        return Held(
+            self.ram_bytes,
+            tuple(allocation for model in loaded for allocation in model.allocations),
+            tuple(device for model in loaded for device in model.devices),
+        )
+
+
+class Reloaded(BaseModel):
+    """The answer to `POST /reload`. Each list holds models' names, but for the last two."""
+
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    postponed: list[str]
+    """The settings that wait for a restart."""
+    notes: list[str]
+
+    def describe(self) -> str:
+        changes = (("Added", self.added), ("Loading afresh", self.changed), ("Removed", self.removed))
+        about_models = (f" {verb} {', '.join(names)}." for verb, names in changes if names)
+        return "".join(["Reloaded the settings and keys.", *about_models])
 
 
 def parse_status(body: Mapping[str, object]) -> DaemonStatus:

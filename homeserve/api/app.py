@@ -10,9 +10,11 @@ from homeserve.access import Caller, Gate
 from homeserve.api.anthropic.routes import ANTHROPIC
 from homeserve.api.backend import Backend
 from homeserve.api.dialect import encode
+from homeserve.api.embeddings.routes import OLLAMA_EMBEDDINGS, OPENAI_EMBEDDINGS
 from homeserve.api.errors import NO_STATE, not_offered
 from homeserve.api.guard import Guard
 from homeserve.api.llama.routes import LLAMA_SERVER
+from homeserve.api.manage import MANAGE
 from homeserve.api.ollama.routes import OLLAMA
 from homeserve.api.openai.routes import OPENAI
 from homeserve.api.own import OWN
@@ -20,16 +22,23 @@ from homeserve.api.responses.routes import RESPONSES
 from homeserve.api.routing import Call, Dialect, Route, find_routes
 from homeserve.values.errors import RequestError
 
-DIALECTS = (OPENAI, OLLAMA, RESPONSES, ANTHROPIC, LLAMA_SERVER, OWN)
+DIALECTS = (
+    OPENAI,
+    OLLAMA,
+    RESPONSES,
+    ANTHROPIC,
+    LLAMA_SERVER,
+    OPENAI_EMBEDDINGS,
+    OLLAMA_EMBEDDINGS,
+    MANAGE,
+    OWN,
+)
 
 _ELSEWHERE = "Let the app use its own, or another server."
-_ONE_MODEL = (
-    "It serves the one model in its config, under any name. Add a name to `aliases` to have it listed."
-)
+_CONFIG = "On the box, change `models` in the config and run `homeserve reload`."
 # By how a path begins.
 _NOT_OFFERED = {
-    ("/v1/embeddings", "/api/embed", "/embedding"): ("Making embeddings", _ELSEWHERE),
-    ("/v1/rerank", "/rerank"): ("Reranking", _ELSEWHERE),
+    ("/embedding",): ("llama-server's own form of embeddings", "Use /v1/embeddings."),
     ("/v1/images",): ("Making images", _ELSEWHERE),
     ("/v1/audio",): ("Audio", _ELSEWHERE),
     ("/v1/responses/", "/v1/conversations"): ("Storing or compacting responses", NO_STATE),
@@ -38,10 +47,7 @@ _NOT_OFFERED = {
         "Showing tokens or prompts",
         "/v1/messages/count_tokens counts a conversation's tokens.",
     ),
-    ("/api/pull", "/api/push", "/api/create", "/api/copy", "/api/delete", "/api/blobs"): (
-        "Pulling or changing models",
-        _ONE_MODEL,
-    ),
+    ("/api/push", "/api/create", "/api/copy", "/api/delete", "/api/blobs"): ("Changing models", _CONFIG),
 }
 
 

@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 from importlib.metadata import version
+from typing import Protocol
 
 from homeserve.api.metrics import Metrics
 from homeserve.api.parser import BodyParser
@@ -16,9 +17,10 @@ from homeserve.hardware.host import own_ram_bytes
 from homeserve.hardware.readings import Machine
 from homeserve.hardware.sensors import Sensors
 from homeserve.history.recorder import Recorder
+from homeserve.models.progress import Progress
 from homeserve.serving.registry import Models
 from homeserve.serving.requests import OpenRequests
-from homeserve.status import DaemonStatus
+from homeserve.status import DaemonStatus, Reloaded
 from homeserve.threads import in_thread
 from homeserve.values.records import Outcome, Record
 from homeserve.values.status import EngineState
@@ -28,7 +30,18 @@ log = logging.getLogger(__name__)
 READING_TIMEOUT_S = 0.5
 
 
+class Configurer(Protocol):
+    """Changes what the daemon serves. Both are all or nothing, and raise HomeserveError."""
+
+    async def reload(self) -> Reloaded: ...
+
+    async def pull(self, reference: str, name: str | None, progress: Progress) -> None: ...
+
+
 class Backend:
+    configurer: Configurer
+    """Set by the daemon."""
+
     def __init__(
         self, settings: Settings, models: Models, requests: OpenRequests, recorder: Recorder
     ) -> None:
@@ -46,15 +59,18 @@ class Backend:
 
     @property
     def serving(self) -> bool:
-        return self.models.default.serving and not self.requests.draining
+        return self.models.started and self.models.default.serving and not self.requests.draining
 
     @property
     def responsive(self) -> bool:
-        return all(model.engine.worker.responsive for model in self.models)
+        return all(model.worker.responsive for model in self.models.with_retired)
 
     @property
     def state(self) -> EngineState:
-        return "draining" if self.requests.draining else self.models.default.state
+        if self.requests.draining:
+            return "draining"
+        state = self.models.default.state
+        return "loading" if state == "ready" and not self.models.started else state
 
     @property
     def detail(self) -> str:
@@ -62,7 +78,8 @@ class Backend:
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = self.requests.settings = settings
-        self.models.reconfigure(settings)
+        for model in self.models:
+            self.metrics.add_model(model.name)
         self._recorder.keep_requests = settings.history.requests
 
     def record(self, generation: Generation, outcome: Outcome, reason: str, output_tokens: int = 0) -> None:
@@ -77,17 +94,22 @@ class Backend:
             output_tokens=output_tokens,
             total_s=generation.age_s,
             timings=generation.timings,
+            model=generation.model,
+            kind=generation.kind,
         )
         self._recorder.record(record)
-        self.metrics.observe(generation.model or self.models.default.name, record)
-        level = logging.INFO if outcome in ("completed", "cancelled") else logging.WARNING
-        log.log(level, "%s %s", generation.id, _describe(record, generation.dropped_messages))
+        chat = record.kind == "chat"
+        self.metrics.observe(record.model or (self.models.default.name if chat else ""), record)
+        usual = logging.INFO if chat else logging.DEBUG  # a file is indexed in thousands of requests
+        level = usual if outcome in ("completed", "cancelled") else logging.WARNING
+        further = f" for {record.model}:" if record.model not in ("", self.models.default.name) else ""
+        log.log(level, "%s%s %s", generation.id, further, _describe(record, generation.dropped_messages))
 
     async def status(self) -> DaemonStatus:
         hardware = await self._read_hardware()
-        engine = self.models.default.status()
-        requests = [generation.view() for generation in self.requests]
-        before_engine = sum(request.stage in ("reading", "tokenizing") for request in requests)
+        engine, own_names = self.models.default.engine_status(), ("", self.models.default.name)
+        requests = [generation.view() for generation in self.requests if generation.kind == "chat"]
+        before_engine = sum(r.stage in ("reading", "tokenizing") and r.model in own_names for r in requests)
         return DaemonStatus(
             **dict(engine, state=self.state, detail=self.detail, requests=requests)
             | {"waiting": engine.waiting + before_engine},
@@ -101,6 +123,8 @@ class Backend:
             hardware=hardware,
             ram_bytes=own_ram_bytes(Child.living),
             recent=self._recorder.recent(self.settings.classes),
+            models=[model.status() for model in self.models],
+            unknown_names=dict(self.models.unknown_names.most_common()),
         )
 
     async def close(self) -> None:

@@ -64,6 +64,20 @@ def classify(
     )
 
 
+def classify_texts(
+    model: str,
+    headers: Mapping[str, str],
+    caller: Caller,
+    classes: Mapping[RequestClass, ClassSettings],
+    *,
+    awaited: bool,
+) -> RequestClass:
+    """For texts to embed or rerank. A search goes as the key's chats do; indexing is at most a document."""
+    usual = caller.default_class or "chat"
+    bulk: RequestClass = usual if classes[usual].priority > classes["document"].priority else "document"
+    return _within_ceiling(_named(model, headers) or (usual if awaited else bulk), caller, classes)
+
+
 def guess_class(
     headers: Mapping[str, str], caller: Caller, classes: Mapping[RequestClass, ClassSettings]
 ) -> RequestClass:

@@ -39,6 +39,8 @@ class ApiRequest:
     """What the client asked for and does not get, where the reply is sound without it."""
     line_deadline_s: float = 0.0
     """Once it has been writing for this long, the reply ends with its line. 0 sets no deadline."""
+    unload: bool = False
+    """With no request: unload the model, where otherwise it is loaded."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -155,14 +155,12 @@ class TextHandler(WorkHandler):
     async def _serve(self, send: Send) -> str:
         generation = self._generation
         async with self._body(self._read) as asked:
+            if asked.request is None:
+                return await self._load_or_unload(asked, send)
             model = self._backend.models.resolve(asked.model)
             self._ignored = asked.ignored
             formatter = asked.formatter(generation.id, model.name)
             writer = self._writer = (StreamWriter if asked.stream else WholeWriter)(formatter, send)
-            if asked.request is None:
-                await writer.open(self._headers(), 0)
-                await writer.end([], Ending("stop", 0, 0, 0.0, generation.timings))
-                return "stop"
             with self._watching_client():
                 reader = self._reader = await self._submit(model, asked, asked.request)
         del asked
@@ -172,6 +170,18 @@ class TextHandler(WorkHandler):
         finally:
             model.drop(generation)
         return reader.parser.finish_reason
+
+    async def _load_or_unload(self, asked: ApiRequest, send: Send) -> str:
+        generation, models = self._generation, self._backend.models
+        model = models.find(asked.model) or models.default
+        self._backend.requests.join_queue(generation, model.name, model.sized.plan.geometry.slots)
+        with self._watching_client():
+            await (models.unload(model) if asked.unload else models.load(model, generation))
+        formatter = asked.formatter(generation.id, model.name)
+        writer = (StreamWriter if asked.stream else WholeWriter)(formatter, send)
+        await writer.open(self._headers(), 0)
+        await writer.end([], Ending("stop", 0, 0, generation.age_s, generation.timings))
+        return "stop"
 
     async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
         generation, call, settings = self._generation, self._call, model.settings

@@ -10,10 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from homeserve.hardware.build import describe_build
 from homeserve.history.summary import first_token_s, per_token_s
-from homeserve.status import DaemonStatus
+from homeserve.status import DaemonStatus, ModelStatus
 from homeserve.values.jobs import REQUEST_CLASSES
 from homeserve.values.records import Record
-from homeserve.values.status import EngineState, EngineStatus
+from homeserve.values.status import EngineState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 PREFIX = "homeserve:"
@@ -101,6 +101,9 @@ class Metrics:
         outcome = "success" if record.outcome == "completed" else record.outcome
         reason = () if record.outcome == "cancelled" else (record.reason,)
         self._counters[f"request_{outcome}"].labels(*labels, *reason).inc()
+        if record.kind != "chat" and record.outcome == "completed":
+            self._counters["prompt_tokens"].labels(*labels).inc(record.prompt_tokens)
+            self._histograms["e2e_request_latency_seconds"].labels(*labels).observe(record.total_s)
         if not record.output_tokens:
             return
         timings = record.timings
@@ -124,7 +127,7 @@ class Metrics:
                 self._histograms[name].labels(*labels).observe(value)
 
     def render(self, status: DaemonStatus) -> bytes:
-        engine, box = _EngineFigures(status.model, status), _BoxFigures(status, self._started_at)
+        engine, box = _EngineFigures(status), _BoxFigures(status, self._started_at)
         return generate_latest(engine) + generate_latest(box) + generate_latest(self._registry)
 
 
@@ -156,41 +159,49 @@ class _BoxFigures:
 
 @dataclass(frozen=True, slots=True)
 class _EngineFigures:
-    model_name: str
-    status: EngineStatus
+    status: DaemonStatus
 
     def collect(self) -> Iterator[Metric]:
-        status, pool, totals = self.status, self.status.pool, self.status.totals
-        usage = pool.active_tokens / status.pool_tokens
-        gauges = (
-            ("num_requests_running", "Requests that hold a slot.", status.running),
-            ("num_requests_waiting", "Requests queued or paused.", status.waiting + status.paused),
-            ("num_requests_paused", "Requests that gave up their slot.", status.paused),
-            ("slots", "Requests that may run at once.", status.slots),
-            ("kv_cache_usage_perc", "The pool's share in active use; 1 is all.", usage),
-            ("kv_cache_cached_tokens", "Cells kept warm for later requests.", pool.cached_tokens),
-            ("kv_cache_size_tokens", "Cells in the pool.", status.pool_tokens),
-            ("host_cache_bytes", "Conversations and checkpoints saved in host RAM.", pool.host_bytes),
-        )
-        counters = (
-            ("generation_tokens", "Tokens generated.", totals.output_tokens),
-            ("prompt_tokens_computed", "Prompt tokens that the engine had to compute.", totals.prompt_tokens),
-            ("spec_decode_num_draft_tokens", "Tokens drafted.", totals.drafted_tokens),
-            ("spec_decode_num_accepted_tokens", "Drafted tokens that were right.", totals.accepted_tokens),
-            ("num_preemptions", "Times a request gave up its slot.", totals.pauses),
-            ("engine_steps", "Steps run.", totals.steps),
-            ("engine_steps_over_target", "Steps too long for a pause target.", totals.steps_over_target),
-            ("engine_busy_seconds", "Time spent in steps.", totals.busy_s),
-            ("engine_restarts", "Times the worker was restarted.", totals.restarts),
-        )
-        for family_type, figures in ((GaugeMetricFamily, gauges), (CounterMetricFamily, counters)):
-            for name, meaning, value in figures:
-                family = family_type(PREFIX + name, meaning, labels=["model_name"])
-                family.add_metric([self.model_name], value)
-                yield family
+        # The default model's are the daemon's own: they count the requests that have no model yet.
+        models: dict[str, DaemonStatus | ModelStatus] = {self.status.model: self.status}
+        models |= {model.name: model for model in self.status.models[1:]}
+        families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
+        for model_name, model in models.items():
+            for family_type, figures in ((GaugeMetricFamily, _gauges), (CounterMetricFamily, _counters)):
+                for name, meaning, value in figures(model):
+                    family = family_type(PREFIX + name, meaning, labels=["model_name"])
+                    families.setdefault(name, family).add_metric([model_name], value)
+        yield from families.values()
         states = GaugeMetricFamily(
             PREFIX + "engine_state", "1 for the current state.", labels=["model_name", "state"]
         )
-        for state in get_args(EngineState):
-            states.add_metric([self.model_name, state], int(state == status.state))
+        for model_name, model in models.items():
+            for state in get_args(EngineState):
+                states.add_metric([model_name, state], int(state == model.state))
         yield states
+
+
+def _gauges(model: DaemonStatus | ModelStatus) -> Iterator[tuple[str, str, float]]:
+    yield "num_requests_running", "Requests that hold a slot.", model.running
+    yield "num_requests_waiting", "Requests queued or paused.", model.waiting + model.paused
+    yield "num_requests_paused", "Requests that gave up their slot.", model.paused
+    if (pool := model.pool) and model.slots and model.pool_tokens:
+        yield "slots", "Requests that may run at once.", model.slots
+        usage = pool.active_tokens / model.pool_tokens
+        yield "kv_cache_usage_perc", "The pool's share in active use; 1 is all.", usage
+        yield "kv_cache_cached_tokens", "Cells kept warm for later requests.", pool.cached_tokens
+        yield "kv_cache_size_tokens", "Cells in the pool.", model.pool_tokens
+        yield "host_cache_bytes", "Conversations and checkpoints saved in host RAM.", pool.host_bytes
+
+
+def _counters(model: DaemonStatus | ModelStatus) -> Iterator[tuple[str, str, float]]:
+    totals = model.totals
+    yield "generation_tokens", "Tokens generated.", totals.output_tokens
+    yield "prompt_tokens_computed", "Prompt tokens that the engine had to compute.", totals.prompt_tokens
+    yield "spec_decode_num_draft_tokens", "Tokens drafted.", totals.drafted_tokens
+    yield "spec_decode_num_accepted_tokens", "Drafted tokens that were right.", totals.accepted_tokens
+    yield "num_preemptions", "Times a request gave up its slot.", totals.pauses
+    yield "engine_steps", "Steps run.", totals.steps
+    yield "engine_steps_over_target", "Steps too long for a pause target.", totals.steps_over_target
+    yield "engine_busy_seconds", "Time spent in steps.", totals.busy_s
+    yield "engine_restarts", "Times the worker was restarted.", totals.restarts

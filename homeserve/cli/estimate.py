@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,14 +11,18 @@ from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
 from homeserve.config.units import MIB, parse_bytes
 from homeserve.models.header import MAX_LAYERS
-from homeserve.models.locate import inspect_model
 from homeserve.sizing.as_json import as_json as estimate_json
 from homeserve.sizing.estimate import Estimate
+from homeserve.sizing.house_json import house_json
+from homeserve.sizing.house_survey import size_house
 from homeserve.sizing.shape import Shape, typed_shape
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import HomeserveError, UsageError
 from homeserve.values.geometry import Held
 from homeserve.values.text import format_bytes, inert
+
+if TYPE_CHECKING:
+    from homeserve.status import DaemonStatus
 
 app = typer.Typer()
 
@@ -63,18 +67,31 @@ def estimate(
     vram_bytes = [_parse_size("--vram", size) for size in vram or ()]
     headroom_bytes = headroom and _parse_size("--headroom", headroom, least_bytes=0)
     loaded = flags.load({"model": model_argument, "memory.headroom_bytes": headroom_bytes})
-    model = shape or inspect_model(loaded.settings.model)
-    planner = survey(loaded.settings, model, vram_bytes=vram_bytes, released=held_by_daemon(loaded))
-    result = Estimate(planner, loaded.settings)
-    if as_json:
-        print(json.dumps(estimate_json(result), indent=2))
+    settings, held, house = loaded.settings, held_by_daemon(loaded), None
+    if shape:
+        result = Estimate(survey(settings, shape, vram_bytes=vram_bytes, released=held), settings)
     else:
+        # A further model that is named as the one to estimate is not counted twice.
+        others = {name: entry for name, entry in settings.models.items() if entry.model != settings.model}
+        settings = settings.model_copy(update={"models": others}) if "model" in loaded.overrides else settings
+        house = size_house(settings, vram_bytes=vram_bytes, released=held)
+        result = house.estimate(house.default)
+    if as_json:
+        print(
+            json.dumps(
+                estimate_json(result) | (house_json(house) if house and settings.models else {}), indent=2
+            )
+        )
+    else:
+        from homeserve.sizing.house_views import whole_house
         from homeserve.sizing.views import whole_estimate
         from homeserve.tui.roles import terminal_console
 
         console = terminal_console()
         console.print(whole_estimate(result, min(console.width, _WIDEST_COLUMNS)))
-    raise typer.Exit(0 if result.fits else 1)
+        if house and settings.models:
+            console.print(whole_house(house, min(console.width, _WIDEST_COLUMNS)))
+    raise typer.Exit(0 if (house or result).fits else 1)
 
 
 def _parse_size(flag: str, text: str, least_bytes: int = MIB) -> int:
@@ -101,6 +118,11 @@ def _typed_shape(
 
 def held_by_daemon(loaded: LoadedConfig) -> Held | None:
     """New limits would replace a running daemon's, so what it holds must not count against them."""
+    status = daemon_status(loaded)
+    return status.held() if status else None
+
+
+def daemon_status(loaded: LoadedConfig) -> "DaemonStatus | None":
     if not any(loaded.socket_path.parent.glob(paths.SOCKET_PATTERN)):
         return None
     # Slow to import, and needed only beside a daemon.
@@ -108,7 +130,7 @@ def held_by_daemon(loaded: LoadedConfig) -> Held | None:
     from homeserve.status import parse_status
 
     try:
-        return parse_status(Endpoint.local(loaded).get_json("/status", timeout_s=2)).held()
+        return parse_status(Endpoint.local(loaded).get_json("/status", timeout_s=2))
     except HomeserveError:
         return None
 

@@ -18,6 +18,12 @@ COMMANDS = {
         "ask": "Stream one answer from the daemon",
         "engine": "Install and check the engine that suits this box",
     },
+    "Models": {
+        "models": "List the models that are served, and others that would fit",
+        "pull": "Fetch a model and add it to those that are served",
+        "unload": "Free a model's memory until it is next asked for",
+        "reload": "Have the daemon read its config again",
+    },
     "People and apps": {
         "key": "Add, list and revoke keys",
         "connect": "Print the settings to paste into an app",
@@ -103,7 +109,7 @@ def _help() -> str:
     lines = [
         "Usage: homeserve COMMAND [FLAGS]",
         "",
-        "One model on one home box, shared by a whole household.",
+        "One home box and its models, shared by a whole household.",
     ]
     for title, group in COMMANDS.items():
         lines += ["", f"{title}:", *(f"  {name:<10}{summary}" for name, summary in group.items())]

@@ -73,6 +73,11 @@ class Endpoint:
         with self.explaining(), self.client(timeout_s) as client:
             return self.json_of(client.get(route))
 
+    def post_json(self, route: str, body: object = None) -> dict[str, Any]:
+        """It waits however long the answer takes."""
+        with self.explaining(), self.client(None) as client:
+            return self.json_of(client.post(route, json=body))
+
     @contextmanager
     def explaining(self) -> Iterator[None]:
         """Turns httpx's failures inside the block, which may await, into Unreachable."""

@@ -14,7 +14,7 @@ IDLE_S = 75
 """Between requests. Longer than clients and proxies wait, so that none is closed as they reuse it."""
 WRITE_S = 30.0
 """For a client to read some of what is waiting for it."""
-_WANTED_FILES = 8192
+_WANTED_FILES = 16_384
 
 
 def raise_file_limit() -> None:

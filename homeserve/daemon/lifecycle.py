@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import Awaitable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import uvloop
 
@@ -17,14 +17,12 @@ from homeserve.config.addresses import http_url
 from homeserve.config.load import LoadedConfig
 from homeserve.daemon.connections import most_connections, raise_file_limit
 from homeserve.daemon.http_server import serving_http
-from homeserve.daemon.preflight import Preflight, preflight
-from homeserve.daemon.reload import take_up
+from homeserve.daemon.preflight import preflight
+from homeserve.daemon.reload import Reloader
 from homeserve.daemon.sockets import bind_port, command_socket, explaining_bind
 from homeserve.history.recorder import Recorder
 from homeserve.service.notify import Notifier
-from homeserve.serving.listing import ModelListing
-from homeserve.serving.model import ServedModel
-from homeserve.serving.registry import Models
+from homeserve.serving.registry import Lineup, Models
 from homeserve.serving.requests import OpenRequests
 from homeserve.values.errors import HomeserveError
 
@@ -43,12 +41,10 @@ def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> 
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
     gate = Gate(loaded.settings.listen, loaded.state_dir)
     with bind_port(loaded.settings.listen) as tcp:
-        checked = preflight(
-            loaded.settings, notifier.preparing("Finding the model and checking that it fits")
-        )
+        lineup = preflight(loaded.settings, notifier.preparing("Finding the model and checking that it fits"))
 
         async def run() -> None:
-            daemon = Daemon(loaded, checked, gate, notifier, worker_module)
+            daemon = Daemon(loaded, lineup, gate, notifier, worker_module)
             daemon.handle_signals()
             if early_reloads:
                 asyncio.get_running_loop().call_soon(daemon.reload)
@@ -59,18 +55,18 @@ def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> 
 
 class Daemon:
     def __init__(
-        self, loaded: LoadedConfig, checked: Preflight, gate: Gate, notifier: Notifier, worker_module: str
+        self, loaded: LoadedConfig, lineup: Lineup, gate: Gate, notifier: Notifier, worker_module: str
     ) -> None:
-        settings, geometry, model = loaded.settings, checked.estimate.geometry, checked.model
+        settings = loaded.settings
         self._loaded = loaded
-        self._estimate = checked.estimate
         self._gate = gate
         self._notifier = notifier
         self._recorder = Recorder(loaded.state_dir, settings.history.requests)
-        listing = ModelListing.of(model.name, model.header, checked.file.path, geometry.context_tokens)
-        models = Models(ServedModel(listing, checked.file, geometry, settings, worker_module))
+        models = Models(lineup, worker_module)
         requests = OpenRequests(settings, gate, most_per_sender=most_connections() // 2)
         self._backend = Backend(settings, models, requests, self._recorder)
+        self._backend.configurer = Reloader(loaded, self._backend, gate, notifier)
+        self._reloads: set[asyncio.Task[None]] = set()
         self._stop_signals: asyncio.Queue[None] = asyncio.Queue()
 
     def handle_signals(self) -> None:
@@ -85,28 +81,22 @@ class Daemon:
             stack.push_async_callback(self._backend.close)
             if await self._unless_stopped(self._come_up(tcp, stack)):
                 await self._stop_signals.get()
+            for reload in self._reloads:
+                reload.cancel()
             await self._drain()
         log.info("Stopped.")
 
     def reload(self) -> None:
-        """All or nothing: a bad file changes no setting."""
-        self._notifier.reloading()
-        try:
-            settings, postponed = take_up(self._backend.settings, self._loaded.reload().settings)
-            self._gate.reconfigure(settings.listen)
-        except HomeserveError as error:
-            log.error("Kept the old settings. %s", error)
-            self._notifier.reloaded(str(error))
-            return
-        self._backend.reconfigure(settings)
-        log.info("Reloaded the settings and keys.")
-        if postponed:
-            log.warning("These changes take effect at the next restart: %s.", ", ".join(postponed))
-        self._notifier.reloaded()
+        self._reloads.add(task := asyncio.create_task(self._reload()))
+        task.add_done_callback(self._reloads.discard)
+
+    async def _reload(self) -> None:
+        with suppress(HomeserveError):  # it has been logged, and a signal has nobody else to tell
+            await self._backend.configurer.reload()
 
     async def _come_up(self, tcp: socket.socket, stack: AsyncExitStack) -> None:
-        model, listen = self._backend.models.default, self._loaded.settings.listen
-        name = model.name
+        models, listen = self._backend.models, self._loaded.settings.listen
+        name = models.default.name
         port = self._backend.port = tcp.getsockname()[1]
         url = http_url(listen.host, port)
         with explaining_bind(listen):
@@ -118,9 +108,9 @@ class Daemon:
         stack.callback(following.cancel)
 
         log.info("Loading %s.", name)
-        await model.start()
-        status = model.status()
-        log.info("%s", self._estimate.beside(status.allocations))
+        await models.start()
+        status, house = models.default.engine_status(), models.lineup.house
+        log.info("%s", house.estimate(house.default).beside(status.allocations))
         log.info(
             f"Ready: {name} on {url}, with {status.slots} slots, "
             f"{status.context:,} tokens a conversation and a pool of {status.pool_tokens:,}."

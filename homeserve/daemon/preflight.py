@@ -1,41 +1,84 @@
-"""From settings to a model on the disk and limits that fit. Nothing here starts a worker."""
+"""From settings to models on the disk and limits that fit. This blocks, and starts no worker."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
 from homeserve.config.settings import DraftModel, Settings
 from homeserve.engine.model_file import ModelFile
 from homeserve.hardware.build import require_engine
+from homeserve.models.header import SERVABLE
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model
 from homeserve.models.progress import Progress, terminal_progress, to_each
-from homeserve.sizing.estimate import Estimate, estimate
+from homeserve.serving.registry import Lineup
+from homeserve.serving.served import ModelSpec
+from homeserve.sizing.house import House, SizedModel
+from homeserve.sizing.house_survey import inspect_models, naming, size_house
+from homeserve.values.geometry import Held
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Preflight:
-    model: ModelInfo
-    file: ModelFile
-    estimate: Estimate
+def preflight(
+    settings: Settings, on_progress: Progress, running: Lineup | None = None, held: Held | None = None
+) -> Lineup:
+    """Limits that cannot fit are refused from the headers alone, before any download.
 
-
-def preflight(settings: Settings, on_progress: Progress) -> Preflight:
-    """Limits that cannot fit are refused from the header alone, before any download."""
+    On a reload, `running` is what is served and `held` the memory that it holds. Its models stay as they are
+    where they can, and if none has changed then nothing is sized again.
+    """
     require_engine()
     with terminal_progress() as show:
-        model = inspect_model(settings.model, progress=to_each(show, on_progress))
-        if isinstance(settings.speculation, DraftModel):  # it is small, and the geometry holds its path
-            fetch_model(settings.speculation.draft_model, to_each(show, on_progress))
-    sized = estimate(settings, model, quick=True)
-    if not sized.fits:
-        raise sized.refusal()
-    for note in (*model.notes, *sized.notes):
+        infos = inspect_models(settings, to_each(show, on_progress))
+        for own in settings.each_model().values():
+            if isinstance(own.speculation, DraftModel):  # it is small, and the geometry holds its path
+                fetch_model(own.speculation.draft_model, to_each(show, on_progress))
+    kept = _unchanged(running, settings, infos) if running else {}
+    if running and len(kept) == len(infos) == len(running.specs) and _same_headroom(running, settings):
+        return _lineup(settings, House(tuple(kept.values())))
+    house = size_house(settings, released=held, quick=True, inspected=infos).keeping(kept)
+    if not house.fits:
+        raise house.refusal()
+    for note in (*(note for info in infos.values() for note in info.notes), *house.notes):
         log.info("%s", note)
-    if settings.model == STARTER:
+    if settings.model == STARTER and not running:
         log.info("%s", STARTER_NOTICE)
-    if model.path:
-        return Preflight(model, ModelFile.read(model.path), sized)
-    with terminal_progress() as show:
-        path = fetch_model(settings.model, to_each(show, on_progress))
-    return Preflight(inspect_model(settings.model), ModelFile.read(path), sized)
+    return _lineup(settings, House(tuple(_fetched(model, on_progress) for model in house.models)))
+
+
+def _unchanged(
+    running: Lineup, settings: Settings, infos: Mapping[str | None, ModelInfo]
+) -> dict[str | None, SizedModel]:
+    old = {spec.sized.entry: spec for spec in running.specs}
+    present = (
+        replace(old[entry].sized, info=info, settings=settings.for_model(entry))
+        for entry, info in infos.items()
+        if info.path and entry in old
+    )
+    return {model.entry: model for model in present if _spec(model).runs_as(old[model.entry])}
+
+
+def _same_headroom(running: Lineup, settings: Settings) -> bool:
+    return running.settings.memory.headroom_bytes == settings.memory.headroom_bytes
+
+
+def _fetched(model: SizedModel, on_progress: Progress) -> SizedModel:
+    if model.info.path:
+        return model
+    with naming(model.entry), terminal_progress() as show:
+        fetch_model(model.settings.model, to_each(show, on_progress), SERVABLE)
+        return replace(model, info=inspect_model(model.settings.model, SERVABLE))
+
+
+def _lineup(settings: Settings, house: House) -> Lineup:
+    return Lineup(settings, house, [_spec(model) for model in house.models])
+
+
+def _spec(model: SizedModel) -> ModelSpec:
+    assert model.info.path
+    changed_ns = 0
+    if template := model.settings.chat_template:
+        with suppress(OSError):  # the tokenizer says what is wrong with it
+            changed_ns = template.stat().st_mtime_ns
+    return ModelSpec(model, ModelFile.read(model.info.path), changed_ns)

@@ -1,32 +1,79 @@
-"""Which settings a running daemon can take up, and which wait for a restart."""
+"""Take up a changed config while serving: other settings, and other models."""
 
-from functools import reduce
+import asyncio
+import logging
+from operator import attrgetter
 
+from homeserve.access import Gate
+from homeserve.api.backend import Backend
+from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Settings
+from homeserve.daemon.preflight import preflight
+from homeserve.models.progress import Progress, no_progress
+from homeserve.service.notify import Notifier
+from homeserve.serving.pulling import pull_model
+from homeserve.status import Reloaded
+from homeserve.threads import in_thread
+from homeserve.values.errors import HomeserveError
 
-NEED_RESTART = (
-    "model",
-    "device",
-    "threads",
-    "batching",
-    "chat_template",
-    "speculation",
-    "limits.slots",
-    "limits.context",
-    "limits.pool",
-    "limits.step_tokens",
-    "listen.host",
-    "listen.port",
-    "gpu",
-    "memory",
-)
+log = logging.getLogger(__name__)
+
+NEED_RESTART = ("listen.host", "listen.port")
 
 
 def take_up(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
     """The settings to run with from now on, and the changed keys that were left as they are."""
-    postponed = [key for key in NEED_RESTART if _value(running, key) != _value(wanted, key)]
-    return wanted.changed({key: _value(running, key) for key in postponed}), postponed
+    postponed = [key for key in NEED_RESTART if attrgetter(key)(running) != attrgetter(key)(wanted)]
+    return wanted.changed({key: attrgetter(key)(running) for key in postponed}), postponed
 
 
-def _value(settings: Settings, key: str) -> object:
-    return reduce(getattr, key.split("."), settings)
+class Reloader:
+    def __init__(self, loaded: LoadedConfig, backend: Backend, gate: Gate, notifier: Notifier) -> None:
+        self._loaded = loaded
+        self._backend = backend
+        self._gate = gate
+        self._notifier = notifier
+        self._one_at_a_time = asyncio.Lock()
+
+    async def reload(self) -> Reloaded:
+        """All or nothing: a bad file, or a model that cannot be served, changes no setting."""
+        async with self._one_at_a_time:
+            self._notifier.reloading()
+            try:
+                done = await self._take_up()
+            except HomeserveError as error:
+                log.error("Kept the old settings. %s", error)
+                self._notifier.reloaded(str(error))
+                raise
+            if done.postponed:
+                log.warning("These changes take effect at the next restart: %s.", ", ".join(done.postponed))
+            log.info("%s", done.describe())
+            self._notifier.reloaded()
+            return done
+
+    async def pull(self, reference: str, name: str | None, progress: Progress) -> None:
+        held = (await self._backend.status()).held()
+        pulled = await in_thread(lambda: pull_model(self._loaded.reload(), reference, name, progress, held))
+        with pulled.undone_on_failure():
+            await self.reload()
+
+    async def _take_up(self) -> Reloaded:
+        backend, models = self._backend, self._backend.models
+        listen, before = backend.settings.listen, {model.name for model in models}
+        settings, postponed = take_up(backend.settings, self._loaded.reload().settings)
+        held = (await backend.status()).held()
+        lineup = await in_thread(lambda: preflight(settings, no_progress, models.lineup, held))
+        self._gate.reconfigure(settings.listen)
+        try:
+            new = await models.replace(lineup)
+        except HomeserveError:
+            self._gate.reconfigure(listen)
+            raise
+        backend.reconfigure(settings)
+        return Reloaded(
+            added=[model.name for model in new if model.name not in before],
+            changed=[model.name for model in new if model.name in before],
+            removed=sorted(before - {model.name for model in models}),
+            postponed=postponed,
+            notes=list(lineup.house.notes) if new else [],
+        )

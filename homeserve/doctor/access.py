@@ -91,8 +91,8 @@ def _permission_problems(loaded: LoadedConfig, service: ServiceState | None) -> 
             "permissions", f"Any user may rewrite {loaded.path}.", f"Run `chmod o-w {loaded.path}`."
         )
     if service and is_system:
-        needed = (Path(loaded.settings.model), loaded.settings.chat_template)
-        for path in needed:
+        each = loaded.settings.each_model().values()
+        for path in [named for own in each for named in (Path(own.model), own.chat_template)]:
             if path and path.is_absolute() and service.hides(path):
                 message = f"The service's sandbox hides {path} from the daemon."
                 yield failure("permissions", message, "Run `homeserve service install` again.")

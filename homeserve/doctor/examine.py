@@ -7,7 +7,7 @@ import httpx
 
 from homeserve.client import Endpoint
 from homeserve.config.load import LoadedConfig
-from homeserve.doctor import access, batching, model, running, symptoms
+from homeserve.doctor import access, batching, further_models, model, running, symptoms
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.history.store import MOST_RECORDS_READ, HistoryError, read_records
 from homeserve.history.summary import summarize
@@ -35,6 +35,7 @@ def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[
         daemon = [(failure if unseen else note)("daemon", str(error))]
     else:
         daemon = [*running.check_daemon(status), *running.check_settings_in_use(status, settings)]
+        daemon += further_models.check_all_are_served(status, settings)
 
     yield from model.check_model_on_box(settings, status, unseen_daemon=unseen)
     yield access.check_port(settings.listen, status, unseen_daemon=unseen)
@@ -58,9 +59,10 @@ def examine_remote(endpoint: Endpoint) -> Iterator[Finding]:
 
 
 def _explain_history(loaded: LoadedConfig, status: DaemonStatus | None, hours: float) -> Iterator[Finding]:
-    settings, records = loaded.settings, []
+    settings, records, since = loaded.settings, [], time.time() - hours * 3600
     try:
-        records = read_records(loaded.state_dir, since=time.time() - hours * 3600)
+        records = read_records(loaded.state_dir, since=since)
+        yield from further_models.explain_embeddings(read_records(loaded.state_dir, since=since, chat=False))
     except HistoryError as error:
         yield warning("history", str(error))
     if records:

@@ -7,13 +7,15 @@ from pathlib import Path
 from homeserve.config.settings import Proof, Settings
 from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
-from homeserve.doctor.running import RESTART
+from homeserve.doctor.further_models import RELOAD
 from homeserve.engine.model_file import ModelFile
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import has_engine
-from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
-from homeserve.sizing.estimate import Estimate, estimate
+from homeserve.models.header import KIND_NAMES
+from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, local_path
+from homeserve.sizing.estimate import Estimate
+from homeserve.sizing.house_survey import check_model_names, inspect_entry, naming, size_house
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
 from homeserve.status import DaemonStatus
 from homeserve.tuning.proof import describe_today, differences
@@ -28,14 +30,21 @@ def check_model_on_box(
 ) -> Iterator[Finding]:
     """The model, the engine, the fit and the proof. Each is checked as far as those before it allow."""
     machine = read_machine()
-    model, finding = _check_model(settings)
-    yield finding
+    checked = {entry: _check_model(entry, own) for entry, own in settings.each_model().items()}
+    yield from (finding for _, finding in checked.values())
+    model = checked[None][0]
     if model and status and status.model != model.name:
-        yield warning("model", f"The daemon serves {status.model} instead.", RESTART)
-    sized = refusal = None
+        yield warning("model", f"The daemon serves {status.model} instead.", RELOAD)
+    house = sized = refusal = None
     if model:
+        whole = {entry: info for entry, (info, _) in checked.items() if info}
+        usable = settings.model_copy(
+            update={"models": {n: e for n, e in settings.models.items() if n in whole}}
+        )
         try:
-            sized = estimate(settings, model, machine, released=status.held() if status else None)
+            check_model_names(usable, whole)
+            house = size_house(usable, machine, released=status.held() if status else None, inspected=whole)
+            sized = house.estimate(house.default)
         except HomeserveError as error:
             refusal = str(error)
     engine = check_engine(settings, machine, sized)
@@ -43,13 +52,19 @@ def check_model_on_box(
     yield from check_mesa(settings, machine)
     if refusal and refusal != engine.message:
         yield failure("fit", refusal)
-    if model and sized:
-        yield _check_fit(sized, daemon_unmeasured=unseen_daemon or bool(status and status.state == "loading"))
+    if model and house and sized:
+        unmeasured = unseen_daemon or bool(status and status.state == "loading")
+        for each in house.chat_models:
+            name = f"{each.name}: " if house.models[1:] else ""
+            yield _check_fit(house.estimate(each), name, daemon_unmeasured=unmeasured)
+        yield from (note("fit", text) for text in house.sharing_notes)
         yield check_proof(settings.proof, describe_today(settings, model, sized.geometry, machine))
 
 
-def _check_fit(sized: Estimate, *, daemon_unmeasured: bool) -> Finding:
-    message = " ".join([sized.summary, *(text for text in sized.notes if text not in sized.planner.notes)])
+def _check_fit(sized: Estimate, name: str, *, daemon_unmeasured: bool) -> Finding:
+    message = " ".join(
+        [name + sized.summary, *(text for text in sized.notes if text not in sized.planner.notes)]
+    )
     if sized.verdict == "fits":
         return ok("fit", message)
     if sized.verdict == "unknown":
@@ -68,28 +83,31 @@ def check_proof(proof: Proof | None, today: Proof) -> Finding:
     return ok("proof", f"{limits} were proven on {proof.date}, on today's model, device and engine.")
 
 
-def _check_model(settings: Settings) -> tuple[ModelInfo | None, Finding]:
+def _check_model(entry: str | None, settings: Settings) -> tuple[ModelInfo | None, Finding]:
     try:
         if local_path(settings.model) is None:  # The doctor must work with the network down.
             message = f"{settings.model} is not downloaded yet, so it and its fit are unchecked."
             return None, note(
                 "model", message, "`homeserve serve` fetches it; `homeserve estimate` sizes it first."
             )
-        model = inspect_model(settings.model)
+        model = inspect_entry(entry, settings)
     except HomeserveError as error:
         return None, failure("model", str(error))
+    name, facts = entry or model.name, f"{model.header.architecture}, {format_bytes(model.file_bytes)}"
+    if model.header.kind != "chat":
+        return model, ok("model", f"{name} ({facts}) is whole, and is {KIND_NAMES[model.header.kind]}.")
     try:
         if model.path and has_engine():
-            asyncio.run(_try_template(model.path, settings.chat_template))
+            with naming(entry):
+                asyncio.run(_try_template(model.path, settings.chat_template))
     except HomeserveError as error:
         return model, failure("model", str(error))
     if settings.model == STARTER:
         return model, note("model", STARTER_NOTICE)
     if model.notes:
         return model, note("model", " ".join(model.notes))
-    facts = f"{model.header.architecture}, {format_bytes(model.file_bytes)}"
     template = "works" if has_engine() else "is untried"
-    return model, ok("model", f"{model.name} ({facts}) is whole, and its chat template {template}.")
+    return model, ok("model", f"{name} ({facts}) is whole, and its chat template {template}.")
 
 
 async def _try_template(model_path: Path, template_path: Path | None) -> None:

@@ -5,10 +5,11 @@ from importlib.metadata import version
 
 from homeserve.config.settings import Settings
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
+from homeserve.doctor.further_models import RELOAD, check_served
 from homeserve.service.state import ServiceState
 from homeserve.status import DaemonStatus
 
-RESTART = "Restart it, unless you started it with flags that say so."
+RESTART = "Restart it."
 
 
 def check_service(service: ServiceState | None) -> Iterator[Finding]:
@@ -48,6 +49,7 @@ def check_daemon(status: DaemonStatus) -> Iterator[Finding]:
     else:
         doing = "Serving" if status.state == "ready" else "Asleep until a request needs"
         yield ok("daemon", f"{doing} {status.model}, with {status.slots} × {status.context:,} tokens.")
+    yield from check_served(status)
     if status.recent.history_problem:
         yield warning("history", status.recent.history_problem)
 
@@ -65,4 +67,5 @@ def check_settings_in_use(status: DaemonStatus, settings: Settings) -> Iterator[
         f"{name} {has}, not {wants}" for name, (has, wants) in running_and_wanted.items() if has != wants
     ]
     if stale:
-        yield warning("daemon", f"It runs with {'; '.join(stale)}.", RESTART)
+        same_version = status.version == version("homeserve")
+        yield warning("daemon", f"It runs with {'; '.join(stale)}.", RELOAD if same_version else RESTART)

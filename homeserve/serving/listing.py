@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from homeserve.models.header import Header
-from homeserve.values.jobs import REQUEST_CLASSES
+
+# The values of `general.file_type` that name a mixture, which the commonest tensor type alone does not tell.
+_MIXTURES = {11: "Q3_K_S", 12: "Q3_K_M", 13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +28,13 @@ class ModelListing:
     @classmethod
     def of(cls, name: str, header: Header, path: Path, context_tokens: int) -> Self:
         prefixes = ("general.", f"{header.architecture}.")
+        file_type = header.metadata.get("general.file_type")
         return cls(
             name=name,
             context_tokens=context_tokens,
             architecture=header.architecture,
             parameters=sum(math.prod(tensor.shape) for tensor in header.tensors),
-            quantization=header.main_tensor_type,
+            quantization=_MIXTURES.get(file_type if type(file_type) is int else 0, header.main_tensor_type),
             file_bytes=header.file_bytes,
             modified_at=datetime.fromtimestamp(path.stat().st_mtime, UTC),
             metadata={
@@ -40,8 +43,3 @@ class ModelListing:
                 if key.startswith(prefixes) and isinstance(value, str | int | float)
             },
         )
-
-    def names(self, aliases: tuple[str, ...]) -> list[str]:
-        """The plain name first, since apps preselect the first. Each class is a model to pick."""
-        by_class = (f"{self.name}:{request_class}" for request_class in REQUEST_CLASSES)
-        return list(dict.fromkeys([self.name, *by_class, *aliases]))

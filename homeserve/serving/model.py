@@ -1,22 +1,21 @@
-"""One model that is being served: its file, its settings, its tokenizer and its engine."""
+"""A chat model that is being served: its file, its settings, its tokenizer and its engine."""
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from homeserve.chat.reply import Prepared
 from homeserve.chat.requests import ChatRequest, TextRequest
-from homeserve.config.settings import Settings
 from homeserve.engine.engine import WORKER_MODULE, Engine
 from homeserve.engine.generation import Generation
-from homeserve.engine.model_file import ModelFile
 from homeserve.engine.tokenizer_protocol import ModelTraits
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.engine.turns import Claim
-from homeserve.serving.listing import ModelListing
+from homeserve.serving.served import ModelSpec, Served
+from homeserve.status import ModelStatus
 from homeserve.values.errors import ConfigError, HomeserveError, NoGpuError, RequestError, unavailable
-from homeserve.values.geometry import Geometry
-from homeserve.values.jobs import Job, Sampling
+from homeserve.values.jobs import Job, RequestClass, Sampling
 from homeserve.values.status import EngineState, EngineStatus
 
 log = logging.getLogger(__name__)
@@ -37,21 +36,21 @@ class TextOrder:
     drafts: bool = True
 
 
-class ServedModel:
-    def __init__(
-        self,
-        listing: ModelListing,
-        file: ModelFile,
-        geometry: Geometry,
-        settings: Settings,
-        worker_module: str = WORKER_MODULE,
-    ) -> None:
-        self.name = listing.name
-        self.listing = listing
-        self.settings = settings
-        self.engine = Engine(file, geometry, settings, worker_module)
-        self._tokenizer = Tokenizer(file, geometry.context_tokens, settings.chat_template)
+class ServedModel(Served):
+    def __init__(self, spec: ModelSpec, worker_module: str = WORKER_MODULE) -> None:
+        super().__init__(spec)
+        geometry = spec.sized.plan.geometry
+        self.engine = Engine(spec.file, geometry, self.settings, worker_module)
+        self.worker = self.engine.worker
+        self.drain_from: int | None = None
+        """While another model waits for its room, requests of this priority or a later one are not begun."""
+        self._tokenizer = Tokenizer(spec.file, geometry.context_tokens, self.settings.chat_template)
         self._traits: ModelTraits | None = None
+        self._tokenizing = 0
+        self._waiting: dict[Generation, Job] = {}
+        """Tokenized, and not yet given to the engine."""
+        self._put_aside: dict[Generation, int] = {}
+        """The replies that were open when it was last unloaded, and their lengths then."""
 
     @property
     def serving(self) -> bool:
@@ -64,7 +63,7 @@ class ServedModel:
 
     @property
     def detail(self) -> str:
-        return self.engine.worker.detail or ("" if self.serving else "Reading the model's vocabulary.")
+        return super().detail or ("" if self.serving else "Reading the model's vocabulary.")
 
     @property
     def traits(self) -> ModelTraits:
@@ -73,8 +72,31 @@ class ServedModel:
             raise unavailable(self.detail, "engine_unavailable")
         return self._traits
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._tokenizing or self._waiting) or super().busy
+
+    @property
+    def stepping(self) -> bool:
+        return self.engine.stepping
+
+    @property
+    def catching_up(self) -> bool:
+        """A reply that was put aside has not made a token since."""
+        self._put_aside = {
+            g: n for g, n in self._put_aside.items() if g.stage == "engine" and len(g.reply) == n
+        }
+        return bool(self._put_aside)
+
+    async def open(self) -> None:
+        self.engine.start(asleep=True)
+        self._traits = await self._tokenizer.start()
+
     async def start(self) -> None:
-        """Return once it serves. A model that cannot be loaded raises HomeserveError; a GPU is waited for."""
+        """In place of `open`, for the default model as the daemon starts: return once it is loaded.
+
+        A model that cannot be loaded raises HomeserveError; a GPU is waited for.
+        """
         self.engine.start()
         try:
             self._traits = await self._tokenizer.start()
@@ -93,12 +115,19 @@ class ServedModel:
         priority = self.settings.classes[request_class].priority
         urgent = priority == self.settings.top_priority
         claim = Claim(priority, owner.sender, order.size_bytes)
-        prepared = await self._tokenizer.prepare(order.request, claim, urgent=urgent)
+        self._tokenizing += 1
+        try:
+            prepared = await self._tokenizer.prepare(order.request, claim, urgent=urgent)
+        finally:
+            self._tokenizing -= 1
         generation.prompt_tokens = len(prepared.prompt.tokens)
         job = Job(generation.id, prepared.prompt, owner, request_class, order.max_tokens, order.sampling)
         job = replace(job, grammar=prepared.grammar, one_off=order.one_off, drafts=order.drafts)
         job = replace(job, followed=self._tokenizer.busy)
-        self.engine.submit(generation, job)
+        self._waiting[generation], generation.stage = job, "engine"
+        self.on_change()
+        if generation not in self._waiting and generation not in self.engine.generations:
+            await generation.read()  # the engine has refused it, and this raises why
         return prepared
 
     async def count_tokens(self, request: ChatRequest, claim: Claim) -> int:
@@ -106,17 +135,49 @@ class ServedModel:
         return await self._tokenizer.count(request, claim)
 
     def drop(self, generation: Generation) -> None:
+        self._waiting.pop(generation, None)
         self.engine.drop(generation)
+        self.on_change()
 
-    def reconfigure(self, settings: Settings) -> None:
-        self.settings = settings
-        self.engine.reconfigure(settings)
+    def begin_waiting(self) -> None:
+        """Give the engine the requests that it may begin. That wakes it, so it must have been given room."""
+        for generation in self._admitted():
+            try:
+                self.engine.submit(generation, self._waiting.pop(generation))
+            except RequestError as error:
+                generation.end(error)
 
-    def status(self) -> EngineStatus:
-        return self.engine.status().model_copy(update={"state": self.state, "detail": self.detail})
+    def hold(self, held: bool) -> None:
+        self.engine.hold(held)
+
+    def sleep(self) -> None:
+        self._put_aside = {generation: len(generation.reply) for generation in self.engine.generations}
+        self.drain_from = None
+        self.engine.sleep()
+
+    def reconfigure(self, spec: ModelSpec) -> None:
+        super().reconfigure(spec)
+        self.engine.reconfigure(self.settings)
+
+    def engine_status(self) -> EngineStatus:
+        status = self.engine.status()
+        waiting = status.waiting + len(self._waiting)
+        return status.model_copy(update={"state": self.state, "detail": self.detail, "waiting": waiting})
+
+    def status(self) -> ModelStatus:
+        engine = self.engine_status()
+        shared = ("slots", "running", "waiting", "paused", "pool_tokens", "pool", "totals")
+        return self._status(**{name: getattr(engine, name) for name in shared})
 
     async def close(self) -> None:
         await asyncio.gather(self.engine.close(), self._tokenizer.close())
+
+    def _classes_served(self) -> Iterable[RequestClass]:
+        return (generation.request_class for generation in (*self.engine.generations, *self._admitted()))
+
+    def _admitted(self) -> list[Generation]:
+        limit, classes = self.drain_from, self.settings.classes
+        return [g for g in self._waiting if limit is None or classes[g.request_class].priority < limit]
 
     async def _wait_for_engine(self) -> None:
         try:

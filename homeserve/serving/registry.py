@@ -1,25 +1,195 @@
-"""Which model a name means."""
+"""Which models are served, and which one a name means."""
 
 import asyncio
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from homeserve.config.model_names import canonical, is_valid
 from homeserve.config.settings import Settings
+from homeserve.engine.engine import WORKER_MODULE
+from homeserve.engine.generation import Generation
+from homeserve.models.header import KIND_NAMES, Kind
+from homeserve.serving.coordinator import Coordinator
+from homeserve.serving.embedder import ServedEmbedder
 from homeserve.serving.model import ServedModel
+from homeserve.serving.served import ModelSpec, Served
+from homeserve.sizing.house import House
+from homeserve.sizing.house_survey import naming
+from homeserve.values.errors import HomeserveError, RequestError, unavailable
+from homeserve.values.jobs import REQUEST_CLASSES
+
+_MOST_UNKNOWN_NAMES = 32
+_CURES: Mapping[Kind, str] = {
+    "embedding": "Add one with `homeserve pull all-minilm`, or a larger one from `homeserve models`.",
+    "reranking": "Add one with `homeserve pull`.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Lineup:
+    """Every model of one config, on the disk and sized together."""
+
+    settings: Settings
+    house: House
+    specs: Sequence[ModelSpec]
+    """The default model's first."""
 
 
 class Models:
-    def __init__(self, default: ServedModel) -> None:
-        self.default = default
+    def __init__(self, lineup: Lineup, worker_module: str = WORKER_MODULE) -> None:
+        self.started = False
+        self.unknown_names: Counter[str] = Counter()
+        self._worker_module = worker_module
+        self._coordinator = Coordinator(lineup.settings)
+        self._served: list[Served] = []
+        default, *further = lineup.specs
+        self._install(lineup, [ServedModel(default, worker_module), *map(self._create, further)])
 
-    def __iter__(self) -> Iterator[ServedModel]:
-        yield self.default
+    def __iter__(self) -> Iterator[Served]:
+        """The default model first."""
+        return iter(self._served)
+
+    @property
+    def default(self) -> ServedModel:
+        model = self._served[0]
+        assert isinstance(model, ServedModel)
+        return model
+
+    @property
+    def with_retired(self) -> Sequence[Served]:
+        return self._coordinator.models
+
+    def find(self, name: str) -> Served | None:
+        """By its name or an alias, either of which may be followed by a class."""
+        stem, _, suffix = (wanted := canonical(name)).rpartition(":")
+        return self._by_name.get(wanted) or (
+            self._by_name.get(canonical(stem)) if suffix in REQUEST_CLASSES else None
+        )
 
     def resolve(self, name: str) -> ServedModel:
         """An unknown name reaches the default model, since many apps insist on a name of their own."""
+        model = self.find(name)
+        if isinstance(model, ServedModel):
+            return model
+        if model:
+            raise _wrong_kind(model, "write answers", self.default.name)
+        if is_valid(name) and (name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES):
+            self.unknown_names[name] += 1
         return self.default
 
-    def reconfigure(self, settings: Settings) -> None:
-        self.default.reconfigure(settings)
+    def resolve_embedder(self, name: str, kind: Kind) -> ServedEmbedder:
+        """Never another model than the one named: its vectors would spoil a stored index unnoticed."""
+        offered = [model for model in self if isinstance(model, ServedEmbedder) and model.kind == kind]
+        unnamed = not name and kind == "reranking" and len(offered) == 1  # scores are not stored
+        model = offered[0] if unnamed else self.find(name)
+        if isinstance(model, ServedEmbedder) and model.kind == kind:
+            return model
+        names = " or ".join(other.name for other in offered)
+        if model and offered:
+            raise _wrong_kind(model, "make embeddings" if kind == "embedding" else "rerank", names)
+        cure = f"Ask for {names}, or add this name to its `aliases` if it is that very model."
+        message = f"No {kind} model here is named {name[:100]!r}. {cure if offered else _CURES[kind]}"
+        raise RequestError(message, 404, "model_not_found", param="model")
+
+    def expires_in_s(self, model: Served) -> float | None:
+        """When it will be unloaded if no request comes. No app's `keep_alive` has a say in that."""
+        settings = self.lineup.settings
+        displaces_default = model.kind == "chat" and self.default.expected and not model.is_default
+        limits_s = (
+            settings.supervision.idle_sleep_s,
+            settings.swapping.return_after_s if displaces_default else None,
+        )
+        limit_s = min((limit_s for limit_s in limits_s if limit_s is not None), default=None)
+        return None if limit_s is None else max(0.0, model.used_s + limit_s - time.monotonic())
+
+    async def load(self, model: Served, generation: Generation) -> None:
+        """Raises RequestError."""
+        self._check_started()
+        await model.load(generation)
+
+    async def unload(self, model: Served) -> bool:
+        """False if it is busy, and will be unloaded once it is not. Raises RequestError."""
+        self._check_started()
+        return await model.unload()
+
+    async def start(self) -> None:
+        """Return once the default model serves. The others that fit beside it then load by themselves."""
+        await self.default.start()
+        await _open(further := self._served[1:])
+        self.started = True
+        self._expect(further)
+
+    async def replace(self, lineup: Lineup) -> list[Served]:
+        """Serve this lineup from now on, and return the models that are new. All or nothing.
+
+        A model that has been changed or removed finishes the requests that it has.
+        """
+        running = {model.sized.entry: model for model in self}
+        served = [
+            old if (old := running.get(spec.sized.entry)) and _runs_as(old, spec) else self._create(spec)
+            for spec in lineup.specs
+        ]
+        new = [model for model in served if model not in self._served]
+        try:
+            if not self.started and set(served) != set(self._served):
+                raise HomeserveError("The models cannot change while homeserve is starting. Restart it.")
+            await _open(new)
+        except BaseException:
+            await asyncio.gather(*(model.close() for model in new))
+            raise
+        self._install(lineup, served)
+        self._expect(new)
+        return new
 
     async def close(self) -> None:
-        await asyncio.gather(*(model.close() for model in self))
+        await self._coordinator.close()
+
+    def _check_started(self) -> None:
+        if not self.started:
+            raise unavailable(self.default.detail or "homeserve is starting.", "engine_unavailable")
+
+    def _create(self, spec: ModelSpec) -> Served:
+        model = ServedModel(spec, self._worker_module) if spec.sized.kind == "chat" else ServedEmbedder(spec)
+        model.worker.sleep()  # until the coordinator has room for it
+        return model
+
+    def _install(self, lineup: Lineup, served: list[Served]) -> None:
+        coordinator = self._coordinator
+        coordinator.settings, coordinator.room = lineup.settings, lineup.house.room
+        for model, spec in zip(served, lineup.specs, strict=True):
+            model.reconfigure(spec)
+            if model not in self._served:
+                coordinator.add(model)
+        for model in set(self._served) - set(served):
+            coordinator.retire(model)
+        self.lineup, self._served = lineup, served
+        self._by_name = {
+            canonical(n): model for model in served for n in (*model.settings.aliases, model.name)
+        }
+        self.unknown_names = Counter(
+            {n: count for n, count in self.unknown_names.items() if not self.find(n)}
+        )
+
+    def _expect(self, models: Sequence[Served]) -> None:
+        for model in models:
+            model.expected = model.sized in self.lineup.house.residents
+        self._coordinator.settle()
+
+
+async def _open(models: Sequence[Served]) -> None:
+    outcomes = await asyncio.gather(*(model.open() for model in models), return_exceptions=True)
+    for model, outcome in zip(models, outcomes, strict=True):
+        if outcome:
+            with naming(model.sized.entry):
+                raise outcome
+
+
+def _runs_as(model: Served, spec: ModelSpec) -> bool:
+    return model.spec.runs_as(spec) and model.sized.plan.geometry == spec.sized.plan.geometry
+
+
+def _wrong_kind(model: Served, task: str, instead: str) -> RequestError:
+    message = f"{model.name} is {KIND_NAMES[model.kind]}, so it cannot {task}. Ask for {instead}."
+    return RequestError(message, 400, "wrong_model_kind", param="model")

@@ -22,6 +22,7 @@ OWN_BYTES = 256 * 1024
 """What each sender may have in flight whatever the others hold."""
 BODY_WAIT_S = 30.0
 _TICK_S = 0.25
+_TEXT_SHARE = 8
 # A client that hangs up and resends can arrive just before its last request is seen to end.
 _CAP_GRACE_POLLS, _CAP_POLL_S = 10, 0.025
 
@@ -33,7 +34,8 @@ class OpenRequests:
         self._gate = gate
         self._most_per_sender = most_per_sender
         self._open: dict[Generation, Caller] = {}
-        self._by_sender: Counter[str] = Counter()
+        self._by_sender: Counter[tuple[str, bool]] = Counter()
+        """By sender, and by whether it asks for text."""
         self._bodies = Turns(self._body_fits)
         self._watch: asyncio.Task[None] | None = None
 
@@ -45,10 +47,12 @@ class OpenRequests:
         """Raises RequestError, from here or from wherever the request is when it is cancelled."""
         if self.draining:
             raise unavailable("The server is shutting down. Try again when it is back.", "shutting_down")
-        sender = generation.owner.sender
-        await self._check_cap(caller, sender)
+        sender, wants_text = share = generation.owner.sender, generation.kind == "chat"
+        self._check_share(sender, wants_text)
+        if wants_text:  # a file's chunks come all at once, and wait in a queue of their own
+            await self._check_key_cap(caller, sender)
         self._open[generation] = caller
-        self._by_sender[sender] += 1
+        self._by_sender[share] += 1
         if not self._watch or self._watch.done():
             self._watch = asyncio.create_task(self._watch_open())
         try:
@@ -56,9 +60,9 @@ class OpenRequests:
                 yield
         finally:
             del self._open[generation]
-            self._by_sender[sender] -= 1
-            if not self._by_sender[sender]:
-                del self._by_sender[sender]
+            self._by_sender[share] -= 1
+            if not self._by_sender[share]:
+                del self._by_sender[share]
 
     @asynccontextmanager
     async def room_for_body(self, generation: Generation, size_bytes: int) -> AsyncIterator[Claim]:
@@ -128,17 +132,25 @@ class OpenRequests:
                     unavailable("The server shut down before this reply was complete.", "shutting_down")
                 )
 
-    async def _check_cap(self, caller: Caller, sender: str) -> None:
-        if self._by_sender[sender] >= self._most_per_sender:
+    def _check_share(self, sender: str, wants_text: bool) -> None:
+        """A sender whose chunks have filled its share can still chat."""
+        texts, chunks, most = (
+            self._by_sender[sender, True],
+            self._by_sender[sender, False],
+            self._most_per_sender,
+        )
+        if texts + chunks >= most and not (wants_text and texts < most // _TEXT_SHARE):
             raise _too_many(
                 f"This key or address has {self._most_per_sender:,} requests open, which is half of all the "
                 "connections that this server can hold. Wait for some to finish.",
                 "queue_full",
             )
+
+    async def _check_key_cap(self, caller: Caller, sender: str) -> None:
         if not (key := caller.key) or not (cap := key.rights.max_concurrent):
             return
         for _ in range(_CAP_GRACE_POLLS):
-            if self._by_sender[sender] < cap:
+            if self._by_sender[sender, True] < cap:
                 return
             await asyncio.sleep(_CAP_POLL_S)
         message = (
@@ -157,6 +169,7 @@ class OpenRequests:
                     generation.cancel(revoked_key() if generation.stage == "reading" else _cancelled())
                 elif (
                     generation.phase == "waiting"
+                    and generation.kind == "chat"  # a file's last chunk waits for all the others
                     and generation.stage != "reading"
                     and generation.age_s > limit_s
                 ):

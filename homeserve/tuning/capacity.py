@@ -8,11 +8,11 @@ from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Proof, Settings
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
-from homeserve.models.locate import ModelInfo, inspect_model
+from homeserve.models.locate import ModelInfo
 from homeserve.sizing.estimate import Estimate
+from homeserve.sizing.house_survey import size_house
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context
-from homeserve.sizing.survey import survey
 from homeserve.status import parse_status
 from homeserve.tuning.proof import describe_today
 from homeserve.tuning.result import CandidateLimits, Fit
@@ -31,10 +31,11 @@ class BoxCapacity:
     @classmethod
     def read(cls, settings: Settings) -> Self:
         """Blocks for up to a few seconds."""
-        model, machine = inspect_model(settings.model), read_machine()
+        machine = read_machine()
         # The limits in the config are what is being decided, and must not decide whether the survey works.
         modest = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
-        return cls(modest, model, machine, survey(modest, model, machine, quick=True))
+        house = size_house(modest, machine, quick=True)
+        return cls(modest, house.default.info, machine, house.estimate(house.default).planner)
 
     def settings_for(self, limits: CandidateLimits) -> Settings:
         return self.settings.changed(limits.changes)
@@ -89,10 +90,10 @@ def check_service(loaded: LoadedConfig) -> str | None:
         status = parse_status(Endpoint.local(loaded).get_json("/status", timeout_s=3))
     except HomeserveError:
         return None
-    if status.state == "sleeping":
+    if not status.held().allocations and status.state == "sleeping":
         return None
     wants_gpu = choose_device(loaded.settings.device, status.hardware).gpu
-    holds_gpu = any(allocation.device != "CPU" for allocation in status.allocations)
+    holds_gpu = any(allocation.device != "CPU" for allocation in status.held().allocations)
     if holds_gpu and wants_gpu:
         raise HomeserveError(
             f"homeserve is already running (process {status.pid}) and holds the GPU, so a replay would "

@@ -11,6 +11,7 @@ from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning import recommend, worst_case
 from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.climb import Batching, Climb
+from homeserve.tuning.further_models import fill_further_models
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
@@ -152,9 +153,12 @@ class Tuning:
 
     @contextlib.asynccontextmanager
     async def _serving(
-        self, settings: Settings, timeout_s: float
+        self, settings: Settings, timeout_s: float, *, with_further_models: bool = False
     ) -> AsyncIterator[tuple[Server, LocalProcess]]:
+        settings = settings if with_further_models else settings.for_model(None)
         async with self._launch(settings) as daemon, Server(daemon.url, timeout_s=timeout_s) as server:
+            if settings.models:
+                await fill_further_models(daemon.url)
             yield server, LocalProcess(daemon.pid, self._box.planner.card_names)
 
     async def _measure_speed(self, deep: bool = False) -> ServerSpeed:
@@ -227,7 +231,7 @@ class Tuning:
                 self._time.stage(
                     f"Worst case: {limits}, about {format_forecast(expected_s)}", limits.slots, expected_s
                 ),
-                self._serving(settings, worst_case.TIMEOUT_S) as (server, process),
+                self._serving(settings, worst_case.TIMEOUT_S, with_further_models=True) as (server, process),
             ):
                 measured = await plan.play(server, limits.slots, settings.classes, process, self._time.count)
         except StartError as error:

@@ -23,6 +23,7 @@ def unhurried(settings: Settings) -> Settings:
         {
             "batching": "continuous",
             "scheduling.step_aim_s": None,
+            "swapping.least_stay_s": 0,
             "limits.reply_tokens": None,
             "limits.queue_wait_s": TIMEOUT_S,
             "limits.queue_length": max(settings.limits.queue_length, settings.limits.slots),

@@ -152,8 +152,7 @@ def test_polling_neither_prevents_sleep_nor_ends_it_and_one_load_serves_all(star
     def poll():
         for route in ("/health", "/metrics", "/v1/models", "/api/tags", "/api/ps", "/api/version"):
             daemon.http.get(route).raise_for_status()
-        for route in ("/api/show", "/api/generate"):
-            daemon.http.post(route, json={"model": "any"}).raise_for_status()
+        daemon.http.post("/api/show", json={"model": "any"}).raise_for_status()
         return daemon.status()
 
     daemon.wait_for(lambda: poll()["worker_pid"] is None)

@@ -83,17 +83,17 @@ def test_context_carries_a_conversation_from_one_generate_to_the_next(daemon, cl
         client.generate("any", "Where am I?", context=[1, 2, 3])
 
 
-def test_loading_unloading_and_resizing_leave_the_engine_alone(daemon, client):
-    before = daemon.status()
-    assert client.generate("any").done_reason == "load"
-    assert [part.done_reason for part in client.chat("any", [], keep_alive=0, stream=True)] == ["unload"]
+def test_only_an_empty_request_unloads_and_none_resizes_or_re_times(daemon, client):
+    before = daemon.status()["worker_pid"]
+    assert client.generate("any", keep_alive="1ms").done_reason == "load"
     client.chat("other", HELLO, options={"num_ctx": 131072, "num_predict": 1}, keep_alive="0s")
-    after = daemon.status()
-    assert [after[field] for field in ("state", "worker_pid", "context")] == [
-        "ready",
-        before["worker_pid"],
-        6144,
-    ]
+    assert [daemon.status()[field] for field in ("state", "worker_pid", "context")] == ["ready", before, 6144]
+
+    assert [part.done_reason for part in client.chat("any", [], keep_alive=0, stream=True)] == ["unload"]
+    assert (client.ps().models, daemon.status()["worker_pid"]) == ([], None)
+    assert client.generate("llama3.2").done_reason == "load"
+    assert [model.model for model in client.ps().models] == ["talker:latest"]
+    assert {client.pull(name).status for name in ("talker", "talker:voice", "llama3.2:latest")} == {"success"}
 
 
 def test_the_routes_that_describe_the_model(daemon, client):
@@ -112,9 +112,9 @@ def test_the_routes_that_describe_the_model(daemon, client):
 @pytest.mark.parametrize(
     ("call", "status", "message"),
     [
-        (lambda client: client.pull("llama4"), 404, "`aliases`"),
+        (lambda client: client.pull("llama4"), 404, "is named llama4"),
         (lambda client: client.delete("talker"), 404, "not offered"),
-        (lambda client: client.embed("any", "a"), 404, "embeddings is not offered"),
+        (lambda client: client.embed("any", "a"), 404, "`homeserve pull all-minilm`"),
         (lambda client: client.generate("any", "What is it?", images=[b"png"]), 400, "cannot see pictures"),
         (lambda client: list(client.generate("any", "a" * 7000, stream=True)), 400, "6,144"),
     ],

@@ -227,5 +227,5 @@ def test_the_model_list_offers_the_classes_and_the_aliases(client):
 
 
 def test_embeddings_are_refused_in_a_way_the_client_shows(client):
-    with pytest.raises(openai.NotFoundError, match="embeddings is not offered"):
+    with pytest.raises(openai.NotFoundError, match="homeserve pull all-minilm"):
         client.embeddings.create(model="any", input="a")

@@ -130,7 +130,8 @@ class Daemon:
             self.process.kill()
 
     def _command(self, *arguments):
-        return [sys.executable, "-m", "homeserve", *arguments, "--config", str(self.config_path)]
+        program = "tests.support.small_box" if "SMALL_BOX_BYTES" in self.env else "homeserve"
+        return [sys.executable, "-m", program, *arguments, "--config", str(self.config_path)]
 
 
 @contextmanager

@@ -1,13 +1,18 @@
-"""The model, as Ollama's `tags`, `ps` and `show` describe one."""
+"""The models, as Ollama's `tags`, `ps` and `show` describe them."""
 
 import hashlib
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from homeserve.access import Caller
+from homeserve.api.manage import listed_names
 from homeserve.api.ollama.replies import timestamp
 from homeserve.api.routing import Json
-from homeserve.engine.tokenizer_protocol import ModelTraits
 from homeserve.serving.listing import ModelListing
-from homeserve.values.geometry import HOST, Allocation
+from homeserve.serving.model import ServedModel
+from homeserve.serving.served import Served
+from homeserve.values.errors import RequestError
+from homeserve.values.geometry import HOST
 
 API_VERSION = "0.12.0"
 """Apps turn features on by Ollama's version. This one has what we offer: tools, thinking and schemas."""
@@ -15,24 +20,31 @@ API_VERSION = "0.12.0"
 _NEVER = timedelta(days=100 * 365)
 
 
-def tags(listing: ModelListing, aliases: tuple[str, ...]) -> list[Json]:
-    modified = {"modified_at": timestamp(listing.modified_at)}
-    return [_entry(listing, name) | modified for name in dict.fromkeys(map(_tagged, listing.names(aliases)))]
+def tags(model: Served, caller: Caller) -> list[Json]:
+    about = {"modified_at": timestamp(model.listing.modified_at), "capabilities": _capabilities(model)}
+    return [_entry(model.listing, name) | about for name in _tagged_names(model, caller)]
 
 
-def loaded(listing: ModelListing, allocations: list[Allocation]) -> Json:
-    return _entry(listing, _tagged(listing.name)) | {
+def loaded(model: Served, caller: Caller, expires_in_s: float | None) -> list[Json]:
+    """A front end marks the names in its picker by this list, so it gets a row for each. Others get one."""
+    allocations = model.worker.loaded.allocations
+    remaining = (
+        _NEVER if expires_in_s is None else timedelta(seconds=min(expires_in_s, _NEVER.total_seconds()))
+    )
+    about = {
         "size": sum(part.total_bytes for part in allocations),
         "size_vram": sum(part.total_bytes for part in allocations if part.device != HOST),
-        "context_length": listing.context_tokens,
-        "expires_at": timestamp(datetime.now(UTC) + _NEVER),
+        "context_length": model.listing.context_tokens,
+        "expires_at": timestamp(datetime.now(UTC) + remaining),
     }
+    names = _tagged_names(model, caller)
+    return [_entry(model.listing, name) | about for name in (names if caller.front_end else names[:1])]
 
 
-def show(listing: ModelListing, traits: ModelTraits) -> Json:
-    offered = {"completion": True, "tools": True, "thinking": traits.thinks, "insert": traits.fills_in_middle}
+def show(model: Served) -> Json:
+    listing = model.listing
     return {
-        "template": traits.template,
+        "template": model.traits.template if isinstance(model, ServedModel) else "",
         "parameters": f"num_ctx {listing.context_tokens}",
         "details": _details(listing),
         "model_info": {
@@ -40,9 +52,22 @@ def show(listing: ModelListing, traits: ModelTraits) -> Json:
             "general.parameter_count": listing.parameters,
             f"{listing.architecture}.context_length": listing.context_tokens,
         },
-        "capabilities": [name for name, present in offered.items() if present],
+        "capabilities": _capabilities(model),
         "modified_at": timestamp(listing.modified_at),
     }
+
+
+def _capabilities(model: Served) -> list[str]:
+    if not isinstance(model, ServedModel):
+        return [model.kind]
+    offered = {"completion": True, "tools": True}
+    with suppress(RequestError):  # a list is given even before the vocabulary has been read
+        offered |= {"thinking": model.traits.thinks, "insert": model.traits.fills_in_middle}
+    return [name for name, present in offered.items() if present]
+
+
+def _tagged_names(model: Served, caller: Caller) -> list[str]:
+    return list(dict.fromkeys(map(_tagged, listed_names(model, caller))))
 
 
 def _tagged(name: str) -> str:
@@ -70,4 +95,5 @@ def _details(listing: ModelListing) -> Json:
         "families": [listing.architecture],
         "parameter_size": f"{billions:.1f}B" if billions >= 1 else f"{billions * 1000:.2f}M",
         "quantization_level": listing.quantization,
+        "context_length": listing.context_tokens,
     }

@@ -1,7 +1,8 @@
-"""Ollama's request bodies, read into neutral requests. `num_ctx` and `keep_alive` never change the engine."""
+"""Ollama's request bodies, read into neutral requests. `num_ctx` and `keep_alive` never change a model."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import cycle
 from typing import Any, Literal
@@ -59,7 +60,8 @@ class CommonFields(bodies.ChatFields):
 
     def worded(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
         done_reason = None if request else self.done_reason_without_text()
-        return self.neutral(request, partial(formatter, asked_for=self.model, done_reason=done_reason))
+        asked = self.neutral(request, partial(formatter, asked_for=self.model, done_reason=done_reason))
+        return replace(asked, unload=done_reason == "unload")
 
     def done_reason_without_text(self) -> Literal["load", "unload"]:
         return "unload" if _ZERO_DURATION.fullmatch(str(self.keep_alive)) else "load"

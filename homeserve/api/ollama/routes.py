@@ -1,26 +1,26 @@
 """Ollama's dialect."""
 
 from homeserve.api.handler import writing_text
+from homeserve.api.manage import read_about_model
 from homeserve.api.ollama import models, requests
+from homeserve.api.ollama.pull import pull
 from homeserve.api.ollama.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
 
 
 async def _tags(call: Call) -> Json:
-    served = call.backend.models
-    return {"models": [tag for model in served for tag in models.tags(model.listing, model.settings.aliases)]}
+    return {"models": [tag for model in call.backend.models for tag in models.tags(model, call.caller)]}
 
 
 async def _ps(call: Call) -> Json:
-    ready = (model for model in call.backend.models if model.state == "ready")
-    return {
-        "models": [models.loaded(model.listing, model.engine.worker.loaded.allocations) for model in ready]
-    }
+    served = call.backend.models
+    ready = (model for model in served if model.state == "ready")
+    return {"models": [row for m in ready for row in models.loaded(m, call.caller, served.expires_in_s(m))]}
 
 
 async def _show(call: Call) -> Json:
-    model = call.backend.models.default
-    return models.show(model.listing, model.traits)
+    served = call.backend.models
+    return models.show(served.find((await read_about_model(call)).model) or served.default)
 
 
 async def _version(call: Call) -> Json:
@@ -35,6 +35,7 @@ OLLAMA = Dialect(
         Route("GET", "/api/tags", "user", _tags),
         Route("GET", "/api/ps", "user", _ps),
         Route("POST", "/api/show", "user", _show),
+        Route("POST", "/api/pull", "user", pull),
         Route("GET", "/api/version", "user", _version),
     ),
     error_body=error_body,

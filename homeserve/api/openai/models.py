@@ -11,4 +11,5 @@ def entry(listing: ModelListing, name: str) -> Json:
         "created": int(listing.modified_at.timestamp()),
         "owned_by": "homeserve",
         "max_model_len": listing.context_tokens,  # vLLM's field, which several apps read
+        "meta": {"n_ctx": listing.context_tokens, "n_params": listing.parameters},  # llama-server's
     }

@@ -1,6 +1,7 @@
 """OpenAI's dialect."""
 
 from homeserve.api.handler import writing_text
+from homeserve.api.manage import listed_names
 from homeserve.api.openai import models, requests
 from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
@@ -10,14 +11,15 @@ async def _list_models(call: Call) -> Json:
     entries = [
         models.entry(model.listing, name)
         for model in call.backend.models
-        for name in model.listing.names(model.settings.aliases)
+        for name in listed_names(model, call.caller)
     ]
     return {"object": "list", "data": entries}
 
 
 async def _describe_model(call: Call) -> Json:
     name = call.http.path_params["id"]
-    return models.entry(call.backend.models.resolve(name).listing, name)
+    served = call.backend.models
+    return models.entry((served.find(name) or served.default).listing, name)
 
 
 OPENAI = Dialect(

@@ -22,6 +22,7 @@ from homeserve.tui.text import count
 from homeserve.tui.theme import ThemedApp
 from homeserve.tui.top.hardware_panel import box_height, draw_box
 from homeserve.tui.top.headline import draw_headline, draw_headline_without_reading, warnings
+from homeserve.tui.top.models import draw_models
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, in_display_order, requests_caption
 from homeserve.tui.top.speed import Speed, drafts_caption, draw_digest
@@ -75,6 +76,7 @@ class Dashboard(Screen[None]):
         yield Static(id="warnings", markup=False)
         yield Static(id="notice")
         with Vertical(id="body"):
+            yield Lines("Models", id="models")
             yield Lines("Requests", id="requests")
             yield Lines("Slots over recent steps", id="timeline")
             with Horizontal(id="gauges"):
@@ -207,6 +209,8 @@ class Dashboard(Screen[None]):
             "people": partial(draw_people, status.recent),
             "refusals": partial(draw_refusals, status.recent),
         }
+        if status.models[1:]:
+            drawings["models"] = partial(draw_models, status.models)
         for name, drawing in drawings.items():
             self._panel(name).show(drawing)
         set_caption(self._panel("requests"), requests_caption(status))
@@ -223,6 +227,11 @@ class Dashboard(Screen[None]):
     def _share_out_height(self, status: DaemonStatus) -> int:
         """Size the panels whose needs depend on the reading. Returns how many slots the timeline shows."""
         height = self.size.height - 2  # less the headline and the footer
+        models = self._panel("models")
+        models.display = bool(status.models[1:]) and self.has_class("page-now")
+        if models.display:
+            models.styles.height = models_height = min(len(status.models) + 1, max(4, height // 6)) + _BORDER
+            height -= models_height
         if self.has_class("page-timeline"):
             tracks, gauges = min(status.slots, height - _BORDER), 0
         else:

@@ -46,6 +46,7 @@ def warnings(status: DaemonStatus) -> list[str]:
     """Whatever the owner should read in full, however long."""
     problems = [
         status.detail if status.state in ("loading", "restarting") else "",
+        *(f"{model.name}: {model.detail}" for model in status.models[1:] if model.failed),
         status.recent.history_problem,
     ]
     return [inert(" ".join(problem.split())) for problem in problems if problem]

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from homeserve.status import DaemonStatus
+from homeserve.status import DaemonStatus, ModelStatus
 from homeserve.tui.text import Column, count, fit, heading_row, meter, row
 from homeserve.tui.top.headline import STATE_TITLES
 from homeserve.values.status import Phase, RequestView
@@ -17,22 +17,29 @@ _PHASES: dict[Phase, tuple[str, str]] = {
 
 
 def in_display_order(status: DaemonStatus) -> list[RequestView]:
-    return sorted(
-        status.requests,
-        key=lambda view: (view.slot is None, view.slot or 0, view.phase == "waiting", -view.age_s),
-    )
+    """The default model's slots come first, so that each has the row of its number."""
+
+    def place(view: RequestView) -> tuple[object, ...]:
+        further = view.model if view.model != status.model and view.slot is not None else ""
+        return view.slot is None, further, view.slot or 0, view.phase == "waiting", -view.age_s
+
+    return sorted(status.requests, key=place)
 
 
 def requests_caption(status: DaemonStatus) -> str:
     waits_s = [view.age_s for view in status.requests if view.phase == "waiting"]
     longest = f", for up to {format_duration(max(waits_s))}" if waits_s else ""
-    return f"{status.running} running · {status.paused} paused · {status.waiting} queued{longest}"
+    each: list[DaemonStatus | ModelStatus] = [status, *(m for m in status.models[1:] if m.kind == "chat")]
+    running, paused, waiting = (
+        sum(getattr(m, name) for m in each) for name in ("running", "paused", "waiting")
+    )
+    return f"{running} running · {paused} paused · {waiting} queued{longest}"
 
 
 def draw_requests(status: DaemonStatus, selected_id: str | None, width: int, height: int) -> list[Text]:
     if not status.requests:
         return _draw_empty(status, width, height)
-    columns = _columns(width)
+    columns = _columns(width, with_model=any(model.kind == "chat" for model in status.models[1:]))
     views = in_display_order(status)
     lines = [_draw_request(view, columns) for view in views]
     cursor = next((index for index, view in enumerate(views) if view.id == selected_id), None)
@@ -40,7 +47,7 @@ def draw_requests(status: DaemonStatus, selected_id: str | None, width: int, hei
         lines[cursor].stylize_before("selected")
 
     room = height - 1
-    free_slots = sorted(set(range(status.slots)) - {view.slot for view in views})
+    free_slots = sorted(set(range(status.slots)) - {view.slot for view in status.own_requests})
     if len(lines) + len(free_slots) <= room:
         for slot in free_slots:  # In rising order, so each lands at its own index.
             lines.insert(slot, row(columns, Text(str(slot + 1), "muted"), Text("free", "faint")))
@@ -53,17 +60,19 @@ def draw_requests(status: DaemonStatus, selected_id: str | None, width: int, hei
     return [heading_row(columns), *lines]
 
 
-def _columns(width: int) -> list[Column]:
+def _columns(width: int, with_model: bool) -> list[Column]:
     spare = max(0, width - 76)
     cached = 6 if spare >= 12 else 0
     who = 12 + min(12, spare // 4)
-    progress = max(0, width - 52 - who - (cached and cached + 1))
+    model = 8 + min(10, spare // 4) if with_model else 0
+    progress = max(0, width - 52 - who - (cached and cached + 1) - (model and model + 1))
     return [
         Column("SLOT", 4),
         Column("WHO", who),
+        Column("MODEL", model),
         Column("CLASS", 10),
         Column("PHASE", 7),
-        Column("PROMPT READ", progress),
+        Column("PROMPT READ" if progress > 10 else "READ", progress),
         Column("PROMPT", 6, "right"),
         Column("CACHED", cached, "right"),
         Column("REPLY", 5, "right"),
@@ -77,9 +86,10 @@ def _draw_request(view: RequestView, columns: list[Column]) -> Text:
         columns,
         Text(MISSING if view.slot is None else str(view.slot + 1), "muted"),
         inert(view.owner),
+        inert(view.model),
         Text(view.request_class, view.request_class),
         Text(*_PHASES[view.phase]),
-        "" if view.phase == "waiting" else _draw_progress(view, columns[4].width),
+        "" if view.phase == "waiting" else _draw_progress(view, columns[5].width),
         count(view.prompt_tokens),
         count(view.cached_tokens) if view.cached_tokens else "",
         count(view.output_tokens) if view.output_tokens else "",
@@ -92,7 +102,10 @@ def _draw_progress(view: RequestView, width: int) -> Text:
     read = min(view.computed_tokens, view.prompt_tokens)
     cached = min(view.cached_tokens, read)
     bar = meter([(cached, "cached"), (read - cached, view.request_class)], view.prompt_tokens, width - 5)
-    return Text.assemble(bar, (f"{100 * read // max(1, view.prompt_tokens):>4}%", "muted"))
+    return Text.assemble(
+        bar if width > 5 else "",
+        (f"{100 * read // max(1, view.prompt_tokens)}%".rjust(min(width, 5)), "muted"),
+    )
 
 
 def _speed(tokens_per_s: float) -> str:

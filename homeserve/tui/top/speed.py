@@ -32,7 +32,8 @@ class Speed:
         return self._output_rates[-1]
 
     def add(self, status: DaemonStatus) -> None:
-        now = _Totals(status.uptime_s, status.totals.prompt_tokens, status.totals.output_tokens)
+        each = [status.totals, *(model.totals for model in status.models[1:] if model.kind == "chat")]
+        now = _Totals(status.uptime_s, sum(t.prompt_tokens for t in each), sum(t.output_tokens for t in each))
         if self._totals and any(new < old for new, old in zip(now, self._totals[-1], strict=True)):
             self._totals.clear()  # The daemon was restarted.
         self._totals.append(now)

@@ -6,6 +6,7 @@ from homeserve.status import DaemonStatus
 from homeserve.tui.text import count
 from homeserve.tui.top.hardware_panel import box_height, draw_box
 from homeserve.tui.top.headline import STATE_TITLES, draw_headline, warnings
+from homeserve.tui.top.models import draw_models
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, requests_caption
 from homeserve.tui.top.speed import drafts_caption
@@ -21,6 +22,8 @@ def draw_report(status: DaemonStatus, width: int) -> list[Text]:
     def section(title: str, caption: str, body: list[Text]) -> None:
         lines.extend([Text(), Text.assemble((title, "bold"), (f"  {caption}", "muted")), *body])
 
+    if status.models[1:]:
+        section("Models", "", draw_models(status.models, width, _ALL))
     if status.requests:
         pace = sum(view.tokens_per_s or 0 for view in status.requests if view.phase == "decode")
         caption = f"{requests_caption(status)} · {count(pace)} tok/s written"

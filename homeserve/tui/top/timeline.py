@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from homeserve.status import DaemonStatus
 from homeserve.tui.text import fit
 from homeserve.values.jobs import RequestClass
-from homeserve.values.status import EngineStatus
 from homeserve.values.text import counted, inert
 
 KEPT_STRETCHES = 400
@@ -48,7 +48,7 @@ class Timeline:
         self._last_number = -1
         self._holders: dict[int | None, str] = {}
 
-    def add(self, status: EngineStatus) -> None:
+    def add(self, status: DaemonStatus) -> None:
         if status.steps and status.steps[-1].number < self._last_number:  # A new daemon counts afresh.
             self._last_number = -1
         for step in status.steps:
@@ -62,7 +62,7 @@ class Timeline:
                 self._stretches.append(Stretch(occupants))
         if not status.running and self._stretches and self._stretches[-1].occupants:
             self._stretches.append(Stretch({}, steps=4))  # An idle engine takes no steps: show that all left.
-        self._holders = {view.slot: view.id for view in status.requests}
+        self._holders = {view.slot: view.id for view in status.own_requests}
         self._owners |= {view.id: inert(view.owner) for view in status.requests}
         if len(self._owners) > 4 * KEPT_STRETCHES:
             drawn = {o.request_id for stretch in self._stretches for o in stretch.occupants.values()}

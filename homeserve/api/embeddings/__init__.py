@@ -1,0 +1,1 @@
+"""Embeddings and reranking, in the dialects of OpenAI, Ollama and Cohere."""

@@ -1,0 +1,77 @@
+"""From a body to its vectors or scores."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.types import ASGIApp, Send
+
+from homeserve.api.classify import classify_texts
+from homeserve.api.embeddings.replies import Answer
+from homeserve.api.embeddings.requests import EmbeddingRequest
+from homeserve.api.handler import WorkHandler
+from homeserve.api.routing import Call
+from homeserve.serving.embedder import ServedEmbedder
+from homeserve.values.jobs import RequestKind
+
+_QUERY_CHARACTERS = 512  # Open WebUI's chunks have about 1,000
+_QUERIES_AT_ONCE = 4
+_PIECE_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Embedding:
+    """The handler of one route."""
+
+    kind: RequestKind
+    read: Callable[[Any], EmbeddingRequest]
+    word: Callable[[Answer], Iterator[bytes]]
+
+    async def __call__(self, call: Call) -> ASGIApp:
+        return _EmbeddingHandler(call, self)
+
+
+class _EmbeddingHandler(WorkHandler):
+    def __init__(self, call: Call, route: Embedding) -> None:
+        super().__init__(call)
+        self._route = route
+        self._generation.kind = route.kind
+
+    async def _serve(self, send: Send) -> str:
+        generation = self._generation
+        async with self._body(self._route.read) as asked:  # from here on, the model's queue bounds it
+            model = self._backend.models.resolve_embedder(asked.model, self._route.kind)
+        generation.model, was_loaded = model.name, model.presence == "loaded"
+        call, awaited = self._call, self._is_awaited(asked, model)
+        generation.request_class = classify_texts(
+            asked.model, call.http.headers, call.caller, model.settings.classes, awaited=awaited
+        )
+        with self._watching_client():
+            values = await model.compute(generation, asked.inputs)
+        load_s = 0.0 if was_loaded else generation.timings.queue_s
+        figures = generation.prompt_tokens, generation.age_s, load_s
+        await self._send(
+            self._route.word(Answer(asked, model.name, values, *figures, model.gives_probabilities)), send
+        )
+        return "stop"
+
+    def _is_awaited(self, asked: EmbeddingRequest, model: ServedEmbedder) -> bool:
+        """A search looks like any chunk of a file, except that it is short and comes nearly alone."""
+        characters = sum(len(given.text) for given in asked.inputs[: _QUERY_CHARACTERS + 1])
+        short = len(asked.inputs) <= _QUERIES_AT_ONCE and characters <= _QUERY_CHARACTERS
+        awaited = short or self._route.kind == "reranking"
+        return awaited and model.awaited_by(self._generation.owner) < _QUERIES_AT_ONCE
+
+    async def _send(self, pieces: Iterator[bytes], send: Send) -> None:
+        described = {**self._headers(), "content-type": "application/json"}
+        headers = [(name.encode(), value.encode()) for name, value in described.items()]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        body = bytearray()
+        for piece in pieces:
+            body += piece
+            if len(body) >= _PIECE_BYTES:
+                await send({"type": "http.response.body", "body": bytes(body), "more_body": True})
+                body.clear()
+                await asyncio.sleep(0)  # others' tokens go out meanwhile
+        await send({"type": "http.response.body", "body": bytes(body)})

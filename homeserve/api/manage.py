@@ -1,0 +1,82 @@
+"""The routes behind `homeserve reload` and `homeserve unload`, and what the model routes share."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import AliasChoices, Field
+
+from homeserve.access import Caller
+from homeserve.api.body import Body, announced_bytes, parse_json, read_body, validate
+from homeserve.api.openai.replies import error_body
+from homeserve.api.routing import Call, Dialect, Json, Route
+from homeserve.models.errors import MissingFileError
+from homeserve.serving.served import Served
+from homeserve.values.errors import HomeserveError, RequestError
+from homeserve.values.jobs import REQUEST_CLASSES
+
+_SMALL_BODY_BYTES = 64 * 1024
+
+
+class AboutModel(Body):
+    model: str = Field("", max_length=512, validation_alias=AliasChoices("model", "name"))
+    stream: bool = True
+
+
+async def read_about_model(call: Call) -> AboutModel:
+    announced_bytes(call.http, _SMALL_BODY_BYTES)
+    fields = parse_json(await read_body(call.http, _SMALL_BODY_BYTES) or b"{}")
+    # Ollama's own client sends both names, and leaves one empty.
+    return validate(
+        AboutModel, {k: v for k, v in fields.items() if v != ""} if isinstance(fields, dict) else fields
+    )
+
+
+def listed_names(model: Served, caller: Caller) -> list[str]:
+    """The plain name first, since apps preselect the first. A name that is not listed works all the same.
+
+    Each class that this caller may have is a model to pick, but of the default model only.
+    """
+    classes = model.settings.classes
+    ceiling = classes[caller.highest_class].priority if caller.highest_class else model.settings.top_priority
+    allowed = (name for name in REQUEST_CLASSES if model.is_default and classes[name].priority >= ceiling)
+    return list(
+        dict.fromkeys([model.name, *(f"{model.name}:{name}" for name in allowed), *model.settings.aliases])
+    )
+
+
+@contextmanager
+def refusing(code: str) -> Iterator[None]:
+    """Only an admin gets this far, so the message may name the box's files."""
+    try:
+        yield
+    except MissingFileError as error:
+        raise RequestError(str(error), 404, "model_not_found") from None
+    except HomeserveError as error:
+        raise RequestError(str(error), 400, code) from None
+
+
+async def _reload(call: Call) -> Json:
+    with refusing("reload_failed"):
+        return (await call.backend.configurer.reload()).model_dump()
+
+
+async def _unload(call: Call) -> Json:
+    served, name = call.backend.models, (await read_about_model(call)).model
+    found = served.find(name)
+    if name and not found:
+        message = f"No model is named {name[:100]!r}. There are {', '.join(model.name for model in served)}."
+        raise RequestError(message, 404, "model_not_found", param="model")
+    chosen = [found] if found else list(served)
+    freed = await asyncio.gather(*map(served.unload, chosen))
+    return {
+        "unloaded": [model.name for model, free in zip(chosen, freed, strict=True) if free],
+        "busy": [model.name for model, free in zip(chosen, freed, strict=True) if not free],
+    }
+
+
+MANAGE = Dialect(
+    prefixes=(),
+    routes=(Route("POST", "/reload", "admin", _reload), Route("POST", "/unload", "admin", _unload)),
+    error_body=error_body,
+)

@@ -1,0 +1,44 @@
+"""`homeserve pull`: fetch a model, add it to the config, and have a running daemon serve it."""
+
+from typing import Annotated
+
+import typer
+
+from homeserve.cli.estimate import held_by_daemon
+from homeserve.cli.options import Flags, takes
+from homeserve.client import Endpoint
+from homeserve.models.header import KIND_NAMES
+from homeserve.models.progress import terminal_progress
+from homeserve.serving.pulling import pull_model
+from homeserve.status import Reloaded
+from homeserve.values.text import counted, inert
+
+app = typer.Typer()
+
+
+@app.command()
+@takes("config", "port")
+def pull(
+    flags: Flags,
+    reference: Annotated[str, typer.Argument(metavar="MODEL", help="Anything that --model takes.")],
+    name: Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="What apps ask for. Else the model's own name.")
+    ] = None,
+) -> None:
+    """Fetch a chat, embedding or reranking model and add it to `models`. It is checked to fit first."""
+    loaded = flags.load(missing_ok=True)
+    held = held_by_daemon(loaded)
+    with terminal_progress() as progress:
+        pulled = pull_model(loaded, reference, name, progress, held)
+    lines = [f"The config already has it, as {pulled.name}."]
+    if pulled.saved:
+        lines = [f"Added {pulled.name}, {KIND_NAMES[pulled.kind]}, to {pulled.saved.path}."]
+    if pulled.slots:
+        lines.append(f"It has {counted(pulled.slots, 'slot')}, since more would not fit.")
+    if held is None:
+        lines.append("No daemon answered here. It is served from the next start, or `homeserve reload`.")
+    else:
+        with pulled.undone_on_failure():
+            lines += Reloaded.model_validate(Endpoint.local(loaded).post_json("/reload")).notes
+        lines.append(f"Apps can now ask for {pulled.name}.")
+    print(*map(inert, lines), sep="\n")

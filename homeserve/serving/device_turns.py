@@ -1,0 +1,86 @@
+"""One device, one queue of urgency: which of the models that have work may compute right now.
+
+Two processes that each spin on every core stall each other, and two on one card spoil each other's step
+times. So models that share a device take turns, by the same classes as the requests inside one model.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+TURN_S = 0.25  # with the step that ends it, inside the pause target of a reader who sits it out
+STARVED_S = 10.0  # how long the most urgent class may keep the device to itself
+_HANDOVER_LIMIT_S = 1.0  # a step that takes longer, or a hung worker, is not waited for
+
+Model = TypeVar("Model", bound=Hashable)
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    priority: int
+    """Of its most urgent request. Lower is more urgent."""
+    devices: frozenset[str]
+    stepping: bool = False
+    """It is in a step, which it will finish even if it is held."""
+
+
+@dataclass(slots=True)
+class _Turn:
+    rank: float
+    """What it was won with, and is kept with until it has lasted `TURN_S`."""
+    won_s: float
+    began_s: float | None = None
+
+
+class DeviceTurns(Generic[Model]):
+    def __init__(self) -> None:
+        self._turns: dict[Model, _Turn] = {}
+        self._waiting_since_s: dict[Model, float] = {}
+
+    @property
+    def handing_over(self) -> bool:
+        """Somebody has won a turn, and waits for the last holder's step to end."""
+        return any(turn.began_s is None for turn in self._turns.values())
+
+    def choose(self, demands: Mapping[Model, Demand], now_s: float, top: int, share: float) -> set[Model]:
+        """Those that may compute. `top` is the most urgent class's priority; the less urgent get `share`.
+
+        The most urgent goes first. One that has waited gets a turn all the same: equals alternate, and the
+        less urgent wait as long as their share implies, or much longer behind the most urgent class.
+        """
+        since = {model: self._waiting_since_s.get(model, now_s) for model in demands}
+
+        def rivals(model: Model) -> list[Model]:
+            return [o for o in demands if o is not model and demands[o].devices & demands[model].devices]
+
+        def rank(model: Model) -> float:
+            priority = demands[model].priority
+            if turn := self._turns.get(model):
+                fresh = turn.began_s is None or now_s - turn.began_s < TURN_S
+                return min(turn.rank, priority) if fresh else priority
+            best = min((demands[other].priority for other in rivals(model)), default=priority)
+            patience_s, due_rank = _when_due(priority, best, top, share)
+            return due_rank if now_s - since[model] >= patience_s else priority
+
+        ranks = {model: rank(model) for model in demands}
+        turns: dict[Model, _Turn] = {}
+        for model in sorted(
+            demands, key=lambda model: (ranks[model], model not in self._turns, since[model])
+        ):
+            if not any(other in turns for other in rivals(model)):
+                turn = turns[model] = self._turns.get(model) or _Turn(ranks[model], now_s)
+                clear = not any(demands[other].stepping for other in rivals(model))
+                if turn.began_s is None and (clear or now_s - turn.won_s >= _HANDOVER_LIMIT_S):
+                    turn.began_s = now_s
+        self._turns = turns
+        self._waiting_since_s = {model: since[model] for model in demands if model not in turns}
+        return {model for model, turn in turns.items() if turn.began_s is not None}
+
+
+def _when_due(priority: int, rival: int, top: int, share: float) -> tuple[float, float]:
+    """How long to wait behind a rival of that priority, and the rank that then goes ahead of it."""
+    if priority <= rival:
+        return TURN_S, priority - 0.5
+    if rival == top:
+        return STARVED_S, top - 0.5
+    return min(TURN_S * (1 - share) / share if share else STARVED_S, STARVED_S), top + 0.5

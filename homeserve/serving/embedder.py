@@ -1,0 +1,76 @@
+"""An embedder or a reranker that is being served."""
+
+from collections.abc import Iterable
+
+from homeserve.engine.embedding import EmbeddingEngine
+from homeserve.engine.embedding_protocol import Input, LoadEmbedder
+from homeserve.engine.embedding_queue import EmbeddingTask
+from homeserve.engine.generation import Generation
+from homeserve.serving.served import ModelSpec, Served
+from homeserve.status import ModelStatus
+from homeserve.values.jobs import Owner, RequestClass
+
+
+class ServedEmbedder(Served):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        header, reranks = spec.sized.info.header, self.kind == "reranking"
+        load = LoadEmbedder(spec.file, spec.sized.plan.geometry, reranks)
+        width = 1 if reranks else header.get("embedding_length_out") or header.get("embedding_length")
+        self.engine = EmbeddingEngine(load, width, self.settings)
+        self.worker = self.engine.worker
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """llama.cpp takes a softmax over "yes" and "no" for these. Other rerankers give a logit."""
+        return self.listing.architecture in ("qwen3", "qwen3vl")
+
+    def awaited_by(self, owner: Owner) -> int:
+        """How many of this owner's open requests are more urgent than a document."""
+        classes, counts = self.settings.classes, self.engine.queue.open_by_line
+        urgent = (name for name, wanted in classes.items() if wanted.priority < classes["document"].priority)
+        return sum(counts[owner.id, name] for name in urgent)
+
+    async def compute(self, generation: Generation, inputs: list[Input]) -> list[bytes]:
+        """Each input's float32 values, in order. With no inputs it only loads. Raises RequestError."""
+        if not inputs:
+            await self.load(generation)
+            return []
+        task = EmbeddingTask(generation, inputs)
+        self.engine.submit(task)
+        try:
+            self.on_change()
+            await generation.read()
+        finally:
+            self.engine.drop(task)
+            self.on_change()
+        return [task.values[position] for position in range(len(inputs))]
+
+    def reconfigure(self, spec: ModelSpec) -> None:
+        super().reconfigure(spec)
+        self.engine.settings = self.settings
+
+    def _classes_served(self) -> Iterable[RequestClass]:
+        return (request_class for _, request_class in self.engine.queue.open_by_line)
+
+    async def open(self) -> None:
+        """Its child does its own tokenizing."""
+
+    @property
+    def stepping(self) -> bool:
+        return False  # it stops the moment that it is held
+
+    def hold(self, held: bool) -> None:
+        self.engine.hold(held)
+
+    def sleep(self) -> None:
+        self.worker.sleep()
+
+    def status(self) -> ModelStatus:
+        running = self.engine.running
+        return self._status(
+            running=running, waiting=len(self.engine.queue) - running, totals=self.engine.totals
+        )
+
+    async def close(self) -> None:
+        await self.engine.close()

@@ -1,0 +1,101 @@
+"""Fetch a model and add it to the config, for `homeserve pull` and for Ollama's `/api/pull`. This blocks."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from homeserve.config import paths
+from homeserve.config.documents import Document
+from homeserve.config.load import LoadedConfig, load_settings, resolve
+from homeserve.config.model_names import canonical, is_valid, suggest_name
+from homeserve.config.settings import Settings
+from homeserve.config.write import Draft, draft_config
+from homeserve.models.header import SERVABLE, Kind
+from homeserve.models.locate import fetch_model, inspect_model, local_path
+from homeserve.models.progress import Progress
+from homeserve.sizing.candidates import SLOTS_TO_TRY
+from homeserve.sizing.estimate import Estimate
+from homeserve.sizing.house_survey import size_house
+from homeserve.values.errors import HomeserveError
+from homeserve.values.geometry import Held
+
+
+@dataclass(frozen=True, slots=True)
+class Pulled:
+    name: str
+    kind: Kind
+    saved: Draft | None = None
+    """None if the config had it already."""
+    slots: int | None = None
+    """If it was given fewer than usual in order to fit."""
+
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """A config that the running daemon refuses would keep the next one from starting."""
+        try:
+            yield
+        except HomeserveError:
+            if draft := self.saved:
+                replace(draft, text=draft.previous_text or "", previous_text=draft.text).save()
+            raise
+
+
+def pull_model(
+    loaded: LoadedConfig, reference: str, name: str | None, progress: Progress, held: Held | None
+) -> Pulled:
+    """Everything that can be known to go wrong is refused before the download. Raises HomeserveError."""
+    reference = load_settings(loaded.path, {"model": reference}, missing_ok=True).settings.model
+    info, path = inspect_model(reference, SERVABLE, progress), loaded.path or paths.config_path(None)
+    plain = reference.removesuffix(":latest")
+    name = name or (plain if is_valid(plain) and "/" not in plain else None)  # as apps knew it in Ollama
+    for entry, own in loaded.settings.each_model().items():
+        same_file = own.model == reference or (info.path and local_path(own.model) == info.path)
+        names = [entry or info.name, *own.aliases]
+        if same_file and (name is None or canonical(name) in map(canonical, names)):
+            fetch_model(reference, progress, SERVABLE)
+            return Pulled(names[0], info.header.kind)
+        if same_file and name == plain:  # another name for it, and no reason to load it twice
+            (draft := draft_config(path, {"aliases": [*own.aliases, name]}, model=entry)).save()
+            return Pulled(plain, info.header.kind, draft)
+    name = name or suggest_name(info.name)
+    if taken := next((key for key in loaded.settings.models if canonical(key) == canonical(name)), None):
+        raise HomeserveError(
+            f"The name {taken} is taken by {loaded.settings.models[taken].model}. Choose another with --as, "
+            f"or change that line of {path} and run `homeserve reload`."
+        )
+    _check_writable(path)
+    draft = draft_config(path, {"model": reference}, model=name)
+    slots = _slots_that_fit(
+        resolve(Document.parse(draft.text, path), os.environ, loaded.overrides), name, held
+    )
+    fetch_model(reference, progress, SERVABLE)
+    changes: dict[str, object] = {"model": reference, **({"limits.slots": slots} if slots else {})}
+    draft = draft_config(path, changes, model=name)  # afresh, since the download may have taken hours
+    draft.save()
+    return Pulled(name, info.header.kind, draft, slots)
+
+
+def _check_writable(path: Path) -> None:
+    folder = next(parent for parent in path.resolve().parents if paths.is_present(parent))
+    if not os.access(folder, os.W_OK):
+        raise HomeserveError(
+            f"The model cannot be added, since {path} may not be changed from here. Run `homeserve pull` on "
+            "the box, with sudo if that is the system service's config."
+        )
+
+
+def _slots_that_fit(settings: Settings, name: str, held: Held | None) -> int | None:
+    """None if the usual number does."""
+    house = size_house(settings, released=held)
+    (added,) = (model for model in house.models if model.entry == name)
+    if (planner := added.planner) and planner.loads is False and not (held and planner.cards):
+        raise HomeserveError(f"{name} was not added. {planner.notes[-1]}")  # a full card can fail a dry run
+    if house.fits:
+        return None
+    if added.planner and not (usual := house.estimate(added)).fits:
+        for slots in SLOTS_TO_TRY[1:]:
+            if Estimate(usual.planner, added.settings.changed({"limits.slots": slots})).fits:
+                return slots
+    raise HomeserveError(f"{name} was not added. {house.refusal()}")
