@@ -10,6 +10,8 @@ from homeserve.engine.lane import Lane, LaneKind
 from homeserve.engine.turns import Claim
 
 LARGE_BYTES = 128 * 1024
+MANY_COMMAS = 8192
+"""The work goes by the number of values, and a small body can hold a swarm of them."""
 
 Parsed = TypeVar("Parsed")
 
@@ -22,7 +24,7 @@ class BodyParser:
 
     async def parse(self, data: bytes, read: Callable[[Any], Parsed], claim: Claim) -> Parsed:
         """`read` takes the JSON value, and must be a module's own function. Raises RequestError."""
-        if len(data) <= LARGE_BYTES:
+        if len(data) <= LARGE_BYTES and data.count(b",") <= MANY_COMMAS:
             return read(parse_json(data))
         parsed: Parsed = await self._lane.ask((read, data), replace(claim))
         return parsed

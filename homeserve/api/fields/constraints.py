@@ -92,7 +92,11 @@ _REFUSED = [(path.split("."), way_out) for way_out, paths in _REFUSED_FIELDS.ite
 def read_format(fields: Mapping[str, object]) -> Format:
     """The schema that these fields ask for. Raises RequestError for any constraint that cannot be held."""
     _refuse_others(fields)
-    found = {path: _read(path, read, fields) for path, read in _SCHEMA_FIELDS.items()}
+    found = {
+        path: _read(path, read, fields)
+        for path, read in _SCHEMA_FIELDS.items()
+        if path.partition(".")[0] in fields
+    }
     schemas = {path: form.schema for path, form in found.items() if form.schema is not None}
     exact = {path: schema for path, schema in schemas.items() if schema != ANY_JSON_OBJECT} or schemas
     if not exact:

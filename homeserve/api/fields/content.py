@@ -47,10 +47,12 @@ class Content:
                 self.texts.append(_note_for(part))
 
     def add_images(self, images: list[str]) -> None:
-        self.add([{"type": "image", "image": image} for image in images])
+        self.add([{"type": "image", "image": image} for image in images if image])
 
     def _add_part(self, part: object) -> None:
         match part:
+            case str(text):
+                self.texts.append(text)
             case None | {"type": "redacted_thinking"}:
                 pass
             case (
@@ -59,7 +61,7 @@ class Content:
                 | {"type": "reasoning", "reasoning": thought}
             ):
                 self.thoughts.append(_read(thought).text)
-            case str(text) | {"text": str(text)} | {"refusal": str(text)}:
+            case {"text": str(text)} | {"refusal": str(text)}:
                 self.texts.append(text)
             case {"type": "tool_use", "name": str(name), **rest}:
                 self.calls.append(ToolCall(name, arguments_of(rest.get("input")), str(rest.get("id") or "")))

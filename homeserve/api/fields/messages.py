@@ -1,10 +1,9 @@
 """A conversation's history, as any client keeps it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, ConfigDict, Field, model_validator
 
 from homeserve.api.body import Body
 from homeserve.api.fields.content import Content, arguments_of, read_result
@@ -54,9 +53,7 @@ class MessageFields(Body):
     function_call: CallFields | None = None
     tool_call_id: str = ""
     name: str = Field("", validation_alias=AliasChoices("tool_name", "name"))
-    images: Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = Field(
-        default_factory=list
-    )
+    images: list[str] = Field(default_factory=list, fail_fast=True)
     begun: bool = Field(False, validation_alias=AliasChoices("prefix", "partial"))
     """DeepSeek's, Mistral's and Kimi's sign that the reply is to go on from this."""
 
@@ -70,7 +67,7 @@ class MessageFields(Body):
         content = read_result(self.content) if role == "tool" else Content()
         if role != "tool":
             content.add(self.content)
-        content.add_images(list(filter(None, self.images)))
+        content.add_images(self.images)
         text, thoughts = content.text, content.thoughts
         if self.is_thought:
             text, thoughts = "", [text, *thoughts]
@@ -95,7 +92,7 @@ Messages = Annotated[list[MessageFields], Field(max_length=MAX_MESSAGES)]
 
 def conversation(sent: Sequence[MessageFields], param: str, *, in_pieces: bool = False) -> list[Message]:
     """`in_pieces` says that an assistant's turn may arrive as several messages. Raises RequestError."""
-    messages: list[Message] = []
+    turns: list[list[Message]] = []
     turn_is_open = False
     for index, fields in enumerate(sent):
         read, refusal = fields.read()
@@ -105,30 +102,31 @@ def conversation(sent: Sequence[MessageFields], param: str, *, in_pieces: bool =
             raise refusal
         for message in read:
             if turn_is_open and message.role == "assistant":
-                message = _joined(messages.pop(), message)
-            messages.append(message)
+                turns[-1].append(message)
+            else:
+                turns.append([message])
             turn_is_open = message.role == "assistant" and (in_pieces or fields.is_thought)
-    if len(messages) > MAX_MESSAGES:
+    if len(turns) > MAX_MESSAGES:
         raise RequestError(
             f"`{param}` should have at most {MAX_MESSAGES} items, results included.", param=param
         )
-    return messages
+    return [_joined(pieces) if pieces[1:] else pieces[0] for pieces in turns]
 
 
-def instructions(content: Any) -> list[Message]:
+def instructions(content: object) -> list[Message]:
     """The system text of a dialect that keeps it apart from the messages."""
     read = Content()
     read.add(content)
     return [Message("system", read.text)] if read.text else []
 
 
-def _joined(first: Message, second: Message) -> Message:
-    return replace(
-        first,
-        content=_lines(first.content, second.content),
-        reasoning=_lines(*dict.fromkeys((first.reasoning, second.reasoning))),
-        tool_calls=first.tool_calls + second.tool_calls,
-        images=first.images + second.images,
+def _joined(pieces: Sequence[Message]) -> Message:
+    return Message(
+        "assistant",
+        _lines(*(piece.content for piece in pieces)),
+        _lines(*dict.fromkeys(piece.reasoning for piece in pieces)),  # A client may keep a thought twice.
+        tuple(call for piece in pieces for call in piece.tool_calls),
+        images=tuple(image for piece in pieces for image in piece.images),
     )
 
 

@@ -77,7 +77,7 @@ class GenerateFields(CommonFields):
     system: str = ""
     raw: bool = False
     template: str = ""
-    images: list[str] = Field(default_factory=list)
+    images: list[str] = Field([], fail_fast=True)
     context: list[int] = Field([], fail_fast=True)
 
     @cached_property

@@ -42,7 +42,7 @@ class ResponseFields(bodies.ChatFields):
     input: Items
     instructions: str = ""
     truncation: Literal["auto", "disabled"] | None = None
-    include: list[str] = Field(default_factory=list)
+    include: list[str] = Field([], fail_fast=True)
 
     def sampling(self) -> dict[str, Any]:
         sampling = super().sampling()
