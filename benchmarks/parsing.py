@@ -1,4 +1,4 @@
-"""How long a reply takes to parse, and whether slow work holds up a short request's tokenizing.
+"""How long parsing a reply and trimming a long chat take, and whether slow work holds up a short request.
 
 python -m benchmarks.parsing [MODEL]
 """
@@ -20,6 +20,11 @@ from homeserve.values.jobs import Token
 
 DEVICES = "".join(f"- names: Lamp {n}\n  domain: light\n  areas: Room {n}\n" for n in range(200))
 VOICE = ChatRequest((Message("system", DEVICES), Message("user", "Switch on the porch light.")))
+LONG_CHAT = tuple(
+    Message(role, f"Turn {n}: " + "The quick brown fox. " * 10)
+    for n in range(5000)
+    for role in ("user", "assistant")
+)[:-1]
 SLOW_WORK = {
     "nothing else": None,
     "8 MB prompts": ChatRequest((Message("user", "The quick brown fox. " * 380_000),)),
@@ -62,6 +67,14 @@ async def measure_tokenizer(model: str) -> None:
             load.result()
         load.cancel()
         print(f"  beside {label}: median {statistics.median(times_ms):.0f} ms, worst {max(times_ms):.0f} ms")
+    request = ChatRequest(LONG_CHAT, truncate=True)
+    for _ in range(2):  # The first starts the child for long prompts.
+        started = time.perf_counter()
+        prepared = await tokenizer.prepare(request)
+    print(
+        f"Dropping {prepared.dropped_messages:,} of {len(LONG_CHAT):,} messages: "
+        f"{1000 * (time.perf_counter() - started):.0f} ms"
+    )
     await tokenizer.close()
 
 

@@ -214,7 +214,9 @@ class TextHandler(WorkHandler):
             if events := reader.feed(tokens):
                 await writer.deliver(events)
         model.drop(generation)
-        await writer.end(*reader.finish())
+        events, ending = reader.finish()
+        await model.validate(generation, reader.parser.unvalidated)
+        await writer.end(events, ending)
 
 
 def writing_text(read: Callable[[Any], ApiRequest]) -> Handler:

@@ -1,45 +1,58 @@
-"""The grammar that holds a reply to a JSON schema or a forced tool call."""
+"""What holds a reply to a JSON schema or a forced tool call: a grammar, and for a strict one, validation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from homeserve.chat import schemas
 from homeserve.chat.lark import Lark
 from homeserve.chat.reply import ReplyFormat
-from homeserve.chat.requests import Schema
-from homeserve.values.errors import RequestError
+from homeserve.chat.requests import Schema, Tool
+from homeserve.chat.schemas import descendants
+from homeserve.chat.schemas.enforceable import enforceable
+from homeserve.chat.schemas.standard import standard, standard_arguments
+from homeserve.chat.schemas.validation import unusable_schema, validator
+from homeserve.chat.strict import StrictSchemas
 
 # A model that is made to call a tool, and cannot think of stopping, is stopped here.
 MAX_FORCED_CALLS = 8
 
 
-def unusable_schema(reason: str) -> RequestError:
-    return RequestError(
-        f"The JSON schema cannot be used: {reason.rstrip('.')}. Correct or simplify it.",
-        code="invalid_schema",
-    )
+def answer_schema(schema: Schema | None) -> Schema | None:
+    """As the grammar holds it."""
+    if schema is None:
+        return None
+    for path, part in descendants(schema):
+        if part.get("enum") == []:
+            raise unusable_schema("its `enum` is empty, so no value fits it", path)
+    return enforceable(standard(schema))
 
 
-def reply_grammar(
-    reply: ReplyFormat, schema: Schema | None, special_tokens: Mapping[str, int], *, may_think: bool = False
-) -> str:
+def strict_schemas(answer: Schema | None, tools: Sequence[Tool] = ()) -> StrictSchemas | None:
+    """One that could not be validated against is refused now, before the model has worked for it."""
+    by_tool = {tool.name: standard_arguments(tool.parameters) for tool in tools if tool.strict}
+    for name, schema in by_tool.items():
+        validator(schema, name)
+    if answer is not None:
+        validator(answer := standard(answer))
+    return StrictSchemas(answer, by_tool) if by_tool or answer is not None else None
+
+
+def reply_grammar(reply: ReplyFormat, special_tokens: Mapping[str, int], *, may_think: bool = False) -> str:
     """The reply is a call to one of `reply.tools` or, if there is a schema, an answer that follows it."""
     lark, syntax = Lark(special_tokens), reply.syntax
+    opener = lark.markup(reply.thought.answer_opener if reply.thought else "")
     bodies = []
     if syntax and reply.tools:
         call = lark.either(syntax.call_grammar(lark, name, tool) for name, tool in reply.tools.items())
-        bodies.append(syntax.calls_grammar(lark, call, 1 if reply.single_call else MAX_FORCED_CALLS))
-    if schema is not None:
-        if schemas.has_empty_enum(schema):
-            raise unusable_schema("an `enum` is empty, so no value fits it")
-        opener = lark.markup(syntax.answer_opener if syntax else "")
-        bodies.append(f"{opener} {lark.json(schemas.tidied(schema))}")
+        calls = syntax.calls_grammar(lark, call, 1 if reply.single_call else MAX_FORCED_CALLS)
+        bodies.append(calls if syntax.has_headers else f"{opener} {calls}")
+    if reply.schema is not None:
+        bodies.append(f"{opener} {lark.json(reply.schema)}")
     return lark.grammar(f"{_thought_grammar(lark, reply, may_think)} {lark.either(bodies)}")
 
 
 def _thought_grammar(lark: Lark, reply: ReplyFormat, may_think: bool) -> str:
     tags = reply.thought
-    if not tags or not (may_think or reply.opening):
+    if not tags or not (may_think or reply.in_thought):
         return ""
     gap = lark.markup(tags.after) if tags.after.strip() else r"/\n{1,2}/?"
     rest = f"{lark.through(tags.closer)} {gap}"
-    return rest if reply.opening else f"({lark.markup(tags.opener)} {rest})?"
+    return rest if reply.in_thought else f"({lark.markup(tags.opener)} {rest})?"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 # At most one space after a separator and none elsewhere: given the choice, a small model pads for ever.
@@ -13,8 +13,7 @@ _JSON_OPTIONS = {
     "lenient": True,
     "coerce_one_of": True,
 }
-_TAG = re.compile(r"(<[^<>]+>|\[[^\[\]]+\])")
-_OVERLAPPING_TAG = re.compile(f"(?={_TAG.pattern})")
+_OVERLAPPING_TAG = re.compile(r"(?=(<[^<>]+>|\[[^\[\]]+\]|｜[^｜]+｜))")
 _ANY_TEXT = "/(?s:.*)/"
 
 
@@ -23,6 +22,7 @@ class Lark:
         """A special token never matches as text, so markup has to name it by its id."""
         self._special_tokens = special_tokens
         self._rules: list[str] = []
+        self._splits: dict[str, list[str]] = {}
 
     def rule(self, body: str, options: str = "") -> str:
         name = f"r{len(self._rules)}"
@@ -38,20 +38,39 @@ class Lark:
 
     def markup(self, text: str) -> str:
         """Exactly this, with each tag that the model has a token for spelled as that token."""
-        parts, plain = [], ""
-        for piece in _TAG.split(text):
-            if piece in self._special_tokens:
-                parts += [self.text(plain)] * bool(plain) + [f"<[{self._special_tokens[piece]}]>"]
-                plain = ""
-            else:
-                plain += piece
-        return " ".join(parts + [self.text(plain)] * bool(plain))
+        tokens = self._special_tokens
+        pieces = filter(None, self._split(text))
+        return " ".join(f"<[{tokens[piece]}]>" if piece in tokens else self.text(piece) for piece in pieces)
 
     def through(self, closer: str) -> str:
-        """Any text, up to and including the tag `closer`."""
-        if closer in self._special_tokens:
-            return f"{_ANY_TEXT} {self.markup(closer)}"
-        return self.rule(f"{_ANY_TEXT} {self.text(closer)}", "[lazy]")
+        """Any text, up to and including `closer`."""
+        plain, *rest = self._split(closer)
+        if not rest:
+            return self.rule(f"{_ANY_TEXT} {self.text(closer)}", "[lazy]")
+        # One lexeme, or the free text would swallow the closer's first characters.
+        ending = "".join(f"\\x{{{ord(character):x}}}" for character in plain)
+        return f"/(?s:.*){ending}/ {self.markup(''.join(rest))}"
+
+    def sequence(self, members: Sequence[tuple[str, bool]], separator: str = "") -> str:
+        """The members in order, of which only those marked True must be there. Built from the last back."""
+        if not separator:
+            return " ".join(f"({member}){'' if required else '?'}" for member, required in members)
+        firsts: list[str] = []  # the ways to write the members from here on
+        following = ""  # those same members, when one has come before them
+        for expression, required in reversed(members):
+            member = self.rule(expression)
+            firsts = [f"{member} {following}"] + ([] if required else firsts)
+            following = self.rule(f"({self.text(separator)} {member}){'' if required else '?'} {following}")
+        may_be_empty = not any(required for _, required in members)
+        return self.either(firsts) + "?" * may_be_empty if members else ""
+
+    def _split(self, text: str) -> list[str]:
+        """Plain text and special tokens by turns, starting and ending with text."""
+        if text not in self._splits:
+            found = sorted((token for token in self._special_tokens if token in text), key=len, reverse=True)
+            pattern = "|".join(re.escape(token) for token in found if token.strip()) or "(?!)"
+            self._splits[text] = re.split(f"({pattern})", text)
+        return self._splits[text]
 
     def json(self, schema: Any) -> str:
         schema = schema if isinstance(schema, dict) else {}

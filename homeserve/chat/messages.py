@@ -1,151 +1,120 @@
-"""Reshapes a conversation into one that the model's template can render."""
+"""Tidies a conversation as a client sent it, whatever the template. No message is added or removed."""
 
-import json
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count, groupby
 
 from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import Message
-from homeserve.chat.thinking import ThoughtTags
+from homeserve.chat.thinking import ANALYSIS_CHANNEL, THINK, ThoughtTags
 
 Conversation = list[Message]
-
-_TOOL_INSTRUCTIONS = """\
-You can call these tools:
-{tools}
-
-To call one, reply in exactly this form, once for each call:
-<tool_call>
-{{"name": "TOOL_NAME", "arguments": {{"PARAMETER": "VALUE"}}}}
-</tool_call>
-Its result will come back inside <tool_response> tags. If no tool is needed, just answer."""
 
 
 def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def _as_tool_response(result: Message) -> str:
-    return f"<tool_response>\n{result.content}\n</tool_response>"
+def opening_length(messages: Sequence[Message]) -> int:
+    """How many system messages the conversation opens with."""
+    return next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
 
 
-def _merge_into_user_turns(messages: Conversation, guests: set[int]) -> Conversation:
-    """Makes the messages at these positions part of the user's turn beside them, or a turn of their own."""
-    merged: Conversation = []
-    for index, message in enumerate(messages):
-        if index in guests:
-            message = Message("user", message.content)
-        if guests & {index - 1, index} and merged and merged[-1].role == message.role == "user":
-            message = Message("user", paragraphs(merged.pop().content, message.content))
-        merged.append(message)
-    return merged
+def without_markup(answer: Message, tags: ThoughtTags, prompt_opens_thought: bool, turn_end: str) -> Message:
+    """Some clients send back the model's raw output, or another model's. The thought has its own field."""
+    text, thought = answer.content, ""
+    before, closed, _ = text.partition(tags.closer)
+    if prompt_opens_thought and closed and not answer.reasoning and tags.opener not in before:
+        text = tags.opener + text
+    for each in (tags, THINK, ANALYSIS_CHANNEL):
+        text = _without_start(text, each.after)
+        if text.lstrip().startswith(opener := each.opener.lstrip()):
+            thought, _, text = text.lstrip().removeprefix(opener).partition(each.closer)
+            text = _without_start(text, each.after).lstrip()
+        text = _without_start(text, each.answer_opener)
+    for end in filter(None, (turn_end, tags.answer_closer)):
+        if text.rstrip().endswith(end):
+            text = text.rstrip().removesuffix(end)
+    if text == answer.content:
+        return answer
+    return replace(answer, reasoning=answer.reasoning or thought.strip(), content=text)
 
 
-def with_thoughts_apart(messages: Conversation, tags: ThoughtTags) -> Conversation:
-    """Some clients send earlier reasoning back inside the answer. Templates expect it in its own field."""
+def _without_start(text: str, marker: str) -> str:
+    marker = marker.strip()
+    return text.lstrip().removeprefix(marker) if marker and text.lstrip().startswith(marker) else text
 
-    def split(message: Message) -> Message:
-        text = message.content.lstrip()
-        if message.role != "assistant" or not text.startswith(tags.opener):
-            return message
-        thought, _, answer = text.removeprefix(tags.opener).partition(tags.closer)
-        return replace(message, reasoning=message.reasoning or thought.strip(), content=answer.lstrip())
 
-    return [split(message) for message in messages]
+@dataclass(slots=True)
+class _Exchange:
+    call: ToolCall
+    result: Message | None = None
+
+
+class _OpenCalls:
+    """Calls that wait for a result, by each clue that a result may offer."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, deque[_Exchange]] = {}
+        self._recent: dict[str | None, deque[_Exchange]] = defaultdict(deque)  # by name, and all under None
+        self._answered = False
+
+    def add(self, client_ids: Sequence[str], exchanges: Sequence[_Exchange]) -> None:
+        if self._answered:
+            self.forget_recent()
+        by_id: dict[str, deque[_Exchange]] = defaultdict(deque)
+        for client_id, exchange in zip(client_ids, exchanges, strict=True):
+            by_id[client_id].append(exchange)
+            self._recent[exchange.call.name].append(exchange)
+            self._recent[None].append(exchange)
+        # Some apps number each turn's calls from 0, so the newest use of an id is the one that counts.
+        self._by_id |= {client_id: found for client_id, found in by_id.items() if client_id}
+
+    def forget_recent(self) -> None:
+        """From here on, only its id leads a result to an earlier call."""
+        self._recent.clear()
+        self._answered = False
+
+    def answer(self, results: Conversation) -> Conversation:
+        """Returns the results that belong to no call."""
+        self._answered = True
+        results = [r for r in results if not _give(r, self._by_id.get(r.tool_call_id))]
+        results = [r for r in results if not _give(r, self._recent.get(r.name))]
+        return [r for r in results if not _give(r, self._recent.get(None))]
+
+
+def _give(result: Message, waiting: deque[_Exchange] | None) -> bool:
+    while waiting:
+        if (exchange := waiting.popleft()).result is None:
+            exchange.result = replace(result, tool_call_id=exchange.call.id, name=exchange.call.name)
+            return True
+    return False
 
 
 def with_results_paired(messages: Conversation) -> Conversation:
     """Puts each tool result behind its call, in the calls' order, under the call's name and id.
 
-    Results are matched by id, then by name, then by order. One whose call has been cut from the history
-    becomes the user's text. Ids are replaced, since Mistral's templates insist on nine letters and digits.
+    Results are matched by id, then by name, then by order. One whose call is not in the history is left
+    with no id. Ids are replaced, since Mistral's templates insist on nine letters and digits.
     """
-    paired: Conversation = []
-    orphans, numbers = set(), count(1)
-    calls: list[tuple[str, ToolCall]] = []  # of the latest message, each with the id that the client used
+    turns: list[tuple[Message, list[_Exchange]]] = []
+    open_calls, numbers = _OpenCalls(), count(1)
     for are_results, group in groupby(messages, key=lambda message: message.role == "tool"):
-        if not are_results:
-            for message in group:
-                calls = [
-                    (call.id, replace(call, id=f"call{next(numbers):05d}")) for call in message.tool_calls
-                ]
-                paired.append(replace(message, tool_calls=tuple(call for _, call in calls)))
+        if are_results:
+            turns += [(replace(orphan, tool_call_id=""), []) for orphan in open_calls.answer(list(group))]
             continue
-        answers, left_over = _match(calls, list(group))
-        paired += [
-            Message("tool", answers[call.id].content, tool_call_id=call.id, name=call.name)
-            for _, call in calls
-            if call.id in answers
-        ]
-        for result in left_over:
-            orphans.add(len(paired))
-            paired.append(Message("user", f"Result of an earlier tool call: {result.content}"))
-    return _merge_into_user_turns(paired, orphans)
-
-
-def _match(
-    calls: list[tuple[str, ToolCall]], results: Conversation
-) -> tuple[dict[str, Message], Conversation]:
-    answers: dict[str, Message] = {}
-    for clue in ("id", "name", "order"):
-        unmatched = []
-        for result in results:
-            for client_id, call in calls:
-                by_id = bool(client_id) and client_id == result.tool_call_id
-                fits = {"id": by_id, "name": call.name == result.name, "order": True}[clue]
-                if fits and call.id not in answers:
-                    answers[call.id] = result
-                    break
-            else:
-                unmatched.append(result)
-        results = unmatched
-    return answers, results
-
-
-def with_one_call_a_turn(messages: Conversation) -> Conversation:
-    """Retells a turn of several calls as one call and its result after another."""
-    results = {message.tool_call_id: message for message in messages if message.role == "tool"}
-    retold: Conversation = []
-    for message in messages:
-        for index, call in enumerate(message.tool_calls):
-            turn = message if index == 0 else Message("assistant")
-            # gpt-oss has one place for whatever precedes a call, and refuses to be given two things for it.
-            retold.append(replace(turn, tool_calls=(call,), content="" if turn.reasoning else turn.content))
-            retold += [results[call.id]] if call.id in results else []
-        if not message.tool_calls and message.role != "tool":
-            retold.append(message)
-    return retold
-
-
-def with_tools_as_text(messages: Conversation, tools: Sequence[object]) -> Conversation:
-    """The generic form, for a template that knows no tools: Hermes's syntax, written into the messages."""
-    written: Conversation = []
-    if tools:
-        listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
-        instructions = Message("system", _TOOL_INSTRUCTIONS.format(tools=listing))
-        position = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
-        messages = [*messages[:position], instructions, *messages[position:]]
-    for message in messages:
-        calls = [
-            json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
-            for call in message.tool_calls
-        ]
-        parts = [_as_tool_response(message) if message.role == "tool" else message.content]
-        parts += [f"<tool_call>\n{call}\n</tool_call>" for call in calls]
-        written.append(replace(message, content="\n".join(filter(None, parts)), tool_calls=()))
-    return _merge_into_user_turns(written, {i for i, message in enumerate(written) if message.role == "tool"})
-
-
-def with_system_placed(messages: Conversation, *, first: bool, later: bool) -> Conversation:
-    """Joins the opening system messages. Those that the template has no place for become the user's."""
-    opening = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
-    if opening > 1:
-        joined = Message("system", paragraphs(*(message.content for message in messages[:opening])))
-        messages = [joined, *messages[opening:]]
-    homeless = {
-        index
-        for index, message in enumerate(messages)
-        if message.role == "system" and not (later if index else first)
-    }
-    return _merge_into_user_turns(messages, homeless)
+        for message in group:
+            calls = tuple(replace(call, id=f"call{next(numbers):05x}") for call in message.tool_calls)
+            exchanges = list(map(_Exchange, calls))
+            if calls:
+                open_calls.add([call.id for call in message.tool_calls], exchanges)
+                # Only the model calls tools, whatever role a client has put on them.
+                message = replace(message, role="assistant", tool_calls=calls)
+            elif message.role == "user":
+                open_calls.forget_recent()
+            turns.append((message, exchanges))
+    paired: Conversation = []
+    for message, exchanges in turns:
+        paired += [message, *(exchange.result for exchange in exchanges if exchange.result)]
+    return paired

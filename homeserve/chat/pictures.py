@@ -10,7 +10,8 @@ PLACEHOLDER = "[A picture, which you cannot see]"
 
 def with_pictures_as_text(messages: Conversation) -> Conversation:
     """Only a picture in the message being answered is refused. Apps send the others back with every turn."""
-    if messages and messages[-1].role == "user" and messages[-1].images:
+    last = next((message for message in reversed(messages) if message.role != "system"), None)
+    if last and last.role == "user" and last.images:
         raise RequestError(
             "This model cannot see pictures. Ask again in words, or use a model that can.",
             code="not_offered",

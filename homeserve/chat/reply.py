@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from homeserve.chat.events import Event, Reasoning, ReplyEnd, Text, ToolCall
-from homeserve.chat.scanner import Scanner, Steps
+from homeserve.chat.requests import Schema
+from homeserve.chat.scanner import SLICE_CHARS, Scanner, Steps, read_whole
 from homeserve.chat.stops import StopFilter
+from homeserve.chat.strict import StrictSchemas, StrictValue, StrictWatch
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax
 from homeserve.chat.thinking import ThoughtTags
 from homeserve.values.jobs import FinishReason, Prompt, Token
-
-# The parser is given at most this much at a time, which keeps its unread text short.
-_SLICE_CHARS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,24 +25,60 @@ class ReplyFormat:
     """Stop strings of our own, for a model that spells the end of its turn as text."""
     least_indent: int = 0
     thought: ThoughtTags | None = None
+    in_thought: bool = False
+    """The prompt has opened the thought on the reply's behalf."""
     syntax: ToolSyntax | None = None
     tools: Tools = field(default_factory=dict)
     """The tools that may be called."""
+    schema: Schema | None = None
+    """The answer's. Like the tools', it is in the form that a grammar can hold."""
+    strict: StrictSchemas | None = None
     single_call: bool = False
     forced: bool = False
     """The model had to call, so it may not know how to stop: repeating a call ends its reply."""
-    opening: str = ""
-    """Markers that the prompt has already written on the reply's behalf."""
     hidden: frozenset[bytes] = frozenset()
     """Control tokens that mean nothing in a reply."""
 
     def read(self, scanner: Scanner) -> Steps[None]:
-        if self.thought and (spaces := (yield from self.thought.read(scanner))):
-            yield Text(spaces)
+        if self.thought:
+            yield from self._read_up_to_answer(scanner, self.thought)
         if self.syntax:
             yield from self.syntax.read(scanner, self.tools)
         else:
             yield from scanner.relay(Text)
+
+    def _read_up_to_answer(self, scanner: Scanner, tags: ThoughtTags) -> Steps[None]:
+        """A closer alone is how some models say that they have no thought."""
+        opener = tags.opener.lstrip()
+        scanner.put_back(opener if self.in_thought else "")
+        spaces = yield from scanner.spaces()
+        while tag := (yield from scanner.accept(opener, tags.closer)):
+            if tag == opener:
+                yield from self._read_thought(scanner, tags.closer)
+            yield from scanner.close(tags.after.strip())
+            yield from scanner.spaces()
+            spaces = ""
+        if (yield from scanner.accept(tags.answer_opener.strip())):
+            return
+        if scanner.cut_short and scanner.unread and opener.startswith(scanner.unread):
+            scanner.unread = ""
+        yield Text(spaces)
+
+    def _read_thought(self, scanner: Scanner, closer: str) -> Steps[None]:
+        """A call in a thought is a draft, unless the model ends its turn with nothing after that thought."""
+        syntax = self.syntax if self.tools else None
+        marker = yield from scanner.relay(Reasoning, closer, *(syntax.openers if syntax else ()))
+        if not syntax or marker in (None, closer):
+            return
+        parts = [marker or ""]
+        yield from scanner.relay(parts.append, closer)
+        yield from scanner.spaces()
+        rest, is_last = "".join(parts), not scanner.unread and not scanner.cut_short
+        events = read_whole(lambda held: syntax.read(held, self.tools), rest) if is_last else []
+        if any(isinstance(event, ToolCall) for event in events):
+            yield from (Reasoning(event.text) if isinstance(event, Text) else event for event in events)
+        else:
+            yield Reasoning(rest)
 
 
 class ReplyParser:
@@ -53,7 +88,7 @@ class ReplyParser:
         self._format = reply_format
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._scanner = Scanner()
-        self._scanner.unread = reply_format.opening
+        self._strict = reply_format.strict and StrictWatch(reply_format.strict)
         self._steps = reply_format.read(self._scanner)
         self._stops = StopFilter(reply_format.stop + reply_format.turn_ends, reply_format.least_indent)
         self._thought = _Trimmed(leading=True)
@@ -64,6 +99,8 @@ class ReplyParser:
         """Tokens read, up to and including the one that completed a stop string."""
         self.finish_reason: ReplyEnd = "stop"
         """Known after `finish`."""
+        self.unvalidated: list[StrictValue] = []
+        """Known after `finish`, whose events must not be sent until these have passed validation."""
 
     @property
     def stopped(self) -> bool:
@@ -88,10 +125,10 @@ class ReplyParser:
             ):
                 continue
             text = self._decoder.decode(piece)
-            for start in range(0, len(text), _SLICE_CHARS):
-                self._scanner.unread += text[start : start + _SLICE_CHARS]
+            for start in range(0, len(text), SLICE_CHARS):
+                self._scanner.unread += text[start : start + SLICE_CHARS]
                 events += self._advance()
-        return _joined(events)
+        return _joined(self._strict.passed(events) if self._strict else events)
 
     def finish(self, reason: FinishReason) -> list[Event]:
         """Releases whatever was held back, and settles `finish_reason`."""
@@ -105,6 +142,9 @@ class ReplyParser:
             self.finish_reason = "length"
         elif self._calls:
             self.finish_reason = "tool_calls"
+        if self._strict:
+            events = [*self._strict.passed(events), *self._strict.held_calls]
+            self.unvalidated = self._strict.values(answered=self.finish_reason == "stop")
         return _joined(events)
 
     def _advance(self) -> list[Event]:

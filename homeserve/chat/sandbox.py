@@ -1,6 +1,8 @@
 """Runs a chat template, which is a stranger's code, with the extensions that Hugging Face gives it."""
 
 import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -8,6 +10,8 @@ from jinja2 import Template, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
+
+from homeserve.chat.requests import Message, Tool
 
 
 class TemplateRefusal(Exception):
@@ -42,3 +46,51 @@ def compile_template(source: str) -> Template:
         raise_exception=_raise_exception, strftime_now=lambda pattern: datetime.now().strftime(pattern)
     )
     return environment.from_string(source)
+
+
+@dataclass(frozen=True, slots=True)
+class Renderer:
+    """Hands a template the messages as they are, in the JSON that Hugging Face would give it."""
+
+    template: Template
+    token_names: Mapping[str, str]
+    """`bos_token` and `eos_token`."""
+    content_in_parts: bool = False
+    """The template wants a list of typed parts where others take a string."""
+    thought_always: bool = False
+    """It wants a thought with every answer, if only an empty one."""
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        variables: Mapping[str, Any] | None = None,
+        generation_prompt: bool = True,
+    ) -> str:
+        given: dict[str, Any] = {"date_string": f"{datetime.now():%d %b %Y}"}
+        given |= {name: value for name, value in (variables or {}).items() if name != "tools"}
+        given |= {"messages": [self._message_json(message) for message in messages], **self.token_names}
+        if tools:
+            given["tools"] = [{"type": "function", "function": function_json(tool)} for tool in tools]
+        return self.template.render(given | {"add_generation_prompt": generation_prompt})
+
+    def _message_json(self, message: Message) -> dict[str, Any]:
+        """Templates test whether a key is present, so an empty field is left out."""
+        content = [{"type": "text", "text": message.content}] if self.content_in_parts else message.content
+        fields: dict[str, Any] = {"role": message.role, "content": content}
+        if message.reasoning or (self.thought_always and message.role == "assistant"):
+            fields |= dict.fromkeys(("reasoning_content", "reasoning", "thinking"), message.reasoning)
+        if message.tool_calls:
+            fields["tool_calls"] = [
+                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+                for c in message.tool_calls
+            ]
+        if message.role == "tool":
+            fields |= {"tool_call_id": message.tool_call_id, "name": message.name}
+        return fields
+
+
+def function_json(tool: Tool) -> dict[str, Any]:
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    parameters |= {key: value for key, value in tool.parameters.items() if value is not None}
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}

@@ -14,7 +14,9 @@ from homeserve.chat.events import Event
 T = TypeVar("T")
 Steps = Generator[Event | None, None, T]
 
-_JSON_STRUCTURE = re.compile(r'["\\{}\[\]]')
+SLICE_CHARS = 256
+"""A scanner is given at most this much at a time, which keeps its unread text short."""
+_LONGEST_WORD_CHARS = 400
 
 
 class MalformedCall(Exception):
@@ -37,6 +39,11 @@ def settled_length(text: str, markers: Sequence[str]) -> int:
         if start >= 0:
             settled = min(settled, start)
     return settled
+
+
+def squeezed(text: str) -> str:
+    """Without the white space and the choice of quotation marks that models vary."""
+    return "".join(text.split()).replace("'", '"')
 
 
 def load_json(text: str) -> Any:
@@ -65,6 +72,9 @@ class Scanner:
     def since_mark(self) -> str:
         return "".join(self._taken)
 
+    def put_back(self, text: str) -> None:
+        self.unread = text + self.unread
+
     def _take(self, length: int) -> str:
         text, self.unread = self.unread[:length], self.unread[length:]
         self._taken.append(text)
@@ -72,7 +82,7 @@ class Scanner:
 
     def peek(self, *literals: str) -> Steps[str | None]:
         """The first of `literals` that comes next, left unread."""
-        for literal in literals:
+        for literal in filter(None, literals):
             while len(self.unread) < len(literal) and literal.startswith(self.unread) and not self.ended:
                 yield None
             if self.unread.startswith(literal):
@@ -93,6 +103,8 @@ class Scanner:
 
     def close(self, closer: str) -> Steps[None]:
         """Skips the tag that ends a call. The call is whole without it, or with only its first half."""
+        if not closer:
+            return
         yield from self.spaces()
         if not (yield from self.accept(closer)) and closer.startswith(self.unread):
             self.unread = ""
@@ -128,24 +140,39 @@ class Scanner:
             raise MalformedCall
         return "".join(parts), marker
 
-    def json_value(self) -> Steps[Any]:
-        """An object or array. It ends where its brackets balance, whatever markers its strings quote."""
-        yield from self.spaces()
-        if not (yield from self.peek("{", "[")):
-            raise MalformedCall
-        parts, depth, quoted = [], 0, False
+    def word(self, ends: re.Pattern[str]) -> Steps[str]:
+        """A name or a number, stripped: the text before a character that matches, which is left unread."""
+        text = ""
         while True:
-            found = _JSON_STRUCTURE.search(self.unread)
-            if not found or (found[0] == "\\" and found.end() == len(self.unread)):
-                parts.append(self._take(found.start() if found else len(self.unread)))
-                if self.ended:
-                    raise MalformedCall
-                yield None
-                continue
-            parts.append(self._take(found.end() + (found[0] == "\\")))
-            if found[0] == '"':
-                quoted = not quoted
-            elif not quoted:
-                depth += (found[0] in "{[") - (found[0] in "}]")
-                if depth == 0:
-                    return load_json("".join(parts))
+            found = ends.search(self.unread, 0, _LONGEST_WORD_CHARS + 1 - len(text))
+            text += self._take(found.start() if found else _LONGEST_WORD_CHARS + 1 - len(text))
+            if len(text) > _LONGEST_WORD_CHARS:
+                raise MalformedCall
+            if found or self.ended:
+                return text.strip()
+            yield None
+
+    def looking_at(self, starts: tuple[str, ...]) -> Steps[bool | None]:
+        """Whether one of `starts`, each `squeezed`, comes next. None if the reply ends inside one."""
+        while True:
+            window = self.unread[:_LONGEST_WORD_CHARS]
+            seen = squeezed(window)
+            if seen.startswith(starts):
+                return True
+            if len(window) == _LONGEST_WORD_CHARS or not any(start.startswith(seen) for start in starts):
+                return False
+            if self.ended:
+                return None
+            yield None
+
+
+def read_whole(reader: Callable[[Scanner], Steps[None]], text: str) -> list[Event]:
+    """Runs a parser over text that is all there."""
+    scanner, events = Scanner(), list[Event]()
+    steps = reader(scanner)
+    for start in range(0, len(text) + SLICE_CHARS, SLICE_CHARS):
+        scanner.unread += text[start : start + SLICE_CHARS]
+        scanner.ended = start >= len(text)
+        while event := next(steps, None):
+            events.append(event)
+    return events

@@ -1,19 +1,16 @@
-"""A model's chat template, and what rendering sample conversations reveals about it."""
+"""A model's chat template, with the repairs that make any conversation suit it."""
 
+import re
+import secrets
 from collections.abc import Mapping, Sequence
-from datetime import date
+from dataclasses import replace
 from typing import Any
 
-from homeserve.chat import messages as repairs
-from homeserve.chat.events import ToolCall
-from homeserve.chat.messages import Conversation
-from homeserve.chat.reply import ReplyFormat, ReplyParser
+from homeserve.chat.messages import Conversation, with_results_paired, without_markup
+from homeserve.chat.probing import Probe
+from homeserve.chat.repairs import repaired
 from homeserve.chat.requests import Message, Tool
-from homeserve.chat.sandbox import compile_template
-from homeserve.chat.syntaxes import SYNTAXES
-from homeserve.chat.syntaxes.base import ToolSyntax
-from homeserve.chat.thinking import thought_tags
-from homeserve.values.jobs import Token
+from homeserve.chat.thinking import ANALYSIS_CHANNEL, THINK, thought_tags
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -21,112 +18,89 @@ CHATML = (
 )
 """For a model that comes with no template."""
 
-_RULES = Message("system", "SampleRules")
-_QUESTION = Message("user", "SampleQuestion")
-_ANSWER = Message("assistant", "SampleAnswer")
-_CALL = ToolCall("sample_tool", {"room": "hall"}, "call00001")
-_TOOL = Tool(
-    _CALL.name,
-    "SampleDescription",
-    {"properties": {"room": {"type": "string", "description": "A room."}}, "required": ["room"]},
-)
-_ROUND = [
-    _QUESTION,
-    Message("assistant", tool_calls=(_CALL,)),
-    Message("tool", "SampleResult", tool_call_id=_CALL.id, name=_CALL.name),
-]
+# Put on a call's name, to find the call in the prompt. It survives any filter, and no client can guess it.
+_BOOKMARK = secrets.token_hex(8)
+_NUMBERED_BOOKMARK = re.compile(rf"{_BOOKMARK}(\d+)x")
 
 
 class ChatTemplate:
     def __init__(self, source: str, token_names: Mapping[str, str]) -> None:
         """`token_names` has `bos_token` and `eos_token`. Raises if a plain chat does not render."""
+        probe = Probe(source, token_names)
         self.source = source
-        self._template = compile_template(source)
-        self._token_names = token_names
-        sample = self._render([_QUESTION], (), True, {})
-        if _QUESTION.content not in sample:
-            raise ValueError("it leaves the user's message out of the prompt")
-
-        self.thought = thought_tags(source)
-        self.asks_for_thought = bool(self.thought and self.thought.opener in sample)
-        """Its own instructions tell the model to think, and no switch takes them away."""
-        self.syntax = self._recognise_syntax()
-        """None if it has no tool calls that can be read back."""
-        self._takes_first_system = _RULES.content in (
-            self._sample([_RULES, *_ROUND], [_TOOL]) if self.syntax else self._sample([_RULES, _QUESTION])
+        self.abilities = probe.abilities()
+        self.syntax = self.abilities.syntax
+        self.thought = (
+            ANALYSIS_CHANNEL if self.syntax.has_headers else thought_tags(source, probe.thought_sample())
         )
-        self._takes_later_system = _RULES.content in self._sample([_QUESTION, _ANSWER, _RULES, _QUESTION])
+        self.markers = (*self.syntax.tags, *(self.thought or THINK).markers)
+        """What a reply's parser must see. Any other control token is hidden from it."""
+        # A model with no template of its own may spell the borrowed one's end of turn as text.
+        ends = ("<|im_end|>" if source == CHATML else "", self.thought.answer_closer if self.thought else "")
+        self.turn_ends = tuple(filter(None, ends))
+        self._renderer = probe.renderer
+        self._turn_end = probe.turn_end()
+        self._opens_thought = bool(self.thought and self.thought.opened_by(probe.prompt))
+        # Its own instructions tell the model to think, or its reply's header lets it choose to.
+        self._always_thinks = bool(
+            self.thought and (self.thought.opener in probe.prompt or self.thought.answer_opener)
+        )
+
+    def tidied(self, messages: Sequence[Message]) -> Conversation:
+        """The conversation as `render` expects it."""
+        tags = self.thought or THINK
+        return with_results_paired(
+            [
+                without_markup(m, tags, self._opens_thought, self._turn_end) if m.role == "assistant" else m
+                for m in messages
+            ]
+        )
 
     def render(
         self,
         messages: Conversation,
         tools: Sequence[Tool],
         variables: Mapping[str, Any],
-        generation_prompt: bool,
+        *,
+        generation_prompt: bool = True,
     ) -> str:
-        if not self.syntax:
-            messages = repairs.with_tools_as_text(messages, [_tool_json(tool)["function"] for tool in tools])
-            tools = ()
-        elif self.syntax.one_call_a_turn:
-            messages = repairs.with_one_call_a_turn(messages)
-        messages = repairs.with_system_placed(
-            messages, first=self._takes_first_system, later=self._takes_later_system
-        )
-        return self._render(messages, tools, generation_prompt, variables)
+        messages, preambles = repaired(messages, tools, self.abilities), dict[int, str]()
+        if not self.abilities.text_before_call:
+            preambles = {i: m.content for i, m in enumerate(messages) if m.content and m.tool_calls}
+            messages = [self._bookmarked(m, i) if i in preambles else m for i, m in enumerate(messages)]
+        tools = tools if self.abilities.lists_tools else ()
+        text = self._renderer.render(messages, tools, variables, generation_prompt)
+        return self._with_preambles(text, preambles) if preambles else text
 
-    def _render(
-        self,
-        messages: Conversation,
-        tools: Sequence[Tool],
-        generation_prompt: bool,
-        variables: Mapping[str, Any],
-    ) -> str:
-        given: dict[str, Any] = {"date_string": f"{date.today():%d %b %Y}"}
-        given |= {name: value for name, value in variables.items() if name != "tools"}
-        given |= {"messages": [_message_json(message) for message in messages], **self._token_names}
-        if tools:
-            given["tools"] = [_tool_json(tool) for tool in tools]
-        return self._template.render(given | {"add_generation_prompt": generation_prompt})
+    def _bookmarked(self, message: Message, number: int) -> Message:
+        first, *others = message.tool_calls
+        first = replace(first, name=f"{_BOOKMARK}{number}x{first.name}")
+        first = replace(first, id=self.syntax.call_id(first, 0))
+        return replace(message, content="", tool_calls=(first, *others))
 
-    def _sample(self, messages: Conversation, tools: Sequence[Tool] = ()) -> str:
-        try:
-            return self._render(messages, tools, True, {})
-        except Exception:  # Failing in any way is an answer: it cannot render such a conversation.
-            return ""
+    def _with_preambles(self, text: str, preambles: dict[int, str]) -> str:
+        """Puts back what the model said before its calls, which the template would drop or misplace.
 
-    def _recognise_syntax(self) -> ToolSyntax | None:
-        text = self._sample(_ROUND, [_TOOL])
-        if _TOOL.description not in text or _ROUND[-1].content not in text:
-            return None
-        turn = text.partition(_QUESTION.content)[2]
-        for syntax in SYNTAXES:
-            if syntax.telltale in turn and syntax.opener in turn:
-                parser = ReplyParser(ReplyFormat(syntax=syntax, tools={_TOOL.name: _TOOL.parameters}))
-                events = parser.feed([Token(0, turn[turn.index(syntax.opener) :].encode())])
-                if any(
-                    isinstance(event, ToolCall) and event.arguments == _CALL.arguments for event in events
-                ):
-                    return syntax
-        return None
+        As a turn of its own, that text would teach the model to announce a call and then stop.
+        """
+        *pieces, last = _NUMBERED_BOOKMARK.split(text)
+        parts = []
+        for before, number in zip(pieces[::2], pieces[1::2], strict=True):
+            preamble = preambles.pop(int(number), None)  # A result may repeat the name.
+            parts.append(self.syntax.with_preamble(before, preamble) if preamble else before)
+        return "".join(parts) + last
 
-
-def _message_json(message: Message) -> dict[str, Any]:
-    """Templates test whether a key is present, so an empty field is left out."""
-    fields: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.reasoning:
-        fields |= {"reasoning_content": message.reasoning, "thinking": message.reasoning}
-    if message.tool_calls:
-        fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.tool_calls
-        ]
-    if message.role == "tool":
-        fields |= {"tool_call_id": message.tool_call_id, "name": message.name}
-    return fields
-
-
-def _tool_json(tool: Tool) -> dict[str, Any]:
-    parameters: dict[str, Any] = {"type": "object", "properties": {}}
-    parameters |= {key: value for key, value in tool.parameters.items() if value is not None}
-    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
-    return {"type": "function", "function": function}
+    def lead_in(self, prompt: str, thinking: bool | None, begun: Message | None) -> tuple[str, bool]:
+        """What to add to the rendered prompt, and whether the reply then starts inside a thought."""
+        tags, begun = self.thought, begun or Message("assistant")
+        if not tags:
+            return begun.content, False
+        lead_in, opened = "", tags.opened_by(prompt)
+        # A model with no switch is handed a finished, empty thought.
+        unswitchable = self._always_thinks and thinking is False
+        if not tags.closed_by(prompt) and (opened or begun.reasoning or unswitchable):
+            lead_in = ("" if opened else tags.opening()) + begun.reasoning
+            if not begun.content and thinking is not False:
+                return lead_in, True
+            lead_in += tags.closing()
+        return lead_in + (tags.answer_opener + begun.content if begun.content else ""), False

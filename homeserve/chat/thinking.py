@@ -1,9 +1,15 @@
-"""How models mark off their reasoning."""
+"""How models mark off their reasoning, and how a template gives that away."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
-from homeserve.chat.events import Reasoning
-from homeserve.chat.scanner import Scanner, Steps
+from homeserve.chat.vocabulary import shared_length
+
+_TAG = r"<[^<>\s]+>|\[[^\[\]]+\]"
+_PIECE = re.compile(rf"{_TAG}|\w+|.", re.DOTALL)
+_LEADING_TAG = re.compile(rf"\s*({_TAG})")
+_TRAILING_TAG = re.compile(rf"({_TAG})\s*$")
+_THOUGHT_TAG = re.compile(r"</?((?:\w+[:|_])?(?:think|thinking|thought|reasoning)(?::\w+)?)>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +19,14 @@ class ThoughtTags:
     padding: str = ""
     """What the model writes just inside each tag."""
     after: str = ""
-    """What it writes between the closer and its answer."""
+    """What it writes once the thought is closed, whatever comes next."""
+    answer_opener: str = ""
+    """What an answer starts with, whether or not a thought came first."""
+    answer_closer: str = ""
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return self.opener, self.closer, self.after, self.answer_opener, self.answer_closer
 
     def opening(self) -> str:
         return self.opener + self.padding
@@ -25,35 +38,96 @@ class ThoughtTags:
         return prompt.rstrip().endswith(self.opener)
 
     def closed_by(self, prompt: str) -> bool:
-        return prompt.rstrip().endswith(self.closer)
-
-    def read(self, scanner: Scanner) -> Steps[str]:
-        """Reads the thought that the reply opens with. If there is none, returns the spaces passed over."""
-        spaces = yield from scanner.spaces()
-        if not (yield from scanner.accept(self.opener)):
-            if scanner.cut_short and scanner.unread and self.opener.startswith(scanner.unread):
-                scanner.unread = ""
-            return spaces
-        yield from scanner.relay(Reasoning, self.closer)
-        yield from scanner.spaces()
-        return ""
+        return prompt.rstrip().endswith((self.closer, (self.closer + self.after).rstrip()))
 
 
 THINK = ThoughtTags("<think>", "</think>", padding="\n", after="\n\n")
-ANALYSIS_CHANNEL = ThoughtTags("<|channel|>analysis<|message|>", "<|end|>", after="<|start|>assistant")
+ANALYSIS_CHANNEL = ThoughtTags(
+    "<|channel|>analysis<|message|>",
+    "<|end|>",
+    after="<|start|>assistant",
+    answer_opener="<|channel|>final<|message|>",
+)
 
+# Their templates mention these tags, but need not show a thought in a sample.
 _KNOWN = (
     ANALYSIS_CHANNEL,
     ThoughtTags("<|channel>thought", "<channel|>", padding="\n"),
     ThoughtTags("[THINK]", "[/THINK]"),
     ThoughtTags("<|START_THINKING|>", "<|END_THINKING|>"),
-    ThoughtTags("<seed:think>", "</seed:think>"),
+    ThoughtTags("<|inner_prefix|>", "<|inner_suffix|>"),
+    ThoughtTags(
+        "Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n", "\n", "", "[END FINAL RESPONSE]"
+    ),
 )
 
 
-def thought_tags(template_source: str) -> ThoughtTags | None:
+@dataclass(frozen=True, slots=True)
+class ThoughtSample:
+    """What a template writes around an answer that has a thought. Each `before` starts at the question."""
+
+    before_thought: str
+    between: str
+    after_answer: str
+    before_plain_answer: str
+    """For an answer with no thought."""
+    before_replies: tuple[str, ...]
+    """With thinking left alone, on and off."""
+
+
+def thought_tags(source: str, sample: ThoughtSample | None) -> ThoughtTags | None:
+    """What the template is seen to do counts for more than what its source mentions."""
+    mentioned, shown = _mentioned_tags(source), sample and _shown_tags(sample)
+    if not shown or not mentioned or mentioned.closer != shown.closer:
+        return shown or mentioned
+    wraps_answer = shown.answer_closer and not mentioned.answer_opener
+    return replace(shown, opener=mentioned.opener) if wraps_answer else mentioned
+
+
+def leading_tag(text: str) -> str:
+    found = _LEADING_TAG.match(text)
+    return found[1] if found else ""
+
+
+def _mentioned_tags(source: str) -> ThoughtTags | None:
     for tags in _KNOWN:
-        if tags.opener in template_source:
+        if any(tag in source for tag in (tags.opener, tags.answer_closer) if tag):
             return tags
     # Some templates only ever mention the closer, to cut old reasoning out of the history.
-    return THINK if THINK.opener in template_source or THINK.closer in template_source else None
+    names = _THOUGHT_TAG.findall(source)
+    if "think" in names:
+        return THINK
+    return ThoughtTags(f"<{names[0]}>", f"</{names[0]}>") if names else None
+
+
+def _shown_tags(sample: ThoughtSample) -> ThoughtTags | None:
+    closer = leading_tag(sample.between) or sample.between.strip()
+    if not closer or not (opener := _shown_opener(sample, closer)):
+        return None
+    after, reply = sample.between.partition(closer)[2], sample.before_replies[0]
+    answer_opener = sample.before_plain_answer.removeprefix(reply)
+    if closer in answer_opener or not answer_opener.strip() or not after.endswith(answer_opener):
+        answer_opener = ""
+    return ThoughtTags(
+        opener.rstrip(),
+        closer,
+        padding=opener[len(opener.rstrip()) :],
+        after=after.removesuffix(answer_opener),
+        answer_opener=answer_opener,
+        answer_closer=leading_tag(sample.after_answer) if after.strip() else "",
+    )
+
+
+def _shown_opener(sample: ThoughtSample, closer: str) -> str:
+    """What only a turn with a thought starts with. Where every turn has one, the last tag before it."""
+    pieces = _PIECE.findall(sample.before_thought)
+    others = [_PIECE.findall(text) for text in (sample.before_plain_answer, *sample.before_replies)]
+    opener = "".join(pieces[min(shared_length(pieces, other) for other in others) :]).lstrip("\n")
+    if opener.strip():
+        return opener
+    # The prompt may open the thought in words that the history leaves out.
+    cue = sample.before_replies[0].removeprefix(sample.before_thought)
+    if cue.strip() and closer not in cue and cue != sample.before_replies[0]:
+        return cue
+    last = _TRAILING_TAG.search(sample.before_thought)
+    return last[0] if last else ""

@@ -6,7 +6,7 @@ With no such text there is no break, and the prompt is tokenized as one string.
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -48,6 +48,12 @@ def valid_unicode(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text)
 
 
+def shared_length(ours: Sequence[object], theirs: Sequence[object]) -> int:
+    """Of the prefix that two texts, or two runs of tokens, have in common."""
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
+
+
 def map_strings(value: T, change: Callable[[str], str]) -> T:
     """A copy of nested dataclasses and containers, with every string and key changed."""
     result: Any = value
@@ -68,7 +74,7 @@ class Encoder:
     def __init__(self, vocabulary: Vocabulary, markup: Collection[str]) -> None:
         """An added token counts as a control token if it looks like one or appears in any of `markup`."""
         self._vocabulary = vocabulary
-        tags = (text for text in vocabulary.added if text[0] in "<[" and text[-1] in ">]")
+        tags = (text for text in vocabulary.added if text[0] in "<[｜" and text[-1] in ">]｜")
         structural = {tag for tag in tags if "|" in tag or "｜" in tag or any(tag in text for text in markup)}
         self._reserved = {text for text in (*vocabulary.control, *structural) if len(text) > 1}
         self._lengths = sorted({len(text) for text in self._reserved})

@@ -9,6 +9,7 @@ from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.further_models import RELOAD
 from homeserve.engine.model_file import ModelFile
+from homeserve.engine.tokenizer_protocol import ModelTraits
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import has_engine
@@ -31,7 +32,7 @@ def check_model_on_box(
     """The model, the engine, the fit and the proof. Each is checked as far as those before it allow."""
     machine = read_machine()
     checked = {entry: _check_model(entry, own) for entry, own in settings.each_model().items()}
-    yield from (finding for _, finding in checked.values())
+    yield from (finding for _, findings in checked.values() for finding in findings)
     model = checked[None][0]
     if model and status and status.model != model.name:
         yield warning("model", f"The daemon serves {status.model} instead.", RELOAD)
@@ -83,36 +84,48 @@ def check_proof(proof: Proof | None, today: Proof) -> Finding:
     return ok("proof", f"{limits} were proven on {proof.date}, on today's model, device and engine.")
 
 
-def _check_model(entry: str | None, settings: Settings) -> tuple[ModelInfo | None, Finding]:
+def _check_model(entry: str | None, settings: Settings) -> tuple[ModelInfo | None, list[Finding]]:
     try:
         if local_path(settings.model) is None:  # The doctor must work with the network down.
             message = f"{settings.model} is not downloaded yet, so it and its fit are unchecked."
-            return None, note(
-                "model", message, "`homeserve serve` fetches it; `homeserve estimate` sizes it first."
-            )
+            fix = "`homeserve serve` fetches it; `homeserve estimate` sizes it first."
+            return None, [note("model", message, fix)]
         model = inspect_entry(entry, settings)
     except HomeserveError as error:
-        return None, failure("model", str(error))
+        return None, [failure("model", str(error))]
     name, facts = entry or model.name, f"{model.header.architecture}, {format_bytes(model.file_bytes)}"
     if model.header.kind != "chat":
-        return model, ok("model", f"{name} ({facts}) is whole, and is {KIND_NAMES[model.header.kind]}.")
+        return model, [ok("model", f"{name} ({facts}) is whole, and is {KIND_NAMES[model.header.kind]}.")]
+    tools = []
     try:
         if model.path and has_engine():
             with naming(entry):
-                asyncio.run(_try_template(model.path, settings.chat_template))
+                traits = asyncio.run(_try_template(model.path, settings.chat_template))
+            tools.append(_check_tools(name, traits))
     except HomeserveError as error:
-        return model, failure("model", str(error))
+        return model, [failure("model", str(error))]
     if settings.model == STARTER:
-        return model, note("model", STARTER_NOTICE)
+        return model, [note("model", STARTER_NOTICE), *tools]
     if model.notes:
-        return model, note("model", " ".join(model.notes))
+        return model, [note("model", " ".join(model.notes)), *tools]
     template = "works" if has_engine() else "is untried"
-    return model, ok("model", f"{name} ({facts}) is whole, and its chat template {template}.")
+    return model, [ok("model", f"{name} ({facts}) is whole, and its chat template {template}."), *tools]
 
 
-async def _try_template(model_path: Path, template_path: Path | None) -> None:
+def _check_tools(name: str, traits: ModelTraits) -> Finding:
+    if not traits.generic_tools:
+        return ok("tools", traits.describe_tools(name))
+    return warning(
+        "tools",
+        traits.describe_tools(name),
+        "For Home Assistant or a coding agent, choose a model made for tools: `homeserve setup`.",
+        "If this one is, set `chat_template` to its maker's template for tools.",
+    )
+
+
+async def _try_template(model_path: Path, template_path: Path | None) -> ModelTraits:
     tokenizer = Tokenizer(ModelFile.read(model_path), DEFAULT_CONTEXT_TOKENS, template_path)
     try:
-        await tokenizer.start()
+        return await tokenizer.start()
     finally:
         await tokenizer.close()

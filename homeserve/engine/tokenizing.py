@@ -5,16 +5,24 @@ is quick or urgent. The others exist only while in use: for long prompts and flo
 """
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from homeserve.chat.reply import Prepared
 from homeserve.chat.requests import ChatRequest, TextRequest
+from homeserve.chat.strict import StrictValue
 from homeserve.config.yaml_text import decode
 from homeserve.engine.child import ChildError
 from homeserve.engine.lane import Lane, LaneKind
 from homeserve.engine.model_file import ModelFile
-from homeserve.engine.tokenizer_protocol import CheckGrammar, CountTokens, LoadVocabulary, ModelTraits
+from homeserve.engine.tokenizer_protocol import (
+    CheckGrammar,
+    CountTokens,
+    LoadVocabulary,
+    ModelTraits,
+    ValidateReply,
+)
 from homeserve.engine.turns import Claim
 from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS
@@ -72,8 +80,13 @@ class Tokenizer:
         prepared: Prepared = await self._lane_for(request, claim, urgent).ask(request, replace(claim))
         if grammar := prepared.grammar:
             lane = self._quick if urgent and len(grammar) <= QUICK_GRAMMAR_CHARACTERS else self._grammars
-            await lane.ask(CheckGrammar(grammar), replace(claim))
+            reply = prepared.reply_format
+            await lane.ask(CheckGrammar(grammar, reply.schema, reply.tools), replace(claim))
         return prepared
+
+    async def validate(self, values: Sequence[StrictValue], claim: Claim) -> None:
+        """Raises RequestError if a reply breaks a strict schema, whose patterns may take long to run."""
+        await self._grammars.ask(ValidateReply(values), claim)
 
     async def count(self, request: ChatRequest, claim: Claim) -> int:
         """The prompt's tokens, whether or not they fit. Raises RequestError."""

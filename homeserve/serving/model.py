@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from homeserve.chat.reply import Prepared
 from homeserve.chat.requests import ChatRequest, TextRequest
+from homeserve.chat.strict import StrictValue
 from homeserve.engine.engine import WORKER_MODULE, Engine
 from homeserve.engine.generation import Generation
 from homeserve.engine.tokenizer_protocol import ModelTraits
@@ -106,6 +107,8 @@ class ServedModel(Served):
             # The engine knows the cause better. A GPU build, for one, cannot be imported without its driver.
             await self._wait_for_engine()
             self._traits = await self._tokenizer.start()
+        level = logging.WARNING if self._traits.generic_tools else logging.INFO
+        log.log(level, "%s", self._traits.describe_tools(self.name))
         await self._wait_for_engine()
 
     async def submit(self, generation: Generation, order: TextOrder) -> Prepared:
@@ -133,6 +136,12 @@ class ServedModel(Served):
     async def count_tokens(self, request: ChatRequest, claim: Claim) -> int:
         """Takes no slot, and does not wake the engine. Raises RequestError."""
         return await self._tokenizer.count(request, claim)
+
+    async def validate(self, generation: Generation, values: Sequence[StrictValue]) -> None:
+        """Raises RequestError if the finished reply breaks a strict schema."""
+        if values:
+            priority = self.settings.classes[generation.request_class].priority
+            await self._tokenizer.validate(values, Claim(priority, generation.owner.sender))
 
     def drop(self, generation: Generation) -> None:
         self._waiting.pop(generation, None)

@@ -12,7 +12,7 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import ChatRequest, Message, NamedTool, RawRequest, Tool
 from homeserve.engine.native.grammar import GrammarConstraint, end_tokens
 from homeserve.values.errors import RequestError
-from tests.support.templates import BY_SYNTAX, PLAIN, read_reply
+from tests.support.templates import BY_SYNTAX, PLAIN, allows, read_reply
 
 SOURCES = {"generic": PLAIN, **BY_SYNTAX}
 ASK = (Message("user", "Go."),)
@@ -39,6 +39,7 @@ TAGS = {
     "properties": {"tags": {"type": "array", "items": {"type": "string"}}},
     "required": ["tags"],
 }
+VALUE_CLOSERS = {"arg-key-hy3": b"</arg_value:opensource>", "deepseek-v3.2": b"</", "deepseek-v4": b"</"}
 every_template = pytest.mark.parametrize("name", SOURCES)
 
 
@@ -52,11 +53,13 @@ def random_reply(model, prepared, seed):
         end_tokens(model.vocab),
         [],
     )
-    closer, written = b"\n</parameter>", b""
+    closer = VALUE_CLOSERS.get(prepared.reply_format.syntax.name, b"\n</parameter>")
+    written = b""
     for _ in range(5000):
         logits = lean + rng.gumbel(size=len(lean)).astype(np.float32)
         begun = max(n for n in range(len(closer)) if written.endswith(closer[:n]))
         logits[vocabulary.tokenize(chr(closer[begun]))] += 12 if begun else 4
+        logits[vocabulary.control["｜DSML｜"]] += 12 * written.endswith(b"</")
         constraint.mask(logits)
         token = int(logits.argmax())
         # <|end|> ends this vocabulary's replies, but only a message in gpt-oss's.
@@ -66,17 +69,6 @@ def random_reply(model, prepared, seed):
         pieces.append(model.piece(token))
         written += pieces[-1]
     raise AssertionError(f"no end in sight: {written[-200:]}")
-
-
-def allows(model, prepared, text):
-    constraint = GrammarConstraint(model.ll_tokenizer, prepared.grammar)
-    for token in [*model.vocabulary.tokenize(text), end_tokens(model.vocab)[0]]:
-        logits = np.zeros(model.vocabulary.size, np.float32)
-        constraint.mask(logits)
-        if logits[token]:
-            return False
-        constraint.accept(token)
-    return True
 
 
 def check_light(arguments):
@@ -121,7 +113,7 @@ def test_a_structured_answer_is_bare_valid_json(model, name, thinking):
     )
 
 
-@pytest.mark.parametrize("name", ["hermes", "qwen-tags", "mistral", "mistral-ids", "mistral-list", "gemma4"])
+@pytest.mark.parametrize("name", [name for name in BY_SYNTAX if name not in ("llama3", "gpt-oss")])
 def test_the_grammar_allows_calls_as_the_template_itself_writes_them(model, name):
     calls = (ToolCall("light", {"name": "a b", "mode": "on", "level": 30}), ToolCall("clock", {}))
     prompter = model.prompter(SOURCES[name])
@@ -214,7 +206,7 @@ def test_nonsense_in_a_schema_gives_a_grammar_or_a_400_but_never_a_traceback(mod
     check()
 
 
-@pytest.mark.parametrize("name", ["qwen-tags", "gemma4", "hermes"])
+@pytest.mark.parametrize("name", ["qwen-tags", "gemma4", "hermes", "arg-key", "lfm2"])
 @pytest.mark.parametrize("value", ["", "Küche 🦔", 'a "b" \\ c', "<think>", "/x/"])
 def test_names_and_choices_may_hold_any_text(model, name, value):
     key = f"key {value}".strip().replace(">", "")

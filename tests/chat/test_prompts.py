@@ -143,7 +143,9 @@ def test_hugging_faces_extensions_work(model):
         "{% break %}{% endfor %}{{ mood }}"
     )
     text = rendered(
-        model, source, chat(user("<é>"), user("unseen"), template_variables={"mood": "!", "messages": []})
+        model,
+        source,
+        chat(user("<é>"), Message("assistant", "unseen"), template_variables={"mood": "!", "messages": []}),
     )
     assert text[4:] == '{"role": "user", "content": "<é>"}!'
     assert abs(int(text[:4]) - datetime.now().year) <= 1
@@ -155,10 +157,8 @@ def test_a_template_cannot_reach_pythons_internals(model):
 
 
 def test_a_templates_refusal_is_a_400_in_its_own_words(model):
-    prompter = model.prompter(
-        REFUSE.replace("CONDITION", "messages[1] and messages[1].role == 'user'") + PLAIN
-    )
-    assert "Not like that" in refusal(prompter, chat(user("one"), user("two"))).message
+    prompter = model.prompter(REFUSE.replace("CONDITION", "messages[0].content == 'Boo'") + PLAIN)
+    assert "Not like that" in refusal(prompter, chat(user("Boo"))).message
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_the_syntax_is_recognised_and_a_rendered_call_reads_back(model, name):
     turn = Message("assistant", tool_calls=(ToolCall("add", ARGUMENTS),))
     request = chat(user("Go."), turn, Message("tool", "Done."), tools=(ADD,), thinking=False)
     prepared = model.prompter(BY_SYNTAX.get(name, PLAIN)).prepare(request)
-    assert prepared.reply_format.syntax.name == name.replace("generic", "hermes")
+    assert prepared.reply_format.syntax.name == name
     text = model.text(prepared.prompt.tokens)
     assert "Adds to the list." in text
     call = (
@@ -217,7 +217,8 @@ def test_a_template_that_trips_over_a_schema_is_shown_a_plainer_one(model):
 
 
 def seen_by_template(model, *messages):
-    text = rendered(model, "{{ messages|tojson }}###" + BY_SYNTAX["hermes"], chat(*messages))
+    source = "{{ messages|tojson if tell }}###" + BY_SYNTAX["hermes"]
+    text = rendered(model, source, chat(*messages, template_variables={"tell": True}))
     return json.loads(text.partition("###")[0])
 
 
@@ -314,6 +315,7 @@ def test_a_suffix_needs_a_model_with_the_tokens_for_it(tiny_dense):
     ("request_", "param"),
     [
         (chat(), "messages"),
+        (chat(Message("user", "What is it?", images=(b"png",))), "messages"),
         (chat(user("Go."), tool_choice="required"), "tool_choice"),
         (chat(user("Go."), tools=(ADD,), tool_choice=NamedTool("remove")), "tool_choice"),
         (chat(user("Go."), continue_final_message=True), "continue_final_message"),

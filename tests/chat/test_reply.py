@@ -15,6 +15,18 @@ TOOLS = {"add": {"properties": {"item": {"type": "string"}, "count": {"type": "i
 FIRST = ("add", {"item": 'oat "milk"\n🦔', "count": 2})
 SECOND = ("add", {"item": "7"})
 A, B = '{"item": "oat \\"milk\\"\\n🦔", "count": 2}', '{"item": "7"}'
+ARG_KEY = (
+    '<tool_call$>add@\n<arg_key$>item</arg_key$>\n<arg_value$>oat "milk"\n🦔</arg_value$>\n'
+    "<arg_key$>count</arg_key$><arg_value$>2</arg_value$>\n</tool_call$>\n"
+    "<tool_call$>add@<arg_key$>item</arg_key$><arg_value$>7</arg_value$></tool_call$>"
+)
+DSML = (
+    '<｜DSML｜invoke name="add">\n'
+    '<｜DSML｜parameter name="item" string="true">oat "milk"\n🦔</｜DSML｜parameter>\n'
+    '<｜DSML｜parameter name="count" string="false">2</｜DSML｜parameter>\n</｜DSML｜invoke>\n'
+    '<｜DSML｜invoke name="add">\n<｜DSML｜parameter name="item" string="true">7</｜DSML｜parameter>\n'
+    "</｜DSML｜invoke>\n"
+)
 
 TWO_CALLS = {
     "hermes": f'<tool_call>\n{{"name": "add", "arguments": {A}}}\n</tool_call>\n'
@@ -31,6 +43,22 @@ TWO_CALLS = {
     f"<|start|>assistant to=functions.add<|channel|>commentary json<|message|>{B}",
     "gemma4": '<|tool_call>call:add{count:2,item:<|"|>oat "milk"\n🦔<|"|>}<tool_call|>'
     '<|tool_call>call:add{item:<|"|>7<|"|>}<tool_call|>',
+    "arg-key": ARG_KEY.replace("$", "").replace("@", ""),
+    "arg-key-hy3": f"<tool_calls$>\n{ARG_KEY}\n</tool_calls$>".replace("@", "<tool_sep$>").replace(
+        "$", ":opensource"
+    ),
+    "deepseek": f"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>add<｜tool▁sep｜>{A}<｜tool▁call▁end｜>"
+    f"<｜tool▁call▁begin｜>add<｜tool▁sep｜>{B}<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+    "deepseek-r1": "<｜tool▁calls▁begin｜>"
+    f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>add\n```json\n{A}\n```<｜tool▁call▁end｜>\n"
+    f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>add\n```json\n{B}\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+    "deepseek-v3.2": f"<｜DSML｜function_calls>\n{DSML}</｜DSML｜function_calls>",
+    "deepseek-v4": f"<｜DSML｜tool_calls>\n{DSML}</｜DSML｜tool_calls>",
+    "kimi": "<|tool_calls_section_begin|>"
+    f"<|tool_call_begin|>functions.add:0<|tool_call_argument_begin|>{A}<|tool_call_end|>"
+    f"<|tool_call_begin|>functions.add:1<|tool_call_argument_begin|>{B}<|tool_call_end|>"
+    "<|tool_calls_section_end|>",
+    "lfm2": """<|tool_call_start|>[add(item='oat "milk"\\n🦔', count=2), add(item="7")]<|tool_call_end|>""",
 }
 every_syntax = pytest.mark.parametrize("name", SYNTAX)
 
@@ -109,7 +137,10 @@ def test_stray_control_tokens_are_hidden_unless_they_are_stop_strings():
     ],
 )
 def test_thinking_is_kept_apart_from_the_answer(opening, reply, thought, answer):
-    assert read_reply(plain(thought=THINK, opening=opening), bytewise(reply))[:2] == (thought, answer)
+    assert read_reply(plain(thought=THINK, in_thought=bool(opening)), bytewise(reply))[:2] == (
+        thought,
+        answer,
+    )
 
 
 def test_gpt_oss_channels_are_told_apart_without_tools_too():
@@ -155,19 +186,18 @@ def test_repeating_a_forced_call_ends_the_reply(forced, calls):
 
 
 @every_syntax
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_even_a_garbled_reply_reads_the_same_wherever_it_is_split(name, data):
     calls = TWO_CALLS[name]
     cuts = st.integers(0, len(calls))
     scraps = st.builds(lambda a, b: calls[a:b], cuts, cuts) | st.sampled_from(
-        [calls, "<think>", "</think>", " \n", "\\", '"', "é", "END"]
+        [calls, "<think>", "</think>", " \n", "\\", '"', "'", "```", "é", "END"]
     )
     reply = "".join(data.draw(st.lists(scraps, max_size=4)))
     reason = data.draw(st.sampled_from(["stop", "length"]))
-    whole, split = (
-        read_reply(parser_for(name, stop=("END",)), p, reason) for p in ([reply], bytewise(reply))
-    )
+    options = {"stop": ("END",), "in_thought": data.draw(st.booleans())}
+    whole, split = (read_reply(parser_for(name, **options), p, reason) for p in ([reply], bytewise(reply)))
     assert whole == split
 
 
@@ -212,9 +242,8 @@ def test_a_tag_value_takes_its_type_from_the_schema(schema, text, value):
 
 
 @every_syntax
-@pytest.mark.parametrize("filler", ["x", " ", "<", "{", '\\"', "call"])
-@pytest.mark.parametrize("inside_call", [False, True])
-def test_the_work_of_parsing_is_linear(name, filler, inside_call, monkeypatch):
+@pytest.mark.parametrize("place", ["answer", "call", "thought"])
+def test_the_work_of_parsing_is_linear(name, place, monkeypatch):
     """Every reading step scans only the unread text, so the sum of its lengths bounds the work."""
     scanned = []
 
@@ -225,12 +254,12 @@ def test_the_work_of_parsing_is_linear(name, filler, inside_call, monkeypatch):
     monkeypatch.setattr(
         Scanner, "unread", property(watched, lambda s, text: s.__dict__.update(unread=text)), False
     )
-    head = TWO_CALLS[name].partition("oat")[0] if inside_call else ""
-    unit = TWO_CALLS[name] if filler == "call" else filler
+    head = "" if place == "answer" else TWO_CALLS[name].partition("oat")[0]
 
-    def work(chars):
+    def work(unit, chars):
         scanned.clear()
-        read_reply(parser_for(name), [head + unit * (chars // len(unit))])
+        read_reply(parser_for(name, in_thought=place == "thought"), [head + unit * (chars // len(unit))])
         return sum(scanned)
 
-    assert work(8_000) < 6 * work(2_000)
+    for unit in ("x", " ", "<", "{", '\\"', "add and so on\n", TWO_CALLS[name]):
+        assert work(unit, 6_000) < 6 * work(unit, 1_500), unit

@@ -16,7 +16,7 @@ from homeserve.history.store import append_records, history_path
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
 from homeserve.tuning.proof import describe_today
-from tests.support.daemon import DEFAULTS, merged, running_daemon
+from tests.support.daemon import DEFAULTS, ROOT, merged, running_daemon
 from tests.support.records import make_record, make_rejection
 
 
@@ -53,6 +53,7 @@ def test_a_sound_box_passes_and_is_left_as_it_was(doctor, tiny_dense):
     code, found = doctor(model=str(tiny_dense), proof=proof.model_dump())
     assert code == 0
     assert all(found[check].startswith("ok") for check in ("config", "model", "fit", "proof", "port", "keys"))
+    assert found["tools"].startswith("warning") and "`generic` syntax" in found["tools"]
     assert "not running" in found["daemon"]
     assert not paths.user_state_dir().exists()
 
@@ -115,7 +116,8 @@ def test_a_service_that_runs_but_does_not_answer_is_a_failure_and_keeps_its_port
 
 
 def test_a_live_daemon_is_examined_on_its_box_and_over_a_url(tiny_dense, tmp_path):
-    with running_daemon(tiny_dense, tmp_path, {"history": {"requests": 0}}) as daemon:
+    settings = {"history": {"requests": 0}, "chat_template": str(ROOT / "tests/inputs/tags.jinja")}
+    with running_daemon(tiny_dense, tmp_path, settings) as daemon:
         assert daemon.http.post("/v1/completions", json={"prompt": "word " * 2000}).status_code == 400
         daemon.write_config({"limits": {"slots": 3}})
         local = daemon.run("doctor", env=daemon.env | {"COLUMNS": "300", "PYTHONIOENCODING": "ascii"})
@@ -123,4 +125,5 @@ def test_a_live_daemon_is_examined_on_its_box_and_over_a_url(tiny_dense, tmp_pat
     assert local.returncode == 0
     assert "`limits.slots` 4, not 3" in local.stdout and "Raise `limits.context`" in local.stdout
     assert "instead" not in local.stdout
+    assert "`qwen-tags`" in local.stdout and "`qwen-tags`" in daemon.log()
     assert remote["daemon"].startswith("ok: Serving") and "context_length_exceeded" in remote["rejections"]

@@ -5,6 +5,7 @@ result in words. The function here of the same name, with underscores, checks th
 """
 
 import json
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -67,6 +68,92 @@ def top_level_json_schema(result):
 def template_date(result):
     days = (date.today(), date.today() - timedelta(days=1))  # Midnight may have passed.
     assert any(f"Today: {day:%d %b %Y}<" in result.prompt for day in days)
+
+
+def alternation_two_users(result):
+    assert result.message and "Tidy the notes.\n\nOnly the old ones." in result.prompt
+
+
+def chained_ref_string(result):
+    assert result.calls == [("post", {"zip": "12345"})]
+
+
+def gemma4_equals_sign(result):
+    assert (result.calls, result.message["content"] or "") == ([("note", {"text": "buy leeks"})], "")
+
+
+gemma4_single_quotes = glm_own_call_syntax = gemma4_equals_sign
+
+
+def qwen_call_inside_thought(result):
+    gemma4_equals_sign(result)
+    assert result.message["reasoning_content"] == "I should save this."
+
+
+def qwen_call_without_opener(result):
+    assert (result.calls, result.message["content"]) == ([("note", {"text": "buy leeks"})], "Saving it.")
+
+
+def gemma4_text_before_call(result):
+    assert result.message and "<|turn>model\nSaving that.<|tool_call>call:note{" in result.prompt
+    assert result.prompt.endswith("<|tool_response>saved<tool_response|>")
+
+
+def gemma4_two_answers_in_a_row(result):
+    assert result.message and "<|turn>model\nHi.\n\nIt is noon.<turn|>" in result.prompt
+
+
+def harmony_markup_in_history(result):
+    assert (
+        result.message
+        and "<|start|>assistant<|channel|>final<|message|>Hi." in result.prompt
+        and result.prompt.count("<|channel|>") == 1
+    )
+
+
+def image_earlier_in_history(result):
+    assert result.message and "[A picture, which you cannot see]\n\nWhat is this?" in result.prompt
+
+
+def late_system_erases_rules(result):
+    places = [result.prompt.index(text) for text in ("Never unlock", "Saves a note.", "Hi.", "It is noon.")]
+    assert result.message and places == sorted(places)
+
+
+def no_user_turn(result):
+    assert result.message and "buy leeks" in result.prompt and "tool\nsaved" in result.prompt
+
+
+def pattern_literal_brace(result):
+    assert re.fullmatch(
+        r'{"slot": ?"{[a-z]+(}("}?)?)?', result.message["content"]
+    )  # It may run out of tokens.
+
+
+def schema_not_ignored(result):
+    assert json.loads(result.message["content"]) == {"a": "zq"}
+
+
+def unknown_thought_tags(result):
+    assert result.prompt.endswith("<x:think></x:think>")
+
+
+def strict_reply_breaks_unique_items(result):
+    assert result.error["code"] == "schema_not_met" and "`uniqueItems` at `tags`" in result.error["message"]
+
+
+def strict_stream_breaks_unique_items(result):
+    assert "schema_not_met" in result.response.text and '"stop"' not in result.response.text
+
+
+def pattern_unclosed_group(result):
+    assert "at `slot`: unclosed group" in result.error["message"]
+
+
+def long_chat_in_ollamas_dialect(result):
+    dropped = int(result.response.headers["x-homeserve-dropped-messages"])
+    assert result.body["done"] and dropped in (2, 4) and "Be brief." in result.prompt
+    assert "first" not in result.prompt and "last" in result.prompt
 
 
 def template_of(name):

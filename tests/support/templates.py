@@ -2,18 +2,20 @@
 
 import ctypes
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import llama_cpp
+import numpy as np
 
 from homeserve.chat.events import Reasoning, Text, ToolCall
 from homeserve.chat.prompts import Prompter
 from homeserve.chat.template import ChatTemplate
-from homeserve.engine.native.grammar import ll_tokenizer
+from homeserve.engine.native.grammar import GrammarConstraint, end_tokens, ll_tokenizer
 from homeserve.engine.native.model import load_model
 from homeserve.engine.tokenizer.main import read_vocabulary
 from homeserve.values.geometry import Placement
 from homeserve.values.jobs import Token
+from tests.support.shaped import Vocabulary, write_shape
 
 
 def with_calls(call, before="", between="", after="", answer="", reply=""):
@@ -37,6 +39,23 @@ NEWLINE = "{{ '\\n' }}"
 JSON_CALL = "{{ {'name': f.name, 'arguments': f.arguments}|tojson }}"
 HERMES_CALL = f"<tool_call>{NEWLINE}{JSON_CALL}{NEWLINE}</tool_call>"
 ARGUMENTS = "{{ f.arguments|tojson }}"
+BARE_VALUE = "{{ v if v is string else v|tojson }}"
+ARG_KEY_CALL = (
+    "<tool_call$>{{ f.name }}{% for k, v in f.arguments.items() %}<arg_key$>{{ k }}</arg_key$>"
+    "<arg_value$>" + BARE_VALUE + "</arg_value$>{% endfor %}</tool_call$>"
+)
+DEEPSEEK_SECTION = {"before": "<｜tool▁calls▁begin｜>", "after": "<｜tool▁calls▁end｜>"}
+
+
+def dsml(section):
+    return with_calls(
+        '<｜DSML｜invoke name="{{ f.name }}">\n{% for k, v in f.arguments.items() %}'
+        '<｜DSML｜parameter name="{{ k }}" string="{{ (v is string)|tojson }}">' + BARE_VALUE
+        + "</｜DSML｜parameter>\n{% endfor %}</｜DSML｜invoke>" + NEWLINE,
+        before=f"<｜DSML｜{section}>\n",
+        after=f"</｜DSML｜{section}>",
+    )  # fmt: skip
+
 
 PLAIN = (
     "{% for m in messages %}<|turn|>{{ m.role }}:{{ m.content }}<|end|>{% endfor %}"
@@ -65,12 +84,48 @@ BY_SYNTAX = {
     "gemma4": with_calls(
         "<|tool_call>call:{{ f.name }}{{ gemma(f.arguments) }}<tool_call|>", reply="{# <|channel>thought #}"
     ),
+    "arg-key": with_calls(ARG_KEY_CALL.replace("$", "")),
+    "arg-key-hy3": with_calls(
+        ARG_KEY_CALL.replace("{{ f.name }}", "{{ f.name }}<tool_sep$>\n").replace("$", ":opensource"),
+        before="<tool_calls:opensource>\n",
+        between=NEWLINE,
+        after="</tool_calls:opensource>",
+    ),
+    "deepseek": with_calls(
+        "<｜tool▁call▁begin｜>{{ f.name }}<｜tool▁sep｜>" + ARGUMENTS + "<｜tool▁call▁end｜>",
+        **DEEPSEEK_SECTION,
+    ),
+    "deepseek-r1": with_calls(
+        "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{{ f.name }}\n```json\n"
+        + ARGUMENTS
+        + "\n```<｜tool▁call▁end｜>",
+        between=NEWLINE,
+        **DEEPSEEK_SECTION,
+    ),
+    "deepseek-v3.2": dsml("function_calls"),
+    "deepseek-v4": dsml("tool_calls"),
+    "kimi": with_calls(
+        "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>" + ARGUMENTS + "<|tool_call_end|>",
+        before="<|tool_calls_section_begin|>",
+        after="<|tool_calls_section_end|>",
+    ),
+    "lfm2": with_calls(
+        "{{ f.name }}({% for k, v in f.arguments.items() %}{{ k }}={{ v|tojson if v is string else v }}"
+        "{{ '' if loop.last else ', ' }}{% endfor %})",
+        before="<|tool_call_start|>[",
+        between=", ",
+        after="]<|tool_call_end|>",
+    ),
 }
 
 CONTROL = ("[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]", "<|python_tag|>", "<|stop|>")
 CONTROL += ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>")
+CONTROL += ("<|tool_call_start|>", "<|tool_call_end|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>")
+CONTROL += ("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "｜DSML｜", "<｜tool▁sep｜>")
+CONTROL += tuple(f"<｜tool▁{what}▁{end}｜>" for what in ("call", "calls") for end in ("begin", "end"))
 ADDED = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call>", "<tool_call|>", '<|"|>')
 ADDED += ("<|channel>", "<channel|>", "<|channel|>", "<|message|>", "<|start|>", "<|constrain|>", "<table>")
+ADDED += ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
 
 
 @dataclass
@@ -78,6 +133,7 @@ class Model:
     """A real vocabulary, loaded in this process."""
 
     vocab: object
+    _pieces: dict = field(default_factory=dict)
 
     @classmethod
     def load(cls, path):
@@ -91,16 +147,45 @@ class Model:
     def ll_tokenizer(self):
         return ll_tokenizer(self.vocab)
 
+    def template(self, source):
+        return _template(source, self.vocabulary.bos_text, self.vocabulary.eos_text)
+
     def prompter(self, source=PLAIN, context_tokens=100_000):
-        names = {"bos_token": self.vocabulary.bos_text, "eos_token": self.vocabulary.eos_text}
-        return Prompter(self.vocabulary, context_tokens, ChatTemplate(source, names))
+        return Prompter(self.vocabulary, context_tokens, self.template(source))
 
     def piece(self, token):
-        buffer = (ctypes.c_char * 256)()
-        return buffer[: llama_cpp.llama_token_to_piece(self.vocab, token, buffer, 256, 0, True)]
+        if token not in self._pieces:
+            buffer = (ctypes.c_char * 256)()
+            self._pieces[token] = buffer[
+                : llama_cpp.llama_token_to_piece(self.vocab, token, buffer, 256, 0, True)
+            ]
+        return self._pieces[token]
 
     def text(self, tokens):
         return b"".join(map(self.piece, tokens)).decode()
+
+
+@functools.cache
+def _template(source, bos_text, eos_text):
+    return ChatTemplate(source, {"bos_token": bos_text, "eos_token": eos_text})
+
+
+def write_tagged_model(folder):
+    """One token a byte, and a token for every family's tags."""
+    return Model.load(
+        write_shape("tiny-dense", folder / "tags.gguf", Vocabulary(control=CONTROL, added=ADDED))
+    )
+
+
+def allows(model, prepared, text):
+    constraint = GrammarConstraint(model.ll_tokenizer, prepared.grammar)
+    for token in [*model.vocabulary.tokenize(text), end_tokens(model.vocab)[0]]:
+        logits = np.zeros(model.vocabulary.size, np.float32)
+        constraint.mask(logits)
+        if logits[token]:
+            return False
+        constraint.accept(token)
+    return True
 
 
 def read_reply(parser, pieces, reason="stop"):

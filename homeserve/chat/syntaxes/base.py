@@ -1,22 +1,30 @@
 """What every tool-call syntax provides: a reader for its calls, and a grammar that forces one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from homeserve.chat.events import Text, ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.scanner import MalformedCall, Scanner, Steps, load_json
+from homeserve.chat.scanner import MalformedCall, Scanner, Steps, load_json, squeezed
 
 Tools = Mapping[str, Schema]
 """The schema of each tool's arguments, by the tool's name."""
+
+_FENCE = "```"
+_FENCE_OPENERS = (f"{_FENCE}json", f"{_FENCE}xml", _FENCE)
 
 
 class ToolSyntax(ABC):
     name: str
     opener: str
-    """What a call starts with."""
+    closer = ""
+    """The tags around a call."""
+    section = ("", "")
+    """The tags around all of a turn's calls."""
+    inner_opener = ""
+    """A tag that follows the opener, and is sign enough of a call where the model left that out."""
     markers: tuple[str, ...] = ()
     """Other tags that the reader needs to see."""
     telltale = ""
@@ -24,59 +32,148 @@ class ToolSyntax(ABC):
     separator = ""
     """What stands between two calls."""
     one_call_a_turn = False
-    answer_opener = ""
-    """What an answer that is not a call starts with."""
+    has_headers = False
+    """A call has a message header of its own, in place of the answer's."""
 
     @abstractmethod
     def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
-        """Reads what follows one opener, or raises MalformedCall."""
+        """Reads what stands between one opener and its closer, or raises MalformedCall."""
 
     @abstractmethod
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
         """One whole call to this tool."""
 
+    def untagged_starts(self, name: str) -> tuple[str, ...]:
+        """How a line starts that calls this tool without the opener."""
+        return ()
+
+    def call_id(self, call: ToolCall, index: int) -> str:
+        """The id that the template expects on this call, the turn's `index`th."""
+        return call.id
+
+    def with_preamble(self, prompt: str, text: str) -> str:
+        """Puts what the model said first in front of the call that `prompt` ends in."""
+        head, opener, tail = prompt.rpartition(self.section[0] or self.opener)
+        return head + text + self.separator * self.separator.isspace() + opener + tail
+
+    @property
+    def openers(self) -> tuple[str, ...]:
+        """The tags that announce a call, wherever they stand."""
+        return tuple(filter(None, (self.section[0], self.opener, self.inner_opener)))
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return (*self.openers, self.closer, self.section[1], *self.markers)
+
     def calls_grammar(self, lark: Lark, call: str, most: int) -> str:
-        if most == 1 or self.one_call_a_turn:
+        if most > 1 and not self.one_call_a_turn:
+            call = f"{call} ({lark.markup(self.separator)} {call}){{0,{most - 1}}}"
+        if not self.section[0]:
             return call
-        return f"{call} ({lark.markup(self.separator)} {call}){{0,{most - 1}}}"
+        opener, closer = self.section
+        return f'{lark.markup(opener)} "\\n"? {call} "\\n"? {lark.markup(closer)}'
 
     def read(self, scanner: Scanner, tools: Tools) -> Steps[None]:
-        """Reads a reply, from the end of its thought."""
+        """Reads a reply from the end of its thought, a line at a time.
+
+        A call without its opener counts only outside a code block, where it might be an example. The
+        exception is a block that opens the reply, which is how some models write every call.
+        """
         if not tools:
             yield from scanner.relay(Text)
-        while (yield from scanner.relay(Text, self.opener)):
-            yield from self.calls_or_text(scanner, tools, self.opener)
+            return
+        untagged = (start for name in tools for start in self.untagged_starts(name))
+        starts = tuple(map(squeezed, (*self.openers, *untagged)))
+        fenced = spoke = called = False
+        while not scanner.ended or scanner.unread:
+            scanner.mark()
+            yield from scanner.spaces()
+            if (yield from scanner.accept(*_FENCE_OPENERS)):
+                fenced = not fenced
+            found = False if fenced and spoke else (yield from scanner.looking_at(starts))
+            if found is None and called and scanner.cut_short:
+                return
+            if not found:
+                yield Text(scanner.since_mark())
+            elif called := (yield from self.calls_or_text(scanner, tools)):
+                if fenced:
+                    yield from scanner.spaces()
+                    fenced = not (yield from scanner.accept(_FENCE))
+                continue
+            spoke = True
+            called = yield from self._read_rest_of_line(scanner, tools, fenced)
 
-    def calls_or_text(self, scanner: Scanner, tools: Tools, opened_with: str) -> Steps[None]:
-        """A bad call is passed on as the text it is. One that the token limit cut short is dropped."""
-        scanner.mark()
+    def _read_rest_of_line(self, scanner: Scanner, tools: Tools, fenced: bool) -> Steps[bool]:
+        """Stops early, and says so, after a call."""
+        openers = [tag for tag in self.openers if not (fenced and tag == self.inner_opener)]
+        while (marker := (yield from scanner.relay(Text, "\n", *openers))) is not None:
+            scanner.put_back(marker)
+            if marker == "\n":
+                break
+            scanner.mark()
+            if (yield from self.calls_or_text(scanner, tools)):
+                return True
+        return False
+
+    def calls_or_text(self, scanner: Scanner, tools: Tools) -> Steps[bool]:
+        """A bad call is passed on as text, from the mark. One that the token limit cut short is dropped."""
         try:
+            for tag in (self.section[0], self.opener):
+                yield from scanner.spaces()
+                if tag in self.openers:
+                    yield from scanner.accept(tag)
+            yield from scanner.spaces()
             calls = yield from self.read_calls(scanner, tools)
         except MalformedCall:
             if scanner.cut_short:
                 scanner.unread = ""
             else:
-                yield Text(opened_with + scanner.since_mark())
-        else:
-            yield from calls
+                yield Text(scanner.since_mark())
+            return False
+        yield from calls
+        yield from scanner.close(self.closer)
+        yield from scanner.close(self.section[1])
+        return True
+
+
+class WritableSyntax(ToolSyntax):
+    """A syntax that homeserve can write itself, since some templates leave that to the app."""
+
+    template_hints: tuple[str, ...] = ()
+    """A template whose source holds all of these belongs to a model that calls this way."""
+
+    @abstractmethod
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        """A turn's calls, as the model would write them."""
 
 
 def checked_call(name: Any, arguments: Any, tools: Tools) -> ToolCall:
     if isinstance(arguments, str):
         arguments = load_json(arguments or "{}")
-    if not isinstance(name, str) or name not in tools or not isinstance(arguments, dict):
+    if not isinstance(name, str) or not isinstance(arguments, dict):
         raise MalformedCall
-    return ToolCall(name, arguments)
+    return ToolCall(offered_name(name, tools), arguments)
 
 
-def call_from_json(value: Any, tools: Tools) -> ToolCall:
-    """From an object with a name and arguments, which some models call parameters."""
-    if not isinstance(value, dict):
-        raise MalformedCall
-    arguments = value.get("arguments", value.get("parameters"))
-    return checked_call(value.get("name"), {} if arguments is None else arguments, tools)
+def offered_name(name: str, tools: Tools) -> str:
+    """Models put quotes around a name, or the namespace of another model's prompts in front of it."""
+    for spelling in (name, name.strip().strip("\"'").removeprefix("functions.")):
+        if spelling in tools:
+            return spelling
+    raise MalformedCall
 
 
-def json_call_grammar(lark: Lark, name: str, schema: Schema, arguments_key: str = "arguments") -> str:
-    head = f'{{"name": {lark.text(name)}, "{arguments_key}": '
-    return f'{lark.text(head)} {lark.json(schema)} "}}"'
+def read_list(scanner: Scanner, read_call: Callable[[], Steps[ToolCall]]) -> Steps[list[ToolCall]]:
+    """Calls in square brackets. Those that are whole are kept if the reply ends early."""
+    yield from scanner.expect("[")
+    calls = []
+    try:
+        while True:
+            calls.append((yield from read_call()))
+            if (yield from scanner.expect(",", "]")) == "]":
+                return calls
+    except MalformedCall:
+        if not (calls and scanner.ended):
+            raise
+    scanner.unread = ""
+    return calls

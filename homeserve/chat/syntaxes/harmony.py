@@ -10,8 +10,10 @@ from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import MalformedCall, Scanner, Steps
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax, checked_call
+from homeserve.chat.syntaxes.literals import read_object
 
-_RECIPIENT = re.compile(r"to=(?:functions\.)?([^\s<]+)")
+_RECIPIENT = re.compile(r"to=([^\s<]+)")
+_START = "<|start|>assistant"
 
 
 class Harmony(ToolSyntax):
@@ -20,9 +22,17 @@ class Harmony(ToolSyntax):
     markers = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
     telltale = "<|message|>"
     one_call_a_turn = True
-    answer_opener = "<|channel|>final<|message|>"
+    has_headers = True
+
+    @property
+    def openers(self) -> tuple[str, ...]:
+        return ()
 
     def read(self, scanner: Scanner, tools: Tools) -> Steps[None]:
+        spaces = yield from scanner.spaces()
+        if not (yield from scanner.peek("to=", *self.markers)):  # The answer's header has been read.
+            yield Text(spaces)
+            yield from scanner.relay(Text, "<|end|>")
         while True:
             parts: list[str] = []
             has_body = yield from scanner.relay(parts.append, "<|message|>")
@@ -32,8 +42,9 @@ class Harmony(ToolSyntax):
                     yield Text(header)
                 return
             if _RECIPIENT.search(header):
-                scanner.unread = f"{header}<|message|>{scanner.unread}"
-                yield from self.calls_or_text(scanner, tools, "")
+                scanner.put_back(f"{header}<|message|>")
+                scanner.mark()
+                yield from self.calls_or_text(scanner, tools)
             else:
                 yield from scanner.relay(Reasoning if "analysis" in header else Text, "<|end|>")
 
@@ -42,8 +53,12 @@ class Harmony(ToolSyntax):
         scanner.mark()
         if not (recipient := _RECIPIENT.search(header)):
             raise MalformedCall
-        return [checked_call(recipient[1], (yield from scanner.json_value()), tools)]
+        return [checked_call(recipient[1], (yield from read_object(scanner)), tools)]
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
         head = f"{lark.markup('<|channel|>commentary to=functions.')} {lark.text(name)}"
         return f"{head} {lark.markup(' <|constrain|>json<|message|>')} {lark.json(schema)}"
+
+    def with_preamble(self, prompt: str, text: str) -> str:
+        head, start, tail = prompt.rpartition(_START)
+        return f"{head}{start}<|channel|>commentary<|message|>{text}<|end|>{_START}{tail}"

@@ -1,10 +1,16 @@
 """Mistral's three generations of `[TOOL_CALLS]`."""
 
+import re
+
 from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
-from homeserve.chat.scanner import MalformedCall, Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, ToolSyntax, call_from_json, checked_call, json_call_grammar
+from homeserve.chat.scanner import Scanner, Steps
+from homeserve.chat.syntaxes.base import Tools, ToolSyntax, checked_call, read_list
+from homeserve.chat.syntaxes.json_calls import json_call_grammar, json_call_starts, read_json_call
+from homeserve.chat.syntaxes.literals import read_object
+
+_NAME_END = re.compile(r"[\[{\n]")
 
 
 class Mistral(ToolSyntax):
@@ -15,9 +21,14 @@ class Mistral(ToolSyntax):
     markers = ("[ARGS]", "[CALL_ID]")
 
     def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
-        head, _ = yield from scanner.until("[ARGS]")
-        name = head.partition("[CALL_ID]")[0].strip()
-        return [checked_call(name, (yield from scanner.json_value()), tools)]
+        name = yield from scanner.word(_NAME_END)
+        if (yield from scanner.accept("[CALL_ID]")):
+            yield from scanner.word(_NAME_END)
+        yield from scanner.accept("[ARGS]")
+        return [checked_call(name, (yield from read_object(scanner)), tools)]
+
+    def untagged_starts(self, name: str) -> tuple[str, ...]:
+        return f"{name}[ARGS]", f"{name}[CALL_ID]", f'{name}{{"'
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
         head = f"{lark.markup(self.opener)} {lark.text(name)} {self._id_grammar(lark)}"
@@ -45,18 +56,10 @@ class MistralList(ToolSyntax):
     separator = ", "
 
     def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
-        yield from scanner.expect("[")
-        calls = []
-        try:
-            while True:
-                calls.append(call_from_json((yield from scanner.json_value()), tools))
-                if (yield from scanner.expect(",", "]")) == "]":
-                    return calls
-        except MalformedCall:
-            if not (calls and scanner.ended):
-                raise
-        scanner.unread = ""
-        return calls
+        return read_list(scanner, lambda: read_json_call(scanner, tools))
+
+    def untagged_starts(self, name: str) -> tuple[str, ...]:
+        return tuple(f"[{start}" for start in json_call_starts(name))
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
         return json_call_grammar(lark, name, schema)

@@ -9,8 +9,8 @@ import numpy as np
 from jinja2 import TemplateSyntaxError
 from llguidance import LLTokenizer
 
-from homeserve.chat.constraints import unusable_schema
 from homeserve.chat.prompts import Prompter
+from homeserve.chat.schemas.validation import check_reply, compile_failure, unusable_schema
 from homeserve.chat.template import CHATML, ChatTemplate
 from homeserve.chat.vocabulary import Vocabulary
 from homeserve.engine.channel import answer_questions
@@ -23,6 +23,7 @@ from homeserve.engine.tokenizer_protocol import (
     LoadVocabulary,
     ModelTraits,
     Question,
+    ValidateReply,
 )
 from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.geometry import Placement
@@ -119,27 +120,34 @@ class VocabularyAnswerer:
             template=source,
             thinks=template.thought is not None,
             fills_in_middle=vocabulary.fill_in_middle is not None,
+            tool_syntax=tool_template.syntax.name,
         )
 
     def answer(self, question: Question) -> object:
-        if isinstance(question, CheckGrammar):
-            return self._check(question.grammar)
-        if isinstance(question, CountTokens):
-            return self._prompter.count(question.request)
-        return self._prompter.prepare(question)
+        match question:
+            case CheckGrammar():
+                self._check(question)
+            case ValidateReply(values):
+                check_reply(values)
+            case CountTokens(request):
+                return self._prompter.count(request)
+            case _:
+                return self._prompter.prepare(question)
+        return True
 
     def warm_up(self) -> object:
         return self._warm and self._grammar_tokenizer
 
-    def _check(self, grammar: str) -> bool:
+    def _check(self, question: CheckGrammar) -> None:
         """Takes the worker's own first step, since some grammars only fail there."""
         try:
-            GrammarConstraint(self._grammar_tokenizer, grammar).mask(
+            GrammarConstraint(self._grammar_tokenizer, question.grammar).mask(
                 np.zeros(self._vocabulary_size, np.float32)
             )
         except GrammarError as error:
-            raise unusable_schema(str(error)[:300]) from None
-        return True
+            parts = [(None, question.schema or {}), *question.tools.items()]
+            failures = (compile_failure(schema, tool) for tool, schema in parts)
+            raise next(filter(None, failures), unusable_schema(str(error))) from None
 
     @cached_property
     def _grammar_tokenizer(self) -> LLTokenizer:

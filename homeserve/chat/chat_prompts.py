@@ -1,0 +1,242 @@
+"""From a conversation to its prompt, through one chat template."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from homeserve.chat.constraints import answer_schema, reply_grammar, strict_schemas
+from homeserve.chat.events import ToolCall
+from homeserve.chat.length import ContextLimit
+from homeserve.chat.messages import Conversation, opening_length
+from homeserve.chat.pictures import with_pictures_as_text
+from homeserve.chat.probing import thinking_switches
+from homeserve.chat.reply import Prepared, ReplyFormat
+from homeserve.chat.requests import ChatRequest, Message, NamedTool, Tool
+from homeserve.chat.sandbox import TemplateRefusal
+from homeserve.chat.schemas.enforceable import enforceable_arguments, outline
+from homeserve.chat.stops import checked_stops
+from homeserve.chat.syntaxes import GENERIC
+from homeserve.chat.template import ChatTemplate
+from homeserve.chat.thinking import THINK
+from homeserve.chat.truncation import Measures, reply_room_tokens, truncated
+from homeserve.chat.vocabulary import Encoder, Vocabulary, shared_length, valid_unicode
+from homeserve.values.errors import ContextExceededError, RequestError
+from homeserve.values.jobs import Prompt
+
+_PLACEHOLDER = "\ue000"
+# Two texts may part in the middle of a token, so their endings are compared from this far back.
+_OVERLAP_CHARS = 128
+
+
+@dataclass(frozen=True, slots=True)
+class _Draft:
+    """All that goes into a prompt beside its messages. The clients' text in it is sealed."""
+
+    tools: Sequence[Tool]
+    variables: dict[str, Any]
+    thinking: bool | None
+    begun: Message | None
+    """The reply that the model is to carry on with."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Rendering:
+    draft: _Draft
+    messages: Conversation
+    """Sealed."""
+    text: str
+    tokens: list[int]
+    in_thought: bool
+
+
+class ChatPrompter:
+    def __init__(
+        self, template: ChatTemplate, vocabulary: Vocabulary, encoder: Encoder, limit: ContextLimit
+    ) -> None:
+        self._template = template
+        self._vocabulary = vocabulary
+        self._encoder = encoder
+        self._limit = limit
+        self._encode_opening = lru_cache(maxsize=8)(encoder.encode_prompt)
+        markers = "\0".join(template.markers)
+        self._hidden = frozenset(text.encode() for text in vocabulary.control if text not in markers)
+
+    def prepare(self, request: ChatRequest) -> Prepared:
+        draft, messages = self._draft(request)
+        if request.truncate:
+            rendering = self._render_truncated(draft, messages, request.reply_tokens)
+        else:
+            rendering = self._render(draft, messages, self._limit)
+        self._limit.check(len(rendering.tokens))
+        reply, grammar = self._reply_format(request, rendering), None
+        if request.structured:
+            tags = self._template.thought
+            may_think = bool(draft.thinking and tags and not tags.closed_by(rendering.text))
+            grammar = reply_grammar(reply, self._vocabulary.tags(), may_think=may_think)
+        prompt = Prompt(
+            tuple(rendering.tokens), self._public_tokens(rendering), self._branch_points(rendering)
+        )
+        dropped = len(messages) - len(rendering.messages)
+        return Prepared(prompt, grammar, reply, dropped_messages=dropped, truncated=dropped > 0)
+
+    def count(self, request: ChatRequest) -> int:
+        return len(self._render(*self._draft(request), replace(self._limit, tokens=sys.maxsize)).tokens)
+
+    def _draft(self, request: ChatRequest) -> tuple[_Draft, Conversation]:
+        tools = _offered_tools(request)
+        messages = self._template.tidied(request.messages)
+        begun = _take_begun_reply(request, messages)
+        thinking = False if request.thinking is None and request.structured else request.thinking
+        effort = {"reasoning_effort": request.reasoning_effort} if request.reasoning_effort else {}
+        variables = request.template_variables | effort | thinking_switches(thinking)
+        return self._encoder.seal(_Draft(tools, variables, thinking, begun)), with_pictures_as_text(messages)
+
+    def _render_truncated(
+        self, draft: _Draft, messages: Conversation, reply_tokens: int | None
+    ) -> _Rendering:
+        def attempt(kept: Conversation) -> _Rendering | None:
+            try:
+                return self._render(draft, kept, self._limit)
+            except ContextExceededError:
+                return None
+
+        def prompt_tokens(kept: Conversation) -> int:
+            rendering = whole if kept == messages else attempt(kept)
+            return len(rendering.tokens) if rendering else 2 * context_tokens
+
+        whole, context_tokens = attempt(messages), self._limit.tokens
+        if whole and len(whole.tokens) <= context_tokens - reply_room_tokens(context_tokens, reply_tokens):
+            return whole
+        measures = Measures(prompt_tokens, self._text_tokens, *self._markup_tokens)
+        kept = truncated(messages, context_tokens, reply_tokens, measures)
+        return whole if whole and len(kept) == len(messages) else self._render(draft, kept, self._limit)
+
+    def _text_tokens(self, text: str) -> int:
+        return len(self._vocabulary.tokenize(text))
+
+    @cached_property
+    def _markup_tokens(self) -> tuple[float, float]:
+        """Of a message, and of a call beyond that."""
+
+        def tokens(*messages: Message) -> int:
+            _, text = self._text(_Draft((), {}, None, None), self._template.tidied(messages))
+            return self._text_tokens(text)
+
+        ask, answer = Message("user", "a"), Message("assistant", "a")
+        call = Message("assistant", tool_calls=(ToolCall("a", {"a": "a"}),)), Message("tool", "a")
+        alone, answered = tokens(ask), tokens(ask, answer, ask)
+        two_messages = max(2, answered - alone)
+        return two_messages / 2, max(0, tokens(ask, *call, answer, ask) - answered - two_messages)
+
+    def _render(self, draft: _Draft, messages: Conversation, limit: ContextLimit) -> _Rendering:
+        limit.check_messages(messages)
+        messages = self._encoder.seal(messages)
+        draft, text = self._text(draft, messages)
+        lead_in, in_thought = self._template.lead_in(text, draft.thinking, draft.begun)
+        limit.check_sample(text := text + lead_in)
+        return _Rendering(draft, messages, text, self._encoder.encode_prompt(text), in_thought)
+
+    def _text(self, draft: _Draft, messages: Conversation) -> tuple[_Draft, str]:
+        try:
+            return draft, self._template.render(messages, draft.tools, draft.variables)
+        except Exception as error:
+            # Templates trip over schemas that their authors never met.
+            with suppress(Exception):
+                tools = [replace(tool, parameters=outline(tool.parameters)) for tool in draft.tools]
+                if tools:
+                    return replace(draft, tools=tools), self._template.render(
+                        messages, tools, draft.variables
+                    )
+            raise _template_error(error) from None
+
+    def _reply_format(self, request: ChatRequest, rendering: _Rendering) -> ReplyFormat:
+        template, choice, begun = self._template, request.tool_choice, rendering.draft.begun
+        named = isinstance(choice, NamedTool)
+        tools = [tool for tool in _offered_tools(request) if not named or NamedTool(tool.name) == choice]
+        schema = None if request.forces_call else request.schema
+        # A model that was never taught to call tools, once made to, does not know that it may stop.
+        untaught = request.forces_call and template.syntax is GENERIC
+        return ReplyFormat(
+            stop=checked_stops(request.stop),
+            turn_ends=template.turn_ends,
+            thought=None if begun and begun.content else template.thought or THINK,
+            in_thought=rendering.in_thought,
+            syntax=template.syntax,
+            tools={tool.name: enforceable_arguments(tool.parameters) for tool in tools},
+            schema=answer_schema(schema),
+            strict=strict_schemas(schema if request.strict else None, tools),
+            single_call=untaught or named or not request.parallel_tool_calls,
+            forced=request.forces_call,
+            hidden=self._hidden,
+        )
+
+    def _public_tokens(self, rendering: _Rendering) -> int:
+        """What this prompt shares with a sample that holds nothing of any client's."""
+        sample = [Message("user", _PLACEHOLDER)]
+        if opening_length(rendering.messages):
+            sample.insert(0, Message("system", _PLACEHOLDER))
+        with suppress(Exception):
+            text = self._template.render(sample, (), thinking_switches(rendering.draft.thinking))
+            return shared_length(self._encode_opening(text.partition(_PLACEHOLDER)[0]), rendering.tokens)
+        return 0
+
+    def _branch_points(self, rendering: _Rendering) -> tuple[int, ...]:
+        """These only save work later, so a template that refuses the variants simply has none."""
+        draft, messages, text, tokens = rendering.draft, rendering.messages, rendering.text, rendering.tokens
+        points, system = set(), messages[: opening_length(messages)]
+        if system or draft.tools:
+            with suppress(Exception):
+                sample = [*system, Message("user", _PLACEHOLDER)]
+                head = text[
+                    : shared_length(text, self._template.render(sample, draft.tools, draft.variables))
+                ]
+                points.add(shared_length(self._encoder.encode_prompt(head), tokens))
+        with suppress(Exception):
+            other = self._template.render(messages, draft.tools, draft.variables, generation_prompt=False)
+            start = max(0, shared_length(text, other) - _OVERLAP_CHARS)
+            ours, theirs = self._encoder.encode(text[start:]), self._encoder.encode(other[start:])
+            points.add(len(tokens) - len(ours) + shared_length(ours, theirs))
+        return tuple(sorted(point for point in points if 0 < point < len(tokens)))
+
+
+def _offered_tools(request: ChatRequest) -> tuple[Tool, ...]:
+    choice = request.tool_choice
+    if isinstance(choice, NamedTool) and all(tool.name != choice.name for tool in request.tools):
+        raise RequestError(
+            f"`tool_choice` names {choice.name!r}, which is not in `tools`.", param="tool_choice"
+        )
+    if choice == "required" and not request.tools:
+        raise RequestError("`tool_choice` requires a call, but `tools` is empty.", param="tool_choice")
+    return () if choice == "none" else request.tools
+
+
+def _take_begun_reply(request: ChatRequest, messages: Conversation) -> Message | None:
+    """Removes and returns the reply that the model is to carry on with."""
+    begun = None
+    if request.continue_final_message and messages:
+        if messages[-1].role != "assistant" or messages[-1].tool_calls or request.structured:
+            raise RequestError(
+                "Only an assistant's text can be continued, and not with a schema or a forced tool call. "
+                "Leave out `continue_final_message`.",
+                param="continue_final_message",
+            )
+        begun = messages.pop()
+    if not messages:
+        raise RequestError("There is no message to answer. Send at least one.", param="messages")
+    return begun
+
+
+def _template_error(error: Exception) -> RequestError:
+    if isinstance(error, TemplateRefusal):
+        problem = f"refuses this conversation: {error}"
+    else:
+        problem = f"fails on this conversation: {type(error).__name__}: {error}"
+    return RequestError(
+        valid_unicode(f"The model's chat template {problem[:500].rstrip('.')}. ")
+        + "Change the messages, or set `chat_template` to another template.",
+        code="template_error",
+        param="messages",
+    )

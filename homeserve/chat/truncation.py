@@ -1,0 +1,152 @@
+"""Drops a long chat's oldest turns, in a way that keeps the rest cached.
+
+Nothing is remembered between requests. The places where a chat may be cut are worked out from its start, a
+third of the free context apart, so they stay put as it grows. A request takes the first that fits. Its
+successors take the same one, and so share its prefix, until the chat has grown by another step.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, pairwise
+
+from homeserve.chat.messages import Conversation, opening_length
+from homeserve.chat.requests import Message
+
+_USUAL_REPLY_TOKENS = 4096
+_SAMPLE_CHARS, _CHARS_PER_SAMPLE = 256, 8192
+# Where a template drops old thoughts, more fits than the estimate says. Each look costs a rendering.
+_MOST_STEPS_BACK = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Measures:
+    """How to count tokens for one model."""
+
+    prompt_tokens: Callable[[Conversation], int]
+    """Renders and counts a conversation, which is slow."""
+    text_tokens: Callable[[str], int]
+    message_markup_tokens: float
+    call_markup_tokens: float
+    """What the template adds to each message, and on top of that to each call and its result."""
+
+
+def reply_room_tokens(free_tokens: int, asked_tokens: int | None) -> int:
+    """Agents ask for more than a home box's whole context, so a third of what is free is the most."""
+    return max(1, min(asked_tokens or _USUAL_REPLY_TOKENS, free_tokens // 3))
+
+
+def truncated(
+    messages: Conversation,
+    context_tokens: int,
+    reply_tokens: int | None,
+    measures: Measures,
+) -> Conversation:
+    """As much as leaves room for a reply. Failing that, the least that makes sense, which may not fit.
+
+    `messages` has its results paired.
+    """
+    opening = opening_length(messages)
+    fixed_tokens = measures.prompt_tokens([*messages[:opening], Message("user", "?")])
+    free_tokens = context_tokens - fixed_tokens
+    room_tokens = free_tokens - reply_room_tokens(free_tokens, reply_tokens)
+    chat = _Chat(messages, list(_estimated_tokens(messages, measures)), max(1, free_tokens // 3))
+
+    @cache
+    def length(cut: int) -> int:
+        return measures.prompt_tokens(chat.kept(cut))
+
+    def fits(cut: int) -> bool:
+        return length(cut) <= fixed_tokens + room_tokens
+
+    cuts = chat.stable_cuts(room_tokens)
+    index = guess = bisect_left(cuts, True, key=lambda cut: chat.tokens(cut, len(messages)) <= room_tokens)
+    while index > max(0, guess - _MOST_STEPS_BACK) and fits(cuts[index - 1]):
+        index -= 1
+    while index < len(cuts) and not fits(cuts[index]):
+        index += 1
+    if index < len(cuts):
+        return chat.kept(cuts[index])
+
+    cuts = chat.last_turn_cuts()
+    cut = cuts[min(bisect_left(cuts, True, key=fits), len(cuts) - 1)]
+    return chat.kept(cut, with_notes=length(cut) < context_tokens)
+
+
+class _Chat:
+    """A cut is the index of the first message that stays. It is never between a call and its result."""
+
+    def __init__(self, messages: Conversation, estimates: list[float], step_tokens: int) -> None:
+        self._messages = messages
+        self._opening = opening_length(messages)
+        self._totals = [0.0, *accumulate(estimates)]
+        self._step_tokens = step_tokens
+        spoken = [(i, message.role) for i, message in enumerate(messages) if message.role != "system"]
+        # What the user adds before the model has answered is part of the same turn.
+        asks_anew = (
+            i for (_, before), (i, role) in pairwise(spoken) if (before, role) == ("assistant", "user")
+        )
+        self._turn_starts = [self._opening, *asks_anew]
+
+    def tokens(self, start: int, end: int) -> float:
+        return self._totals[end] - self._totals[start]
+
+    def stable_cuts(self, room_tokens: int) -> list[int]:
+        """Between turns, except in an agent's turn that is too long to fit even alone."""
+        cuts = [self._opening]
+        for start, end in pairwise([*self._turn_starts, len(self._messages)]):
+            turn_tokens = self.tokens(start, end)
+            if start > cuts[-1] and max(self.tokens(cuts[-1], start), turn_tokens) >= self._step_tokens:
+                cuts.append(start)
+            for index in self._cuts_inside(start, end) if turn_tokens > room_tokens else ():
+                if self.tokens(cuts[-1], index) >= self._step_tokens:
+                    cuts.append(index)
+        return cuts
+
+    def last_turn_cuts(self) -> list[int]:
+        return [self._turn_starts[-1], *self._cuts_inside(self._turn_starts[-1], len(self._messages))]
+
+    def kept(self, cut: int, *, with_notes: bool = True) -> Conversation:
+        """From before the cut, this keeps what the turn is about and, up to half a step, the newest notes.
+
+        Notes are later system messages, and whatever else the user has said in the turn that is cut.
+        """
+        messages = self._messages
+        turn_start = self._turn_starts[bisect_left(self._turn_starts, cut + 1) - 1]
+        asked = [i for i in range(turn_start, cut) if messages[i].role == "user"]
+        first_reply = next((i for i in range(turn_start, cut) if messages[i].role == "assistant"), cut)
+        carried = set()
+        if asked and (first_reply < cut or messages[cut].role != "user"):
+            carried |= set([i for i in asked if i < first_reply][-1:])
+            carried |= set() if messages[cut].role == "user" else {asked[-1]}
+        notes = {i for i in range(self._opening, cut) if messages[i].role == "system"} | set(asked)
+        left_tokens = self._step_tokens / 2 if with_notes else 0
+        for index in sorted(notes - carried, key=lambda i: (messages[i].role == "system", i), reverse=True):
+            if self.tokens(index, index + 1) <= left_tokens:
+                left_tokens -= self.tokens(index, index + 1)
+                carried.add(index)
+        return [*messages[: self._opening], *(messages[i] for i in sorted(carried)), *messages[cut:]]
+
+    def _cuts_inside(self, start: int, end: int) -> list[int]:
+        return [i for i in range(start + 1, end) if self._messages[i].role in ("user", "assistant")]
+
+
+def _estimated_tokens(messages: Conversation, measures: Measures) -> Iterator[float]:
+    """For each message, from samples of the text so far: later messages cannot change it.
+
+    The opening system text counts for nothing, since apps put the time in it.
+    """
+    opening = opening_length(messages)
+    yield from [0.0] * opening
+    sample, tokens_per_char, chars, next_sample_chars = "", 0.0, 0, 1
+    for message in messages[opening:]:
+        text = message.content
+        if message.tool_calls:  # Templates keep a thought only for as long as its calls are being worked on.
+            text = message.reasoning + "".join(f"{c.name}{c.arguments}" for c in message.tool_calls) + text
+        sample, chars = (sample + text[-_SAMPLE_CHARS:])[-_SAMPLE_CHARS:], chars + len(text)
+        if chars >= next_sample_chars:
+            tokens_per_char = measures.text_tokens(sample) / len(sample)
+            next_sample_chars = chars + min(chars, _CHARS_PER_SAMPLE)
+        markup_tokens = measures.message_markup_tokens + measures.call_markup_tokens * len(message.tool_calls)
+        yield markup_tokens + tokens_per_char * len(text)
