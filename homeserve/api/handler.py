@@ -62,6 +62,8 @@ class WorkHandler(ABC):
                 reason = await self._serve(send)
         except Exception as cause:
             error = self._as_request_error(cause)
+            # A frame that holds its own error is a cycle, which would keep the body until a full collection.
+            traceback.clear_frames(cause.__traceback__)
             self._record(self._outcome_of(error), error.code)
             if isinstance(self._writer, StreamWriter) and self._writer.opened:
                 await self._writer.fail(error)
