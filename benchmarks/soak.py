@@ -1,119 +1,245 @@
-"""5,000 mixed requests against a private daemon, with hang-ups, bursts of ten queues and worker kills.
+"""50,000 requests against a private daemon whose worker is killed 50 times, each held against its solo run.
 
-    python -m benchmarks.soak [--shape tiny-dense|tiny-window|tiny-hybrid] [--requests N]
+    python -m benchmarks.soak [--shapes dense window hybrid] [--requests N] [--kills N]
 
-It prints one JSON object, and exits with 1 unless every request was answered or clearly refused, nothing is
-left in the ledger, and memory stayed flat. Workers are killed only in the first half, so that the last one
-lives long enough to show a leak.
+It prints a verdict for each shape, and exits with 1 unless every reply equals its solo run, nothing failed,
+nothing is left in the ledger, and memory stayed flat. Weights and cache are f32, since with anything coarser
+a batch's shape changes the rounding enough to change a token.
 """
 
 import argparse
 import asyncio
+import itertools
 import json
 import random
+import string
 import sys
 import tempfile
+import time
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import httpx
 import psutil
 
 from homeserve.values.jobs import REQUEST_CLASSES
+from tests.support import shaped
 from tests.support.daemon import Daemon, running_daemon
-from tests.support.shaped import Vocabulary, write_shape
-from tests.support.wire import CHAT, chunks_of
+from tests.support.wire import CHAT, chunks_of, deltas_of
 
-QUEUE, CLIENTS, ROUND = 8, 10, 250
+SHAPES = ("dense", "window", "hybrid")
+QUEUE, CLIENTS, ROUND, BURST = 8, 8, 500, 40
+KILLED_SHARE = 0.75
+"""Kills fall in this first part, so that the last worker lives long enough to show a leak."""
 GROWTH_LIMIT_MB = 5
-CLEAR = {"completed", "hung_up", "queue_full", "engine_failed", "context_length_exceeded"}
+GOOD_OUTCOMES = {"equal", "too_long", "hung_up", "queue_full"}
 SETTINGS = {
-    "limits": {"slots": 4, "context": 512, "pool": 1024, "queue_length": QUEUE},
-    "memory": {"host_cache_bytes": 4 * 2**20},
+    "limits": {"slots": 4, "context": 256, "pool": 512, "queue_length": QUEUE},
+    "memory": {"host_cache_bytes": 4 * 2**20, "kv_type": "f32"},
 }
+_SYSTEM_PROMPTS = ("Be brief.", "Be kind. " * 3, "Run the house. " * 4)
+_LETTERS = string.ascii_lowercase[:16]
+_TOWARD_LETTERS = {shaped.FIRST_BYTE_TOKEN + ord(letter): 6 for letter in _LETTERS}
+"""Random bytes would mostly arrive as U+FFFD, which would hide a wrong token and never match a stop."""
+
+
+class Answer(NamedTuple):
+    ending: str
+    """The finish reason, or the error's code."""
+    text: str = ""
+    tokens: int = 0
 
 
 def made_up(rng: random.Random) -> dict[str, Any]:
     def text(length: int) -> str:
-        return "".join(rng.choices("abcdefghijklmnop", k=length))
+        return "".join(rng.choices(_LETTERS, k=length))
 
-    system = {"role": "system", "content": rng.choice(["Be brief.", "Be kind. " * 8, "Run the house. " * 6])}
-    user = {"role": "user", "content": text(rng.choice([10] * 12 + [60] * 6 + [250, 250, 600]))}
-    return {
-        "model": f"any:{rng.choice(REQUEST_CLASSES)}",
-        "messages": [system, user],
-        "max_tokens": rng.choice([1, 8, 8, 24, 24, 100]),
-        "ignore_eos": True,
-        "stream": rng.random() < 0.7,
+    prompt = text(rng.choice([4] * 28 + [24] * 8 + [110] * 3 + [300]))
+    body = {
+        "messages": [
+            {"role": "system", "content": rng.choice(_SYSTEM_PROMPTS)},
+            {"role": "user", "content": prompt},
+        ],
+        "max_tokens": rng.choice([1, 4, 4, 8, 8, 16, 16, 64]),
+        "seed": rng.randrange(2**31),
+        "temperature": rng.choice([0, 0.8, 1.2]),
+        "logit_bias": _TOWARD_LETTERS,
     }
+    if rng.random() < 0.4:
+        body |= rng.choice([{"repeat_penalty": 1.3}, {"presence_penalty": 0.7, "frequency_penalty": 0.4}])
+    if rng.random() < 0.25:
+        fields = {"room": {"enum": [text(4), text(5)]}, "note": {"type": "string", "maxLength": 12}}
+        schema = {
+            "type": "object",
+            "properties": fields,
+            "required": list(fields),
+            "additionalProperties": False,
+        }
+        return body | {
+            "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+        }
+    return body | {"ignore_eos": True, "stop": [text(2) for _ in range(4)] if rng.random() < 0.4 else []}
 
 
-async def outcome(client: httpx.AsyncClient, rng: random.Random) -> str:
-    body = made_up(rng)
-    patience_s = rng.uniform(0, 0.1) if rng.random() < 0.1 else None
-    try:
-        response = await asyncio.wait_for(client.post(CHAT, json=body), patience_s)
-    except TimeoutError:
-        return "hung_up"
-    except httpx.HTTPError as error:
-        return type(error).__name__
-    streamed = body["stream"] and response.is_success
-    chunks, done = chunks_of(response.text) if streamed else ([response.json()], True)
+def read_answer(response: httpx.Response) -> Answer:
+    if not response.is_success:
+        return Answer(response.json()["error"]["code"])
+    if "event-stream" not in response.headers["content-type"]:
+        [choice], usage = response.json()["choices"], response.json()["usage"]
+        return Answer(choice["finish_reason"], choice["message"]["content"] or "", usage["completion_tokens"])
+    chunks, done = chunks_of(response.text)
     if errors := [chunk["error"]["code"] for chunk in chunks if "error" in chunk]:
-        return str(errors[0])
-    finished = any(choice["finish_reason"] for chunk in chunks for choice in chunk["choices"])
-    return "completed" if done and finished else "cut_short"
+        return Answer(errors[0])
+    endings = [
+        choice["finish_reason"] for chunk in chunks for choice in chunk["choices"] if choice["finish_reason"]
+    ]
+    if not (done and endings):
+        return Answer("cut_short")
+    return Answer(endings[0], "".join(deltas_of(chunks, "content")), chunks[-1]["usage"]["completion_tokens"])
 
 
-async def soak(daemon: Daemon, requests: int) -> tuple[Counter[str], list[tuple[float, float]]]:
-    rng, outcomes, memory_mb = random.Random(0), Counter[str](), []
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+def solo_answers(model: Path, folder: Path, bodies: list[dict[str, Any]]) -> list[Answer]:
+    """One at a time, from another daemon, with no drafts."""
+    with running_daemon(model, folder, SETTINGS) as daemon:
+        plain = {"X-Homeserve-Speculation": "off"}
+        return [
+            read_answer(daemon.http.post(CHAT, json=body | {"model": "any"}, headers=plain))
+            for body in bodies
+        ]
+
+
+@dataclass
+class Soak:
+    daemon: Daemon
+    client: httpx.AsyncClient
+    expected: list[tuple[dict[str, Any], Answer]]
+    rng: random.Random
+    outcomes: Counter[str] = field(default_factory=Counter)
+    differences: dict[str, str] = field(default_factory=dict)
+    """The first for each distinct request."""
+    kills: int = 0
+    memory_mb: list[tuple[float, float]] = field(default_factory=list)
+    """Of the HTTP process and the worker, after each round."""
+
+    async def run(self, requests: int, kills: int) -> None:
+        moments = sorted(self.rng.sample(range(int(KILLED_SHARE * requests)), kills))
+        killing = asyncio.create_task(self._kill_after(moments))
+        for first in range(0, requests, ROUND):
+            burst = min(BURST, requests - first)
+            steady = iter(range(min(ROUND, requests - first) - burst))
+            await asyncio.gather(*(self._drain(steady) for _ in range(CLIENTS)))
+            await asyncio.gather(*(self._drain(range(1)) for _ in range(burst)))
+            with suppress(psutil.NoSuchProcess):
+                pids = self.daemon.process.pid, await self._worker_pid()
+                http, worker = (psutil.Process(pid).memory_info().rss / 1e6 for pid in pids)
+                self.memory_mb.append((http, worker))
+        await killing
+
+    async def _drain(self, turns: Iterable[int]) -> None:
+        for _ in turns:
+            outcome = await self._ask()
+            self.outcomes[outcome] += 1
+
+    async def _ask(self) -> str:
+        rng = self.rng
+        body, solo = rng.choice(self.expected)
+        sent = body | {"model": f"any:{rng.choice(REQUEST_CLASSES)}"}
+        if rng.random() < 0.7:
+            sent |= {"stream": True, "stream_options": {"include_usage": True}}
+        patience_s = rng.uniform(0, 0.1) if rng.random() < 0.05 else None
+        try:
+            answer = read_answer(await asyncio.wait_for(self.client.post(CHAT, json=sent), patience_s))
+        except TimeoutError:
+            return "hung_up"
+        except httpx.HTTPError as error:
+            return type(error).__name__
+        if answer == solo and solo.ending in ("stop", "length"):
+            return "equal"
+        if answer.ending not in ("stop", "length"):
+            return "too_long" if answer == solo == Answer("context_length_exceeded") else answer.ending
+        self.differences.setdefault(json.dumps(body), f"{answer} instead of {solo}")
+        return "different"
+
+    async def _kill_after(self, moments: list[int]) -> None:
+        """A worker may be in a step, between two, or still loading."""
+        killed = set[int]()
+        for moment in moments:
+            while self.outcomes.total() < moment or (pid := await self._worker_pid()) in killed:
+                await asyncio.sleep(self.rng.uniform(0, 0.1))
+            psutil.Process(pid).kill()
+            killed.add(pid)
+            self.kills += 1
+
+    async def _worker_pid(self) -> int:
+        while not (pid := (await asyncio.to_thread(self.daemon.status))["worker_pid"]):
+            await asyncio.sleep(0.05)
+        return int(pid)
+
+    def growth_mb(self) -> tuple[float, float]:
+        """The HTTP process's over the second half, and the last worker's from a while after it began."""
+        http, worker = zip(*self.memory_mb, strict=True)
+        settled = int((KILLED_SHARE + 0.05) * len(worker))
+        return http[-1] - http[len(http) // 2], worker[-1] - worker[settled]
+
+
+async def soak(
+    daemon: Daemon, expected: list[tuple[dict[str, Any], Answer]], arguments: argparse.Namespace
+) -> Soak:
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=CLIENTS)
     async with httpx.AsyncClient(base_url=daemon.url, timeout=120, limits=limits, trust_env=False) as client:
+        run = Soak(daemon, client, expected, random.Random(arguments.seed))
+        await run.run(arguments.requests, arguments.kills)
+    return run
 
-        async def in_turn(count: int) -> None:
-            for _ in range(count):
-                outcomes[await outcome(client, rng)] += 1
 
-        async def kill_worker() -> None:
-            await asyncio.sleep(0.3)
-            psutil.Process(daemon.status()["worker_pid"]).kill()
+def judge(shape: str, folder: Path, arguments: argparse.Namespace) -> bool:
+    with mock.patch.object(shaped, "kind", return_value=shaped.F32):
+        model = shaped.write_shape(f"tiny-{shape}", folder / "tiny.gguf", shaped.Vocabulary())
+    rng, began_s = random.Random(arguments.seed), time.monotonic()
+    bodies = [made_up(rng) for _ in range(arguments.distinct)]
+    expected = list(zip(bodies, solo_answers(model, folder / "solo", bodies), strict=True))
+    with running_daemon(model, folder / "soak", SETTINGS) as daemon:
+        run = asyncio.run(soak(daemon, expected, arguments))
+        daemon.wait_for(lambda: not daemon.status()["requests"])
+        status = daemon.status()
 
-        rounds = requests // ROUND
-        for number in range(rounds):
-            kills = [kill_worker()] if number % 2 == 0 and number < rounds // 2 else []
-            await asyncio.gather(*kills, *(in_turn((ROUND - 10 * QUEUE) // CLIENTS) for _ in range(CLIENTS)))
-            await asyncio.gather(*(in_turn(1) for _ in range(10 * QUEUE)))
-            pids = daemon.process.pid, daemon.wait_for(lambda: daemon.status()["worker_pid"])
-            http, worker = (psutil.Process(pid).memory_info().rss / 1e6 for pid in pids)
-            memory_mb.append((round(http, 1), round(worker, 1)))
-    return outcomes, memory_mb
+    totals, (http_mb, worker_mb) = status["totals"], run.growth_mb()
+    misses = sorted(run.outcomes.keys() - GOOD_OUTCOMES)
+    misses += ["most requests were not answered"] * (2 * run.outcomes["equal"] < arguments.requests)
+    misses += ["workers died unkilled"] * (totals["restarts"] > run.kills)
+    misses += ["cells still held"] * bool(status["pool"]["active_tokens"])
+    misses += ["memory grew"] * (max(http_mb, worker_mb) > GROWTH_LIMIT_MB)
+    print(f"tiny-{shape}: {'MISSED ' + ', '.join(misses) if misses else 'met'}")
+    print("    " + ", ".join(f"{count:,} {outcome}" for outcome, count in run.outcomes.most_common()))
+    print(
+        f"    {run.kills} kills, {totals['restarts']} restarts, {totals['pauses']:,} pauses; memory grew by "
+        f"{http_mb:.1f} MB (HTTP) and {worker_mb:.1f} MB (worker); {time.monotonic() - began_s:.0f} s",
+        flush=True,
+    )
+    for body, difference in itertools.islice(run.differences.items(), 3):
+        print(
+            f"    One of {len(run.differences)} distinct requests that differed: {difference}\n      {body}"
+        )
+    return not misses
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--shape", default="tiny-dense")
-    parser.add_argument("--requests", type=int, default=5000)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        model = write_shape(arguments.shape, Path(name, "tiny.gguf"), Vocabulary())
-        with running_daemon(model, Path(name), SETTINGS) as daemon:
-            outcomes, memory_mb = asyncio.run(soak(daemon, arguments.requests))
-            daemon.wait_for(lambda: not daemon.status()["requests"])
-            status = daemon.status()
-
-    settled = memory_mb[len(memory_mb) // 2]
-    growth_mb = [round(last - first, 1) for first, last in zip(settled, memory_mb[-1], strict=True)]
-    report = {
-        "outcomes": outcomes,
-        "restarts": status["totals"]["restarts"],
-        "pauses": status["totals"]["pauses"],
-        "cells_held": status["pool"]["active_tokens"],
-        "http_and_worker_mb": memory_mb,
-        "growth_in_second_half_mb": growth_mb,
-    }
-    print(json.dumps(report))
-    return int(bool(outcomes.keys() - CLEAR or report["cells_held"] or max(growth_mb) > GROWTH_LIMIT_MB))
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    parser.add_argument("--requests", type=int, default=50_000)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--distinct", type=int, default=300, help="how many different requests are repeated")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments, held = parser.parse_args(), True
+    for shape in arguments.shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            held &= judge(shape, Path(folder), arguments)
+    return int(not held)
 
 
 if __name__ == "__main__":

@@ -14,17 +14,22 @@ from pathlib import Path
 import platformdirs
 import uvloop
 
-from benchmarks.peers.build import build_llama_server, write_1b_shape
-from benchmarks.peers.comparison import CLIENTS, ENTRANTS, Comparison
-from benchmarks.peers.results import Case, Results, Setup
+from benchmarks.peers.build import build_llama_server, write_likeness
+from benchmarks.peers.comparison import BEST_DRAFTS, CLIENTS, ENTRANTS, Comparison
+from benchmarks.peers.results import Case, Results, Run, Setup
 from benchmarks.peers.servers import Contender, Homeserve, LlamaServer, Ollama
 from benchmarks.peers.stage import measure_estimator
 from benchmarks.peers.table import render
+from benchmarks.peers.writing import REPLY_TOKENS
 from homeserve.hardware.host import count_cores
+from homeserve.models.converted import build
 from homeserve.models.locate import fetch_model
+from homeserve.models.progress import ProgressLines
 from homeserve.values.errors import HomeserveError
+from tests.support.real_models import SMOLLM2_360M
 
-ROWS = (*ENTRANTS, "1b")
+SHAPE_TITLES = {"hybrid": "A hybrid shape", "window": "A sliding-window shape"}
+ROWS = (*ENTRANTS, "1b", *SHAPE_TITLES)
 SERVERS = tuple(sorted({server for servers in ENTRANTS.values() for server in servers}))
 
 
@@ -54,10 +59,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--clients", nargs="+", type=int, choices=CLIENTS, default=CLIENTS, help="for throughput and 1b")
     add("--runs", type=count, default=3, help="how many each server should have of each row (3)")
     add("--redo", action="store_true", help="first retire the earlier runs of the chosen rows and servers")
-    add("--table", action="store_true", help="only print the table")
+    add("--table", action="store_true", help="only print the table, of every row")
     add("--model", default="starter", help="a model as `homeserve serve` takes it (starter)")
+    add("--writer", metavar="MODEL", help="for edits, structured and prose (SmolLM2-360M-Instruct)")
     add("--threads", type=count, default=count_cores(Path("/")), help="for every server (one a core)")
-    add("--scale-1b", type=share, default=1.0, metavar="SHARE", help="shorten the 1B shape's requests")
+    add("--scale", type=share, default=1.0, metavar="SHARE", help="shorten the rows that can be, for a trial")
+    add("--scale-1b", type=share, metavar="SHARE", help="the same for the 1B shape alone")
     add("--llama-server", type=program, metavar="PATH", help="use this build and compile nothing")
     add("--ollama", type=program, default=shutil.which("ollama"), metavar="PATH", help="(the one on PATH)")
     cache = platformdirs.user_cache_path("homeserve") / "peers"
@@ -68,62 +75,80 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def choose_contenders(arguments: argparse.Namespace) -> dict[str, Contender]:
+def choose_contenders(arguments: argparse.Namespace, scenarios: set[str]) -> dict[str, Contender]:
     contenders: dict[str, Contender] = {
         "homeserve": Homeserve(),
         "homeserve-unlabelled": Homeserve(labels=False),
         "homeserve-throughput": Homeserve(profile="throughput"),
+        "homeserve-off": Homeserve(speculation="off"),
+        "homeserve-draft-model": Homeserve(speculation={"draft_model": "starter"}),
     }
-    if any(server.startswith("llama-server") for server in arguments.servers):
+    playing = {server for name in scenarios for server in ENTRANTS[name]} & set(arguments.servers)
+    if any(server.startswith("llama-server") for server in playing):
         peer = arguments.llama_server or build_llama_server(arguments.cache, arguments.threads)
-        contenders |= {"llama-server": LlamaServer(peer), "llama-server-b64": LlamaServer(peer, 64)}
+        contenders |= dict.fromkeys(("llama-server", BEST_DRAFTS), LlamaServer(peer))
+        contenders["llama-server-b64"] = LlamaServer(peer, 64)
     if arguments.ollama:
         contenders["ollama"] = Ollama(arguments.ollama, arguments.cache / "ollama")
-    elif "ollama" in arguments.servers:
+    elif "ollama" in playing:
         print("Ollama is not on PATH, so it gets no column. Name it with --ollama PATH.", file=sys.stderr)
-    return {name: contender for name, contender in contenders.items() if name in arguments.servers}
+    return {name: contender for name, contender in contenders.items() if name in playing}
 
 
 def choose_models(arguments: argparse.Namespace) -> dict[Setup, tuple[Path, list[str]]]:
     """Each model, and the scenarios that it runs."""
-    model, models = fetch_model(arguments.model).absolute(), {}
-    if names := [name for name in ENTRANTS if name in arguments.rows]:
-        models[Setup(model=model.stem, threads=arguments.threads)] = model, names
-    if "1b" in arguments.rows:
-        setup = Setup(model="Llama 3.2 1B's shape, Q8_0", threads=arguments.threads, scale=arguments.scale_1b)
-        models[setup] = write_1b_shape(arguments.cache, model), ["throughput"]
+    model, rows = fetch_model(arguments.model).absolute(), arguments.rows
+    models: dict[Setup, tuple[Path, list[str]]] = {}
+
+    def add(title: str, path: Path, names: list[str], scale: float | None = None) -> None:
+        setup = Setup(model=title, threads=arguments.threads, scale=scale or arguments.scale)
+        models.setdefault(setup, (path, []))[1].extend(names)
+
+    if names := [name for name in ENTRANTS if name in rows and name not in (*REPLY_TOKENS, "gpu")]:
+        add(model.stem, model, names)
+    if names := [name for name in (*REPLY_TOKENS, "gpu") if name in rows]:
+        writer = fetch_model(arguments.writer) if arguments.writer else build(SMOLLM2_360M, ProgressLines())
+        add(writer.stem, writer.absolute(), names)
+    for shape in (shape for shape in SHAPE_TITLES if shape in rows):
+        title = f"{SHAPE_TITLES[shape]} of the starter's size, Q8_0"
+        add(title, write_likeness(shape, arguments.cache, model), ["deep", "rooms"])
+    if "1b" in rows:
+        path = write_likeness("llama-3.2-1b", arguments.cache, model)
+        add("Llama 3.2 1B's shape, Q8_0", path, ["throughput"], arguments.scale_1b)
     return models
 
 
-async def measure(arguments: argparse.Namespace, results: Results) -> None:
-    contenders, models = choose_contenders(arguments), choose_models(arguments)
+async def measure(arguments: argparse.Namespace, results: Results) -> list[Run]:
+    """Return the runs of the chosen rows, by any server."""
+    models = choose_models(arguments)
+    contenders = choose_contenders(arguments, {name for _, names in models.values() for name in names})
 
-    def is_chosen(case: Case) -> bool:
+    def in_rows(case: Case) -> bool:
         name, _, clients = case.scenario.partition("-")
-        in_rows = case.setup in models and name in models[case.setup][1]
-        return in_rows and case.server in contenders and (not clients or int(clients) in arguments.clients)
+        on_model = case.setup in models and name in models[case.setup][1]
+        return on_model and (not clients or int(clients) in arguments.clients)
 
     if arguments.redo:
-        results.retire(is_chosen)
+        results.retire(lambda case: in_rows(case) and case.server in contenders)
     if task := asyncio.current_task():  # a stop must end the servers too, as Ctrl-C does
         for stop in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
     for setup, (model, names) in models.items():
         comparison = Comparison(setup, model, await measure_estimator(model), contenders, results)
         await comparison.measure(names, arguments.clients, arguments.runs)
+    return [run for run in results.runs if in_rows(run.case)]
 
 
 def main() -> None:
     arguments = parse_arguments()
     try:
         results = Results(arguments.results or arguments.cache / "results.jsonl")
-        if not arguments.table:
-            uvloop.run(measure(arguments, results))
+        runs = results.runs if arguments.table else uvloop.run(measure(arguments, results))
     except (HomeserveError, OSError) as error:
         sys.exit(f"\n{error}")
     except (KeyboardInterrupt, asyncio.CancelledError):
         sys.exit("\nStopped. The finished runs are kept; run it again, without --redo, to go on.")
-    print(render(results.runs) or f"There are no runs in {results.path}.")
+    print(render(runs) or f"There are no runs in {results.path}.")
 
 
 if __name__ == "__main__":

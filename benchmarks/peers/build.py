@@ -1,4 +1,4 @@
-"""What the benchmark makes once and keeps: llama-server, and a model with the shape of a 1B."""
+"""What the benchmark makes once and keeps: llama-server, and models of other shapes than the starter's."""
 
 import hashlib
 import importlib.metadata
@@ -11,10 +11,24 @@ import tomllib
 from pathlib import Path
 
 from homeserve.values.errors import HomeserveError
+from tests.support.shaped import SHAPES, write_shape
 
 CHECKOUT = Path(__file__).parents[2]
 _ENGINE = "llama-cpp-python"
 _CMAKE_FLAGS = ("-DCMAKE_BUILD_TYPE=Release", "-DLLAMA_OPENSSL=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF")
+_STARTER_SIZE = {
+    "embedding_length": 576,
+    "feed_forward_length": 1536,
+    "attention.head_count": 9,
+    "attention.head_count_kv": 3,
+}
+_RECURRENT_SIZE = {"ssm.state_size": 64, "ssm.group_count": 4, "ssm.time_step_rank": 8, "ssm.inner_size": 512}
+LIKENESSES = {
+    "llama-3.2-1b": SHAPES["llama-3.2-1b"],
+    "hybrid": SHAPES["tiny-hybrid"] | _STARTER_SIZE | _RECURRENT_SIZE | {"block_count": 28},
+    "window": SHAPES["tiny-window"] | _STARTER_SIZE | {"block_count": 30, "attention.sliding_window": 512},
+}
+"""The last two are laid out like Qwen3.5 and Gemma 3, at about the starter's size."""
 
 
 def build_llama_server(cache: Path, jobs: int) -> Path:
@@ -59,15 +73,13 @@ def _fetch_source(version: str, sha256: str, source: Path) -> None:
         vendored.rename(source)
 
 
-def write_1b_shape(cache: Path, tokenizer_from: Path) -> Path:
-    """Llama 3.2 1B's layers with random Q8_0 weights: a step costs the same whatever the weights mean."""
-    model = cache / f"llama-3.2-1b-like-{tokenizer_from.stem}.gguf"
+def write_likeness(name: str, cache: Path, tokenizer_from: Path) -> Path:
+    """With random Q8_0 weights: a step costs the same whatever the weights mean."""
+    model = cache / f"{name}-like-{tokenizer_from.stem}.gguf"
     if not model.exists():
+        print(f"Writing {model.name}...", file=sys.stderr, flush=True)
         cache.mkdir(parents=True, exist_ok=True)
-        part = model.with_suffix(".part")
-        shaper = (sys.executable, "-m", "tests.support.shaped")
-        _run("Writing the 1B shape (1.2 GB)", *shaper, "llama-3.2-1b", part, "--like", tokenizer_from)
-        part.rename(model)
+        write_shape(LIKENESSES[name], model.with_suffix(".part"), tokenizer_from).rename(model)
     return model
 
 

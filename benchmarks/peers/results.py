@@ -19,7 +19,7 @@ class Setup(BaseModel):
     model: str
     threads: int
     scale: float = 1.0
-    """The share of their lengths at which the throughput mix's requests were sent."""
+    """The share of their lengths, or of their texts, at which the scenarios that can shrink were played."""
 
 
 class Case(BaseModel):
@@ -34,6 +34,8 @@ class Case(BaseModel):
     number: int = 1
     batch_tokens: int | None = None
     rung: int | None = None
+    draft_flags: str = ""
+    """llama-server's speculation setting."""
 
     def at(self, rung: int | None) -> Self:
         return self.model_copy(update={"rung": rung})
@@ -51,6 +53,8 @@ class Run(BaseModel):
     client_cpu_s: float
     samples: list[Sample]
     """The requests that had ended when the figures were known."""
+    replies: list[str] = []
+    """Their text, where replies end by themselves."""
 
 
 class Results:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import replace
 
 from benchmarks.peers.stage import Reply, Stage, now_s, require
 from homeserve.loadgen.metrics import peak_streams
@@ -27,7 +28,10 @@ def _has_begun(reply: Reply) -> bool:
 
 def _require_cold_prompt(sample: Sample, tokens: int) -> None:
     read, cached = sample.prompt_tokens or 0, sample.cached_tokens or 0
-    require(0.95 * tokens <= read <= 1.1 * tokens, f"a prompt of {tokens} tokens was read as {read}")
+    require(
+        0.95 * tokens <= read <= 1.1 * tokens + _TEMPLATE_OPENING_TOKENS,
+        f"a prompt of {tokens} tokens was read as {read}",
+    )
     require(cached <= _TEMPLATE_OPENING_TOKENS, f"{cached} tokens of a new prompt came from a cache")
 
 
@@ -47,13 +51,23 @@ async def throughput(stage: Stage, clients: int, scale: float) -> Figures:
     written = sum(sample.output_tokens or 0 for sample in stage.samples())
     asked = sum(reply.request.max_tokens for reply in stage.replies)
     require(written == asked or not stage.client.knows_ignore_eos, f"it wrote {written} of {asked} tokens")
-    return {"tokens_per_s": written / window_s, "tokens": written, "streams": peak_streams(stage.samples())}
+    return {
+        "tokens_per_s": written / window_s,
+        "tokens": written,
+        "streams": peak_streams(stage.samples()),
+        "drafted_share": stage.drafted_share(),  # high if forced replies repeat themselves
+    }
 
 
 async def document(stage: Stage) -> Figures:
     """Two chats are streaming, a 3,000-token document arrives, and half a second later a voice command."""
     chats = [stage.send(stage.request("chat", 30, 250)) for _ in range(2)]
-    letter_request, voice_request = stage.request("document", 3000, 8), stage.request("voice", 30, 8)
+    return (await _interrupt(stage, chats, 3000))[1]
+
+
+async def _interrupt(stage: Stage, chats: list[Reply], letter_tokens: int) -> tuple[Reply, Figures]:
+    """Once the chats stream, send a document, and half a second later a voice command."""
+    letter_request, voice_request = stage.request("document", letter_tokens, 8), stage.request("voice", 30, 8)
     await stage.until(_is_streaming, *chats)
     letter = stage.send(letter_request)
     await asyncio.sleep(0.5)
@@ -63,12 +77,32 @@ async def document(stage: Stage) -> Figures:
     letter_sample, _ = await stage.finish(letter, voice)
     ended_at_s = now_s()
     await stage.until(lambda chat: chat.wrote_after(ended_at_s), *chats)  # a pause counts once it is over
-    _require_cold_prompt(letter_sample, 3000)
-    return {
+    _require_cold_prompt(letter_sample, letter_tokens)
+    return letter, {
         "voice_first_token_s": voice.first_token_s,
         "longest_pause_s": max(chat.longest_pause_s(letter.sent_at_s) for chat in chats),
         "document_first_token_s": letter.first_token_s,
     }
+
+
+async def deep(stage: Stage, scale: float) -> Figures:
+    """Two chats 2,500 tokens deep are streaming; a 1,500-token document arrives, and then a voice command."""
+    depth_tokens, letter_tokens = math.ceil(2500 * scale), math.ceil(1500 * scale)
+    openings = [stage.request("chat", depth_tokens, 1) for _ in range(2)]
+    for opening in openings:
+        [sample] = await stage.finish(stage.send(opening))
+        stage.require_no_failure()
+        _require_cold_prompt(sample, depth_tokens)
+    turns = [stage.request("chat", 30, 200) for _ in openings]
+    answered = {"role": "assistant", "content": "I have read it."}
+    chats = [
+        stage.send(replace(turn, messages=(*opening.messages, answered, *turn.messages)))
+        for opening, turn in zip(openings, turns, strict=True)
+    ]
+    letter, figures = await _interrupt(stage, chats, letter_tokens)
+    await stage.finish(*chats)
+    stage.require_no_failure()
+    return figures | {"done_s": now_s() - letter.sent_at_s}
 
 
 async def busy(stage: Stage) -> Figures:
@@ -84,13 +118,14 @@ async def busy(stage: Stage) -> Figures:
     return {"voice_first_token_s": voice.first_token_s}
 
 
-async def rooms(stage: Stage) -> Figures:
+async def rooms(stage: Stage, scale: float) -> Figures:
     """A 1,200-token system prompt is used once, then by three voice commands at the same moment."""
-    devices = stage.text(1200)
+    device_tokens = math.ceil(1200 * scale)
+    devices = stage.text(device_tokens)
     first, *together = (stage.request("voice", 30, 8, system=devices) for _ in range(4))
     [earlier] = await stage.finish(stage.send(first))
     stage.require_no_failure()
-    _require_cold_prompt(earlier, 1230)
+    _require_cold_prompt(earlier, device_tokens + 30)
     voices = [stage.send(request) for request in together]
     await stage.until(_has_begun, *voices)
     return {"slowest_first_token_s": max(voice.first_token_s for voice in voices)}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import subprocess
 import tempfile
@@ -19,6 +20,7 @@ from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import warm_up
 from homeserve.tuning.launcher import LOAD_TIMEOUT_S, end_family, free_port, private_daemon
 from homeserve.values.errors import HomeserveError
+from tests.support.daemon import running_daemon
 
 _MODEL_NAME = "benchmark"
 _SAMPLING = {"top_k": 40, "top_p": 0.95, "min_p": 0.05, "repeat_penalty": 1.0}
@@ -36,6 +38,13 @@ class Rig:
     slots: int = 4
     pool_tokens: int | None = None
     """None is room enough for every scenario."""
+    recorded: Mapping[str, str] | None = None
+    """Replies by their prompts, which homeserve then replays at a GPU's pace in place of computing."""
+
+
+@dataclass(frozen=True, slots=True)
+class GreedyRequest(PlannedRequest):
+    schema: dict[str, Any] | None = None
 
 
 class Client(Server):
@@ -47,7 +56,13 @@ class Client(Server):
         self.knows_ignore_eos = forces_length
 
     def _body(self, request: PlannedRequest) -> dict[str, Any]:
-        return super()._body(request) | _SAMPLING
+        body = super()._body(request) | _SAMPLING
+        if isinstance(request, GreedyRequest):
+            body["temperature"] = 0
+            if request.schema:
+                named = {"name": "reply", "strict": True, "schema": request.schema}
+                body["response_format"] = {"type": "json_schema", "json_schema": named}
+        return body
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,15 +70,36 @@ class Homeserve:
     profile: str = "household"
     labels: bool = True
     """Whether requests name their class."""
+    speculation: str | Mapping[str, str] | None = None
+    """None leaves the default."""
 
     @contextlib.asynccontextmanager
     async def start(self, rig: Rig) -> AsyncIterator[Client]:
         limits = {"slots": rig.slots, "context": rig.pool_tokens or _CONTEXT_TOKENS, "pool": rig.pool_tokens}
         config = {"model": str(rig.model), "profile": self.profile, "device": "cpu", "threads": rig.threads}
-        settings = resolve(Document(Path("benchmark.yaml"), {**config, "limits": limits}, {}), {}, {})
-        async with private_daemon(settings) as daemon, Client(daemon.url, labels=self.labels) as client:
+        chosen = {"speculation": self.speculation} if self.speculation else {}
+        tree = {**config, **chosen, "limits": limits}
+        starting = _replaying(tree, rig.recorded) if rig.recorded else _computing(tree)
+        async with starting as url, Client(url, labels=self.labels) as client:
             await warm_up(client)
             yield client
+
+
+@contextlib.asynccontextmanager
+async def _computing(config: dict[str, object]) -> AsyncIterator[str]:
+    async with private_daemon(resolve(Document(Path("benchmark.yaml"), config, {}), {}, {})) as daemon:
+        yield daemon.url
+
+
+@contextlib.asynccontextmanager
+async def _replaying(config: dict[str, object], recorded: Mapping[str, str]) -> AsyncIterator[str]:
+    settings = config | {"memory": {"host_cache_bytes": 0}}  # there is no state to save
+    worker, environment = "benchmarks.peers.replaying_worker", {"RECORDED_REPLIES": json.dumps(recorded)}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running_daemon(config["model"], Path(folder), settings, worker, environment) as daemon,
+    ):
+        yield daemon.url
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +107,7 @@ class LlamaServer:
     program: Path
     batch_tokens: int = 2048
     """`-b`, at its own default."""
+    draft_flags: str = ""
 
     @contextlib.asynccontextmanager
     async def start(self, rig: Rig) -> AsyncIterator[Client]:
@@ -79,7 +116,7 @@ class LlamaServer:
             f"--host 127.0.0.1 --port {port} --offline --device none -t {rig.threads} "
             f"-c {rig.pool_tokens or _PEER_CELLS} -np {rig.slots} -kvu -b {self.batch_tokens}"
         )
-        command = [str(self.program), "-m", str(rig.model), *flags.split()]
+        command = [str(self.program), "-m", str(rig.model), *flags.split(), *self.draft_flags.split()]
         url = f"http://127.0.0.1:{port}"
         async with _serving(command, _environment_without("LLAMA_"), f"{url}/health"), Client(url) as client:
             await warm_up(client)

@@ -3,8 +3,9 @@
 import asyncio
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.peers.servers import Client
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
@@ -14,6 +15,7 @@ from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.stream import TimedReply
 from homeserve.loadgen.text import TokenEstimator, prose
 from homeserve.values.jobs import RequestClass
+from tests.support.wire import chunks_of, deltas_of
 
 _POLL_S = 0.1
 """Polling only decides when a scenario moves on. Times are taken as bytes arrive."""
@@ -47,11 +49,20 @@ async def measure_estimator(model: Path) -> TokenEstimator:
     return TokenEstimator(len(text) / tokens, len(framed.prompt.tokens) - tokens)
 
 
+@dataclass(slots=True)
+class _KeptReply(TimedReply):
+    received: bytearray = field(default_factory=bytearray)
+
+    def feed(self, data: bytes, now_s: float) -> None:
+        self.received += data
+        TimedReply.feed(self, data, now_s)
+
+
 class Reply:
     def __init__(self, client: Client, request: PlannedRequest, origin_s: float) -> None:
         self.request = request
         self.sent_at_s = now_s()
-        self._stream = TimedReply()
+        self._stream = _KeptReply()
         self.task = asyncio.create_task(client.send(request, origin_s, self._stream))
 
     @property
@@ -62,6 +73,23 @@ class Reply:
     @property
     def chunks(self) -> int:
         return len(self._stream.text_at_s)
+
+    @property
+    def text(self) -> str:
+        """Once it has ended."""
+        return "".join(deltas_of(self._events(), "content"))
+
+    @property
+    def accepted_tokens(self) -> int:
+        """Once it has ended: how many of its tokens were drafts, by homeserve's name or llama-server's."""
+        timings: dict[str, float] = next(
+            (e["timings"] for e in reversed(self._events()) if "timings" in e), {}
+        )
+        return int(timings.get("accepted_tokens") or timings.get("draft_n_accepted") or 0)
+
+    def _events(self) -> list[dict[str, Any]]:
+        events: list[dict[str, Any]] = chunks_of(self._stream.received.decode(errors="replace"))[0]
+        return events
 
     @property
     def first_token_s(self) -> float:
@@ -125,6 +153,11 @@ class Stage:
 
     def samples(self) -> list[Sample]:
         return [sample for reply in self.replies if (sample := reply.sample)]
+
+    def drafted_share(self) -> float:
+        """Of the tokens of the ended replies, the share that were accepted drafts."""
+        accepted = sum(reply.accepted_tokens for reply in self.replies if reply.sample)
+        return accepted / max(1, sum(sample.output_tokens or 0 for sample in self.samples()))
 
     async def hang_up(self) -> None:
         for reply in self.replies:

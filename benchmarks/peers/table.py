@@ -3,36 +3,61 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from benchmarks.peers import goodput
-from benchmarks.peers.comparison import CLIENTS, describe
+from benchmarks.peers.comparison import BEST_DRAFTS, CLIENTS, describe
 from benchmarks.peers.results import Run, Setup
 
-_PEERS = {"llama-server": "llama-server", "llama-server-b64": "same, `-b 64`", "ollama": "Ollama"}
+_COLUMNS = {
+    "homeserve-off": "same, no speculation",
+    "homeserve-draft-model": "same, the starter drafting",
+    "llama-server": "llama-server",
+    "llama-server-b64": "same, `-b 64`",
+    BEST_DRAFTS: "same, its best n-grams",
+    "ollama": "Ollama",
+}
 _NONE = "–"
 _LEAST_MEAN_RATIO = {"homeserve": 0.95, "homeserve-throughput": 1.0}
-_LEAST_RATIO = 0.9
+_LEAST_RATIO = 0.95
 _LEAST_RATE_RATIO = 2
+_FORMS = {"tokens_per_s": "{:.1f}", "drafted_share": "{:.0%}"}
 
 
 @dataclass(frozen=True, slots=True)
-class _Wait:
+class _Goal:
     title: str
     scenario: str
     figure: str
-    target: float
-    word: str = "sooner"
+    target: float | None = None
+    """None for a figure that only explains another."""
+    word: Literal["sooner", "shorter", "later", "as fast"] = "sooner"
     """For "later" the target is the most that is allowed, otherwise the least."""
     server: str = "homeserve"
+    against: str = "llama-server"
 
 
-_WAITS = (
-    _Wait("document: voice's first token", "document", "voice_first_token_s", 30),
-    _Wait("same, with no class labels", "document", "voice_first_token_s", 12, server="homeserve-unlabelled"),
-    _Wait("document: the chats' longest pause", "document", "longest_pause_s", 10, "shorter"),
-    _Wait("document: its own first token", "document", "document_first_token_s", 1.4, "later"),
-    _Wait("busy: voice's first token", "busy", "voice_first_token_s", 20),
-    _Wait("rooms: slowest first token", "rooms", "slowest_first_token_s", 12),
+_GOALS = (
+    _Goal("document: voice's first token", "document", "voice_first_token_s", 50),
+    _Goal("same, with no class labels", "document", "voice_first_token_s", 12, server="homeserve-unlabelled"),
+    _Goal("document: the chats' longest pause", "document", "longest_pause_s", 8, "shorter"),
+    _Goal("document: its own first token", "document", "document_first_token_s", 1.4, "later"),
+    _Goal("deep chats: voice's first token", "deep", "voice_first_token_s", 20),
+    _Goal("deep chats: their longest pause", "deep", "longest_pause_s", 14, "shorter"),
+    _Goal("deep chats: the document's first token", "deep", "document_first_token_s", 2, "later"),
+    _Goal("deep chats: everything done", "deep", "done_s", 1.1, "later"),
+    _Goal("busy: voice's first token", "busy", "voice_first_token_s", 20),
+    _Goal("rooms: slowest first token", "rooms", "slowest_first_token_s", 12),
+    _Goal("edits: tok/s written", "edits", "tokens_per_s", 1.6, "as fast"),
+    _Goal("same, against its best n-grams", "edits", "tokens_per_s", 1, "as fast", against=BEST_DRAFTS),
+    _Goal("edits: tokens from drafts", "edits", "drafted_share"),
+    _Goal("structured: tok/s written", "structured", "tokens_per_s", 1.2, "as fast"),
+    _Goal("structured: a whole reply", "structured", "reply_s"),
+    _Goal("structured: tokens from drafts", "structured", "drafted_share"),
+    _Goal("prose: tok/s written", "prose", "tokens_per_s", _LEAST_RATIO, "as fast"),
+    _Goal(
+        "edits at a GPU's pace: tok/s written", "gpu", "tokens_per_s", 2, "as fast", against="homeserve-off"
+    ),
 )
 
 
@@ -59,19 +84,21 @@ class _Section:
     runs: Sequence[Run]
 
     def render(self) -> str:
-        rows = [*map(self._wait, _WAITS), self._overflow(), *self._throughput(), self._household()]
+        rows = [*map(self._goal, _GOALS), self._overflow(), *self._throughput(), self._household()]
         rows = [row for row in rows if row.ours != _NONE or set(row.peers.values()) - {_NONE}]
-        peers = [peer for peer in _PEERS if any(run.case.server == peer for run in self.runs)]
-        header = ["", "homeserve", *(_PEERS[peer] for peer in peers), "ratio", "target", ""]
+        peers = [peer for peer in _COLUMNS if any(run.case.server == peer for run in self.runs)]
+        header = ["", "homeserve", *(_COLUMNS[peer] for peer in peers), "ratio", "target", ""]
         lines = [header, ["---"] * len(header)]
         for row in rows:
             verdict = {True: "met", False: "**missed**", None: _NONE}[row.met]
             theirs = (row.peers.get(peer, _NONE) for peer in peers)
             lines.append([row.title, row.ours, *theirs, row.ratio, row.target, verdict])
-        scale = "" if self.setup.scale == 1 else f", lengths × {self.setup.scale:g}"
+        scale = "" if self.setup.scale == 1 else f", shortened to {self.setup.scale:g}×"
+        used = {r.case.draft_flags for r in self.runs if r.case.draft_flags and r.case.scenario != "sweep"}
         parts = [
             f"**{self.setup.model}**, threads: {self.setup.threads}{scale}. Medians; (n) counts runs.",
             "\n".join(f"| {' | '.join(line)} |" for line in lines),
+            "\n".join(f"- llama-server's best n-grams: `{flags}`." for flags in sorted(used)),
             "\n".join(f"- Left out: {describe(r.case)}: {r.problem}." for r in self.runs if r.problem),
         ]
         return "\n\n".join(filter(None, parts))
@@ -88,23 +115,25 @@ class _Section:
         return f"{form.format(statistics.median(values))} ({len(values)})" if values else _NONE
 
     def _cells(self, scenario: str, figure: str, server: str, form: str) -> tuple[str, dict[str, str]]:
-        peers = {peer: self._cell(scenario, figure, peer, form) for peer in _PEERS}
+        peers = {peer: self._cell(scenario, figure, peer, form) for peer in _COLUMNS}
         return self._cell(scenario, figure, server, form), peers
 
-    def _ratio(self, scenario: str, figure: str, server: str) -> float | None:
-        """Our median over llama-server's."""
-        ours, theirs = (self._values(scenario, figure, name) for name in (server, "llama-server"))
+    def _ratio(self, scenario: str, figure: str, server: str, against: str = "llama-server") -> float | None:
+        """Our median over the other's."""
+        ours, theirs = (self._values(scenario, figure, name) for name in (server, against))
         return statistics.median(ours) / statistics.median(theirs) if ours and theirs else None
 
-    def _wait(self, wait: _Wait) -> _Row:
-        cells = self._cells(wait.scenario, wait.figure, wait.server, "{:.2f} s")
-        later = wait.word == "later"
-        target = f"{'at most ' if later else ''}{wait.target:g}× {wait.word}"
-        if (ratio := self._ratio(wait.scenario, wait.figure, wait.server)) is None:
-            return _Row(wait.title, *cells, target=target)
-        if later:
-            return _Row(wait.title, *cells, f"{ratio:.2f}×", target, ratio <= wait.target)
-        return _Row(wait.title, *cells, f"{1 / ratio:.1f}×", target, 1 / ratio >= wait.target)
+    def _goal(self, goal: _Goal) -> _Row:
+        cells = self._cells(goal.scenario, goal.figure, goal.server, _FORMS.get(goal.figure, "{:.2f} s"))
+        if goal.target is None:
+            return _Row(goal.title, *cells)
+        target = f"{'at most ' if goal.word == 'later' else ''}{goal.target:g}× {goal.word}"
+        if (ratio := self._ratio(goal.scenario, goal.figure, goal.server, goal.against)) is None:
+            return _Row(goal.title, *cells, target=target)
+        if goal.word in ("sooner", "shorter"):
+            return _Row(goal.title, *cells, f"{1 / ratio:.1f}×", target, 1 / ratio >= goal.target)
+        met = ratio <= goal.target if goal.word == "later" else ratio >= goal.target
+        return _Row(goal.title, *cells, f"{ratio:.2f}×", target, met)
 
     def _overflow(self) -> _Row:
         cells = self._cells("overflow", "completed", "homeserve", "{:g} of 4")

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
-from benchmarks.peers import goodput, scenarios
+from benchmarks.peers import goodput, scenarios, writing
+from benchmarks.peers.comparison import BEST_DRAFTS, best_draft_flags
 from benchmarks.peers.results import Case, Results, Run, Setup
+from benchmarks.peers.servers import Client
 from benchmarks.peers.stage import Stage, UnfitRunError
 from benchmarks.peers.table import render
 from homeserve.loadgen.sample import Sample
@@ -88,7 +90,9 @@ def test_a_household_trial_ends_at_the_miss_that_decides_it():
     [
         (scenarios.document, (), "a chat ended"),
         (scenarios.busy, (), "a job left its slot"),
-        (scenarios.rooms, (), "was read as 0"),
+        (scenarios.rooms, (1,), "was read as 0"),
+        (scenarios.deep, (1,), "was read as 0"),
+        (writing.write, ("edits", 1), "12 replies held only 0 tokens"),
         (scenarios.throughput, (1, 1), "it wrote 4 of 328"),
     ],
 )
@@ -115,6 +119,36 @@ def test_the_documents_own_wait_has_a_ceiling(ours_s, verdict):
         for server, seconds in (("homeserve", ours_s), ("llama-server", 10))
     ]
     assert row(runs, "document: its own")[-1] == verdict
+
+
+def test_no_text_is_sent_twice_and_a_structured_one_is_sent_greedy_with_its_schema():
+    requests = [request for kind in writing.REPLY_TOKENS for request in writing.requests(kind)]
+    body = Client("http://127.0.0.1:1")._body(writing.requests("structured")[1])
+
+    assert len({request.messages[0]["content"] for request in requests}) == len(requests) == 36
+    assert body["temperature"] == 0 and "ignore_eos" not in body
+    assert body["response_format"]["json_schema"]["schema"]["properties"]["action"]["enum"][0] == "turn_on"
+
+
+def test_edits_are_held_against_llama_servers_default_and_its_fastest_setting():
+    runs = [
+        make_run("sweep", BEST_DRAFTS, {"tokens_per_s": speed}, draft_flags=flags)
+        for flags, speed in (("--slow", 20), ("--fast", 30), ("--fair", 25))
+    ]
+    runs.append(make_run("sweep", BEST_DRAFTS, {}, "it broke", draft_flags="--broken"))
+    flags = best_draft_flags(SETUP, runs)
+    runs += [
+        make_run("edits", server, {"tokens_per_s": speed, "drafted_share": 0.5}, **case)
+        for server, speed, case in (
+            ("homeserve", 36, {}),
+            ("llama-server", 20, {}),
+            (BEST_DRAFTS, 40, {"draft_flags": flags}),
+        )
+    ]
+
+    assert row(runs, "edits: tok/s") == ["36.0 (1)", "20.0 (1)", "40.0 (1)", "1.80×", "1.6× as fast", "met"]
+    assert row(runs, "same, against its best")[-3:] == ["0.90×", "1× as fast", "**missed**"]
+    assert "best n-grams: `--fast`." in render(runs)
 
 
 def test_the_household_row_takes_llama_servers_best_configuration_once_all_are_tried():
