@@ -94,6 +94,7 @@ class Backend:
             output_tokens=output_tokens,
             total_s=generation.age_s,
             timings=generation.timings,
+            dropped_messages=generation.dropped_messages,
             model=generation.model,
             kind=generation.kind,
         )
@@ -103,7 +104,7 @@ class Backend:
         usual = logging.INFO if chat else logging.DEBUG  # a file is indexed in thousands of requests
         level = usual if outcome in ("completed", "cancelled") else logging.WARNING
         further = f" for {record.model}:" if record.model not in ("", self.models.default.name) else ""
-        log.log(level, "%s%s %s", generation.id, further, _describe(record, generation.dropped_messages))
+        log.log(level, "%s%s %s", generation.id, further, _describe(record))
 
     async def status(self) -> DaemonStatus:
         hardware = await self._read_hardware()
@@ -139,12 +140,12 @@ class Backend:
         return Machine()
 
 
-def _describe(record: Record, dropped_messages: int) -> str:
+def _describe(record: Record) -> str:
     """No error's message goes into the log, since one may quote the request."""
     who = "".join(filter(str.isprintable, (record.owner_label or record.owner)[:64]))
     line = f"{record.request_class} from {who}: {record.outcome} ({record.reason})"
-    if dropped_messages:
-        line += f", with its {dropped_messages:,} oldest messages dropped to fit"
+    if record.dropped_messages:
+        line += f", with its {record.dropped_messages:,} oldest messages dropped to fit"
     if not record.output_tokens:
         return f"{line} after {record.total_s:.2f} s"
     timings = record.timings

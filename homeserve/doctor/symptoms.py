@@ -4,21 +4,23 @@ from collections.abc import Iterator, Mapping
 
 from homeserve.config.settings import ClassSettings
 from homeserve.config.units import MIB
-from homeserve.doctor.findings import Finding, ok, warning
+from homeserve.doctor.findings import Finding, note, ok, warning
 from homeserve.history.summary import ClassSummary, Summary
 from homeserve.status import DaemonStatus
 from homeserve.values.jobs import RequestClass
-from homeserve.values.text import format_bytes
+from homeserve.values.text import format_bytes, inert
 
 SCARCE_VRAM_BYTES = 128 * MIB
 SCARCE_RAM_BYTES = 256 * MIB
 
 _NEED_LESS = "Lower `limits.pool` or `limits.context`, or set `memory.kv_type: q8_0`."
+_MORE_CONTEXT = "Raise `limits.context`; `homeserve estimate` says what fits."
+_MOST_NAMES = 5
 _SEE_REPLY = "The app was told why: see its log."
 _REJECTIONS = {
     "context_length_exceeded": (
         "the conversation was longer than the context",
-        "Raise `limits.context` (`homeserve estimate` says what fits), or have the app keep less history.",
+        f"{_MORE_CONTEXT} With a key made with `--truncate`, a long chat goes on, forgetting its start.",
     ),
     "queue_full": (
         "the queue was full",
@@ -49,6 +51,7 @@ def explain(
     yield from explain_memory(summary, status)
     yield from explain_speed(summary, classes, status)
     yield from explain_rejections(summary)
+    yield from explain_trimming(summary)
 
 
 def explain_memory(summary: Summary, status: DaemonStatus | None) -> Iterator[Finding]:
@@ -90,6 +93,18 @@ def explain_rejections(summary: Summary) -> Iterator[Finding]:
                 message = f"{number:,} of {summary.requests:,} {verb}: {cause} ({reason})."
                 findings.append(warning("rejections", message, fix))
     yield from findings or [ok("rejections", "Nothing was refused.")]
+
+
+def explain_trimming(summary: Summary) -> Iterator[Finding]:
+    if (trimming := summary.trimming).requests:
+        names = inert(", ".join(trimming.labels[:_MOST_NAMES])) + ", …" * (len(trimming.labels) > _MOST_NAMES)
+        yield note(
+            "trimming",
+            f"{trimming.requests:,} of {summary.requests:,} requests were longer than the context, so the "
+            f"model did not see up to {trimming.most_dropped_messages:,} of their oldest messages. "
+            f"From: {names}.",
+            _MORE_CONTEXT,
+        )
 
 
 def _scarce_memory(status: DaemonStatus) -> Iterator[Finding]:

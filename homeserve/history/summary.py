@@ -41,6 +41,15 @@ class OwnerUse(BaseModel):
     last_seen_at: float
 
 
+class Trimming(BaseModel):
+    """The requests whose oldest messages were left out so that they fitted."""
+
+    requests: int = 0
+    most_dropped_messages: int = 0
+    labels: list[str] = []
+    """Whose they were, in order of name."""
+
+
 class Summary(BaseModel):
     requests: int
     prompt_tokens: int
@@ -53,6 +62,7 @@ class Summary(BaseModel):
     """By error code, commonest first, as is `failures`."""
     failures: dict[str, int]
     owners: list[OwnerUse]
+    trimming: Trimming = Trimming()
 
 
 class Recent(Summary):
@@ -119,6 +129,15 @@ def summarize(records: Sequence[Record], classes: Mapping[RequestClass, ClassSet
         rejections=dict(Counter(r.reason for r in records if r.outcome == "rejected").most_common()),
         failures=dict(Counter(r.reason for r in records if r.outcome == "failed").most_common()),
         owners=use_by_owner(records),
+        trimming=_trimming([record for record in records if record.dropped_messages]),
+    )
+
+
+def _trimming(trimmed: Sequence[Record]) -> Trimming:
+    return Trimming(
+        requests=len(trimmed),
+        most_dropped_messages=max((record.dropped_messages for record in trimmed), default=0),
+        labels=sorted({record.owner_label or record.owner for record in trimmed}),
     )
 
 

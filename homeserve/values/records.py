@@ -25,3 +25,5 @@ class Record:
     model: str = ""
     """Empty if it was refused before it had one, or was recorded by a release that served only one."""
     kind: RequestKind = "chat"
+    dropped_messages: int = 0
+    """The oldest ones, left out so that the chat fitted."""
