@@ -15,7 +15,8 @@ from homeserve.access.keys import find_active
 from homeserve.cli.key import add_key
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.client import Endpoint, Refused, Unreachable
-from homeserve.client.apps import APPS, Connection, Instruction
+from homeserve.client.apps import APPS
+from homeserve.client.instructions import Connection, Instruction
 from homeserve.client.reach import CONTAINERS_HOST, Reach, reach
 from homeserve.config.addresses import http_url, is_loopback
 from homeserve.config.load import LoadedConfig
@@ -61,7 +62,8 @@ def connect(
     stand_in = _KEY_TO_FILL_IN if keys or shut_out or not is_loopback(listen.host) else None
     # Last, so that no failure can come between making a key and showing it.
     key = _add_key_for(name, loaded) if new_key else flags.api_key or stand_in
-    server = Connection(url, key, model, context_tokens)
+    embedders = (served["name"] for served in status.get("models", ()) if served["kind"] == "embedding")
+    server = Connection(url, key, model, context_tokens, next(embedders, None))
     steps = APPS[name].steps(server)
     problems = [*_network_problems(shut_out, listen, status), *_context_problems(name, context_tokens)]
     notes = [*_address_notes(addresses, url, shut_out), *_key_notes(name, key, keys)]

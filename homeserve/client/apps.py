@@ -1,45 +1,12 @@
 """What to type into each of the household's apps. Field and variable names are each app's own."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-import yaml
-
+from homeserve.client import coding_apps
+from homeserve.client.instructions import Connection, Instruction, as_yaml
 from homeserve.values.jobs import RequestClass
-
-PLACEHOLDER_KEY = "none"
-"""For apps that insist on a key when the daemon wants none."""
-
-
-@dataclass(frozen=True, slots=True)
-class Connection:
-    url: str
-    key: str | None
-    model: str
-    context_tokens: int
-
-    @property
-    def openai_url(self) -> str:
-        return f"{self.url}/v1"
-
-    @property
-    def keyed_url(self) -> str:
-        """With the key in its path, for an app that cannot send one."""
-        return f"{self.url}/k/{self.key}" if self.key else self.url
-
-    @property
-    def some_key(self) -> str:
-        return self.key or PLACEHOLDER_KEY
-
-
-@dataclass(frozen=True, slots=True)
-class Instruction:
-    where: str
-    settings: dict[str, str] = field(default_factory=dict)
-    is_environment: bool = False
-    file_text: str = ""
-    """To paste into a file as it is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +69,23 @@ def _open_webui(server: Connection) -> list[Instruction]:
             "--truncate, a chat that outgrows the context forgets its oldest turns and goes on. --new-key "
             "gives both."
         ),
+        *_open_webui_embeddings(server),
     ]
+
+
+def _open_webui_embeddings(server: Connection) -> Iterator[Instruction]:
+    if server.embedder:
+        environment = {
+            "RAG_EMBEDDING_ENGINE": "openai",
+            "RAG_EMBEDDING_MODEL": server.embedder,
+            "RAG_OPENAI_API_BASE_URL": server.openai_url,
+            "RAG_OPENAI_API_KEY": server.some_key,
+            # Left alone, it sends each chunk of a file as a request of its own, all at once.
+            "RAG_EMBEDDING_BATCH_SIZE": "32",
+            "RAG_EMBEDDING_CONCURRENT_REQUESTS": "4",
+        }
+        where = "To embed its documents here too, add these, and index again any that it already has:"
+        yield Instruction(where, environment, is_environment=True)
 
 
 def _paperless(server: Connection) -> list[Instruction]:
@@ -117,12 +100,26 @@ def _paperless(server: Connection) -> list[Instruction]:
     }
     return [
         Instruction("In its environment (3.0 or later):", environment, is_environment=True),
-        Instruction(
-            "Document chat also needs embeddings, which homeserve does not offer. Use its own:",
-            {"PAPERLESS_AI_LLM_EMBEDDING_BACKEND": "huggingface"},
-            is_environment=True,
-        ),
+        _paperless_embeddings(server),
     ]
+
+
+def _paperless_embeddings(server: Connection) -> Instruction:
+    prefix = "PAPERLESS_AI_LLM_EMBEDDING"
+    if not server.embedder:
+        return Instruction(
+            "Document chat also needs embeddings. Run `homeserve pull all-minilm` and then this again, with "
+            "the daemon running, or let it make its own:",
+            {f"{prefix}_BACKEND": "huggingface"},
+            is_environment=True,
+        )
+    environment = {
+        f"{prefix}_BACKEND": "openai-like",
+        f"{prefix}_ENDPOINT": server.openai_url,
+        f"{prefix}_API_KEY": server.some_key,
+        f"{prefix}_MODEL": server.embedder,
+    }
+    return Instruction("For document chat:", environment, is_environment=True)
 
 
 def _karakeep(server: Connection) -> list[Instruction]:
@@ -138,64 +135,6 @@ def _karakeep(server: Connection) -> list[Instruction]:
     ]
 
 
-def _codex(server: Connection) -> list[Instruction]:
-    lines = [
-        f"model = {json.dumps(f'{server.model}:code', ensure_ascii=False)}",
-        'model_provider = "homeserve"',
-        f"model_context_window = {server.context_tokens}",
-        'web_search = "disabled"',
-        "",
-        "[model_providers.homeserve]",
-        'name = "homeserve"',
-        f'base_url = "{server.openai_url}"',
-        'wire_api = "responses"',
-        f'http_headers = {{ Authorization = "Bearer {server.some_key}" }}',
-    ]
-    return [Instruction("At the top of ~/.codex/config.toml:", file_text="\n".join(lines))]
-
-
-def _anthropic(server: Connection) -> list[Instruction]:
-    for_claude_code = {
-        "ANTHROPIC_MODEL": f"{server.model}:code",
-        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(server.context_tokens),
-        # It keeps this much of the context free. With its own figure it would compact at once.
-        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(min(32_000, server.context_tokens // 8)),
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-    }
-    return [
-        Instruction(
-            "In its environment:",
-            {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_AUTH_TOKEN": server.some_key},
-            is_environment=True,
-        ),
-        Instruction("For Claude Code, add:", for_claude_code, is_environment=True),
-        Instruction("Claude Code compacts well before the context is full, so give it 64k if that fits."),
-    ]
-
-
-def _continue(server: Connection) -> list[Instruction]:
-    model = {
-        "name": server.model,
-        "provider": "openai",
-        "model": server.model,
-        "apiBase": server.openai_url,
-        "apiKey": server.some_key,
-        "roles": ["chat", "edit", "apply", "autocomplete"],
-        "capabilities": ["tool_use"],
-        "defaultCompletionOptions": {
-            "contextLength": server.context_tokens,
-            "maxTokens": min(4096, server.context_tokens // 4),  # It keeps this much of the context free.
-        },
-    }
-    return [
-        Instruction("In ~/.continue/config.yaml:", file_text=_as_yaml({"models": [model]})),
-        Instruction(
-            "Autocomplete needs a code model with fill-in tokens. Continue guesses those from the model's "
-            "name, so the name must say its family, as qwen2.5-coder does."
-        ),
-    ]
-
-
 def _frigate(server: Connection) -> list[Instruction]:
     provider = {
         "provider": "llamacpp",
@@ -204,16 +143,12 @@ def _frigate(server: Connection) -> list[Instruction]:
         "roles": ["descriptions", "chat"],
     }
     return [
-        Instruction("In its config.yml:", file_text=_as_yaml({"genai": {"homeserve": provider}})),
+        Instruction("In its config.yml:", file_text=as_yaml({"genai": {"homeserve": provider}})),
         Instruction(
             "Descriptions need a model that can see pictures; Frigate only logs a refusal. It asks homeserve "
             "for the context, and sends as many frames as fit."
         ),
     ]
-
-
-def _as_yaml(settings: object) -> str:
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).strip()
 
 
 def _openai(server: Connection) -> list[Instruction]:
@@ -254,11 +189,13 @@ APPS = {
     ),
     "paperless": App("Paperless-ngx", _paperless, default_class="document", highest_class="document"),
     "karakeep": App("Karakeep", _karakeep, default_class="background", highest_class="background"),
-    "codex": App("Codex", _codex, default_class="code", highest_class="code", least_context_tokens=32_768),
-    "anthropic": App(
-        "Claude Code, or any client of Anthropic's API", _anthropic, least_context_tokens=32_768
+    "codex": App(
+        "Codex", coding_apps.codex, default_class="code", highest_class="code", least_context_tokens=32_768
     ),
-    "continue": App("Continue", _continue, highest_class="chat"),
+    "anthropic": App(
+        "Claude Code, or any client of Anthropic's API", coding_apps.anthropic, least_context_tokens=32_768
+    ),
+    "continue": App("Continue", coding_apps.continue_dev, highest_class="chat"),
     "frigate": App("Frigate", _frigate, default_class="document", highest_class="document"),
     "openai": App("Any client of OpenAI's API", _openai),
     "ollama": App("Any client of Ollama's API", _ollama),

@@ -1,0 +1,44 @@
+"""What an app is told about the daemon, and the steps that tell it."""
+
+from dataclasses import dataclass, field
+
+import yaml
+
+PLACEHOLDER_KEY = "none"
+"""For apps that insist on a key when the daemon wants none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    url: str
+    key: str | None
+    model: str
+    context_tokens: int
+    embedder: str | None = None
+    """The running daemon's first embedding model."""
+
+    @property
+    def openai_url(self) -> str:
+        return f"{self.url}/v1"
+
+    @property
+    def keyed_url(self) -> str:
+        """With the key in its path, for an app that cannot send one."""
+        return f"{self.url}/k/{self.key}" if self.key else self.url
+
+    @property
+    def some_key(self) -> str:
+        return self.key or PLACEHOLDER_KEY
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    where: str
+    settings: dict[str, str] = field(default_factory=dict)
+    is_environment: bool = False
+    file_text: str = ""
+    """To paste into a file as it is."""
+
+
+def as_yaml(settings: object) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).strip()
