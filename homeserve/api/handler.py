@@ -159,7 +159,7 @@ class TextHandler(WorkHandler):
         async with self._body(self._read) as asked:
             if asked.request is None:
                 return await self._load_or_unload(asked, send)
-            model = self._backend.models.resolve(asked.model)
+            model = self._model_for(asked.model)
             self._ignored = asked.ignored
             formatter = asked.formatter(generation.id, model.name)
             writer = self._writer = (StreamWriter if asked.stream else WholeWriter)(formatter, send)
@@ -172,6 +172,9 @@ class TextHandler(WorkHandler):
         finally:
             model.drop(generation)
         return reader.parser.finish_reason
+
+    def _model_for(self, name: str) -> ServedModel:
+        return self._backend.models.resolve(name)
 
     async def _load_or_unload(self, asked: ApiRequest, send: Send) -> str:
         generation, models = self._generation, self._backend.models

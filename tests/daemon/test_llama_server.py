@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from tests.support.daemon import running_daemon
 from tests.support.wire import chunks_of, endless, saying, unread_request, wait_for_phases
 
 CURSOR = {
@@ -79,3 +80,13 @@ def test_discovery(daemon):
     assert daemon.http.get("/v1/health").json()["status"] == "ok"
     assert daemon.http.post("/chat/completions", json=saying("Hi", max_tokens=1)).json()["choices"]
     assert "Ollama is running" in daemon.http.get("/").text
+
+
+def test_an_editor_that_names_no_model_gets_one_that_can_fill_in(
+    tiny_dense, talker, embedder_model, tmp_path
+):
+    models = {"coder": {"model": str(talker), "limits": {"context": 512}}, "search": str(embedder_model)}
+    with running_daemon(tiny_dense, tmp_path, {"models": models}) as daemon:
+        assert infill(daemon, n_predict=1).json()["model"] == "coder"
+        assert "fill-in" in daemon.http.post("/infill", json=CURSOR | {"model": "tiny-dense"}).text
+        assert "EMBEDDING_MODEL=search" in daemon.run("connect", "paperless").stdout

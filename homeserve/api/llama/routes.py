@@ -12,6 +12,7 @@ from homeserve.api.llama.replies import ContentFormatter, error_body
 from homeserve.api.own import health
 from homeserve.api.routing import Call, Dialect, Json, Route
 from homeserve.api.sampling import settle_sampling
+from homeserve.serving.model import ServedModel
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Timings
 
@@ -19,6 +20,12 @@ _BUSY_CODES = ("queue_full", "queue_timeout", "key_limit_reached")
 
 
 class _InfillHandler(TextHandler):
+    def _model_for(self, name: str) -> ServedModel:
+        """Editors often name no model, and then get the first that can fill in."""
+        models = self._backend.models
+        able = (model for model in models if isinstance(model, ServedModel) and model.traits.fills_in_middle)
+        return (None if models.find(name) else next(able, None)) or models.resolve(name)
+
     def _refusal(self, error: RequestError) -> Response:
         """An editor shows every error in a pop-up, so a busy server has nothing to suggest instead."""
         if error.code not in _BUSY_CODES:
