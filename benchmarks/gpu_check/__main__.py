@@ -99,7 +99,7 @@ def _seconds(text: str) -> float:
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("make gpu-check ARGS=", description=__doc__)
+    parser = argparse.ArgumentParser("gpu-check", description=__doc__)
     add = parser.add_argument
     add("--only", type=_part_names, default=list(PARTS), metavar="PARTS", help=f"of {','.join(PARTS)}")
     add("--skip", type=_part_names, default=[], metavar="PARTS", help="to leave out")
@@ -107,7 +107,7 @@ def _parse() -> argparse.Namespace:
     add("--device", default="auto", help="as the setting; else auto")
     add("--timeout", type=_seconds, default=900, metavar="SECONDS", help="for each part; else 900")
     add("--tiny", action="store_true", help="tiny models, for a slow device")
-    add("--folder", type=Path, help="for the models while it runs; else ~/.cache/homeserve")
+    add("--folder", type=Path, metavar="DIR", help="for the models while it runs; else ~/.cache/homeserve")
     arguments = parser.parse_args()
     arguments.only = [name for name in arguments.only if name not in arguments.skip]
     if not arguments.only:
@@ -138,9 +138,7 @@ def main() -> None:
     except HomeserveError as error:
         sys.exit(str(error))
     except OSError as error:
-        sys.exit(
-            f"Cannot write {error.filename2 or error.filename}: {error.strerror}. See --report and --folder."
-        )
+        sys.exit(f"Cannot write {error.filename}: {error.strerror}. See --report and --folder.")
     say(f"{'Every part passed' if report.passed else 'Not every part passed'}. The report is {report.path}")
     sys.exit(not report.passed)
 

@@ -157,7 +157,7 @@ def _python_version(text: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("make gpu-check-offline ARGS=", description=__doc__)
+    parser = argparse.ArgumentParser("gpu-check-offline", description=__doc__)
     add = parser.add_argument
     add(
         "--python",

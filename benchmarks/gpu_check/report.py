@@ -73,9 +73,7 @@ class Report:
         return all(section.outcome == "passed" for section in self.sections)
 
     def write(self) -> None:
-        partial = self.path.with_name(f".{self.path.name}.part")
-        partial.write_text("\n\n".join(self._paragraphs()) + "\n", encoding="utf-8")
-        partial.replace(self.path)
+        self.path.write_text("\n\n".join(self._paragraphs()) + "\n", encoding="utf-8")
 
     def _paragraphs(self) -> Iterator[str]:
         yield "# homeserve GPU check"
