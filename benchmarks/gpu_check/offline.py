@@ -87,7 +87,7 @@ def _pack_source(engine: Engine, out: Path) -> None:
 
 
 def _tree() -> Iterator[tuple[str, Path]]:
-    for name in _run(["git", "ls-files", "-z"]).split("\0"):
+    for name in _run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]).split("\0"):
         if (ROOT / name).is_file():
             yield f"tree/{name}", ROOT / name
 
