@@ -1,6 +1,7 @@
 """One model's engine, as the daemon sees it: the requests it has taken on, carried from worker to worker."""
 
 import asyncio
+import ctypes
 import logging
 import os
 import secrets
@@ -25,7 +26,15 @@ log = logging.getLogger(__name__)
 
 WORKER_MODULE = "homeserve.engine.worker"
 _TICK_S = 0.25
+_MFD_CLOEXEC = 1
 _SLOW_STEP_FACTOR = 10  # a step that is expected to be long may take this many times as long
+
+
+def _memory_file(name: str) -> int:
+    """Some builds of Python, such as conda-forge's 3.12.3, lack `os.memfd_create`."""
+    if (file := int(ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return file
 
 
 class Engine:
@@ -33,7 +42,7 @@ class Engine:
         self, model: ModelFile, geometry: Geometry, settings: Settings, worker_module: str = WORKER_MODULE
     ) -> None:
         self.geometry = geometry
-        self._store_file = os.memfd_create("homeserve-host-cache")
+        self._store_file = _memory_file("homeserve-host-cache")
         self._slept: Slept | None = None
         self.worker = WorkerProcess(worker_module, self, [self._store_file])
         self._model = model
