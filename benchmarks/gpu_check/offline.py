@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -29,13 +30,14 @@ from tests.support.daemon import ROOT
 
 TOP = "gpu-check"
 _BINDINGS = "llama-cpp-python"
-_LINTERS = ("import-linter", "mypy", "ruff", "types-psutil", "types-pyyaml")
+_NEEDED_BY_GPU_TESTS = {"hypothesis", "pytest"}
 _GLIBCS = range(17, 32)  # pip matches a wheel's glibc exactly; llguidance needs the last
 
 
 def locked_requirements(python: str) -> dict[str, str]:
     """By name, each with its checksums. pip would judge their markers by the Python that runs it."""
-    pruned = [f"--prune={name}" for name in _LINTERS]
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["dev"]
+    pruned = [f"--prune={name}" for name in {Requirement(tool).name for tool in tools} - _NEEDED_BY_GPU_TESTS]
     export = ["export", "--frozen", "--no-emit-project", "--no-header", "--no-annotate", *pruned]
     lines = _run([Path(sys.executable).with_name("uv"), *export]).replace("\\\n", "").splitlines()
     there = {"python_version": python, "python_full_version": f"{python}.0"}

@@ -39,13 +39,14 @@ from tests.support.shaped import SHAPES, write_shape
 
 
 def test_the_measuring_parts_fill_one_report(tmp_path):
-    flags = ["--skip=tests,cache,replay", "--device=cpu", "--report", tmp_path / "report.md"]
+    parts = ["box", "memory", "first", "saving", "experts"]
+    flags = [f"--only={','.join(parts)}", "--device=cpu", "--report", tmp_path / "report.md"]
     command = [sys.executable, "-m", "benchmarks.gpu_check", *flags, "--folder", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     report = (tmp_path / "report.md").read_text()
     assert done.returncode == 0, done.stderr + report
     passed = re.findall(r"^\| (\w+) \| passed", report, re.MULTILINE)
-    assert passed == ["box", "memory", "first", "saving", "experts"]
+    assert passed == parts
     peaks = dict(re.findall(r"^\| tiny-(\w+), f16 \| RPC0 \| \d+ \| (\d+) ", report, re.MULTILINE))
     assert peaks.keys() == {"dense", "hybrid", "window"} and all(map(int, peaks.values()))
     assert str(ROOT) not in report and sys.prefix not in report
