@@ -118,7 +118,7 @@ class LlamaServer:
         )
         command = [str(self.program), "-m", str(rig.model), *flags.split(), *self.draft_flags.split()]
         url = f"http://127.0.0.1:{port}"
-        async with _serving(command, _environment_without("LLAMA_"), f"{url}/health"), Client(url) as client:
+        async with serving(command, environment_without("LLAMA_"), f"{url}/health"), Client(url) as client:
             await warm_up(client)
             yield client
 
@@ -133,7 +133,7 @@ class Ollama:
     async def start(self, rig: Rig) -> AsyncIterator[Client]:
         url = f"http://127.0.0.1:{free_port()}"
         with tempfile.TemporaryDirectory(prefix="homeserve-ollama-") as home:
-            environment = _environment_without("OLLAMA_") | {
+            environment = environment_without("OLLAMA_") | {
                 "HOME": home,
                 "OLLAMA_HOST": url,
                 "OLLAMA_MODELS": str(self.models),
@@ -141,7 +141,7 @@ class Ollama:
                 "OLLAMA_NUM_PARALLEL": str(rig.slots),
             }
             async with (
-                _serving([str(self.program), "serve"], environment, url),
+                serving([str(self.program), "serve"], environment, url),
                 Client(url, forces_length=False) as client,
             ):
                 self._import_model(rig, Path(home) / "Modelfile", environment)
@@ -162,7 +162,7 @@ class Ollama:
 Contender = Homeserve | LlamaServer | Ollama
 
 
-def _environment_without(prefix: str) -> dict[str, str]:
+def environment_without(prefix: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(prefix)}
 
 
@@ -171,7 +171,7 @@ def _last_lines(output: bytes) -> str:
 
 
 @contextlib.asynccontextmanager
-async def _serving(
+async def serving(
     command: Sequence[str], environment: Mapping[str, str], health_url: str
 ) -> AsyncIterator[None]:
     with (
