@@ -1,5 +1,6 @@
 """Host names, origins and networks in one normal form, so that settings and requests compare equal."""
 
+import functools
 import ipaddress
 import re
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 WEB_SCHEMES = tuple(_DEFAULT_PORTS)
 
 
+@functools.lru_cache(maxsize=256)  # each request asks several times
 def parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     """An IPv4 client of a dual-stack socket arrives as ::ffff:a.b.c.d, and is given back as a.b.c.d."""
     try:

@@ -65,7 +65,19 @@ class EmbeddingEngine:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP if held else signal.SIGCONT)
             self._expect_news()
-        self._feed()
+        self.feed()
+
+    def feed(self) -> None:
+        """Give the child what waits, unless it is held or has enough."""
+        while self.worker.state == "ready" and not self._held and len(self._in_flight) < _BATCHES_IN_FLIGHT:
+            if not (batch := self._next_batch()):
+                return
+            for item in batch:
+                if item.task.generation.phase == "waiting":
+                    item.task.generation.start(0, 0, time.monotonic())
+            self._in_flight.append(batch)
+            self.worker.send([item.input for item in batch])
+            self._expect_news(renew=False)
 
     async def close(self) -> None:
         for task in self.queue:
@@ -93,7 +105,7 @@ class EmbeddingEngine:
             if item.task in self.queue:
                 self._deliver(item, output)
         self._expect_news()
-        self._feed()
+        self.feed()
 
     def on_lost(self, cause: str, *, from_outside: bool) -> None:
         """The inputs of the fatal batch are tried one by one, so only a culprit's request ever fails."""
@@ -108,17 +120,6 @@ class EmbeddingEngine:
     def on_load_failure(self, failure: HomeserveError) -> None:
         for task in self.queue:
             self.drop(task, unavailable(str(failure), "engine_unavailable"))
-
-    def _feed(self) -> None:
-        while self.worker.state == "ready" and not self._held and len(self._in_flight) < _BATCHES_IN_FLIGHT:
-            if not (batch := self._next_batch()):
-                return
-            for item in batch:
-                if item.task.generation.phase == "waiting":
-                    item.task.generation.start(0, 0, time.monotonic())
-            self._in_flight.append(batch)
-            self.worker.send([item.input for item in batch])
-            self._expect_news(renew=False)
 
     def _next_batch(self) -> list[Item]:
         while self._again:

@@ -36,14 +36,17 @@ class ServedEmbedder(Served):
         if not inputs:
             await self.load(generation)
             return []
-        task = EmbeddingTask(generation, inputs)
+        task, before = EmbeddingTask(generation, inputs), self.priority
         self.engine.submit(task)
         try:
-            self.on_change()
+            if self.priority != before:  # one more of a file's chunks is no news to the other models
+                self.on_change()
+            self.engine.feed()
             await generation.read()
         finally:
             self.engine.drop(task)
-            self.on_change()
+            if generation.request_class not in self._classes_served():
+                self.on_change()
         return [task.values[position] for position in range(len(inputs))]
 
     def reconfigure(self, spec: ModelSpec) -> None:

@@ -1,6 +1,7 @@
 """Load the model, then answer batches until the engine hangs up."""
 
 import contextlib
+import os
 import sys
 import time
 
@@ -9,9 +10,12 @@ from homeserve.engine.embedding_protocol import Computed, LoadEmbedder
 from homeserve.engine.protocol import Loaded
 from homeserve.values.errors import HomeserveError
 
+_NICENESS = 5  # it spins on every core, just when the daemon has a flood to read and a voice command to find
+
 
 def main() -> None:
     channel = connect_to_parent()
+    os.nice(_NICENESS)
     from homeserve.engine.embedder.runner import EmbeddingRunner  # once tied to the parent, should it hang
 
     with contextlib.suppress(EOFError, ConnectionError):
