@@ -31,7 +31,6 @@ OFFLINE = {
     "ANONYMIZED_TELEMETRY": "false",
     "ENABLE_COMMUNITY_SHARING": "false",
     "ENABLE_EVALUATION_ARENA_MODELS": "false",
-    "RAG_EMBEDDING_ENGINE": "openai",
 }
 QUIET_BROWSER = [
     "--disable-background-networking",
@@ -55,7 +54,7 @@ def running_open_webui(folder: str) -> Iterator[httpx.Client]:
     server = subprocess.Popen(
         [Path(sys.executable).with_name("open-webui"), "serve", "--host", "127.0.0.1", "--port", str(port)],
         cwd=folder,
-        env={**os.environ, **OFFLINE, "DATA_DIR": folder},
+        env={"RAG_EMBEDDING_ENGINE": "openai", **os.environ, **OFFLINE, "DATA_DIR": folder},
         stdout=sys.stderr,
     )
     api = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE_S, trust_env=False)
@@ -104,13 +103,37 @@ def talk(api: httpx.Client, page: Page, sentence: str) -> dict[str, object]:
     tasks = f"/api/tasks/chat/{saved_chat(api)['id']}"
     wait_for(lambda: not api.get(tasks).raise_for_status().json()["task_ids"], "the side jobs")
     calls = [item["name"] for item in reply.get("output", []) if item["type"] == "function_call"]
-    return {"said": sentence, "heard": reply["content"], "failed": "error" in reply, "calls": calls}
+    sources = [passage for source in reply.get("sources", []) for passage in source["document"]]
+    return {
+        "said": sentence,
+        "heard": reply["content"],
+        "failed": "error" in reply,
+        "calls": calls,
+        "sources": sources,
+    }
+
+
+def attach(api: httpx.Client, page: Page, document: Path) -> None:
+    page.locator("#chat-input").wait_for()
+    with page.expect_response(
+        lambda response: response.url.split("?")[0].endswith("/api/v1/files/")
+    ) as upload:
+        page.locator("input[type=file][multiple]").first.set_input_files(document)
+
+    def outcome() -> str:
+        status: str = api.get(f"/api/v1/files/{upload.value.json()['id']}/process/status").json()["status"]
+        return status if status in ("completed", "failed") else ""
+
+    if wait_for(outcome, "the document to be indexed") == "failed":
+        raise SystemExit("Open WebUI could not index the document")
+    page.wait_for_timeout(5000)  # the page learns of it by polling
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sentences", nargs="+")
-    sentences = parser.parse_args().sentences
+    parser.add_argument("--document", type=Path, help="to attach before the first sentence")
+    given = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         running_open_webui(folder) as api,
@@ -122,7 +145,9 @@ def main() -> None:
         page.set_default_timeout(PATIENCE_S * 1000)
         page.add_init_script(f"localStorage.token = {token!r}")
         page.goto(str(api.base_url))
-        turns = [talk(api, page, sentence) for sentence in sentences]
+        if given.document:
+            attach(api, page, given.document)
+        turns = [talk(api, page, sentence) for sentence in given.sentences]
         chat = saved_chat(api)
     print(json.dumps({"version": version("open-webui"), "turns": turns, "title": chat["title"]}))
 

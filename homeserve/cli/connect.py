@@ -62,8 +62,8 @@ def connect(
     stand_in = _KEY_TO_FILL_IN if keys or shut_out or not is_loopback(listen.host) else None
     # Last, so that no failure can come between making a key and showing it.
     key = _add_key_for(name, loaded) if new_key else flags.api_key or stand_in
-    embedders = (served["name"] for served in status.get("models", ()) if served["kind"] == "embedding")
-    server = Connection(url, key, model, context_tokens, next(embedders, None))
+    first_of = {served["kind"]: served["name"] for served in reversed(status.get("models", []))}
+    server = Connection(url, key, model, context_tokens, first_of.get("embedding"), first_of.get("reranking"))
     steps = APPS[name].steps(server)
     problems = [*_network_problems(shut_out, listen, status), *_context_problems(name, context_tokens)]
     notes = [*_address_notes(addresses, url, shut_out), *_key_notes(name, key, keys)]
@@ -153,8 +153,8 @@ def _context_problems(name: str, context_tokens: int) -> Iterator[str]:
         yield (
             f"The context is too small: a conversation here holds {context_tokens:,} tokens, and this app "
             f"wants {wanted:,} or more, since its own instructions and tools come first. See what fits with "
-            f"`homeserve estimate --context {typed}`, set limits.context, restart the daemon and run this "
-            "again."
+            f"`homeserve estimate --context {typed}`, set limits.context, run `homeserve reload`, and run "
+            "this again."
         )
 
 

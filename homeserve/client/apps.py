@@ -86,6 +86,15 @@ def _open_webui_embeddings(server: Connection) -> Iterator[Instruction]:
         }
         where = "To embed its documents here too, add these, and index again any that it already has:"
         yield Instruction(where, environment, is_environment=True)
+    if server.reranker:
+        environment = {
+            "ENABLE_RAG_HYBRID_SEARCH": "true",
+            "RAG_RERANKING_ENGINE": "external",
+            "RAG_RERANKING_MODEL": server.reranker,
+            "RAG_EXTERNAL_RERANKER_URL": f"{server.openai_url}/rerank",
+            "RAG_EXTERNAL_RERANKER_API_KEY": server.some_key,
+        }
+        yield Instruction("To rerank what its searches find:", environment, is_environment=True)
 
 
 def _paperless(server: Connection) -> list[Instruction]:

@@ -16,6 +16,7 @@ class Connection:
     context_tokens: int
     embedder: str | None = None
     """The running daemon's first embedding model."""
+    reranker: str | None = None
 
     @property
     def openai_url(self) -> str:
