@@ -10,6 +10,7 @@ from typing import Protocol
 
 from homeserve.api.metrics import Metrics
 from homeserve.api.parser import BodyParser
+from homeserve.config.addresses import http_url
 from homeserve.config.settings import Settings
 from homeserve.engine.child import Child
 from homeserve.engine.generation import Generation
@@ -75,6 +76,11 @@ class Backend:
     @property
     def detail(self) -> str:
         return "Shutting down." if self.requests.draining else self.models.default.detail
+
+    @property
+    def headline(self) -> str:
+        names = ", ".join(model.name for model in self.models)
+        return f"Serving {names} on {http_url(self.settings.listen.host, self.port)}"
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = self.requests.settings = settings

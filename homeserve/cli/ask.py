@@ -32,13 +32,16 @@ def ask(
         str | None,
         typer.Option("--class", metavar="CLASS", help="voice, chat, code, document or background."),
     ] = None,
+    name: Annotated[
+        str, typer.Option("--model", metavar="NAME", help="One of `homeserve models`.", show_default=False)
+    ] = "homeserve",
     max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The longest reply.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Stream one answer from the daemon. Only the answer goes to standard output."""
     messages = [{"role": "system", "content": system}] if system else []
     messages.append({"role": "user", "content": _question(text)})
-    body = {"model": "homeserve", "messages": messages, "max_tokens": max_tokens}
+    body = {"model": name, "messages": messages, "max_tokens": max_tokens}
     headers = {"Content-Type": "application/json"}
     if request_class:
         headers["X-Homeserve-Class"] = _checked_class(request_class)

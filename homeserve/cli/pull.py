@@ -7,8 +7,10 @@ import typer
 from homeserve.cli.estimate import held_by_daemon
 from homeserve.cli.options import Flags, takes
 from homeserve.client import Endpoint
+from homeserve.config import paths
 from homeserve.models.header import KIND_NAMES
 from homeserve.models.progress import terminal_progress
+from homeserve.service.state import find_service
 from homeserve.serving.pulling import pull_model
 from homeserve.status import Reloaded
 from homeserve.values.text import counted, inert
@@ -35,7 +37,10 @@ def pull(
         lines = [f"Added {pulled.name}, {KIND_NAMES[pulled.kind]}, to {pulled.saved.path}."]
     if pulled.slots:
         lines.append(f"It has {counted(pulled.slots, 'slot')}, since more would not fit.")
-    if held is None:
+    service = find_service() if loaded.path and paths.is_system_config(loaded.path) else None
+    if service and paths.is_model_path(reference) and service.hides(paths.absolute(reference)):
+        lines.append("The service cannot see that file until you run `sudo homeserve service install` again.")
+    elif held is None:
         lines.append("No daemon answered here. It is served from the next start, or `homeserve reload`.")
     else:
         with pulled.undone_on_failure():

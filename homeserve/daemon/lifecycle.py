@@ -104,7 +104,7 @@ class Daemon:
         unix = stack.enter_context(command_socket(self._loaded.state_dir, listen.port, port))
         await stack.enter_async_context(serving_http(App(self._backend, self._gate), [tcp, unix]))
         log.info("Listening on %s", url)
-        following = asyncio.create_task(self._notifier.follow(self._backend, f"Serving {name} on {url}"))
+        following = asyncio.create_task(self._notifier.follow(self._backend, self._backend.headline))
         stack.callback(following.cancel)
 
         log.info("Loading %s.", name)

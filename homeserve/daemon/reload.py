@@ -70,6 +70,7 @@ class Reloader:
             self._gate.reconfigure(listen)
             raise
         backend.reconfigure(settings)
+        self._notifier.serving_status = backend.headline
         return Reloaded(
             added=[model.name for model in new if model.name not in before],
             changed=[model.name for model in new if model.name in before],

@@ -45,6 +45,8 @@ class Notifier:
         self._stopping = False
         self._reload_problem = ""
         self._warned = False
+        self.serving_status = ""
+        """What to show while all is well."""
 
     def preparing(self, status: str) -> Progress:
         """For the slow work before the engine exists. Only progress holds off the start timeout."""
@@ -69,6 +71,7 @@ class Notifier:
 
         It shares the requests' event loop on purpose: a blocked loop must starve the watchdog too.
         """
+        self.serving_status = serving_status
         if not self._address:
             return
         beat_s = min(self._watchdog_s or EXTENSION_S, EXTENSION_S) / 4
@@ -80,7 +83,7 @@ class Notifier:
                 if engine.serving and not self._ready:
                     self._ready = True
                     fields.append("READY=1")
-                if (status := self._describe(engine, serving_status)) != shown:
+                if (status := self._describe(engine)) != shown:
                     shown = status
                     fields.append(_status(status))
             if time.monotonic() >= next_beat_at:
@@ -124,8 +127,8 @@ class Notifier:
         # Waiting for a GPU earns no more time: the boot's targets are queued behind this start.
         return [_extension(EXTENSION_S)] if engine.state == "loading" else []
 
-    def _describe(self, engine: EngineHealth, serving_status: str) -> str:
-        status = serving_status if engine.state == "ready" else engine.detail
+    def _describe(self, engine: EngineHealth) -> str:
+        status = self.serving_status if engine.state == "ready" else engine.detail
         if self._reload_problem:
             status += f" (kept the old settings: {self._reload_problem})"
         return status

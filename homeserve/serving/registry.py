@@ -21,6 +21,7 @@ from homeserve.values.errors import HomeserveError, RequestError, unavailable
 from homeserve.values.jobs import REQUEST_CLASSES
 
 _MOST_UNKNOWN_NAMES = 32
+_PLACEHOLDERS = ("homeserve", "default", "any")  # what our own commands and examples send
 _CURES: Mapping[Kind, str] = {
     "embedding": "Add one with `homeserve pull all-minilm`, or a larger one from `homeserve models`.",
     "reranking": "Add one with `homeserve pull`.",
@@ -75,7 +76,8 @@ class Models:
             return model
         if model:
             raise _wrong_kind(model, "write answers", self.default.name)
-        if is_valid(name) and (name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES):
+        has_room = name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES
+        if has_room and is_valid(name) and name not in _PLACEHOLDERS:
             self.unknown_names[name] += 1
         return self.default
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import ollama
 import psutil
 import pytest
 
@@ -14,6 +15,7 @@ from homeserve.sizing.house_survey import size_house
 from tests.daemon.conftest import VOCABULARY, scripted_daemon
 from tests.support.boxes import box
 from tests.support.daemon import DEFAULTS, merged
+from tests.support.hub import running_hub
 from tests.support.shaped import write_shape
 from tests.support.wire import CHAT, chunks_of, deltas_of, endless, saying, unread_request
 
@@ -80,11 +82,19 @@ def test_a_voice_command_puts_a_long_reply_aside_and_the_default_comes_back(swap
 
 
 @pytest.fixture(scope="module")
-def together(talker, tiny_window, tmp_path_factory):
+def hub():
+    with pytest.MonkeyPatch.context() as monkeypatch, running_hub(monkeypatch) as hub:
+        monkeypatch.undo()  # only the daemon is told of it
+        yield hub
+
+
+@pytest.fixture(scope="module")
+def together(talker, tiny_window, hub, tmp_path_factory):
     folder = tmp_path_factory.mktemp("together")
     coder = {"model": str(shutil.copy(tiny_window, folder / "coder.gguf")), "aliases": ["qwen2.5-coder:7b"]}
     settings = {"models": {"coder": coder}, "limits": {"context": 8192}}
-    with scripted_daemon(talker, folder, settings, **SCRIPT) as daemon:
+    env = {"HF_ENDPOINT": hub.url, "HF_TOKEN": "hf_not_the_users_own", "HF_HUB_OFFLINE": ""}
+    with scripted_daemon(talker, folder, settings, env, **SCRIPT) as daemon:
         daemon.wait_for(lambda: set(states(daemon).values()) == {"ready"})
         yield daemon
 
@@ -167,6 +177,17 @@ def test_pulling_adds_a_model_to_the_config_and_to_the_daemon(together, tiny_den
     refused = together.run("pull", str(broken))
     assert refused.returncode == 1 and "template" in refused.stderr
     assert together.config_path.read_text() == config
+
+
+def test_ollamas_pull_downloads_with_progress(together, hub, tiny_hybrid, ollama_for):
+    client, name = ollama_for(together), "hf.co/acme/tiny:Q8_0"
+    hub.publish(tiny_hybrid, "Tiny-Q8_0.gguf")
+    *reports, last = client.pull(name, stream=True)
+    assert last.status == "success"
+    assert reports[-1].digest and reports[-1].completed == reports[-1].total == tiny_hybrid.stat().st_size
+    assert ask(together, name) == (name, "Yes.")
+    with pytest.raises(ollama.ResponseError, match="Q8_0"):
+        list(client.pull("hf.co/acme/tiny:Q2_K", stream=True))
 
 
 def test_only_an_admin_changes_the_models_and_a_key_is_listed_what_it_may_use(together):

@@ -2,7 +2,7 @@
 
 from homeserve.config.settings import DEFAULT_CLASSES
 from homeserve.history.summary import Recent, summarize
-from homeserve.status import DaemonStatus
+from homeserve.status import DaemonStatus, ModelStatus
 from homeserve.values.geometry import Allocation
 from homeserve.values.status import EngineTotals, PoolView, RequestView, SlotWork, StepView
 from tests.support.boxes import box
@@ -23,6 +23,27 @@ def make_view(id="a", **changes):
         "pauses": 0,
     }
     return RequestView(id=id, **defaults | changes)
+
+
+def make_model(name, **changes):
+    defaults = {
+        "kind": "chat",
+        "default": name == "tiny",
+        "aliases": [],
+        "state": "ready",
+        "detail": "",
+        "failed": False,
+        "place": "CPU",
+        "context": 8192,
+        "estimated_bytes": 2**30,
+        "running": 0,
+        "waiting": 0,
+        "worker_pid": 3,
+        "allocations": [],
+        "devices": [],
+        "totals": EngineTotals(),
+    }
+    return ModelStatus(name=name, **defaults | changes)
 
 
 def make_steps(*batches, first=1):

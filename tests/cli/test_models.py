@@ -1,0 +1,46 @@
+"""`homeserve models`, `pull` and `estimate` with no daemon running."""
+
+import json
+
+import pytest
+
+from homeserve.cli.main import main
+from homeserve.config import paths
+from homeserve.config.load import load_settings
+from homeserve.sizing import house_survey
+from tests.support.boxes import box
+from tests.support.shaped import write_shape
+
+
+@pytest.fixture
+def run(tiny_dense, tmp_path, monkeypatch, capsys):
+    """On a box with 8 GiB of RAM, and a home of its own."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(house_survey, "read_machine", lambda: box(ram_gib=8))
+    paths.user_config_path().parent.mkdir(parents=True)
+    paths.user_config_path().write_text(f"model: {tiny_dense}\nlimits: {{context: 512}}\n")
+
+    def command(*arguments):
+        code, said = main([str(argument) for argument in arguments]), capsys.readouterr()
+        return code, said.out + said.err * bool(code)
+
+    return command
+
+
+def test_a_model_is_listed_with_its_fit_and_pulled_with_the_slots_that_fit(run, embedder_model, tmp_path):
+    (tmp_path / "models").mkdir()
+    phi = write_shape("phi-4-mini", tmp_path / "models/phi.gguf")
+    vast = write_shape("qwen3-30b-a3b", tmp_path / "models/vast.gguf")
+    stays = {other["name"]: other["stay"] for other in json.loads(run("models", "--json")[1])["others"]}
+    assert [stays[name] for name in ("phi", "vast", "qwen3.5:27b")] == ["resident", "too_large", "too_large"]
+
+    code, said = run("pull", vast)
+    assert code == 1 and "vast was not added" in said and "Does not fit" in said
+    assert "It has 2 slots" in run("pull", phi)[1]
+    assert "already has it, as phi" in run("pull", phi)[1]
+    assert "is taken" in run("pull", embedder_model, "--as", "Phi")[1]
+    assert run("pull", embedder_model, "--as", "search")[0] == 0
+    assert load_settings().settings.for_model("phi").limits.slots == 2
+
+    code, said = run("estimate")
+    assert code == 0 and "The most at once  tiny-dense, phi, search" in said
