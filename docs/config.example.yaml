@@ -1,21 +1,21 @@
 # Every setting, at its default. Copy only the lines you change: a line here overrides the profile.
-# "Restart" marks the settings that a reload leaves as they are.
+# `homeserve reload` takes up a change, loading the model afresh if need be. "Restart" marks the exceptions.
 version: 1
 
-# Restart. A GGUF file, hf:OWNER/REPO:QUANT, a name in Ollama or the catalog, or starter.
+# A GGUF file, hf:OWNER/REPO:QUANT, a name in Ollama or the catalog, or starter.
 model: starter
 # solo, household, throughput or cautious.
 profile: household
-# Restart. auto, cpu, or cards separated by commas. Under auto, a GPU engine build or a discrete card
+# auto, cpu, or cards separated by commas. Under auto, a GPU engine build or a discrete card
 # means that a GPU is expected, and running without it is an error.
 device: auto
-# Restart. CPU threads for the engine.
+# CPU threads for the engine.
 threads: auto
-# Restart. static is the fixed-batch baseline, for comparison only.
+# static is the fixed-batch baseline, for comparison only.
 batching: continuous
-# Restart. A Jinja file to use in place of the model's own chat template.
+# A Jinja file to use in place of the model's own chat template.
 chat_template: null
-# Restart. auto, off, or {draft_model: FILE} to draft with a small model of the same family.
+# auto, off, or {draft_model: FILE} to draft with a small model of the same family.
 speculation: auto
 # More names for model lists, such as the ones your apps used with Ollama.
 aliases: []
@@ -39,10 +39,10 @@ sampling:
   frequency_penalty: auto # (0)
 
 limits:
-  slots: 4 # Restart. Requests generating at once, up to 64.
-  context: auto # Restart. Tokens one conversation may hold. auto is 8k, or the trained length if less.
-  pool: auto # Restart. Tokens cached across all conversations. auto is slots × context.
-  step_tokens: 512 # Restart. The most tokens computed in one step.
+  slots: 4 # Requests generating at once, up to 64.
+  context: auto # Tokens one conversation may hold. auto is 8k, or the trained length if less.
+  pool: auto # Tokens cached across all conversations. auto is slots × context.
+  step_tokens: 512 # The most tokens computed in one step.
   reply_tokens: none # A cap on every reply, beside each class's own.
   queue_length: 64 # Requests that may wait. More get 429, but up to `slots` extra places go to light users.
   queue_wait_s: 5m # How long one may wait.
@@ -55,13 +55,13 @@ listen:
   allowed_origins: [] # Web pages that may call it, such as https://chat.example.org or "app://*".
   keyless_addresses: [] # Clients that need no key, such as 192.168.1.20 or 172.17.0.0/16.
 
-gpu: # Restart.
+gpu:
   layers: all # Layers on the GPU. The rest run on the CPU.
   experts_in_ram: 0 # How many of the first layers keep their experts in host RAM, or all.
   split: [] # Each device's share of the layers, lent ones first, such as [3, 1]. Empty goes by their bytes.
   remote: [] # Where `homeserve lend` answers, such as 127.0.0.1:50052 through an SSH tunnel. See gpu.md.
 
-memory: # Restart.
+memory:
   kv_type: f16 # f32, f16, bf16, q8_0, q5_1, q5_0, q4_1 or q4_0.
   headroom_bytes: 512MiB # Memory to leave free.
   host_cache_bytes: auto # Host RAM for paused and warm conversations, and checkpoints.
