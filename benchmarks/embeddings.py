@@ -60,7 +60,7 @@ async def post(url: str, texts: list[str]) -> int | None:
         on_body = answer.extend
 
     with contextlib.closing(writer):
-        httptools.HttpResponseParser(Collector()).feed_data(await reader.read())  # type: ignore[arg-type]
+        httptools.HttpResponseParser(Collector()).feed_data(await reader.read())
     reply = json.loads(answer or b"{}")
     return int(reply["usage"]["prompt_tokens"]) if len(reply.get("data", ())) == len(texts) else None
 
@@ -171,7 +171,7 @@ def main() -> None:
     add("--cache", type=Path, default=platformdirs.user_cache_path("homeserve") / "peers", metavar="DIR")
     given = parser.parse_args()
     raise_file_limit()
-    embedder = fetch_model(given.embedder, kinds=("embedding",))
+    embedder = fetch_model(given.embedder, kinds=["embedding"])
     if given.only != "flood":
         uvloop.run(compare(given, embedder))
     if given.only != "throughput":

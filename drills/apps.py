@@ -27,7 +27,7 @@ from homeserve.models.locate import fetch_model
 from homeserve.values.records import Record
 from tests.support.daemon import Daemon, running_daemon
 from tests.support.hub import running_hub
-from tests.support.real_models import RERANKER, SMOLLM2_360M
+from tests.support.real_models import EMBEDDER, RERANKER, SMOLLM2_360M
 from tests.support.shaped import Vocabulary, write_shape
 from tests.support.wire import written_call
 
@@ -178,7 +178,7 @@ def open_webui_documents(environment: Path, connection: str) -> None:
 def ollama_command(environment: Path) -> None:
     """It pulls from a stand-in for the hub, on loopback."""
     starter = fetch_model("starter")
-    fetch_model("all-minilm", kinds=("embedding",))
+    build(EMBEDDER)
     with (
         pytest.MonkeyPatch.context() as monkeypatch,
         running_hub(monkeypatch) as hub,

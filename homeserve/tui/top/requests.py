@@ -63,7 +63,7 @@ def draw_requests(status: DaemonStatus, selected_id: str | None, width: int, hei
 def _columns(width: int, with_model: bool) -> list[Column]:
     spare = max(0, width - 76)
     cached = 6 if spare >= 12 else 0
-    who = 12 + min(12, spare // 4)
+    who = (10 if with_model else 12) + min(12, spare // 4)
     model = 8 + min(10, spare // 4) if with_model else 0
     progress = max(0, width - 52 - who - (cached and cached + 1) - (model and model + 1))
     return [

@@ -11,8 +11,9 @@ def test_each_model_and_each_requests_model_is_shown():
         make_model("broken", state="sleeping", failed=True, detail="Its file has changed."),
     ]
     requests = [make_view("a", model="coder", owner="laptop"), make_view("b", model="tiny", slot=1)]
-    lines = [line.plain for line in draw_report(make_status(requests, models=models, running=1), 78)]
-    assert all(len(line) <= 78 for line in lines)
+    lines = [line.plain for line in draw_report(make_status(requests, models=models, running=1), 76)]
+    assert all(len(line) <= 76 for line in lines)
+    assert sum("100%" in line for line in lines) == 2
     words = [line.split() for line in lines]
     assert ["search", "embeds", "loaded", "1,200"] in [each[:4] for each in words]
     assert "broken: Its file has changed." in lines and any("2 running" in line for line in lines)
