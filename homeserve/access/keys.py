@@ -14,6 +14,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from homeserve.config.files import write_atomically
+from homeserve.config.image import access_advice
 from homeserve.config.paths import make_private_dir
 from homeserve.values.errors import ConfigError, HomeserveError, UsageError
 from homeserve.values.jobs import RequestClass
@@ -97,14 +98,14 @@ class KeyStore:
             return (error.errno or 0,)
         return found.st_ino, found.st_ctime_ns, found.st_size
 
-    def add(self, name: str, rights: Rights) -> str:
-        """Gives back the secret."""
+    def add(self, name: str, rights: Rights, secret: str | None = None) -> str:
+        """Gives back the secret. A caller that brings its own must see that it cannot be guessed."""
         if not _NAME.fullmatch(name):
             raise UsageError(
                 f"{name!r} cannot name a key. Start with a letter, and use at most 32 letters, digits, "
                 "dots, dashes and underscores, as in `kitchen` or `open-webui`."
             )
-        secret = SECRET_PREFIX + secrets.token_hex(24)
+        secret = secret or SECRET_PREFIX + secrets.token_hex(24)
         with self._editing() as keys:
             if taken := find_active(keys, name):
                 raise HomeserveError(
@@ -144,8 +145,7 @@ class KeyStore:
             raise HomeserveError(self._cannot("write", error)) from None
 
     def _cannot(self, verb: str, error: OSError) -> str:
-        denied = isinstance(error, PermissionError)
-        advice = "Use sudo, or join the group that owns it and log in again." if denied else "Check the disk."
+        advice = access_advice() if isinstance(error, PermissionError) else "Check the disk."
         return f"Cannot {verb} {self.path}: {error.strerror}. {advice}"
 
 

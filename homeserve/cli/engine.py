@@ -8,6 +8,7 @@ from typing import Annotated, Any, cast, get_args
 import typer
 
 from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.config.image import IMAGE_ENGINES, image_engine, rebuild_advice
 from homeserve.engine.check import Check
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import engine_folder
@@ -17,7 +18,7 @@ from homeserve.install.installed import check_installed
 from homeserve.install.installer import install_engine
 from homeserve.install.record import EngineRecord, read_record
 from homeserve.install.system import say
-from homeserve.values.errors import ConfigError, UsageError
+from homeserve.values.errors import ConfigError, HomeserveError, UsageError
 from homeserve.values.text import counted
 
 app = typer.Typer(help="Install and check the engine, llama.cpp.", no_args_is_help=True)
@@ -50,6 +51,9 @@ def install(
     """Check the installed engine. If it fails, or is not the one asked for, get one that passes."""
     if engine and engine.lower() not in _CHOICES:
         raise UsageError(f"The engine cannot be {engine!r}. Choose one of: {', '.join(_CHOICES)}.")
+    if built_with := image_engine():
+        wanted = engine.lower() if engine and engine.lower() in IMAGE_ENGINES else built_with
+        raise HomeserveError(f"The engine is part of the container's image. {rebuild_advice(wanted)}")
     request = InstallRequest(
         engine=cast(Engine, engine.lower()) if engine else None,
         cmake_args=os.environ.get("CMAKE_ARGS", "").strip(),

@@ -34,6 +34,7 @@ COMMANDS = {
         "doctor": "Find what is wrong, and the setting that fixes it",
         "lend": "Lend this box's GPU to a homeserve on another box",
         "service": "Install, remove or print the systemd service",
+        "container": "Start and check the daemon in its container image",
     },
     "Size and tune": {
         "estimate": "Say what fits in memory",
@@ -112,6 +113,6 @@ def _help() -> str:
         "One home box and its models, shared by a whole household.",
     ]
     for title, group in COMMANDS.items():
-        lines += ["", f"{title}:", *(f"  {name:<10}{summary}" for name, summary in group.items())]
+        lines += ["", f"{title}:", *(f"  {name:<11}{summary}" for name, summary in group.items())]
     lines += ["", "`homeserve COMMAND --help` lists its flags. `homeserve --version` prints the version."]
     return "\n".join(lines)

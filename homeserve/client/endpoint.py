@@ -14,6 +14,7 @@ import httpx
 
 from homeserve.client.failures import Refused, Unreachable, reason_in
 from homeserve.config import addresses, paths
+from homeserve.config.image import access_advice, in_image
 from homeserve.config.load import LoadedConfig
 from homeserve.values.errors import UsageError
 
@@ -132,9 +133,14 @@ class Endpoint:
         if self.socket_path is None:
             return f"Cannot reach {self} ({error or 'timed out'}). Check the address, and that it is running."
         if paths.is_present(self.socket_path) and not os.access(self.socket_path, os.W_OK):
+            return f"You may not open {self}. " + access_advice(
+                "Join the service's group (`sudo usermod -aG homeserve $USER`) and log in again, or pass "
+                "--api-key."
+            )
+        if in_image():
             return (
-                f"You may not open {self}. Join the service's group (`sudo usermod -aG homeserve $USER`) "
-                "and log in again, or pass --api-key."
+                f"homeserve is not serving (nothing answers at {self}). It may still be fetching its model: "
+                "the container's log says."
             )
         system = self.socket_path.parent == paths.system_state_dir()
         start = "sudo systemctl start homeserve" if system else "homeserve serve"

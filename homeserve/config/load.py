@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from homeserve.config import paths, problems
 from homeserve.config.documents import Document
 from homeserve.config.dotted import flatten, merged, with_changes
+from homeserve.config.image import image_defaults
 from homeserve.config.profiles import load_profile
 from homeserve.config.settings import Section, Settings
 from homeserve.values.errors import ConfigError, UsageError
@@ -55,6 +56,19 @@ class LoadedConfig:
             return f"the defaults (there is no {paths.user_config_path()})"
         return f"{self.path} (the system service's)" if paths.is_system_config(self.path) else str(self.path)
 
+    def overruling_variables(self) -> dict[str, str]:
+        """Those that give a key another value than the file does, with their keys."""
+        if self.path is None:
+            return {}
+        document = Document.read(self.path)
+        written = resolve(document, {}, {})
+        return {
+            variable: key
+            for variable, key in VARIABLE_KEYS.items()
+            if tuple(key.split(".")) in document.lines
+            and resolve(document, {variable: os.environ.get(variable, "")}, {}) != written
+        }
+
     def reload(self) -> "LoadedConfig":
         """The same file and flags, read again."""
         return load_settings(self.path, self.overrides)
@@ -88,7 +102,7 @@ def resolve(document: Document, environment: Mapping[str, str], overrides: Mappi
     if problem := _problem_in(tree):
         raise UsageError(_in_terms_of_flags(problem))
     profile = load_profile(Settings.model_validate(tree).profile)
-    return Settings.model_validate(merged(profile.settings, _anchored(tree, None)))
+    return Settings.model_validate(merged(merged(image_defaults(), profile.settings), _anchored(tree, None)))
 
 
 def _from_file(document: Document) -> dict[str, object]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import yaml
 
+from homeserve.config.image import access_advice
 from homeserve.values.errors import ConfigError
 
 Location = tuple[str | int, ...]
@@ -47,9 +48,7 @@ def read_text(path: Path) -> str:
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist. Check the path.") from None
     except PermissionError:
-        raise ConfigError(
-            f"You may not read {path}. Use sudo, or join the group that owns it and log in again."
-        ) from None
+        raise ConfigError(f"You may not read {path}. {access_advice()}") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Name a YAML file.") from None
     text = decode(raw) if len(raw) <= _MAX_FILE_BYTES else None

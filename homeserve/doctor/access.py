@@ -13,6 +13,7 @@ import psutil
 from homeserve.access.gate import check_exposure
 from homeserve.access.keys import KeyStore
 from homeserve.config.addresses import http_url, is_loopback
+from homeserve.config.image import access_advice
 from homeserve.config.load import LoadedConfig
 from homeserve.config.paths import is_present, is_system_config
 from homeserve.config.settings import Listen
@@ -82,7 +83,7 @@ def _permission_problems(loaded: LoadedConfig, service: ServiceState | None) -> 
         fix = (
             _JOIN_GROUP if is_system else "Fix its owner, or set HOMESERVE_STATE_DIR to a folder of your own."
         )
-        yield failure("permissions", f"{nearest} is not a folder that you can write to.", fix)
+        yield failure("permissions", f"{nearest} is not a folder that you can write to.", access_advice(fix))
     elif nearest == state and state.stat().st_mode & stat.S_IRWXO:
         message = f"Other users may look into {state}, which holds the keys' hashes and the history."
         yield warning("permissions", message, f"Run `chmod o-rwx {state}`.")

@@ -23,6 +23,8 @@ def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[
         yield ok("config", f"Read {loaded.source}.")
     else:
         yield note("config", f"Using {loaded.source}.", "Run `homeserve setup` to choose a model and limits.")
+    for variable, key in loaded.overruling_variables().items():
+        yield note("config", f"{variable} beats `{key}` in the file.", "Remove it to go by the file.")
     service = find_service()
     status = None
     # Whether a daemon runs that we cannot ask. Its port and its memory must not be taken for a stranger's.

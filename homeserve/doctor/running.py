@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from homeserve.config.image import in_image
 from homeserve.config.settings import Settings
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.further_models import RELOAD, check_served
@@ -13,6 +14,9 @@ RESTART = "Restart it."
 
 
 def check_service(service: ServiceState | None) -> Iterator[Finding]:
+    if in_image():
+        yield ok("service", "It runs in a container, whose restart policy decides whether it starts at boot.")
+        return
     if service is None:
         yield note("service", "Not installed, so nothing starts at boot.", "Run `homeserve service install`.")
         return

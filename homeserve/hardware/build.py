@@ -4,6 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
+from homeserve.config.image import in_image, rebuild_advice
 from homeserve.hardware.readings import Card, GpuBackend, Machine, Vendor
 from homeserve.values.errors import HomeserveError
 
@@ -83,8 +84,9 @@ def card_problem(card: Card, machine: Machine) -> str | None:
         problems.append(f"The {card.name} is too old to share the work with the {newer.name}.")
     if not suited:
         best = _SUITED[card.vendor][0]
+        install = f"Install the {BACKEND_NAMES[best]} build: `homeserve engine install {best}`."
         problems.append(
             f"The installed engine is a {describe_build(machine)} build and cannot use the {card.name}. "
-            f"Install the {BACKEND_NAMES[best]} build: `homeserve engine install {best}`."
+            + (rebuild_advice(best) if in_image() else install)
         )
     return " ".join(problems) or None

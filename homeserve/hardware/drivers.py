@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from homeserve.config.image import in_image
 from homeserve.hardware.readings import Card, GpuBackend
 
 _VARIABLE_PREFIXES = ("HSA_", "HIP_", "ROCR_", "RADV_", "MESA_VK_", "VK_", "GGML_")
@@ -34,11 +35,13 @@ def _closed(root: Path, node: str) -> str | None:
     if os.access(path := root / node.lstrip("/"), os.R_OK | os.W_OK):
         return None
     try:
-        group = grp.getgrgid(path.stat().st_gid).gr_name
+        group = grp.getgrgid(gid := path.stat().st_gid).gr_name
     except OSError:
         return f"There is no {node} here. A container needs `--device {node}`."
     except KeyError:
-        return f"This user may not open {node}. A container needs `--group-add {path.stat().st_gid}`."
+        group = None
+    if group is None or in_image():  # the image's names for the host's numbers mean nothing
+        return f"This user may not open {node}. A container needs `--group-add {gid}`."
     if group == "root":  # nobody should join that
         return f"Only root may open {node}. Give it to the group render with a udev rule, and join that."
     return (

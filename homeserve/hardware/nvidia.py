@@ -6,9 +6,12 @@ from typing import Any
 
 import pynvml
 
+from homeserve.config.image import in_image
 from homeserve.hardware.readings import Card
 
 _LOST = "The driver has lost this card, as can happen after a suspend. Reload the driver or reboot."
+_INSTALL_THE_DRIVER = "Install it, or reboot if it was just updated; `nvidia-smi` should then list the card."
+_GIVE_THE_CARD = "The container needs `--gpus all`, and its host the driver and NVIDIA's Container Toolkit."
 
 
 def _first(*readings: Callable[[], Any]) -> Any:
@@ -91,10 +94,8 @@ class Nvml:
                 self.is_open = True
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            self.problem = (
-                f"NVIDIA's driver does not answer ({error}). Install it, or reboot if it was just updated; "
-                "`nvidia-smi` should then list the card."
-            )
+            way_out = _GIVE_THE_CARD if in_image() else _INSTALL_THE_DRIVER
+            self.problem = f"NVIDIA's driver does not answer ({error}). {way_out}"
             self.close()
             return []
         self.problem = _LOST

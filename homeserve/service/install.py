@@ -13,6 +13,7 @@ from pathlib import Path
 from homeserve.access import Gate, KeyStore
 from homeserve.config import paths
 from homeserve.config.files import write_atomically
+from homeserve.config.image import in_image
 from homeserve.models.header import CHAT, SERVABLE
 from homeserve.models.locate import inspect_model
 from homeserve.service.checks import check_access, wait_until_serving
@@ -49,6 +50,10 @@ def install_command(scope: Scope, config: Path | None = None, verb: str = "insta
 
 
 def require_control(scope: Scope, retry: list[str]) -> None:
+    if in_image():
+        raise HomeserveError(
+            "A container needs no service. To start at boot, give it the restart policy `unless-stopped`."
+        )
     if not runs_systemd():
         raise HomeserveError(
             "This box is not running systemd (a container, or another init system). "

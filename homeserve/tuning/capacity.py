@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from homeserve.client import Endpoint
+from homeserve.config.image import in_image
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Proof, Settings
 from homeserve.hardware import Machine, read_machine
@@ -95,10 +96,11 @@ def check_service(loaded: LoadedConfig) -> str | None:
     wants_gpu = choose_device(loaded.settings.device, status.hardware).gpu
     holds_gpu = any(allocation.device != "CPU" for allocation in status.held().allocations)
     if holds_gpu and wants_gpu:
+        stop = "Stop it first (`sudo systemctl stop homeserve`, or `systemctl --user stop homeserve`)"
+        way_out = "Free the GPU first with `homeserve unload`" if in_image() else stop
         raise HomeserveError(
             f"homeserve is already running (process {status.pid}) and holds the GPU, so a replay would "
-            "fight it for memory. Stop it first (`sudo systemctl stop homeserve`, or `systemctl --user stop "
-            "homeserve`), or measure it as it is with `homeserve replay --url "
+            f"fight it for memory. {way_out}, or measure it as it is with `homeserve replay --url "
             f"http://127.0.0.1:{loaded.settings.listen.port}`."
         )
     return "homeserve was running beside this replay. Its memory counted as taken, and its work as noise."

@@ -1,0 +1,240 @@
+"""Build the CPU image and use it as a NAS's owner would. See docs/container.md.
+
+Needs root, buildah, debootstrap and qemu-user-static. The model is the starter, from a hub on loopback.
+"""
+
+import argparse
+import json
+import os
+import pty
+import re
+import secrets
+import select
+import shutil
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import httpx
+
+from drills.apps import QUESTION, expect
+from drills.buildah import Container, Image
+from homeserve.config.units import GIB, MIB
+from homeserve.models.locate import fetch_model
+from tests.support.hub import Front, StandInHub, Storage, serving
+
+USER = "4321:4321"
+"""Nobody that the image knows."""
+PROCESSOR_WITHOUT_AVX = "Denverton"
+"""An Atom with SSE 4.2, like the Celerons in many NAS systems."""
+_KEY = re.compile(r"hs-[0-9a-f]{48}")
+_ADVICE_FOR_A_BOX = re.compile("systemctl|journalctl|sudo|service install")
+
+
+class Nas:
+    """One volume, and the variables of the owner's compose file."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.volume = self.empty_folder("volume")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.variables = {"HOMESERVE_PORT": str(probe.getsockname()[1])}
+        self.health_check = image.config()["Healthcheck"]["Test"][1:]
+
+    def empty_folder(self, name: str) -> Path:
+        shutil.rmtree(folder := self.image.work / name, ignore_errors=True)
+        folder.mkdir(mode=0o755)
+        return folder
+
+    def start(self, *mounts: str, **variables: str) -> AbstractContextManager[Container]:
+        return self.image.container(USER, [f"{self.volume}:/data", *mounts], self.variables | variables)
+
+    def chat(self, key: str) -> httpx.Response:
+        return httpx.post(
+            f"http://127.0.0.1:{self.variables['HOMESERVE_PORT']}/v1/chat/completions",
+            json={"messages": [{"role": "user", "content": QUESTION}], "temperature": 0, "max_tokens": 10},
+            headers={"Host": "homeserve:11435", "Authorization": f"Bearer {key}"} if key else {},
+            timeout=900,
+            trust_env=False,
+        )
+
+    def owners_files(self) -> list[bytes]:
+        return [(self.volume / name).read_bytes() for name in ("config.yaml", "state/keys.json")]
+
+
+@contextmanager
+def stalling_hub(stalled: threading.Event, resumed: threading.Event) -> Iterator[StandInHub]:
+    """It sends 64 MiB, and then nothing until `resumed`."""
+    hub = StandInHub()
+
+    class StallingStorage(Storage):
+        def do_GET(self) -> None:
+            hub.drop_after_bytes = None if resumed.is_set() else 32 * MIB
+            if hub.sent_bytes >= 64 * MIB and not resumed.is_set():
+                stalled.set()
+                resumed.wait()
+            else:
+                super().do_GET()  # type: ignore[no-untyped-call]
+
+    with serving(Front, hub=hub) as hub.url, serving(StallingStorage, hub=hub) as hub.storage_url:  # type: ignore[attr-defined]
+        yield hub
+
+
+def shows(container: Container, command: str, words: str, leave: bytes) -> bool:
+    """Whether the command, in a terminal, draws these words and then ends on the keys `leave`."""
+    ours, theirs = pty.openpty()
+    options = container.exec_options("homeserve", command)
+    with subprocess.Popen(**options, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        drawn = b""
+
+        def read() -> bytes:
+            nonlocal drawn
+            while select.select([ours], [], [], 0)[0]:
+                drawn += os.read(ours, 65536)
+            return drawn
+
+        container.wait_for(lambda: words.encode() in read() or process.poll() is not None)
+        os.write(ours, leave)
+        container.wait_for(lambda: read() and process.poll() is not None)
+    return words.encode() in drawn and process.returncode == 0
+
+
+def refusals(nas: Nas) -> None:
+    with nas.start() as container:
+        said = container.exit_status() == 78 and f"chown -R {USER}" in container.log()
+        expect(said, "a volume that belongs to root is refused, with the command that mends it")
+    os.chown(nas.volume, *map(int, USER.split(":")))
+    with nas.image.container(USER, [f"{nas.volume}:/data:ro"], nas.variables) as container:
+        expect(container.exit_status() == 78 and ":ro" in container.log(), "so is a read-only one")
+    with nas.start(HOMESERVE_FIRST_KEY="hunter2") as container:
+        refused = container.exit_status() == 78 and "hunter2" not in container.log()
+        expect(refused, "a weak first key is refused, and not logged")
+
+
+def first_start(nas: Nas) -> str:
+    stalled, resumed, model = threading.Event(), threading.Event(), fetch_model("starter")
+    with stalling_hub(stalled, resumed) as hub:
+        nas.variables |= {"HF_ENDPOINT": hub.url, "HOMESERVE_MODEL": hub.publish(model)}  # type: ignore[attr-defined]
+        with nas.start() as container:
+            container.wait_for(stalled.is_set)
+            expect(len(keys := _KEY.findall(container.log())) == 1, "the log shows the first key")
+            expect(container.exec(*nas.health_check)[0] == 1, "the health check waits during the download")
+            expect("fetching" in container.exec("homeserve", "status")[1], "`status` says why")
+            expect(container.stop() == 0, "a stop in mid-download is clean")
+        resumed.set()
+        hub.sent_bytes = 0
+        with nas.start() as container:
+            container.wait_ready()
+            expect(hub.sent_bytes < model.stat().st_size, "the download carries on where it stopped")
+            expect(not _KEY.search(container.log()), "the key is not shown again")
+            expect(container.exec(*nas.health_check)[0] == 0, "the health check passes")
+            expect(nas.chat("").status_code == 401, "a chat without a key is refused")
+            expect("Paris" in nas.chat(keys[0]).text, "with the key, under a compose service's name: Paris")
+            expect(container.stop() == 0 and "Stopped." in container.log(), "a stop is clean, within 10 s")
+    return str(keys[0])
+
+
+def through_exec(nas: Nas) -> str:
+    with nas.start() as container:
+        container.wait_ready()
+        expect(container.exec("cat", "/proc/1/comm")[1] == "tini\n", "tini is PID 1")
+        orphan = container.exec("sh", "-c", "sleep 1 > /dev/null 2>&1 & echo $!")[1].strip()
+        container.wait_for(lambda: container.exec("test", "-e", f"/proc/{orphan}")[0])
+        expect(orphan.isdecimal(), "an orphan is reaped")
+        key = _KEY.findall(container.exec("homeserve", "key", "add", "kitchen")[1])[0]
+        expect(nas.chat(key).is_success, "a key from `key add` works at once")
+        expect("SmolLM2" in container.exec("homeserve", "status")[1], "`status` needs no key")
+        expect(shows(container, "top", "SmolLM2", b"q"), "`top` draws the daemon")
+        expect(shows(container, "setup", "The engine runs on the CPU", b"\x11"), "the wizard opens")
+        status, said = container.exec("homeserve", "doctor")
+        print(said)
+        expect(status == 0 and not _ADVICE_FOR_A_BOX.search(said), "`doctor` passes, with no word of systemd")
+        expect(container.exec("homeserve", "unload")[0] == 0, "`unload` makes room for the wizard")
+        expect(container.exec(*nas.health_check)[0] == 0, "and the container stays healthy")
+        status, said = container.exec("homeserve", "setup", "--yes", "--quick", "--context", "1k")
+        print(said)
+        expect(status == 0 and container.exec("homeserve", "reload")[0] == 0, "`setup --yes`, then `reload`")
+        running = json.loads(container.exec("sh", "-c", "homeserve status --json 2> /dev/null")[1])
+        expect(running["context"] == 1024, "the daemon has the wizard's limits")
+        container.exec("homeserve", "key", "revoke", "first")
+    return str(key)
+
+
+def after_a_power_cut(nas: Nas, revoked: str, key: str) -> None:
+    """The last container was killed, and the hub is gone."""
+    del nas.variables["HOMESERVE_MODEL"]
+    before, another = nas.owners_files(), f"hs-{secrets.token_hex(24)}"
+    with nas.start(HOMESERVE_FIRST_KEY=another) as container:
+        container.wait_ready()
+        expect(nas.owners_files() == before, "a new container leaves the config and the keys as they were")
+        expect("Paris" in nas.chat(key).text, "it serves the same model, with no hub")
+        expect({nas.chat(each).status_code for each in (revoked, another)} == {401}, "no other key gets in")
+
+
+def within_limits(nas: Nas) -> None:
+    """The files of a cgroup v2 are written here, so this shows that limits are read, not enforced."""
+    group = nas.empty_folder("cgroup")
+    (group / "cpu.max").write_text("100000 100000")
+    (group / "memory.max").write_text(str(GIB))
+    with nas.start(f"{group}:/sys/fs/cgroup", HOMESERVE_SLOTS="8", HOMESERVE_POOL="64k") as container:
+        refused = container.exit_status() == 78 and "cgroup's limit" in container.log()
+        print(container.log())
+        expect(refused, "limits that need more than the container's 1 GiB are refused")
+    (group / "memory.max").write_text(str(2 * GIB))
+    with nas.start(f"{group}:/sys/fs/cgroup") as container:
+        container.wait_ready()
+        sized = json.loads(container.exec("sh", "-c", "homeserve estimate --json 2> /dev/null")[1])
+        expect(sized["geometry"]["threads"] == 1, "a quota of one core gives one thread")
+
+
+def without_avx(nas: Nas) -> None:
+    """Every Python in the container runs under QEMU. There is no volume but the image's own folder."""
+
+    def emulate(root: Path) -> None:
+        shutil.copy(shutil.which("qemu-x86_64-static") or "qemu-x86_64-static", root / "usr/bin/qemu")
+        (python := root / "opt/homeserve/bin/python").unlink()
+        qemu = f"qemu -cpu {PROCESSOR_WITHOUT_AVX},check=off -0 /opt/homeserve/bin/python"
+        python.write_text(f'#!/bin/sh\nexec {qemu} /usr/bin/python3 "$@"\n')
+        python.chmod(0o755)
+
+    key, (model,) = f"hs-{secrets.token_hex(24)}", nas.volume.rglob("*.gguf")
+    variables = {
+        "HOMESERVE_FIRST_KEY": key,
+        "HOMESERVE_MODEL": f"/models/{model.name}",
+        "HOMESERVE_CONTEXT": "256",
+        "HOMESERVE_SUPERVISION_HANG_S": "900",
+    }
+    mounts = [f"{model.parent}:/models:ro"]
+    with nas.image.container(USER, mounts, nas.variables | variables, emulate) as container:
+        container.wait_ready()
+        expect(key not in container.log(), "a first key from the environment is not logged")
+        expect("Paris" in nas.chat(key).text, f"it chats on an emulated {PROCESSOR_WITHOUT_AVX}, with no AVX")
+        mapped = {each.path for child in container.init().children(True) for each in child.memory_maps()}
+        variants = {Path(path).name for path in mapped if "libggml-cpu" in path}
+        expect(variants == {"libggml-cpu-sse42.so"}, f"the engine chose {', '.join(variants)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for the base, the image and the volume")
+    parser.add_argument("--engine", type=Path, help="a portable engine's folder, in place of the download")
+    parser.add_argument("--no-build", action="store_true", help="use the image of the last run")
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    image = Image(arguments.work.resolve())
+    if not arguments.no_build:
+        image.build(arguments.engine)
+    nas = Nas(image)
+    refusals(nas)
+    first_key = first_start(nas)
+    after_a_power_cut(nas, first_key, through_exec(nas))
+    within_limits(nas)
+    without_avx(nas)
+    print("The drill passed.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The image's entry point and health check."""
