@@ -1,4 +1,5 @@
 # `docker compose up -d`, then `docker compose logs` for the first key. See docs/container.md.
+name: homeserve # else the volume is named after this folder, and lost with a rename
 services:
   homeserve:
     container_name: homeserve

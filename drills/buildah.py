@@ -84,7 +84,7 @@ class Image:
         if alter:
             alter(Path(self.buildah("mount", name)))
         uid, gid = user.split(":")
-        options = ["--isolation=chroot", "--user=0", "--cap-add=SYS_ADMIN"]  # for `unshare` alone
+        options = ["--isolation=chroot", "--user=0", "--cap-add=CAP_SYS_ADMIN"]  # for `unshare` alone
         options += [f"--volume={mount}" for mount in mounts]
         options += [f"--env={key}={value}" for key, value in variables.items()]
         options += ["--env=HOMESERVE_HOST=127.0.0.1"]

@@ -148,7 +148,7 @@ def through_exec(nas: Nas) -> str:
         expect(nas.chat(key).is_success, "a key from `key add` works at once")
         expect("SmolLM2" in container.exec("homeserve", "status")[1], "`status` needs no key")
         expect(shows(container, "top", "SmolLM2", b"q"), "`top` draws the daemon")
-        expect(shows(container, "setup", "The engine runs on the CPU", b"\x11"), "the wizard opens")
+        expect(shows(container, "setup", "The engine runs on the CPU", b"\x03"), "the wizard opens")
         status, said = container.exec("homeserve", "doctor")
         print(said)
         expect(status == 0 and not _ADVICE_FOR_A_BOX.search(said), "`doctor` passes, with no word of systemd")
