@@ -23,6 +23,7 @@ from homeserve.api.writers import StreamWriter, WholeWriter, Writer
 from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.engine.generation import Generation
 from homeserve.serving.model import ServedModel, TextOrder
+from homeserve.serving.served import Served
 from homeserve.values.errors import RequestError
 from homeserve.values.records import Outcome
 
@@ -39,6 +40,9 @@ _NEVER_BEGUN = ("queue_timeout", "engine_unavailable")
 
 class WorkHandler(ABC):
     """One request that gives a model work, as an ASGI app: counted, bounded, cancellable and recorded."""
+
+    _beat_s = KEEP_ALIVE_S
+    """How often its writer is asked to keep the stream alive."""
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -105,7 +109,7 @@ class WorkHandler(ABC):
     async def _watch_client(self) -> None:
         while True:
             try:
-                async with asyncio.timeout(KEEP_ALIVE_S):
+                async with asyncio.timeout(self._beat_s):
                     await self._call.http.receive()  # nothing but a hang-up can come
             except TimeoutError:
                 if self._writer:
@@ -161,8 +165,7 @@ class TextHandler(WorkHandler):
                 return await self._load_or_unload(asked, send)
             model = self._model_for(asked.model)
             self._ignored = asked.ignored
-            formatter = asked.formatter(generation.id, model.name)
-            writer = self._writer = (StreamWriter if asked.stream else WholeWriter)(formatter, send)
+            writer = self._writer = self._writer_for(asked, model, send)
             with self._watching_client():
                 reader = self._reader = await self._submit(model, asked, asked.request)
         del asked
@@ -182,11 +185,14 @@ class TextHandler(WorkHandler):
         self._backend.requests.join_queue(generation, model.name, model.sized.plan.geometry.slots)
         with self._watching_client():
             await (models.unload(model) if asked.unload else models.load(model, generation))
-        formatter = asked.formatter(generation.id, model.name)
-        writer = (StreamWriter if asked.stream else WholeWriter)(formatter, send)
+        writer = self._writer_for(asked, model, send)
         await writer.open(self._headers(), 0)
         await writer.end([], Ending("stop", 0, 0, generation.age_s, generation.timings))
         return "stop"
+
+    def _writer_for(self, asked: ApiRequest, model: Served, send: Send) -> Writer:
+        formatter = asked.formatter(self._generation.id, model.name)
+        return (StreamWriter if asked.stream else WholeWriter)(formatter, send)
 
     async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
         generation, call, settings = self._generation, self._call, model.settings
