@@ -108,10 +108,13 @@ class Gate:
 
     def check_preflight(self, origin: str) -> None:
         """It carries no key, and lets nobody in: the request that follows is judged by itself."""
+        if not (self._is_listed(origin) or (hosts.is_desktop_app(origin) and self.has_keys())):
+            raise _foreign_origin(origin)
+
+    def has_keys(self) -> bool:
         with suppress(RequestError):
             self._refresh_keys()
-        if not (self._is_listed(origin) or (hosts.is_desktop_app(origin) and self._keys)):
-            raise _foreign_origin(origin)
+        return bool(self._keys)
 
     def identify(self, secret: str | None, address: str) -> Caller:
         """Who a request over TCP is from."""

@@ -18,6 +18,7 @@ from homeserve.api.manage import MANAGE
 from homeserve.api.ollama.routes import OLLAMA
 from homeserve.api.openai.routes import OPENAI
 from homeserve.api.own import OWN
+from homeserve.api.page.routes import PAGE
 from homeserve.api.responses.routes import RESPONSES
 from homeserve.api.routing import Call, Dialect, Route, find_routes
 from homeserve.values.errors import RequestError
@@ -31,6 +32,7 @@ DIALECTS = (
     OPENAI_EMBEDDINGS,
     OLLAMA_EMBEDDINGS,
     MANAGE,
+    PAGE,
     OWN,
 )
 
@@ -62,12 +64,13 @@ class App:
         dialect, routes = find_routes(self._dialects, scope["path"])
         methods = (scope["method"], "GET") if scope["method"] == "HEAD" else (scope["method"],)
         route = next((route for method in methods for route in routes if route.method == method), None)
+        access = (route or routes[0]).access if routes else "user"
         response: ASGIApp
         try:
-            if preflight := guard.check_source():
-                response = preflight
+            if at_the_door := guard.lead_browser() or guard.check_source(access):
+                response = at_the_door
             else:
-                caller = guard.authorize((route or routes[0]).access if routes else "user")
+                caller = guard.authorize(access)
                 response = await self._respond(HttpRequest(scope, receive), caller, dialect, route, routes)
         except RequestError as error:
             response = dialect.error_response(error)

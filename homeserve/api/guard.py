@@ -14,6 +14,7 @@ from homeserve.values.errors import RequestError
 
 _KEY_IN_PATH = re.compile(r"/+k/(?P<secret>[^/]*)(?P<route>.*)", re.DOTALL)
 _KEY_HEADERS = (b"authorization", b"x-api-key")
+_LEAD_TO_PAGE = ("/", "/v1", "/chat")
 
 
 class Guard:
@@ -22,13 +23,32 @@ class Guard:
     def __init__(self, gate: Gate, scope: Scope) -> None:
         self._gate = gate
         self._scope = scope
+        self._typed_path: str = scope["path"]
         self._secret = _take_secret(scope)
         _drop_stray_slashes(scope)
         self._headers = Headers(scope=scope)
         self._cors: dict[str, str] = {}
 
-    def check_source(self) -> Response | None:
+    def lead_browser(self) -> Response | None:
+        """A person who opens an app's address gets the chat page, with any key that was in its path."""
+        if (
+            self._scope["path"] not in _LEAD_TO_PAGE
+            or self._typed_path == "/chat"
+            or self._scope["method"] != "GET"
+            or "text/html" not in self._headers.get("accept", "")
+            or self._headers.get("user-agent", "").startswith("Java/")  # which asks for HTML by default
+        ):
+            return None
+        # Relative, since a proxy may serve all this under a path of its own.
+        location = "../" * (self._typed_path.count("/") - 1) + "chat"
+        if in_path := _KEY_IN_PATH.fullmatch(self._typed_path):
+            location += f"#key={quote(in_path['secret'], safe='')}"
+        return Response(status_code=302, headers={"Location": location, "Cache-Control": "no-store"})
+
+    def check_source(self, access: Access) -> Response | None:
         """Check the host and the origin. A browser's preflight, which carries no key, is answered here."""
+        if access == "page" and self._gate.has_keys():
+            return None
         host, origin = self._headers.get("host", ""), self._headers.get("origin")
         if origin and self._scope["method"] == "OPTIONS" and "access-control-request-method" in self._headers:
             self._gate.check_preflight(origin)
@@ -43,7 +63,7 @@ class Guard:
     def authorize(self, access: Access) -> Caller:
         if _came_by_socket(self._scope):
             return SOCKET_CALLER
-        if access == "public":
+        if access in ("page", "public"):
             return ANYONE
         caller = self._identify()
         if access != "user" and not (caller.admin or (access == "monitor" and caller.monitor)):

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from homeserve.api.backend import Backend
 
 Json = dict[str, Any]
-Access = Literal["public", "user", "monitor", "admin"]
+Access = Literal["page", "public", "user", "monitor", "admin"]
+"""`page` is public, and under any host name once there are keys: a browser loads it before it sends one."""
 
 # OpenAI's clients would send these twice more: a request that crashes the engine, or was cancelled.
 _FINAL_CODES = ("engine_failed", "internal_error", "cancelled")

@@ -14,10 +14,17 @@ from homeserve.access import Key, KeyStore, Rights
 from homeserve.access.keys import find_active
 from homeserve.cli.key import add_key
 from homeserve.cli.options import Flags, JsonFlag, takes
-from homeserve.client import Endpoint, Refused, Unreachable
+from homeserve.client import Endpoint
 from homeserve.client.apps import APPS
 from homeserve.client.instructions import Connection, Instruction
-from homeserve.client.reach import CONTAINERS_HOST, Reach, reach
+from homeserve.client.reach import (
+    CONTAINERS_HOST,
+    Reach,
+    pending_restart,
+    reach,
+    running_daemon,
+    where_it_listens,
+)
 from homeserve.config.addresses import http_url, is_loopback
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Listen
@@ -47,8 +54,8 @@ def connect(
     """Print the settings to paste into an app. Give --url if it goes through a reverse proxy."""
     name = _app_name(typed)
     loaded = flags.load()
-    status = _running_daemon(loaded)
-    listen = _where_it_listens(loaded.settings.listen, status)
+    status = running_daemon(loaded)
+    listen = where_it_listens(loaded.settings.listen, status)
     addresses = reach(listen.host, listen.port)
     shut_out = container and not flags.url and addresses.container is None
     if flags.url:
@@ -86,28 +93,6 @@ def _app_name(typed: str) -> str:
     raise UsageError(f"{problem} {advice}")
 
 
-def _running_daemon(loaded: LoadedConfig) -> dict[str, Any]:
-    """Its status, or nothing. The flags it was started with may have overridden the config."""
-    endpoint = Endpoint.local(loaded)
-    try:
-        return endpoint.get_json("/status") if endpoint.socket_path else {}
-    except (Unreachable, Refused):
-        return {}
-
-
-def _where_it_listens(listen: Listen, status: dict[str, Any]) -> Listen:
-    """What the owner has set comes first, since it may be waiting for a restart."""
-    chosen = listen.model_fields_set - ({"port"} if listen.port == 0 else set())
-    listen = listen.model_copy(
-        update={key: status[key] for key in {"host", "port"} - chosen if key in status}
-    )
-    if listen.port == 0:
-        raise UsageError(
-            "`listen.port` is 0, so each start takes another port. Set one, or start the daemon."
-        )
-    return listen
-
-
 def _what_is_configured(loaded: LoadedConfig) -> tuple[str, int]:
     """The model's name and its context."""
     model = inspect_model(loaded.settings.model)
@@ -142,9 +127,8 @@ def _network_problems(shut_out: bool, listen: Listen, status: dict[str, Any]) ->
             "listen.host to 0.0.0.0 and restart the daemon. (A container on the host's own network needs "
             "neither that nor --container.)"
         )
-    elif status and (status["port"] != listen.port or is_loopback(status["host"]) > is_loopback(listen.host)):
-        running = http_url(status["host"], status["port"])
-        yield f"This will not work until the daemon is restarted: it still listens on {running}."
+    elif problem := pending_restart(listen, status):
+        yield problem
 
 
 def _context_problems(name: str, context_tokens: int) -> Iterator[str]:

@@ -24,6 +24,7 @@ from homeserve.values.text import format_moment
 app = typer.Typer(help="Add, list and revoke keys. A running daemon follows at once.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Who or what uses it, such as kitchen or laptop.")]
+FIRST_KEY = "This is the first key: from now on every app needs one, on this box too."
 _CLASS_NAMES = "voice, chat, code, document or background"
 
 
@@ -82,7 +83,7 @@ def add_key(state_dir: Path, name: str, rights: Rights) -> str:
     is_first = not store.read()
     secret = store.add(name, rights)
     if is_first:
-        _say("This is the first key: from now on every app needs one, on this box too.")
+        _say(FIRST_KEY)
     _say(f"Added the key {name}. Copy it now; only its hash is kept.")
     return secret
 

@@ -25,6 +25,7 @@ COMMANDS = {
         "reload": "Have the daemon read its config again",
     },
     "People and apps": {
+        "invite": "Give a person the chat page, as a link and a QR code",
         "key": "Add, list and revoke keys",
         "connect": "Print the settings to paste into an app",
     },

@@ -19,7 +19,6 @@ from homeserve.config.load import LoadedConfig
 from homeserve.values.errors import UsageError
 
 _CONNECT_S = 5.0
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +53,7 @@ class Endpoint:
         other_port = "listen.port" in loaded.overrides and not _answers(path)
         other_host = "listen.host" in loaded.overrides and not addresses.is_loopback(listen.host)
         if api_key or other_port or other_host:
-            host = _LOOPBACK_FOR.get(listen.host, listen.host)
-            return cls.remote(addresses.http_url(host, listen.port), api_key)
+            return cls.remote(addresses.local_url(listen.host, listen.port), api_key)
         return cls("http://localhost", socket_path=path)
 
     def __str__(self) -> str:

@@ -3,10 +3,16 @@
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from homeserve.config.addresses import http_url, is_loopback
+from homeserve.client.endpoint import Endpoint
+from homeserve.client.failures import Refused, Unreachable
+from homeserve.config.addresses import http_url, is_loopback, local_url
+from homeserve.config.load import LoadedConfig
+from homeserve.config.settings import Listen
+from homeserve.values.errors import UsageError
 
 CONTAINERS_HOST = "host.docker.internal"
 """This box, as its containers name it."""
@@ -26,11 +32,40 @@ class Reach:
 
 def reach(host: str, port: int) -> Reach:
     if host in _EVERYWHERE:
-        loopback = "127.0.0.1" if host == "0.0.0.0" else "::1"
         network = _network_address() or socket.gethostname()
-        return Reach(*(http_url(name, port) for name in (loopback, CONTAINERS_HOST, network)))
+        return Reach(local_url(host, port), http_url(CONTAINERS_HOST, port), http_url(network, port))
     url = http_url(host, port)
     return Reach(url, None, None) if is_loopback(host) else Reach(url, url, url)
+
+
+def running_daemon(loaded: LoadedConfig) -> dict[str, Any]:
+    """Its status, or nothing. The flags it was started with may have overridden the config."""
+    endpoint = Endpoint.local(loaded)
+    try:
+        return endpoint.get_json("/status") if endpoint.socket_path else {}
+    except (Unreachable, Refused):
+        return {}
+
+
+def where_it_listens(listen: Listen, status: dict[str, Any]) -> Listen:
+    """What the owner has set comes first, since it may be waiting for a restart."""
+    chosen = listen.model_fields_set - ({"port"} if listen.port == 0 else set())
+    listen = listen.model_copy(
+        update={key: status[key] for key in {"host", "port"} - chosen if key in status}
+    )
+    if listen.port == 0:
+        raise UsageError(
+            "`listen.port` is 0, so each start takes another port. Set one, or start the daemon."
+        )
+    return listen
+
+
+def pending_restart(listen: Listen, status: dict[str, Any]) -> str | None:
+    """Words for the owner, if the running daemon does not yet listen where it has been set to."""
+    if status and (status["port"] != listen.port or is_loopback(status["host"]) > is_loopback(listen.host)):
+        running = http_url(status["host"], status["port"])
+        return f"This will not work until the daemon is restarted: it still listens on {running}."
+    return None
 
 
 def _network_address() -> str | None:

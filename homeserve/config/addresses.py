@@ -30,6 +30,11 @@ def http_url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def local_url(listen_host: str, port: int) -> str:
+    """Where a program on this box reaches a daemon that listens there."""
+    return http_url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen_host, listen_host), port)
+
+
 def host_of(authority: str) -> str | None:
     """The name or address in `host[:port]`, or None if that is not what it is."""
     text = authority.strip().lower()

@@ -13,7 +13,7 @@ import uvloop
 from homeserve.access import Gate
 from homeserve.api.app import App
 from homeserve.api.backend import Backend
-from homeserve.config.addresses import http_url
+from homeserve.config.addresses import http_url, local_url
 from homeserve.config.load import LoadedConfig
 from homeserve.daemon.connections import most_connections, raise_file_limit
 from homeserve.daemon.http_server import serving_http
@@ -115,6 +115,10 @@ class Daemon:
             f"Ready: {name} on {url}, with {status.slots} slots, "
             f"{status.context:,} tokens a conversation and a pool of {status.pool_tokens:,}."
         )
+        if self._gate.has_keys():
+            log.info("`homeserve invite NAME` gives a person the chat page.")
+        else:
+            log.info("Chat in a browser: %s/chat", local_url(listen.host, port))
 
     async def _drain(self) -> None:
         drain_s = self._backend.settings.supervision.drain_s

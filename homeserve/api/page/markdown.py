@@ -1,0 +1,162 @@
+"""Markdown as a tree of plain data. The page builds elements from it, and so never parses any markup.
+
+A node is text, or [tag, attributes, children]. The page stores these, so their shape is part of its format.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
+from homeserve.api.page.formulas import Node, find_formula, formula_node
+
+_LINK_SCHEMES = ("http://", "https://", "mailto:")
+_LINE_MARKS = " \t#>*_+-=`~|:.)0123456789"
+_MOST_DEPTH = 8
+_LINE_BREAKS = ("<br>", "<br/>", "<br />")
+
+# A reference would change text that has been settled, so its definition stays the text that it is.
+_PARSER = MarkdownIt("gfm-like", {"html": False}).disable("reference")
+_PARSER.inline.ruler.before("escape", "formula", find_formula)
+assert _PARSER.linkify
+_PARSER.linkify.set({"fuzzy_link": False})  # or setup.py would be a site in Paraguay
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """Keep this many blocks, and of the next one this many parts. `blocks` replaces all the rest.
+
+    Parts are a list's items, a table's rows and a listing's lines. If any are kept, the first of `blocks`
+    holds those that follow them.
+    """
+
+    kept_blocks: int
+    kept_parts: int
+    blocks: list[Node]
+
+
+class GrowingDocument:
+    """Each call parses only what may still change, so a reply costs in proportion to its length."""
+
+    def __init__(self) -> None:
+        self._unsettled = ""
+        self._kept_blocks = self._kept_parts = 0
+
+    def extend(self, text: str, *, final: bool = False) -> Patch:
+        self._unsettled += text.replace("\r", "")
+        lines = self._unsettled.split("\n")
+        if not final and not lines[-1].strip(_LINE_MARKS):
+            lines[-1] = ""  # The dash of a coming item would turn the line above into a heading.
+        blocks = _parse("\n".join(lines))
+        patch = Patch(self._kept_blocks, self._kept_parts, [_node(block) for block in blocks])
+        if patch.blocks and not final:
+            _embolden_unclosed(patch.blocks)
+            self._settle(blocks)
+        return patch
+
+    def _settle(self, blocks: list[SyntaxTreeNode]) -> None:
+        lines = self._unsettled.split("\n")
+        # What a line begins is certain once the next is whole, which could have made it a table's head.
+        certain = len(lines) - 2
+        begun = [block for block in blocks if _first_line(block) < certain]
+        if not begun:
+            return
+        if len(begun) > 1:
+            self._kept_blocks, self._kept_parts = self._kept_blocks + len(begun) - 1, 0
+        start = _first_line(begun[-1])
+        head_lines, part_starts = _parts(begun[-1])
+        if done := [line for line in part_starts[1:] if line < certain]:
+            self._kept_parts += len(done)
+            self._unsettled = "\n".join(lines[start : start + head_lines] + lines[done[-1] :])
+        else:
+            self._unsettled = "\n".join(lines[start:])
+
+
+def _parse(source: str) -> list[SyntaxTreeNode]:
+    tokens = _PARSER.parse(source)
+    for token in tokens:
+        if token.children:  # The parser bounds the depth of blocks, but not that of emphasis.
+            shallow = (child for child in token.children if not child.nesting or child.level < _MOST_DEPTH)
+            token.children = [child.copy(children=None) if child.children else child for child in shallow]
+    return SyntaxTreeNode(tokens).children
+
+
+def _first_line(node: SyntaxTreeNode) -> int:
+    assert node.map
+    return node.map[0]
+
+
+def _parts(block: SyntaxTreeNode) -> tuple[int, list[int]]:
+    """How many lines it takes to open this block again, and the line on which each of its parts begins."""
+    match block.type:
+        case "bullet_list" | "ordered_list":
+            return 0, [_first_line(item) for item in block.children]
+        case "table":
+            return 2, [_first_line(row) for row in _rows(block)[1:]]
+        case "fence":
+            return 1, [_first_line(block) + 1 + index for index in range(len(_listing_lines(block)))]
+    return 0, []
+
+
+def _rows(table: SyntaxTreeNode) -> list[SyntaxTreeNode]:
+    return [row for section in table.children for row in section.children]
+
+
+def _listing_lines(block: SyntaxTreeNode) -> list[str]:
+    return [f"{line}\n" for line in block.content.removesuffix("\n").split("\n")] if block.content else []
+
+
+def _node(node: SyntaxTreeNode) -> Node:
+    attributes: dict[str, Any] = {}
+    match node.type:
+        case "text" | "text_special":
+            return node.content
+        case "softbreak" | "hardbreak":
+            return ["br", {}, []]
+        case "code_inline":
+            return ["code", {}, [node.content]]
+        case "formula":
+            return formula_node(node.content, node.markup)
+        case "fence" | "code_block":
+            return ["pre", {"language": "".join(node.info.split()[:1])}, _listing_lines(node)]
+        case "table":
+            head, *rows = map(_node, _rows(node))
+            return ["table", {"head": head}, rows]
+        case "link" | "image":  # A picture is never fetched: its address could carry the chat away.
+            address = str(node.attrs.get("href") or node.attrs.get("src") or "")
+            label = _children(node) or [node.content or address]
+            followable = address.lower().startswith(_LINK_SCHEMES)
+            return ["a", {"href": address}, label] if followable else ["span", {}, label]
+        case "ordered_list":
+            attributes["start"] = node.attrs.get("start", 1)
+        case "th" | "td":
+            if style := node.attrs.get("style"):
+                attributes["align"] = str(style).removeprefix("text-align:")
+            return [node.tag, attributes, [piece for child in _children(node) for piece in _broken(child)]]
+    return [node.tag, attributes, _children(node)]
+
+
+def _children(node: SyntaxTreeNode) -> list[Node]:
+    unwrapped = (child.children if child.type == "inline" else [child] for child in node.children)
+    return [converted for children in unwrapped for child in children if (converted := _node(child))]
+
+
+def _broken(node: Node) -> list[Node]:
+    """A table's cell has no other way to begin a new line, so models write <br> there."""
+    if not isinstance(node, str):
+        return [node]
+    for spelling in _LINE_BREAKS:
+        node = node.replace(spelling, "\n")
+    first, *others = node.split("\n")
+    return [first, *(piece for other in others for piece in (["br", {}, []], other))]
+
+
+def _embolden_unclosed(nodes: list[Node]) -> None:
+    """So that the asterisks do not show while the bold words after them are being written."""
+    while nodes and isinstance(last := nodes[-1], list) and last[0] not in ("pre", "code", "math"):
+        nodes = last[2]
+    if nodes and isinstance(text := nodes[-1], str):
+        before, mark, bold = text.rpartition("**")
+        if mark and not bold.startswith(" "):
+            nodes[-1:] = [before, ["strong", {}, [bold.removesuffix("*")]]]

@@ -1,0 +1,61 @@
+"""What is happening to one request, in terms that tell nothing of anyone else's but that it is there."""
+
+import time
+
+from homeserve.api.backend import Backend
+from homeserve.api.routing import Json
+from homeserve.engine.generation import Generation
+from homeserve.serving.served import Served
+
+_STALLED_S = 1.0
+
+
+class Progress:
+    def __init__(self, generation: Generation, model: Served, backend: Backend) -> None:
+        self._generation = generation
+        self._model = model
+        self._backend = backend
+        self._tokens, self._advanced_s = 0, time.monotonic()
+
+    def read(self) -> Json:
+        generation = self._generation
+        view, now_s = generation.view(), time.monotonic()
+        if (tokens := view.computed_tokens + view.output_tokens) != self._tokens:
+            self._tokens, self._advanced_s = tokens, now_s
+        if generation.stage == "sending":
+            return {"state": "writing"}
+        if absence := self._absence():
+            return {"state": absence}
+        others = [o for o in self._backend.requests if o is not generation and o.stage == "engine"]
+        if generation.phase == "waiting":
+            return {"state": "waiting", "ahead": sum(map(self._is_ahead, others))}
+        # It can keep its slot and still sit out the steps, which go to a more urgent prompt.
+        urgent = [other for other in others if self._priority(other) < self._priority(generation)]
+        if generation.phase == "paused" or (urgent and now_s - self._advanced_s > _STALLED_S):
+            return {"state": "paused", "for_voice": any(other.request_class == "voice" for other in urgent)}
+        if generation.phase == "prefill":
+            unread = view.prompt_tokens - view.cached_tokens
+            percent = 100 * (view.computed_tokens - view.cached_tokens) // max(unread, 1)
+            return {"state": "reading", "percent": min(max(percent, 0), 99)}
+        return {"state": "writing"}
+
+    def _absence(self) -> str | None:
+        """Why its model is not there to work on it."""
+        worker = self._model.worker
+        if worker.state == "ready":
+            return None
+        if worker.state == "restarting" or (worker.state == "loading" and worker.restarts):
+            return "restarting"
+        displaced = self._model.state == "sleeping" and any(
+            other.stage == "engine" and other.model != self._model.name for other in self._backend.requests
+        )
+        return "swapping" if displaced else "loading"
+
+    def _is_ahead(self, other: Generation) -> bool:
+        """By class and arrival. The scheduler also favours whoever was served least, so this is a guide."""
+        mine = self._generation
+        queued = other.model == mine.model and other.phase in ("waiting", "paused")
+        return queued and (self._priority(other), other.arrived_s) < (self._priority(mine), mine.arrived_s)
+
+    def _priority(self, generation: Generation) -> int:
+        return self._backend.settings.classes[generation.request_class].priority

@@ -1,0 +1,162 @@
+// The box in which a message is written, with its photos, its model, and the button that sends or stops.
+
+import { announce, byId, element, fitToText, hasMouse, iconButton, isSendKey, setIcon, toast } from "./dom.js";
+import { shrink } from "./photos.js";
+import { inBrowser, inTab } from "./remembered.js";
+
+const MOST_PHOTOS = 4;
+const DOUBLE_TAP_MS = 400;
+
+export class Composer {
+  draftName = "";
+  #field = byId("message");
+  #button = byId("send");
+  #models = [];
+  #wantedModel = "";
+  #photos = [];
+  #shrinking = Promise.resolve();
+  #writing = false;
+  #sentAt = -Infinity;
+
+  /** `send(text, photos)` returns whether the message was taken. */
+  constructor({ send, stop }) {
+    const submit = async () => {
+      await this.#shrinking;
+      const text = this.#field.value.trim();
+      if (this.#writing || !(text || this.#photos.length)) return;
+      if (this.#photos.length && !this.model.sees) return toast("This model cannot see. Choose another, or remove the photo.");
+      const draftName = this.draftName;
+      if (!send(text, this.#photos)) return;
+      inTab.set(draftName, "");
+      this.#sentAt = performance.now();
+      this.#fill("", []);
+      if (!hasMouse()) this.#field.blur(); // a phone's keyboard would hide half the reply
+    };
+    byId("composer").onsubmit = (event) => {
+      event.preventDefault();
+      if (!this.#writing) submit();
+      else if (performance.now() - this.#sentAt > DOUBLE_TAP_MS) stop();
+    };
+    this.#field.onkeydown = (event) => {
+      if (event.key === "Escape" && !event.isComposing) stop();
+      if (!isSendKey(event)) return;
+      event.preventDefault();
+      submit();
+    };
+    this.#field.oninput = () => {
+      inTab.set(this.draftName, this.#field.value);
+      this.#refresh();
+    };
+    this.#offerChoices();
+    this.#takePhotos();
+  }
+
+  /** Until the server has listed its models, a name is all that is known of one. */
+  get model() {
+    return this.#models.find(({ name }) => name === this.#wantedModel) ?? this.#models[0] ?? { name: this.#wantedModel };
+  }
+
+  get think() {
+    return inBrowser.get("think") !== "off";
+  }
+
+  set writing(writing) {
+    this.#writing = writing;
+    this.#refresh();
+  }
+
+  set models(models) {
+    if (JSON.stringify(models) === JSON.stringify(this.#models)) return; // or an open menu would close
+    this.#models = models;
+    byId("model").replaceChildren(...models.map(({ name }) => element("option", { value: name }, name)));
+    this.#refresh();
+  }
+
+  /** Each chat has its own draft and its own model. */
+  open(draftName, modelName) {
+    this.#wantedModel = modelName || inBrowser.get("model");
+    this.draftName = draftName;
+    this.#fill(inTab.get(draftName), []);
+  }
+
+  /** Not on a phone, whose keyboard should wait to be asked for. */
+  focus() {
+    if (hasMouse()) this.#field.focus();
+  }
+
+  #offerChoices() {
+    byId("model").onchange = ({ target }) => {
+      inBrowser.set("model", (this.#wantedModel = target.value));
+      this.#refresh();
+    };
+    byId("think").onclick = () => {
+      inBrowser.set("think", this.think ? "off" : "");
+      this.#refresh();
+    };
+  }
+
+  #takePhotos() {
+    byId("attach").onclick = () => byId("photo-file").click();
+    byId("photo-file").onchange = ({ target }) => {
+      this.#attach([...target.files]);
+      target.value = "";
+    };
+    this.#field.onpaste = ({ clipboardData }) => {
+      // Word processors offer a picture of the copied text beside the text itself.
+      if (!clipboardData.getData("text/plain")) this.#attach([...clipboardData.files]);
+    };
+    document.ondragover = document.ondrop = (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      if (event.type === "drop") this.#attach([...event.dataTransfer.files]);
+    };
+  }
+
+  #attach(files) {
+    if (files.length && !this.model.sees) return toast("This model reads only text. Paste the words in instead.");
+    this.#shrinking = this.#shrinking.then(async () => {
+      for (const file of files) {
+        if (this.#photos.length === MOST_PHOTOS) return toast(`A message can have ${MOST_PHOTOS} photos at most.`);
+        try {
+          const photo = await shrink(file);
+          this.#showPhotos([...this.#photos, photo]);
+          announce("Photo added.");
+        } catch {
+          toast(`This browser cannot open ${file.name} as a picture. Try a JPEG or a PNG.`);
+        }
+      }
+    });
+  }
+
+  #fill(text, photos) {
+    this.#field.value = text;
+    this.#showPhotos(photos);
+  }
+
+  #showPhotos(photos) {
+    this.#photos = photos;
+    const thumbnail = (src, index) => {
+      const remove = () => {
+        this.#showPhotos(photos.filter((_, other) => other !== index));
+        byId("attach").focus();
+      };
+      return element("div", {}, element("img", { src, alt: `Photo ${index + 1}` }), iconButton("close", `Remove photo ${index + 1}`, remove));
+    };
+    byId("attached").replaceChildren(...photos.map(thumbnail));
+    this.#refresh();
+  }
+
+  #refresh() {
+    const { name, sees, thinks } = this.model;
+    byId("attach").hidden = !sees;
+    Object.assign(byId("model"), { hidden: this.#models.length < 2, value: name });
+    byId("think").hidden = !thinks;
+    byId("think").setAttribute("aria-pressed", this.think);
+    byId("composer").classList.toggle("with-tools", Boolean(sees || thinks) || this.#models.length > 1);
+    // One button, never disabled, so that the focus stays put when sending turns into stopping.
+    this.#button.setAttribute("aria-label", this.#writing ? "Stop" : "Send");
+    this.#button.setAttribute("aria-disabled", !(this.#writing || this.#field.value.trim() || this.#photos.length));
+    setIcon(this.#button, this.#writing ? "stop" : "send");
+    fitToText(this.#field);
+  }
+}

@@ -1,0 +1,116 @@
+// Small things that every view needs. Several stand in for what browsers withhold from plain HTTP.
+
+const SVG = "http://www.w3.org/2000/svg";
+const TOAST_MS = 5000;
+
+export const byId = (id) => document.getElementById(id);
+export const hasMouse = () => matchMedia("(pointer: fine)").matches;
+
+/** Children that are strings become text, and those that are false or missing are left out. */
+export function element(tag, properties = {}, ...children) {
+  const made = document.createElement(tag);
+  for (const [name, value] of Object.entries(properties)) {
+    if (name === "role" || name.startsWith("aria-")) made.setAttribute(name, value);
+    else made[name] = value;
+  }
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+function icon(name) {
+  const picture = document.createElementNS(SVG, "svg");
+  picture.appendChild(document.createElementNS(SVG, "use"));
+  picture.firstChild.setAttribute("href", `#icon-${name}`);
+  return picture;
+}
+
+export function iconButton(name, label, onclick) {
+  const properties = { type: "button", className: "icon", title: label, "aria-label": label, onclick };
+  return element("button", properties, icon(name));
+}
+
+export function setIcon(button, name) {
+  button.querySelector("use").setAttribute("href", `#icon-${name}`);
+}
+
+/** For screen readers only. */
+export function announce(text) {
+  byId("announcer").replaceChildren(element("p", {}, text));
+}
+
+let toastTimer;
+
+export function toast(text) {
+  Object.assign(byId("toast"), { textContent: text, hidden: false });
+  announce(text);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (byId("toast").hidden = true), TOAST_MS);
+}
+
+/** Resolves to whether it worked, having said so if it did not. */
+export async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    const focused = document.activeElement;
+    const field = element("textarea", { value: text, readOnly: true, className: "unseen" });
+    document.body.append(field);
+    field.select();
+    field.setSelectionRange(0, text.length); // iOS selects nothing without it
+    const copied = document.execCommand("copy");
+    field.remove();
+    focused?.focus({ preventScroll: true });
+    if (!copied) toast("This browser would not copy it. Select the text and copy it by hand.");
+    return copied;
+  }
+}
+
+export function copyButton(label, getText) {
+  const button = iconButton("copy", label, async () => {
+    if (!(await copy(getText()))) return;
+    announce("Copied.");
+    setIcon(button, "done");
+    setTimeout(() => setIcon(button, "copy"), 1500);
+  });
+  return button;
+}
+
+export function download(name, type, text) {
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** Resolves to the value of the button that closed it. */
+export function ask(dialog) {
+  dialog.returnValue = "";
+  dialog.onclick = ({ target }) => {
+    if (target === dialog) dialog.close(); // its backdrop
+  };
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
+}
+
+export async function confirmed(title, text, verb) {
+  byId("confirm-title").textContent = title;
+  byId("confirm-text").textContent = text;
+  byId("confirm-yes").textContent = verb;
+  return (await ask(byId("confirm"))) === "yes";
+}
+
+export function fitToText(field) {
+  // Its parent keeps its height meanwhile, or whatever is scrolled to its end would jump.
+  field.parentElement.style.minHeight = `${field.parentElement.offsetHeight}px`;
+  field.style.height = "auto";
+  field.style.height = `${field.scrollHeight}px`;
+  field.parentElement.style.minHeight = "";
+}
+
+/** On a phone Enter makes a new line. Anywhere, it may only be choosing a character of Chinese or Japanese. */
+export function isSendKey(event) {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return false;
+  return event.ctrlKey || event.metaKey || !matchMedia("(pointer: coarse)").matches;
+}
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

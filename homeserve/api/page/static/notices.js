@@ -1,0 +1,32 @@
+// What is in the way: no server, no key, or no storage.
+
+import { announce, byId } from "./dom.js";
+
+const STORAGE_TROUBLES = {
+  full: "This browser's storage is full, so new messages are not being saved. Export your chats, then delete some.",
+  blocked: "This browser is not letting the page save. Your chats will be gone when you close it.",
+  newer: "Your chats were saved by a newer version of this page. They are safe, but new ones are not being saved. Try reloading.",
+};
+
+/** Says it aloud only when it changes. */
+function show(box, place, text) {
+  box.hidden = !text;
+  if (text && place.textContent !== text) announce(text);
+  place.textContent = text;
+}
+
+export function showSession({ state, detail, key }) {
+  const away = navigator.onLine
+    ? "The server cannot be reached. It may be off, or you may be away from home. Trying again…"
+    : "This device is offline. Your chats can still be read.";
+  const words = { offline: away, starting: `The server is not ready yet. ${detail}` };
+  show(byId("connection"), byId("connection"), words[state] ?? "");
+  const refusal = key ? "Your link has been revoked or replaced" : "You need an invitation";
+  show(byId("locked"), byId("locked").querySelector("h2"), state === "locked" ? refusal : "");
+  byId("composer").hidden = state === "locked";
+  document.body.classList.toggle("locked", state === "locked");
+}
+
+export function showStorage({ trouble }) {
+  show(byId("unsaved"), byId("unsaved").firstChild, STORAGE_TROUBLES[trouble] ?? "");
+}

@@ -1,0 +1,90 @@
+"""The page's reply: an OpenAI request on the usual path, whose writer adds progress and parsed Markdown."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from starlette.types import Send
+
+from homeserve.api.dialect import ApiRequest, Ending, Formatter, data_event, gather
+from homeserve.api.handler import KEEP_ALIVE_S, TextHandler
+from homeserve.api.page.progress import Progress
+from homeserve.api.routing import Json
+from homeserve.api.writers import StreamWriter, Writer
+from homeserve.chat.events import Event
+from homeserve.serving.served import Served
+from homeserve.threads import in_thread
+
+if TYPE_CHECKING:
+    from homeserve.api.page.markdown import GrowingDocument
+
+_BEAT_S = 0.1
+_LEAST_REST_S = 0.04
+_MOST_PARSING_SHARE = 0.05
+"""Of one core, for one reply. Text that is costly to parse is shown in fewer and larger steps."""
+
+
+class PageHandler(TextHandler):
+    _beat_s = _BEAT_S
+
+    def _writer_for(self, asked: ApiRequest, model: Served, send: Send) -> Writer:
+        progress = Progress(self._generation, model, self._backend)
+        return PageWriter(asked.formatter(self._generation.id, model.name), send, progress)
+
+
+class PageWriter(StreamWriter):
+    """Each event holds whichever of `progress`, `thinking`, `text` with its `patch`, and `end` are news."""
+
+    def __init__(self, formatter: Formatter, send: Send, progress: Progress) -> None:
+        super().__init__(formatter, send)
+        self._progress = progress
+        self._document: GrowingDocument | None = None
+        self._unsent: list[Event] = []
+        self._sent_progress: Json = {}
+        self._written_s = time.monotonic()
+        self._rested_s = 0.0
+        self._turn = asyncio.Lock()
+        """The handler's beat comes from another task than the tokens."""
+
+    async def deliver(self, events: list[Event]) -> None:
+        self._unsent += events
+        if time.monotonic() >= self._rested_s:
+            await self.keep_alive()
+
+    async def keep_alive(self) -> None:
+        if not self.opened or self._turn.locked():
+            return
+        async with self._turn:
+            news = await self._take_unsent() if time.monotonic() >= self._rested_s else {}
+            if (progress := self._progress.read()) != self._sent_progress:
+                news["progress"] = self._sent_progress = progress
+            if news or time.monotonic() - self._written_s > KEEP_ALIVE_S:
+                await self._write(data_event(news))
+                self._written_s = time.monotonic()
+
+    async def end(self, events: list[Event], ending: Ending) -> None:
+        self._unsent += events
+        end = {"reason": ending.reason, "dropped_messages": ending.dropped_messages}
+        async with self._turn:
+            await self._write(data_event(await self._take_unsent(final=True) | {"end": end}), more=False)
+
+    async def _take_unsent(self, final: bool = False) -> Json:
+        (text, thinking, _), self._unsent = gather(self._unsent), []
+        news: Json = {"thinking": thinking} if thinking else {}
+        parsing_s = 0.0
+        if text or final:
+            # A few thousand odd characters can take a second, which the other streams must not wait for.
+            patch, parsing_s = await in_thread(lambda: self._parse(text, final))
+            news |= {"text": text, "patch": patch}
+        if news:
+            self._rested_s = time.monotonic() + max(_LEAST_REST_S, parsing_s / _MOST_PARSING_SHARE)
+        return news
+
+    def _parse(self, text: str, final: bool) -> tuple[Json, float]:
+        from homeserve.api.page.markdown import GrowingDocument  # 5 MB, for a house that uses the page
+
+        self._document = self._document or GrowingDocument()
+        started_s = time.thread_time()
+        patch = self._document.extend(text, final=final)
+        worded = {"kept_blocks": patch.kept_blocks, "kept_parts": patch.kept_parts, "blocks": patch.blocks}
+        return worded, time.thread_time() - started_s

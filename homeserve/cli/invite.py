@@ -1,0 +1,49 @@
+"""`homeserve invite NAME`."""
+
+import json
+import sys
+import textwrap
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from homeserve.cli.key import FIRST_KEY
+from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.setup import invitation
+
+app = typer.Typer()
+
+_WIDTH = 78
+
+
+@app.command()
+@takes("config", "host", "port", "url")
+def invite(
+    flags: Flags,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The person, such as maya.")],
+    again: Annotated[
+        bool, typer.Option("--again", help="Make a new link for this person, and end the old one.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a person the chat page, as a link and a QR code. Give --url if it goes through a reverse proxy."""
+    made = invitation.invite(flags.load(), name, base_url=flags.url, again=again)
+    if as_json:
+        print(json.dumps(asdict(made), indent=2))
+        return
+    _say(
+        f"Scan this with {name}'s phone, or send the link. It is shown only now, and whoever has it can chat "
+        f"until you run `homeserve key revoke {name}`."
+    )
+    console = Console(highlight=False)
+    if not console.options.ascii_only:
+        console.print(made.qr, style="color(16) on color(231)", soft_wrap=True)  # which no theme redefines
+    print(made.url, flush=True)
+    for remark in (*[FIRST_KEY] * made.first_key, *made.problems):
+        _say(remark)
+
+
+def _say(text: str) -> None:
+    print(textwrap.fill(text, _WIDTH, break_on_hyphens=False), file=sys.stderr)

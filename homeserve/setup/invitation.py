@@ -1,0 +1,76 @@
+"""A person's way in to the chat page: a key of their own, inside a link, inside a QR code."""
+
+from dataclasses import dataclass
+
+import segno
+
+from homeserve.access import KeyStore, Rights
+from homeserve.access.keys import find_active
+from homeserve.client import Endpoint
+from homeserve.client.reach import pending_restart, reach, running_daemon, where_it_listens
+from homeserve.config.addresses import is_loopback
+from homeserve.config.load import LoadedConfig
+from homeserve.values.errors import HomeserveError, UsageError
+
+RIGHTS = Rights(highest_class="chat", truncate=True)
+"""Whatever app the key is later pasted into, it cannot go ahead of a voice command."""
+
+_QUIET_MODULES = 2  # Half the standard's margin, so that the code fits 24 lines.
+_LONGEST_URL_BYTES = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Invitation:
+    name: str
+    key: str
+    url: str
+    """The key is in its fragment, which browsers send to nobody."""
+    qr: str
+    """Lines of half blocks, to be drawn black on white."""
+    first_key: bool
+    """From now on every app needs a key."""
+    problems: tuple[str, ...]
+    """What keeps a phone from opening it, and the way out."""
+
+
+def invite(
+    loaded: LoadedConfig, name: str, *, base_url: str | None = None, again: bool = False
+) -> Invitation:
+    """`again` ends the person's earlier link, and keeps its rights. Raises HomeserveError."""
+    base_url, problems = (Endpoint.remote(base_url).url, ()) if base_url else _own_address(loaded, name)
+    if len(base_url.encode()) > _LONGEST_URL_BYTES:
+        raise UsageError(f"--url is longer than {_LONGEST_URL_BYTES} characters, which is too long to scan.")
+    store = KeyStore(loaded.state_dir)
+    keys = store.read()
+    if earlier := find_active(keys, name):
+        if not again:
+            raise HomeserveError(
+                f"There is already a key named {earlier.name}, and its link cannot be shown twice. For a new "
+                f"link, which ends the old one, run `homeserve invite {earlier.name} --again`."
+            )
+        store.revoke(name)
+    secret = store.add(name, earlier.rights if earlier else RIGHTS)
+    url = f"{base_url}/chat#key={secret}"
+    return Invitation(name, secret, url, _qr_code(url), not keys, problems)
+
+
+def _own_address(loaded: LoadedConfig, name: str) -> tuple[str, tuple[str, ...]]:
+    status = running_daemon(loaded)
+    listen = where_it_listens(loaded.settings.listen, status)
+    addresses = reach(listen.host, listen.port)
+    problem = pending_restart(listen, status)
+    if is_loopback(listen.host):
+        problem = (
+            "A phone cannot open this link: homeserve listens only on this box. Set `listen.host` to "
+            f"0.0.0.0, restart the daemon, and run `homeserve invite {name} --again`."
+        )
+    return addresses.network or addresses.this_box, (problem,) if problem else ()
+
+
+def _qr_code(text: str) -> str:
+    rows = [list(row) for row in segno.make_qr(text).matrix_iter(border=_QUIET_MODULES)]
+    rows.append([0] * len(rows))  # Their number is always odd.
+    return "\n".join(
+        "".join(" ▄▀█"[2 * upper + lower] for upper, lower in zip(*pair, strict=True))
+        for pair in zip(rows[::2], rows[1::2], strict=True)
+    )
