@@ -18,7 +18,7 @@ ROUTES = [
     for route in dialect.routes
     if route.access != "public"
 ] + [("POST", "/v1/embeddings"), ("GET", "/no-such-route")]
-ADMIN_PATHS = {"/status", "/metrics", "/requests/some-id"}
+ADMIN_PATHS = {"/status", "/metrics", "/requests/some-id", "/reload", "/unload"}
 SURPRISE = "The surprise is a kayak, hidden behind the shed until the weekend comes. " * 2
 
 
@@ -106,7 +106,7 @@ def test_no_key_or_text_reaches_a_log_a_report_or_the_disk(daemon, keys):
     daemon.http.post(f"/k/{keys.kitchen}/api/chat", content=b"{")
     daemon.http.get(f"/v1/k/{keys.kitchen}/models")
     chat(daemon, keys.revoked, SURPRISE)
-    kept = [daemon.log(), *(daemon.admin.get(route).text for route in ("/status", "/metrics"))]
+    kept = [daemon.whole_log(), *(daemon.admin.get(route).text for route in ("/status", "/metrics"))]
     kept += [path.read_text(errors="replace") for path in daemon.state_dir.iterdir() if path.is_file()]
     assert not [secret for secret in ("kayak", *vars(keys).values()) if secret in "".join(kept)]
 

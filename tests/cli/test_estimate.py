@@ -17,7 +17,8 @@ EIGHT_B = ["--layers", "32", "--kv-heads", "8", "--head-dim", "128"]
 
 @pytest.fixture
 def run(capsys, monkeypatch):
-    monkeypatch.setattr("homeserve.sizing.survey.read_machine", box)
+    for module in ("survey", "house_survey"):
+        monkeypatch.setattr(f"homeserve.sizing.{module}.read_machine", box)
     monkeypatch.setenv("COLUMNS", "80")
 
     def run(*arguments):

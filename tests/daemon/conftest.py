@@ -46,6 +46,9 @@ def scripted_daemon(model, folder, settings=None, env=None, wait=True, **script)
         draft.replace(path)
 
     rewrite()
+    if any("step" in name for name in script):
+        # Drafts would finish a repetitive reply in fewer steps than the script counts on.
+        settings = {"speculation": "off", **(settings or {})}
     env = {"FAKE_WORKER": str(path), **(env or {})}
     with running_daemon(model, folder, settings, "tests.support.fake_worker", env, wait=wait) as daemon:
         daemon.script = rewrite

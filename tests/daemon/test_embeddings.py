@@ -162,7 +162,7 @@ def test_a_files_chunks_sent_at_once_all_succeed_and_wait_for_a_voice_command(ho
 
     vectors = np.array(asyncio.run(flood()))
     assert min((vectors * np.tile(expected, (100, 1))).sum(axis=1)) > 0.999
-    assert house.log().count("\n") < 100
+    assert house.whole_log().count("\n") < 100
 
 
 def test_a_killed_embedder_costs_nobody_their_vectors(house, threads):

@@ -110,7 +110,7 @@ def test_a_hung_worker_is_replaced(start, ollama_for):
         "".join(part.response for part in ollama_for(daemon).generate("any", "Go on", stream=True))
         == "x" * 40
     )
-    assert "no progress" in daemon.log()
+    daemon.wait_for_log("no progress")
 
 
 def test_a_gpu_that_comes_late_and_then_goes(start):
@@ -137,7 +137,7 @@ def test_a_gpu_that_comes_late_and_then_goes(start):
 
         daemon.script(no_gpu=True)
         assert "device: cpu" in daemon.http.post(CHAT, json=saying("Hello")).text
-        assert "device is lost" in daemon.log()
+        daemon.wait_for_log("device is lost")
         daemon.wait_for(lambda: "GPU is expected" in daemon.http.get("/health").json()["detail"])
         assert daemon.status()["state"] != "ready"
 

@@ -47,7 +47,7 @@ def test_a_full_queue_is_a_429_with_retry_after(slow, openai_for):
         with pytest.raises(openai.RateLimitError, match="queue is full") as caught:
             openai_for(slow).chat.completions.create(**saying("Me too", stream=True))
     assert int(caught.value.response.headers["retry-after"]) > 0
-    assert "rejected (queue_full)" in slow.log()
+    slow.wait_for_log("rejected (queue_full)")
 
 
 BAD_BODIES = {

@@ -63,7 +63,7 @@ def test_a_swap_lets_a_reply_finish_and_later_requests_wait_their_turn(swapping,
     swapping.wait_for(lambda: models(swapping)["coder"]["waiting"])
     late = threads.submit(ask, swapping, "talker")
     assert (text(), coder.result(), late.result()) == (LONG, ("coder", "Yes."), ("talker", "Yes."))
-    assert models(swapping)["talker"]["totals"]["pauses"] == 0 and "aside" not in swapping.log()
+    assert models(swapping)["talker"]["totals"]["pauses"] == 0 and "aside" not in swapping.whole_log()
     swapping.wait_for(lambda: len(read_records(swapping.state_dir)) == 3)
     by_end = sorted(read_records(swapping.state_dir), key=lambda record: record.arrived_at + record.total_s)
     assert [record.model for record in by_end] == ["talker", "coder", "talker"]
@@ -73,7 +73,8 @@ def test_a_voice_command_puts_a_long_reply_aside_and_the_default_comes_back(swap
     text, reply = begin_long_reply(swapping, threads, "coder")
     assert swapping.http.get("/health").status_code == 200
     assert ask(swapping, "talker:voice") == ("talker", "Yes.") and not reply.done()
-    assert text() == LONG and "Unloading coder to make room, and putting 1 request aside" in swapping.log()
+    assert text() == LONG
+    swapping.wait_for_log("Unloading coder to make room, and putting 1 request aside")
 
     assert states(swapping) == {"talker": "sleeping", "coder": "ready"}
     swapping.write_config({"swapping": {"return_after_s": 0.1}})

@@ -9,24 +9,25 @@ import pytest
 from tests.support.wire import CHAT, endless, saying, unread_request, wait_for_phases
 
 
-def hang_ups(daemon):
-    return daemon.log().count("cancelled (client_disconnected)")
+def request_ids(daemon):
+    return {request["id"] for request in daemon.status()["requests"]}
 
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("phase", ["waiting", "prefill", "decode"])
 def test_a_client_that_hangs_up_is_dropped(slow, phase, stream):
     others = ["decode"] * 2 if phase == "waiting" else []
-    before = hang_ups(slow)
     with ExitStack() as stack:
         for _ in others:
             stack.enter_context(unread_request(slow, endless()))
         wait_for_phases(slow, *others)
+        staying = request_ids(slow)
         text = f"{stream} " + "p" * 8000 if phase == "prefill" else "Go on"
         with unread_request(slow, endless(text, stream=stream)):
             wait_for_phases(slow, *others, phase)
-        slow.wait_for(lambda: hang_ups(slow) == before + 1)
-        assert len(slow.status()["requests"]) == len(others)
+            (leaving,) = request_ids(slow) - staying
+        slow.wait_for_log(f"{leaving} chat from 127.0.0.1: cancelled (client_disconnected)")
+        assert request_ids(slow) == staying
     slow.wait_for(lambda: slow.status()["pool"]["active_tokens"] == 0)  # The worker has let go too.
 
 
@@ -79,20 +80,26 @@ def test_an_admin_can_cancel_and_the_client_is_told(slow, openai_for):
     assert slow.admin.delete(f"/requests/{reply_id}").status_code == 404
 
 
-def test_reload_drops_no_stream_and_a_bad_file_changes_nothing(slow):
+def test_reload_drops_no_stream_and_a_bad_file_changes_nothing(start):
+    slow = start({"limits": {"context": 8192}}, step_s=0.02)
+
     def cap():
         reply = slow.http.post(CHAT, json=endless(model="m:code", stream=False, max_tokens=9)).json()
         return reply["usage"]["completion_tokens"]
 
     with unread_request(slow, endless()):
         wait_for_phases(slow, "decode")
+        streaming = request_ids(slow)
         slow.write_config({"classes": {"code": {"reply_tokens": 3}}, "memory": {"kv_type": "q8_0"}})
+        slow.write_config({"listen": {"host": "127.0.0.2"}})
         slow.reload()
         assert cap() == 3
-        assert "at the next restart: memory." in slow.log()
+        slow.wait_for_log("at the next restart: listen.host.")
+        slow.wait_for_log("Loading afresh talker.")
 
         slow.config_path.write_text("limits:\n  slotz: 3\n")
         slow.reload()
         assert cap() == 3
         assert "Kept the old settings" in slow.log() and "slotz" in slow.log()
         wait_for_phases(slow, "decode")
+        assert request_ids(slow) == streaming

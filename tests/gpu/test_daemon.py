@@ -45,7 +45,7 @@ def test_a_lost_device_is_named_and_serving_resumes_when_it_is_back(tiny_dense, 
             (bring_back or server.resume)()
             daemon.wait_for(lambda: daemon.http.get("/health").status_code == 200)
             assert ask(daemon).status_code == 200
-        assert "Remote RPC server crashed" in daemon.log()
+        daemon.wait_for_log("Remote RPC server crashed")
 
 
 def test_the_doctor_counts_a_device_that_the_daemon_is_using(tiny_dense, lender, tmp_path):
@@ -61,8 +61,7 @@ def test_the_doctor_counts_a_device_that_the_daemon_is_using(tiny_dense, lender,
 def test_a_lender_outlives_its_server_and_refuses_a_taken_port(lender):
     lender.server.kill()
     command = [sys.executable, "-m", "homeserve", "lend", f"--port={lender.port}", "--host=localhost"]
-    while lender.log().count("Lending the CPU") < 2:
-        assert lender.process.poll() is None
+    lender.wait_for_log(r"(?s)Lending the CPU.*Lending the CPU")
     second = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
     assert second.returncode == 1 and "it is in use" in second.stderr
     assert "no authentication" not in lender.log()

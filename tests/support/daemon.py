@@ -83,6 +83,7 @@ class Daemon:
         return self.admin.get("/status").raise_for_status().json()
 
     def log(self):
+        """The log trails the replies. While the daemon runs, use `wait_for_log` or `whole_log`."""
         return self.log_path.read_text(errors="replace")
 
     def wait_for(self, condition):
@@ -96,8 +97,16 @@ class Daemon:
             assert time.monotonic() < deadline, f"still waiting after {PATIENCE_S} s:\n{self.log()}"
             time.sleep(0.02)
 
+    def wait_for_log(self, text):
+        self.wait_for(lambda: text in self.log())
+
+    def whole_log(self):
+        """Shows what was not logged: lines are written in order, so none is missing before a reload's."""
+        self.reload()
+        return self.log()
+
     def wait_ready(self):
-        self.wait_for(lambda: "Ready: " in self.log())
+        self.wait_for_log("Ready: ")
 
     def write_config(self, settings):
         """Lays `settings` over those in the file."""

@@ -31,11 +31,14 @@ class Lender:
         command = [sys.executable, "-m", "homeserve", "lend", "--config", self._config, f"--port={self.port}"]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(command, cwd=ROOT, stderr=log)
+        self.port = int(self.wait_for_log(r"Lending the CPU on \S+:(\d+)\n")[1])
+
+    def wait_for_log(self, pattern):
         deadline = time.monotonic() + PATIENCE_S
-        while not (listening := re.search(r"Lending the CPU on \S+:(\d+)\n", self.log())):
+        while not (found := re.search(pattern, self.log())):
             assert self.process.poll() is None and time.monotonic() < deadline, self.log()
             time.sleep(0.02)
-        self.port = int(listening[1])
+        return found
 
     def log(self):
         return self._log.read_text()

@@ -35,7 +35,7 @@ def test_a_service_that_holds_the_gpu_is_named_and_left_alone(monkeypatch):
 
 def test_a_service_that_leaves_the_gpu_free_is_only_a_caveat(monkeypatch):
     assert check_service(load_settings()) is None
-    assert check(monkeypatch, **ON_A_CARD, state="sleeping") is None
+    assert check(monkeypatch, **ON_A_CARD, state="sleeping", worker_pid=None) is None
     assert "beside this replay" in check(monkeypatch)
     assert "beside this replay" in check(monkeypatch, "cpu", **ON_A_CARD)
 

@@ -105,7 +105,7 @@ def test_the_last_hour_shows_latency_people_and_refusals_but_no_text(daemon):
     daemon.wait_for(lambda: history.exists() and b"context_length_exceeded" in history.read_bytes())
     metrics = daemon.admin.get("/metrics").text
     assert 'reason="context_length_exceeded"' in metrics
-    kept = (printed.stdout, as_json.stdout, daemon.log(), history.read_text(errors="replace"), metrics)
+    kept = (printed.stdout, as_json.stdout, daemon.whole_log(), history.read_text(errors="replace"), metrics)
     assert not any("kayak" in text for text in kept)
 
 
