@@ -23,9 +23,12 @@ run: environment
 setup: environment
 	@exec $(BIN)/homeserve setup $(ARGS)
 
+# A file's tests stay in one process, and the files in order, so that they can share daemons.
+PARALLEL = --numprocesses=logical --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
+
 test: NEEDS = --rpc
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check
