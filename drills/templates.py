@@ -6,6 +6,7 @@ No weights run: a reply is what the template itself writes for one.
 """
 
 import argparse
+import re
 import tarfile
 import tempfile
 from collections import Counter
@@ -13,9 +14,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import ChatRequest, Message, Tool
+from homeserve.chat.syntaxes import GENERIC
 from homeserve.chat.template import ChatTemplate
 from homeserve.chat.vocabulary import shared_length
 from homeserve.install.source import fetch_source
@@ -26,6 +29,7 @@ from tests.support.templates import Model, allows, read_reply, write_tagged_mode
 HISTORIES = 200
 QUESTION = Message("user", "Question?")
 ARGUMENTS = {"count": 7, "done": True, "item": 'oat "milk"', "more": {"k": None}, "tags": ["x"], "zip": "7"}
+SCALARS = {"count": 8, "done": False, "zip": "8"}
 KINDS = ("integer", "boolean", "string", "object", "array", "string")
 PROPERTIES = {
     key: {"type": kind, "description": "A value."} for key, kind in zip(ARGUMENTS, KINDS, strict=True)
@@ -47,17 +51,25 @@ def faults(model: Model, template: ChatTemplate) -> Iterator[str]:
 
 def call_faults(model: Model, template: ChatTemplate, judge: Judge) -> Iterator[str]:
     request, syntax = ChatRequest((QUESTION,), (ADD,), thinking=False), template.syntax
-    calls = (ToolCall("add", ARGUMENTS), ToolCall("add", {"zip": "8"}))[: 1 if syntax.one_call_a_turn else 2]
-    turn = (Message("assistant", tool_calls=calls), *[Message("tool", "Result.")] * len(calls))
-    written = judge.prompt(replace(request, messages=(QUESTION, *turn)))
-    written = written.partition(QUESTION.content)[2].partition("Result.")[0]
-    written = written[written.index(syntax.section[0] or syntax.opener) :]
-    if read_reply(judge.prompter.prepare(request).parser(), written)[2] != [
-        (c.name, c.arguments) for c in calls
+
+    def written(calls: list[dict[str, Any]]) -> str:
+        turn = Message("assistant", tool_calls=tuple(ToolCall(ADD.name, each) for each in calls))
+        text: str = judge.prompt(replace(request, messages=(QUESTION, turn, Message("tool", "Result."))))
+        text = text.partition(QUESTION.content)[2].partition("Result.")[0]
+        return text[text.index(syntax.section[0] or syntax.opener) :]
+
+    most = 1 if syntax.one_call_a_turn or syntax is GENERIC else 2
+    calls = [ARGUMENTS, SCALARS][:most]
+    if read_reply(judge.prompter.prepare(request).parser(), written(calls))[2] != [
+        (ADD.name, c) for c in calls
     ]:
         yield "its own calls do not read back"
-    if allows(model, judge.prompter.prepare(replace(request, tool_choice="required")), "No."):
-        yield "a forced call is not forced"
+    # A grammar wants lists and open objects as JSON, and gpt-oss's channel before its recipient.
+    own, last = written([SCALARS] * most), syntax.section[1] or syntax.closer
+    own = "".join(own.rpartition(last)[:2]) if last else re.split(r"<\|(?:end|eot_id)\|>", own)[0]
+    forced = judge.prompter.prepare(replace(request, tool_choice="required"))
+    if allows(model, forced, "No.") or not (syntax.has_headers or allows(model, forced, own)):
+        yield "the grammar of a forced call allows an answer, or forbids its own calls"
 
 
 def thought_faults(template: ChatTemplate, judge: Judge) -> Iterator[str]:

@@ -91,7 +91,7 @@ class ServedModel(Served):
 
     async def open(self) -> None:
         self.engine.start(asleep=True)
-        self._traits = await self._tokenizer.start()
+        await self._read_traits()
 
     async def start(self) -> None:
         """In place of `open`, for the default model as the daemon starts: return once it is loaded.
@@ -100,15 +100,13 @@ class ServedModel(Served):
         """
         self.engine.start()
         try:
-            self._traits = await self._tokenizer.start()
+            await self._read_traits()
         except ConfigError:
             raise
         except HomeserveError:
             # The engine knows the cause better. A GPU build, for one, cannot be imported without its driver.
             await self._wait_for_engine()
-            self._traits = await self._tokenizer.start()
-        level = logging.WARNING if self._traits.generic_tools else logging.INFO
-        log.log(level, "%s", self._traits.describe_tools(self.name))
+            await self._read_traits()
         await self._wait_for_engine()
 
     async def submit(self, generation: Generation, order: TextOrder) -> Prepared:
@@ -187,6 +185,12 @@ class ServedModel(Served):
     def _admitted(self) -> list[Generation]:
         limit, classes = self.drain_from, self.settings.classes
         return [g for g in self._waiting if limit is None or classes[g.request_class].priority < limit]
+
+    async def _read_traits(self) -> None:
+        traits = self._traits = await self._tokenizer.start()
+        log.log(
+            logging.WARNING if traits.generic_tools else logging.INFO, "%s", traits.describe_tools(self.name)
+        )
 
     async def _wait_for_engine(self) -> None:
         try:

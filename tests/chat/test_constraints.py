@@ -124,6 +124,13 @@ def test_the_grammar_allows_calls_as_the_template_itself_writes_them(model, name
     assert not allows(model, prompter.prepare(single), written)
 
 
+def test_a_forced_boolean_may_be_spelled_as_the_template_prints_it(model):
+    tool = Tool("t", parameters={"properties": {"on": {"type": "boolean"}}})
+    prepared = model.prompter(SOURCES["qwen-tags"]).prepare(ChatRequest(ASK, (tool,), "required"))
+    call = "<tool_call>\n<function=t>\n<parameter=on>\nTrue\n</parameter>\n</function>\n</tool_call>"
+    assert allows(model, prepared, call) and read_reply(prepared.parser(), [call])[2] == [("t", {"on": True})]
+
+
 def test_with_a_schema_and_optional_tools_the_model_may_call_or_answer(model):
     prepared = model.prompter().prepare(ChatRequest(ASK, (CLOCK,), schema=TAGS))
     assert allows(model, prepared, '<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>')

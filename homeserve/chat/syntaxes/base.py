@@ -67,7 +67,9 @@ class ToolSyntax(ABC):
 
     def calls_grammar(self, lark: Lark, call: str, most: int) -> str:
         if most > 1 and not self.one_call_a_turn:
-            call = f"{call} ({lark.markup(self.separator)} {call}){{0,{most - 1}}}"
+            # Models of one family put no line break between calls, or one, or two.
+            gap = '"\\n"? "\\n"?' if self.separator == "\n" else lark.markup(self.separator)
+            call = f"{call} ({gap} {call}){{0,{most - 1}}}"
         if not self.section[0]:
             return call
         opener, closer = self.section

@@ -21,9 +21,11 @@ def json_call_starts(name: str) -> tuple[str, ...]:
     return tuple(f'{{"name": {to_json(name)}, "{key}"' for key in ("arguments", "parameters"))
 
 
-def json_call_grammar(lark: Lark, name: str, schema: Schema, arguments_key: str = "arguments") -> str:
+def json_call_grammar(
+    lark: Lark, name: str, schema: Schema, arguments_key: str = "arguments", last_member: str = ""
+) -> str:
     head = f'{{"name": {lark.text(name)}, "{arguments_key}": '
-    return f'{lark.text(head)} {lark.json(schema)} "}}"'
+    return f'{lark.text(head)} {lark.json(schema)} {last_member} "}}"'
 
 
 def to_json(value: object) -> str:

@@ -12,6 +12,7 @@ from homeserve.chat.scanner import Scanner, Steps
 from homeserve.chat.syntaxes.base import Tools, WritableSyntax, checked_call, read_list
 from homeserve.chat.syntaxes.json_calls import read_json_call, to_json
 from homeserve.chat.syntaxes.literals import read_members, written_key
+from homeserve.chat.syntaxes.tag_values import python_booleans
 
 _NAME_END = re.compile(r"[(<\]\n]")
 
@@ -68,6 +69,4 @@ def _value_grammar(lark: Lark, schema: Any, root: Schema) -> str:
         ways.append(r"/'[^'\\]*'/")
     elif choices := schemas.string_choices(target):
         ways += [lark.text(f"'{choice}'") for choice in choices if not set(choice) & set("'\\")]
-    elif target.get("type") == "boolean" and not target.keys() & {"const", "enum"}:
-        ways += ['"True"', '"False"']
-    return lark.either(ways)
+    return lark.either(ways + python_booleans(target))

@@ -62,7 +62,7 @@ class MistralList(ToolSyntax):
         return tuple(f"[{start}" for start in json_call_starts(name))
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
-        return json_call_grammar(lark, name, schema)
+        return json_call_grammar(lark, name, schema, last_member='/, "id": "[a-zA-Z0-9]{9}"/?')
 
     def calls_grammar(self, lark: Lark, call: str, most: int) -> str:
         return f'{lark.markup(self.opener)} " "? "[" {super().calls_grammar(lark, call, most)} "]"'

@@ -25,8 +25,14 @@ def value_grammar(lark: Lark, schema: Any, root: Schema, closer: str, padding: s
     if choices := schemas.string_choices(target):
         value = lark.either(map(lark.text, choices))
     else:
-        value = lark.json(schemas.standalone(schema, root))
+        value = lark.either([lark.json(schemas.standalone(schema, root)), *python_booleans(target)])
     return f"{value} {lark.markup(padding + closer)}"
+
+
+def python_booleans(schema: Schema) -> list[str]:
+    """Ways to write this value, if it is any boolean, for a model whose template prints Python's."""
+    is_boolean = schema.get("type") == "boolean" and not schema.keys() & {"const", "enum"}
+    return ['"True"', '"False"'] if is_boolean else []
 
 
 def typed_value(text: str, key: str, root: Schema) -> Any:
