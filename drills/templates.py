@@ -68,7 +68,9 @@ def call_faults(model: Model, template: ChatTemplate, judge: Judge) -> Iterator[
     own, last = written([SCALARS] * most), syntax.section[1] or syntax.closer
     own = "".join(own.rpartition(last)[:2]) if last else re.split(r"<\|(?:end|eot_id)\|>", own)[0]
     forced = judge.prompter.prepare(replace(request, tool_choice="required"))
-    if allows(model, forced, "No.") or not (syntax.has_headers or allows(model, forced, own)):
+    header = template.thought.answer_opener if template.thought else ""
+    may_call = syntax.has_headers or allows(model, forced, header + own)
+    if allows(model, forced, f"{header}No.") or not may_call:
         yield "the grammar of a forced call allows an answer, or forbids its own calls"
 
 
