@@ -68,6 +68,7 @@ def test_json_mode_is_honoured(fields):
         ({"bad_words": ["a"]}, "bad_words"),
         ({"stop_token_ids": [2]}, "stop_token_ids"),
         ({"min_tokens": 5}, "min_tokens"),
+        ({"no_repeat_ngram_size": 3}, "no_repeat_ngram_size"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"web_search_options": {}}, "web_search_options"),
         ({"best_of": 3}, "best_of"),
@@ -91,6 +92,10 @@ def test_the_rest_is_refused_by_name(fields, name):
 def test_a_constraint_that_asks_for_nothing_passes():
     idle = {"grammar": "", "bad_words": [], "min_tokens": 0, "modalities": ["text"], "n": 1, "text": "a"}
     assert all(read(idle).request.schema is None for read in ROUTES)
+
+
+def test_what_only_shades_a_reply_is_named_as_passed_over():
+    assert all(read({"mirostat": 2, "shift": True}).ignored == ("mirostat", "shift") for read in ROUTES)
 
 
 def test_a_custom_tools_grammar_is_shown_to_the_model_and_cannot_be_forced():

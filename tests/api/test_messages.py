@@ -34,6 +34,17 @@ def test_odd_roles_lose_nothing():
     )
 
 
+def test_a_list_may_be_an_empty_table_or_its_only_item():
+    call = {"id": "a", "function": {"name": "ls"}}
+    assert read(
+        {"role": "user", "content": "List", "tool_calls": {}, "images": {}},
+        {"role": "assistant", "tool_calls": call},
+    ) == (
+        Message("user", "List"),
+        Message("assistant", tool_calls=(ToolCall("ls", {}, "a"),)),
+    )
+
+
 @pytest.mark.parametrize(
     "fields",
     [

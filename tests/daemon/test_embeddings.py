@@ -102,7 +102,7 @@ def test_documents_are_ranked_as_the_reference_ranks_them(house, reranker_refere
         assert np.log(scores / (1 - scores)) == pytest.approx(sorted(logits, reverse=True), abs=0.1)
     wrapped = [{"text": document} for document in ("filler " * 2000, *documents)]
     asked = {"query": query, "documents": wrapped, "top_n": 1, "return_documents": True}
-    (best,) = house.http.post("/v1/rerank", json=asked).json()["data"]
+    (best,) = house.http.post("/v1/reranking", json=asked).json()["data"]
     assert (best["index"], best["document"]["text"]) == (1, documents[0])
 
 

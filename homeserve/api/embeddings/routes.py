@@ -8,12 +8,13 @@ from homeserve.api.routing import Dialect, Route
 
 _EMBED = Embedding("embedding", requests.openai, replies.openai)
 _RERANK = Embedding("reranking", requests.rerank, replies.rerank)
+_RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking")
 
 OPENAI_EMBEDDINGS = Dialect(
     prefixes=(),
     routes=(
         *(Route("POST", path, "user", _EMBED) for path in ("/v1/embeddings", "/embeddings")),
-        *(Route("POST", path, "user", _RERANK) for path in ("/v1/rerank", "/v2/rerank", "/rerank")),
+        *(Route("POST", path, "user", _RERANK) for path in _RERANK_PATHS),
     ),
     error_body=openai_replies.error_body,
 )

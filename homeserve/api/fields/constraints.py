@@ -83,7 +83,7 @@ _REFUSED_FIELDS = {
     NO_STATE: ("previous_response_id", "background"),
     "Leave it out.": (
         *("audio", "echo", "lora", "min_tokens", "min_new_tokens", "use_beam_search", "prompt_logprobs"),
-        *("include_stop_str_in_output", "image_data"),
+        *("include_stop_str_in_output", "image_data", "no_repeat_ngram_size"),
     ),
 }
 _REFUSED = [(path.split("."), way_out) for way_out, paths in _REFUSED_FIELDS.items() for path in paths]

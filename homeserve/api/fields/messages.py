@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import AliasChoices, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, ConfigDict, Field, field_validator, model_validator
 
 from homeserve.api.body import Body
 from homeserve.api.fields.content import Content, arguments_of, read_result
@@ -56,6 +56,12 @@ class MessageFields(Body):
     images: list[str] = Field(default_factory=list, fail_fast=True)
     begun: bool = Field(False, validation_alias=AliasChoices("prefix", "partial"))
     """DeepSeek's, Mistral's and Kimi's sign that the reply is to go on from this."""
+
+    @field_validator("tool_calls", "images", mode="before")
+    @classmethod
+    def _listed(cls, items: object) -> object:
+        """Lua writes an empty list as `{}`, and some clients keep a lone item bare."""
+        return items if isinstance(items, list) else [items] if items else []
 
     @property
     def is_thought(self) -> bool:

@@ -25,6 +25,7 @@ _OTHER_SAMPLERS = {
     "length_penalty": (1,),
     "num_keep": (0,),
     "n_keep": (0,),
+    "shift": (False,),
 }
 
 Bias = Annotated[
