@@ -1,6 +1,7 @@
 """`homeserve estimate`: what fits, before anything is loaded or downloaded."""
 
 import json
+import re
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +10,9 @@ import typer
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
+from homeserve.config.settings import Settings
 from homeserve.config.units import MIB, parse_bytes
+from homeserve.hardware import read_machine
 from homeserve.models.header import MAX_LAYERS
 from homeserve.sizing.as_json import as_json as estimate_json
 from homeserve.sizing.estimate import Estimate
@@ -19,9 +22,10 @@ from homeserve.sizing.shape import Shape, typed_shape
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import HomeserveError, UsageError
 from homeserve.values.geometry import Held
-from homeserve.values.text import format_bytes, inert
+from homeserve.values.text import counted, format_bytes, inert
 
 if TYPE_CHECKING:
+    from homeserve.sizing.candidates import Room
     from homeserve.status import DaemonStatus
 
 app = typer.Typer()
@@ -45,29 +49,32 @@ def estimate(
         str | None, typer.Argument(metavar="[MODEL]", help="As --model. Else the config's.")
     ] = None,
     vram: Annotated[
-        list[str] | None, _size("--vram", "Plan for a card of this size. Repeat it for several.", "Memory")
+        list[str] | None,
+        _size("--vram", "Plan for a card of this size, such as 12GB. Repeat it for several.", "Memory"),
     ] = None,
     headroom: Annotated[str | None, _size("--headroom", "To leave free in each memory.", "Memory")] = None,
     layers: Annotated[int | None, _count("--layers", "The model's layers.")] = None,
     kv_heads: Annotated[int | None, _count("--kv-heads", "Its key-value heads.")] = None,
     head_dim: Annotated[int | None, _count("--head-dim", "The size of one head.")] = None,
     weights: Annotated[str | None, _size("--weights", "Its file's size, if known.", "Without a file")] = None,
-    list_models: Annotated[bool, typer.Option("--list", help="List the models already on this box.")] = False,
+    list_models: Annotated[
+        bool, typer.Option("--list", help="Say which models fit, of those here and in the catalog.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Say what fits in memory. Exits with 1 if these limits do not."""
-    if list_models:
-        _list_models(as_json)
-        return
     if model_argument and flags.model and model_argument != flags.model:
         raise UsageError("Name the model once: as the argument, or with --model.")
     shape = _typed_shape(layers, kv_heads, head_dim, weights)
     if shape and (model_argument or flags.model):
         raise UsageError("Give a model, or --layers, --kv-heads and --head-dim, but not both.")
-    vram_bytes = [_parse_size("--vram", size) for size in vram or ()]
+    vram_bytes = [_parse_size("--vram", size, binary=True) for size in vram or ()]
     headroom_bytes = headroom and _parse_size("--headroom", headroom, least_bytes=0)
     loaded = flags.load({"model": model_argument, "memory.headroom_bytes": headroom_bytes})
     settings, held, house = loaded.settings, held_by_daemon(loaded), None
+    if list_models:
+        _list_models(settings, vram_bytes, held, as_json)
+        return
     if shape:
         result = Estimate(survey(settings, shape, vram_bytes=vram_bytes, released=held), settings)
     else:
@@ -94,9 +101,10 @@ def estimate(
     raise typer.Exit(0 if (house or result).fits else 1)
 
 
-def _parse_size(flag: str, text: str, least_bytes: int = MIB) -> int:
+def _parse_size(flag: str, text: str, least_bytes: int = MIB, *, binary: bool = False) -> int:
+    """With `binary`, 12GB means 12 GiB, as it does on a graphics card's box."""
     try:
-        size_bytes = parse_bytes(text)
+        size_bytes = parse_bytes(re.sub(r"(?i)(?<=[kmgt])b\s*$", "", text) if binary else text)
     except ValueError as error:
         raise UsageError(f"{flag} is {text!r}: {error}.") from None
     if not least_bytes <= size_bytes < 2**50:
@@ -135,19 +143,39 @@ def daemon_status(loaded: LoadedConfig) -> "DaemonStatus | None":
         return None
 
 
-def _list_models(as_json: bool) -> None:
+def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, as_json: bool) -> None:
+    from homeserve.models.catalog import read_catalog
     from homeserve.models.discover import find_models
+    from homeserve.sizing.candidates import catalog_name, found_shape, room_for, sketch_shape
 
-    models = find_models()
+    machine = read_machine()
+
+    def room(shape: Shape | None) -> "Room | None":
+        return room_for(shape, settings, machine, vram_bytes=vram_bytes, released=held) if shape else None
+
+    found = [(model, room(found_shape(model))) for model in find_models()]
+    listed = [(model, room(sketch_shape(model))) for model in read_catalog()]
     if as_json:
-        print(
-            json.dumps({"version": 1, "models": [asdict(model) for model in models]}, indent=2, default=str)
-        )
+        body = {
+            "version": 1,
+            "models": [asdict(model) | {"room": fit and asdict(fit)} for model, fit in found],
+            "catalog": [
+                {"name": catalog_name(model), **model.model_dump(include={"reference", "file_bytes"})}
+                | {"room": fit and asdict(fit)}
+                for model, fit in listed
+            ],
+        }
+        print(json.dumps(body, indent=2, default=str))
         return
-    for model in models:
+    where = " + ".join(map(format_bytes, vram_bytes)) + " of VRAM" if vram_bytes else "this box"
+    print(f"Each by itself on {where}, with {counted(settings.limits.slots, 'slot')} sharing one context.\n")
+    for model, fit in found:
         facts = f"{model.architecture}, {model.tensor_type}, {format_bytes(model.file_bytes)}, {model.source}"
         print(inert(f"{model.name}  ({facts})"), inert(f"  {model.path}"), sep="\n")
-        if model.problem:
-            print(inert(f"  {model.problem}"))
-    if not models:
+        print(inert(f"  {model.problem or fit or 'cannot be sized'}"))
+    if not found:
         print("No models found in the folders of Hugging Face, Ollama, LM Studio, llama.cpp or homeserve.")
+    print("\nIn the catalog, roughly. `homeserve estimate NAME` is exact.")
+    width = max(len(catalog_name(model)) for model, _ in listed)
+    for entry, fit in listed:
+        print(f"{catalog_name(entry):<{width}}  {format_bytes(entry.file_bytes):>8}  {fit}")

@@ -1,22 +1,29 @@
 """Models that are not served yet, and how each would fit beside those that are. No network is used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Literal
 
+from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
+from homeserve.hardware import Machine
 from homeserve.models.catalog import CatalogChatModel, CatalogModel, read_catalog, read_search_catalog
-from homeserve.models.discover import find_models
+from homeserve.models.discover import FoundModel, find_models
 from homeserve.models.header import SERVABLE, Kind, read_header
 from homeserve.models.locate import local_path
 from homeserve.sizing.house import House, Stay
 from homeserve.sizing.planner import Planner
+from homeserve.sizing.remedies import advise
+from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape, typed_shape
+from homeserve.sizing.survey import survey
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import HOST
+from homeserve.values.geometry import HOST, Held
 
 _UNCOUNTED_BYTES = 512 * MIB
 """For the compute buffers, which only a real header can size."""
+_USEFUL_TOKENS, _AMPLE_TOKENS = 2048, 32_768
 SLOTS_TO_TRY = (4, 2, 1)
 """A model that is added gets the most of these that fit."""
 
@@ -33,10 +40,55 @@ class Candidate:
     problem: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Room:
+    """How a chat model fits by itself. Field names are public, in `estimate --list --json`."""
+
+    verdict: Literal["fits", "partly_in_ram", "too_large", "unknown"]
+    context_tokens: int | None = None
+    """The longest, up to 32k."""
+
+    def __str__(self) -> str:
+        return {
+            "fits": f"fits, with a context of {self.context_tokens or 0:,} tokens",
+            "partly_in_ram": "only with part of it in RAM, which is slow",
+            "too_large": "too large",
+            "unknown": "unknown: there is no reading of free memory",
+        }[self.verdict]
+
+
 def sketch_shape(model: CatalogChatModel) -> Shape:
     cache = model.cache
     size_bytes = model.file_bytes + cache.fixed_bytes + _UNCOUNTED_BYTES
     return typed_shape(cache.layers, cache.kv_heads, cache.head_size, size_bytes)
+
+
+def found_shape(found: FoundModel) -> Shape | None:
+    with suppress(HomeserveError):
+        return None if found.problem else read_shape(found.name, read_header(found.path))
+    return None
+
+
+def catalog_name(model: CatalogModel) -> str:
+    """As Ollama spells it, which needs no quotes. The catalog pays no heed to case and punctuation."""
+    return ":".join(model.name.lower().rsplit(" ", 1)).replace(" ", "")
+
+
+def room_for(
+    shape: Shape, settings: Settings, machine: Machine, *, vram_bytes: Sequence[int], released: Held | None
+) -> Room:
+    """As the only model, with the slots and the cache type of `settings`. No dry run is made."""
+    kv_type = settings.memory.kv_type if shape.cache.supports(settings.memory.kv_type) else "f16"
+    least = min(_USEFUL_TOKENS, shape.trained_tokens or _USEFUL_TOKENS)
+    plain = {"speculation": "off", "gpu.layers": "all", "gpu.experts_in_ram": 0, "memory.kv_type": kv_type}
+    own = settings.for_model(None).changed({**plain, "limits.context": least, "limits.pool": least})
+    planner = survey(own, shape, machine, vram_bytes=vram_bytes, released=released)
+    if not planner.plan(own).checked:
+        return Room("unknown")
+    if planner.plan(own).fits:
+        return Room("fits", largest_context(planner, own, own.limits.slots, _AMPLE_TOKENS, alone=True))
+    spills = any(key.startswith("gpu.") for advice in advise(planner, own) for key in advice.changes)
+    return Room("partly_in_ram" if spills else "too_large")
 
 
 def find_candidates(house: House) -> Iterator[Candidate]:
@@ -59,8 +111,7 @@ def find_candidates(house: House) -> Iterator[Candidate]:
     listed += [(model, model.kind, None) for model in read_search_catalog()]
     for model, kind, shape in listed:
         if not ((path := local_path(model.reference)) and path.resolve() in seen):
-            # As Ollama spells it, which needs no quotes. The catalog pays no heed to case and punctuation.
-            name = ":".join(model.name.lower().rsplit(" ", 1)).replace(" ", "")
+            name = catalog_name(model)
             yield Candidate(
                 name, kind, name, "catalog", model.file_bytes, _stay(house, shape, model.file_bytes)
             )

@@ -162,7 +162,10 @@ class Estimate:
 
 def _describe_need(plan: MemoryPlan) -> str:
     geometry, budget = plan.geometry, plan.main
-    need = f"{geometry.slots} × {geometry.context_tokens:,} tokens need {format_bytes(budget.needed_bytes)}"
+    limits = f"{geometry.slots} × {geometry.context_tokens:,} tokens"
+    if geometry.pool_tokens != geometry.slots * geometry.context_tokens:
+        limits += f" in a pool of {geometry.pool_tokens:,}"
+    need = f"{limits} need {format_bytes(budget.needed_bytes)}"
     if budget.free_bytes is not None:
         need += f", and {format_bytes(budget.free_bytes)} is free"
     elif budget.capacity_bytes is not None:

@@ -1,22 +1,30 @@
 """The nearest changes that make a plan fit. Each has been planned and found to fit before it is offered."""
 
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
 from homeserve.sizing.cache import BLOCK_BYTES, CELL_PADDING
 from homeserve.sizing.planner import Planner
-from homeserve.sizing.search import largest_context, last_that
+from homeserve.sizing.search import last_that
 from homeserve.values.errors import ConfigError
 from homeserve.values.text import format_bytes
 
 LEAST_CONTEXT_TOKENS = 512
 _MODEST_CONTEXT_TOKENS = 4096
 _HEADROOM_STEP_BYTES = 64 * MIB
-_Q8_PRICE = "answers differ slightly, and long prompts are read more slowly"
-# CUDA attends over an f16 copy, which it makes of the whole pool in every step.
-_Q8_PRICE_ON_CUDA = "answers differ slightly, and every reply slows by a third or more as the pool fills"
+_MOST_COMBINATIONS = 4
+_RAM_SLOWNESS = 8
+"""A reply waits for its weights to be read, and a card's memory is about this many times as fast as RAM."""
+_Q8_PRICES = {
+    "cpu": "answers differ slightly, and long prompts are read about half as fast",
+    # CUDA attends over an f16 copy, which it makes of the whole pool in every step.
+    "cuda": "answers differ slightly, and every reply slows by a third or more as the pool fills",
+    "other": "answers differ slightly, and long conversations can run more slowly",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,74 +45,109 @@ class Advice:
 
 
 def advise(planner: Planner, settings: Settings) -> tuple[Advice, ...]:
-    """Each changes one thing, as little as it can. Only if none is enough are several combined."""
+    """Each changes as little as it can. Single changes come first, then combinations that give up less."""
     options = _Options(planner, settings)
-    return tuple(options.single()) or tuple(options.combined())
+    limits, moves = list(options.lower_limits()), list(options.moves_to_ram())
+    quantized = list(options.quantized())
+    enough = [each for each in quantized if options.fits(each.changes)]
+    singles = [*limits, *enough, *moves, *options.fewer_reserves()]
+    # Beside a lower limit that is enough by itself, only quantizing buys some of it back.
+    wanted = quantized if limits or enough else options.concessions()
+    concessions = [each for each in wanted if not options.fits(each.changes)]
+    combined = options.combine(concessions, _Options.lower_limits, singles)
+    if not (singles or combined):
+        combined = options.combine(concessions, _Options.moves_to_ram, singles)
+    return (*singles, *combined[:_MOST_COMBINATIONS])
+
+
+def _shared_pool(tokens: int) -> Advice:
+    price = f"once all conversations together pass {tokens:,} tokens, one pauses"
+    return Advice("A smaller pool", {"limits.pool": tokens}, price)
+
+
+def _together(parts: Sequence[Advice]) -> Advice:
+    *first, last = (part.title[0].lower() + part.title[1:] for part in parts)
+    title = f"{', '.join(first)} and {last}"
+    changes = {key: value for part in parts for key, value in part.changes.items()}
+    return Advice(title[0].upper() + title[1:], changes, "; ".join(part.price for part in parts))
 
 
 class _Options:
+    """A concession is a change of a fixed size. The other changes go just as far as is needed."""
+
     def __init__(self, planner: Planner, settings: Settings) -> None:
         self._planner = planner
         self._settings = settings
         self._geometry = planner.plan(settings).geometry
-        self._q8_price = _Q8_PRICE_ON_CUDA if planner.cuda and planner.cards else _Q8_PRICE
-        self._can_quantize = (
-            planner.shape.cache.supports("q8_0") and BLOCK_BYTES[self._geometry.kv_type] > BLOCK_BYTES["q8_0"]
-        )
 
-    def single(self) -> Iterator[Advice]:
+    def lower_limits(self) -> Iterator[Advice]:
+        yield from self._smaller_pool()
         yield from self._less_context()
         yield from self._fewer_slots()
-        yield from self._smaller_pool()
-        if self._can_quantize and self._fits(change := {"memory.kv_type": "q8_0"}):
-            yield Advice("A q8_0 cache", change, self._q8_price)
-        yield from self.moves_to_ram()
-        yield from self._fewer_reserves()
 
     def moves_to_ram(self) -> Iterator[Advice]:
         yield from self._experts_in_ram()
         yield from self._layers_in_ram()
 
-    def combined(self) -> Iterator[Advice]:
-        """Give up what is pinned and quantize; then lower the limits; as a last step, also move to RAM."""
-        memory, now = self._settings.memory, self._geometry
-        pinned = {
-            "limits.pool": self._settings.limits.pool,
-            "memory.spare_sequences": memory.spare_sequences,
-            "memory.host_cache_bytes": memory.host_cache_bytes,
-        }
-        thrift: dict[str, object] = {key: None for key, value in pinned.items() if value}
-        thrift |= {"memory.kv_type": "q8_0"} if self._can_quantize else {}
-        settings = self._settings.changed(thrift)
+    def quantized(self) -> Iterator[Advice]:
+        planner = self._planner
+        if planner.shape.cache.supports("q8_0") and BLOCK_BYTES[self._geometry.kv_type] > BLOCK_BYTES["q8_0"]:
+            device = "cpu" if not planner.cards else "cuda" if planner.cuda else "other"
+            yield Advice("A q8_0 cache", {"memory.kv_type": "q8_0"}, _Q8_PRICES[device])
 
-        def together(slots: int, tokens: int, *moves: Advice) -> Advice:
-            changes = {"limits.slots": slots, "limits.context": tokens, **thrift}
-            prices = [f"{slots} at once, of up to {tokens:,} tokens", *[self._q8_price] * self._can_quantize]
-            for move in moves:
-                changes |= move.changes
-                prices.append(move.price)
-            return Advice("Several changes together", changes, "; ".join(prices))
+    def concessions(self) -> Iterator[Advice]:
+        """The cheapest first. A later one overrides what an earlier one sets."""
+        now = self._geometry
+        yield from self._reserves()
+        if now.pool_tokens > now.context_tokens:
+            yield _shared_pool(now.context_tokens)
+        yield from self.quantized()
+        if now.context_tokens > (tokens := _MODEST_CONTEXT_TOKENS):
+            price = f"all conversations together may hold {tokens:,} tokens"
+            yield Advice("A short context", {"limits.context": tokens, "limits.pool": tokens}, price)
+        if now.slots > 1:
+            yield Advice("One slot", {"limits.slots": 1}, "requests take turns")
 
-        for slots in range(now.slots, 0, -1):
-            tokens = largest_context(self._planner, settings, slots, now.context_tokens)
-            if tokens and tokens >= min(LEAST_CONTEXT_TOKENS, now.context_tokens):
-                yield together(slots, tokens)
-                return
-        tokens = min(now.context_tokens, _MODEST_CONTEXT_TOKENS)
-        for slots in (now.slots, 1):
-            modest = settings.changed({"limits.slots": slots, "limits.context": tokens})
-            if move := next(_Options(self._planner, modest).moves_to_ram(), None):
-                yield together(slots, tokens, move)
-                return
+    def combine(
+        self,
+        concessions: Sequence[Advice],
+        further: Callable[["_Options"], Iterator[Advice]],
+        known: Sequence[Advice],
+    ) -> list[Advice]:
+        """The fewest concessions that fit, together or with one further change. None is enough alone."""
+        for count in range(1, len(concessions) + 1):
+            found: dict[str, Advice] = {}
+            for chosen in itertools.combinations(concessions, count):
+                keys = [key for each in chosen for key in each.changes]
+                changes = {key: value for each in chosen for key, value in each.changes.items()}
+                if len(keys) > len(changes):  # one of them says it all
+                    continue
+                endings: list[list[Advice]] = [[]]
+                if not self.fits(changes):
+                    endings = [[more] for more in self._after(changes, further) if more not in known]
+                for advice in (_together([*chosen, *ending]) for ending in endings):
+                    found.setdefault(str(sorted(advice.changes.items())), advice)
+            if found:
+                return list(found.values())
+        return []
 
-    def _fits(self, changes: Mapping[str, object]) -> bool:
+    def _after(
+        self, changes: Mapping[str, object], further: Callable[["_Options"], Iterator[Advice]]
+    ) -> Iterator[Advice]:
+        """Those that do not take back or repeat what these changes do."""
+        with contextlib.suppress(ConfigError):
+            for more in further(_Options(self._planner, self._settings.changed(changes))):
+                if not more.changes.keys() & changes.keys():
+                    yield more
+
+    def fits(self, changes: Mapping[str, object]) -> bool:
         try:
             return self._planner.plan(self._settings.changed(changes)).fits
         except ConfigError:  # a pool that has become too small for the sequences
             return False
 
     def _most(self, values: range, change: Callable[[int], Mapping[str, object]]) -> int | None:
-        return last_that(values, lambda value: self._fits(change(value)))
+        return last_that(values, lambda value: self.fits(change(value)))
 
     def _with_pool(self, key: str, value: int, full_pool_tokens: int) -> dict[str, object]:
         """A pool that the owner set does not follow the other limits down by itself."""
@@ -114,13 +157,25 @@ class _Options:
     def _less_context(self) -> Iterator[Advice]:
         now = self._geometry
 
-        def change(tokens: int) -> dict[str, object]:
+        def in_every_slot(tokens: int) -> dict[str, object]:
             return self._with_pool("limits.context", tokens, now.slots * tokens)
 
+        def shared(tokens: int) -> dict[str, object]:
+            return {"limits.context": tokens, "limits.pool": tokens}
+
         end = min(now.context_tokens, (self._planner.shape.trained_tokens or now.context_tokens) + 1)
-        if tokens := self._most(range(LEAST_CONTEXT_TOKENS, end, CELL_PADDING), change):
+        lengths = range(LEAST_CONTEXT_TOKENS, end, CELL_PADDING)
+        # Where a whole context still fits in a smaller pool, that is offered as such.
+        if (
+            now.slots > 1
+            and not self.fits(shared(now.context_tokens))
+            and (tokens := self._most(lengths, shared))
+        ):
+            price = f"all conversations together may hold {tokens:,} tokens, and beyond that one pauses"
+            yield Advice("Less context, shared by all", shared(tokens), price)
+        if tokens := self._most(lengths, in_every_slot):
             price = f"a conversation may hold {tokens:,} tokens, not {now.context_tokens:,}"
-            yield Advice("Less context", change(tokens), price)
+            yield Advice("Less context", in_every_slot(tokens), price)
 
     def _fewer_slots(self) -> Iterator[Advice]:
         def change(slots: int) -> dict[str, object]:
@@ -133,8 +188,7 @@ class _Options:
         now = self._geometry
         pools = range(max(now.context_tokens, CELL_PADDING), now.pool_tokens, CELL_PADDING)
         if pool := self._most(pools, lambda tokens: {"limits.pool": tokens}):
-            price = f"once all conversations together pass {pool:,} tokens, one pauses"
-            yield Advice("A smaller pool", {"limits.pool": pool}, price)
+            yield _shared_pool(pool)
 
     def _least_in_ram(self, values: range, key: str) -> int | None:
         """Moving more relieves the cards but burdens RAM, so the cards alone steer the search."""
@@ -144,30 +198,38 @@ class _Options:
             return not any(card.short_bytes for card in plan.budgets[:-1])
 
         value = last_that(values, cards_fit) if self._planner.cards else None
-        return value if value is not None and self._fits({key: value}) else None
+        return value if value is not None and self.fits({key: value}) else None
 
     def _experts_in_ram(self) -> Iterator[Advice]:
         shape, now = self._planner.shape, self._geometry.placement.ram_expert_layers
         if layers := self._least_in_ram(range(shape.layers, now, -1), "gpu.experts_in_ram"):
             moved = format_bytes(sum(shape.weights.expert_bytes[:layers]))
-            price = f"{moved} of experts run on the CPU, so replies are slower"
+            price = f"{moved} of experts run on the CPU, so replies are slower and long prompts much slower"
             yield Advice("Experts in RAM", {"gpu.experts_in_ram": layers}, price)
 
     def _layers_in_ram(self) -> Iterator[Advice]:
         everything = len(self._planner.shape.weights.layer_bytes) + 1
         now = self._geometry.placement.gpu_layers
         if layers := self._least_in_ram(range(1, everything if now is None else now), "gpu.layers"):
-            price = f"{everything - layers} of {everything} layers run on the CPU, many times more slowly"
+            moved = everything - layers
+            slowing = 1 + (_RAM_SLOWNESS - 1) * moved / everything
+            shared = any(card.unified or card.lender for card in self._planner.cards)  # not at a card's speed
+            cost = "are slower" if shared else f"take roughly {slowing:.1f} times as long"
+            price = f"{moved} of {everything} layers run on the CPU, so replies {cost}"
             yield Advice("Layers in RAM", {"gpu.layers": layers}, price)
 
-    def _fewer_reserves(self) -> Iterator[Advice]:
+    def _reserves(self) -> Iterator[Advice]:
         memory = self._settings.memory
-        change: dict[str, object] = {"memory.spare_sequences": None}
-        if memory.spare_sequences and self._fits(change):
-            yield Advice("Fewer spare sequences", change, "a paused request takes longer to resume")
-        change = {"memory.host_cache_bytes": None}
-        if memory.host_cache_bytes and self._fits(change):
-            yield Advice("A smaller host cache", change, "more conversations must be read again")
+        if memory.spare_sequences:
+            price = "a paused request takes longer to resume"
+            yield Advice("Fewer spare sequences", {"memory.spare_sequences": None}, price)
+        if memory.host_cache_bytes:
+            price = "more conversations must be read again"
+            yield Advice("A smaller host cache", {"memory.host_cache_bytes": None}, price)
+
+    def fewer_reserves(self) -> Iterator[Advice]:
+        memory = self._settings.memory
+        yield from (each for each in self._reserves() if self.fits(each.changes))
         key = "memory.headroom_bytes"
         sizes = range(_HEADROOM_STEP_BYTES, memory.headroom_bytes, _HEADROOM_STEP_BYTES)
         if size := self._most(sizes, lambda size: {key: size}):

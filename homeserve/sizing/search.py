@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from homeserve.config.settings import Settings
 from homeserve.sizing.budget import MemoryPlan
-from homeserve.sizing.cache import CELL_PADDING
+from homeserve.sizing.cache import CELL_PADDING, round_up
 from homeserve.sizing.planner import Planner
 
 GRID_SLOTS = (1, 2, 4, 8)
 _GRID_CONTEXTS = tuple(2**power for power in range(10, 18))
 _GRID_COLUMNS = 7
+_POOL_STEP_TOKENS = 1024
 _UNKNOWN_TRAINED_TOKENS = 131_072
 
 
@@ -21,26 +22,53 @@ def last_that(candidates: range, holds: Callable[[int], bool]) -> int | None:
     return candidates[end - 1] if end else None
 
 
-def plan_for(planner: Planner, settings: Settings, slots: int, context_tokens: int) -> MemoryPlan:
-    """These limits with a full pool, and everything else as in `settings`."""
-    limits = {"limits.slots": slots, "limits.context": context_tokens, "limits.pool": None}
+def plan_for(
+    planner: Planner, settings: Settings, slots: int, context_tokens: int, pool_tokens: int | None = None
+) -> MemoryPlan:
+    """These limits, with a full pool unless one is given, and everything else as in `settings`."""
+    limits = {"limits.slots": slots, "limits.context": context_tokens, "limits.pool": pool_tokens}
     return planner.plan(settings.changed(limits))
 
 
 def largest_context(
-    planner: Planner, settings: Settings, slots: int, at_most_tokens: int | None = None
+    planner: Planner,
+    settings: Settings,
+    slots: int,
+    at_most_tokens: int | None = None,
+    *,
+    alone: bool = False,
 ) -> int | None:
     """The most tokens that each of `slots` conversations may hold at once, or None if not even a few fit.
 
-    It is the trained length, `at_most_tokens`, or a multiple of 256 below both.
+    With `alone`, the most that one may hold, in a pool of just that size. It is the trained length,
+    `at_most_tokens`, or a multiple of 256 below both.
     """
     ceiling = planner.shape.trained_tokens or _UNKNOWN_TRAINED_TOKENS
     ceiling = min(ceiling, at_most_tokens or ceiling)
 
     def fits(tokens: int) -> bool:
-        return plan_for(planner, settings, slots, tokens).fits
+        return plan_for(planner, settings, slots, tokens, max(tokens, CELL_PADDING) if alone else None).fits
 
     return ceiling if fits(ceiling) else last_that(range(CELL_PADDING, ceiling, CELL_PADDING), fits)
+
+
+def largest_pool(planner: Planner, settings: Settings, slots: int, context_tokens: int, at_most: int) -> int:
+    """One context at least. Beyond that, only what takes no spare sequence and no speculation away."""
+
+    def kept(pool_tokens: int) -> tuple[object, ...]:
+        plan = plan_for(planner, settings, slots, context_tokens, pool_tokens)
+        geometry = plan.geometry
+        return plan.fits, geometry.sequences, geometry.draft_rows, geometry.rollback_tokens, geometry.mtp_head
+
+    least = max(context_tokens, min(at_most, CELL_PADDING))
+    if not (at_least := kept(least))[0] or at_most <= least:
+        return least
+
+    def affordable(pool_tokens: int) -> bool:
+        return kept(pool_tokens) >= at_least
+
+    steps = range(round_up(least, _POOL_STEP_TOKENS), at_most, _POOL_STEP_TOKENS)
+    return at_most if affordable(at_most) else last_that(steps, affordable) or least
 
 
 @dataclass(frozen=True, slots=True)

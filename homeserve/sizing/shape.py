@@ -59,6 +59,13 @@ class Shape:
     def layers(self) -> int:
         return len(self.cache.layers)
 
+    @property
+    def attention_cost_ratio(self) -> float:
+        """What each earlier token adds to the arithmetic of reading one, as a share of that at depth 0."""
+        attending = sum(any(tensor.kind == "full" for tensor in layer) for layer in self.cache.layers)
+        weights_per_value = 4 * self.width + self.feed_forward_width  # in one layer, for each of its width
+        return 2 * attending / self.layers / weights_per_value if weights_per_value else 0.0
+
 
 def read_shape(name: str, header: Header) -> Shape:
     layers = architectures.attention_layers(header)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -12,9 +13,24 @@ from homeserve.sizing.cache import CELL_PADDING, is_quantized
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import GridRow, grid
 from homeserve.sizing.textbook import cache_sum, typical_case
-from homeserve.values.text import MISSING, format_bytes, format_tokens, inert
+from homeserve.values.text import MISSING, counted, format_bytes, format_tokens, inert
 
 _VERDICT_STYLES = {"fits": "good", "does_not_fit": "bad", "unknown": "warn"}
+_TERMS = {
+    "the sum": "× 2 is a key and a value; it ends in a head's size and precision",
+    "slot": "answers one request at a time",
+    "context": "the tokens (word pieces) that one conversation may hold",
+    "pool": "the tokens of all conversations together",
+}
+_MEANINGS = {
+    "weights": "the model itself",
+    "cache": "its notes on each token in the pool: the KV cache",
+    "compute": "scratch space for one step",
+    "runtime": "homeserve's own processes, and a card's driver",
+    "host cache": "RAM for paused and recent conversations",
+    "GPU's share": "RAM that an integrated GPU takes",
+    "headroom": "left free for other programs",
+}
 
 
 def verdict_line(estimate: Estimate) -> Text:
@@ -30,7 +46,7 @@ def cache_lines(estimate: Estimate) -> list[Text]:
         Text.assemble(
             f"{total.layers} layers × 2 × {total.tokens:,} tokens × {total.kv_heads} KV heads × ",
             f"{total.head_size} × {total.element_bytes:g} bytes = ",
-            (format_bytes(total.size_bytes), "bold"),
+            (format_bytes(total.size_bytes), "bold" if estimate.plan.cache_bytes == total.size_bytes else ""),
         )
     ]
     if estimate.plan.cache_bytes != total.size_bytes:
@@ -47,7 +63,7 @@ def cache_lines(estimate: Estimate) -> list[Text]:
         )
         reasons += ["drafting has a small cache of its own"] * bool(geometry.mtp_head or geometry.draft_model)
         why = f": {'; '.join(reasons)}" if reasons else ""
-        lines.append(Text.assemble("llama.cpp allocates ", (exact, "bold"), f"{why}."))
+        lines.append(Text.assemble("That is the textbook sum. This model needs ", (exact, "bold"), f"{why}."))
     worst_tokens = geometry.slots * geometry.context_tokens
     worst = f"{geometry.slots} × {geometry.context_tokens:,} = {worst_tokens:,} tokens"
     if geometry.pool_tokens != worst_tokens:
@@ -111,6 +127,13 @@ def budget_lines(budget: Budget, width: int) -> list[Text]:
     return [heading, memory_bar(budget, width), *key]
 
 
+def glossary_lines(budgets: Sequence[Budget]) -> list[Text]:
+    """What the terms of the sum mean, and those of the parts that these budgets have."""
+    used = {name for budget in budgets for name, size_bytes, _, _ in _parts(budget) if size_bytes}
+    meanings = _TERMS | {name: meaning for name, meaning in _MEANINGS.items() if name in used}
+    return [Text(f"{name:<12}{meaning}", "muted") for name, meaning in meanings.items()]
+
+
 def _grid_budgets(plan: MemoryPlan) -> tuple[Budget, ...]:
     return plan.budgets[:-1] or plan.budgets
 
@@ -137,13 +160,13 @@ def grid_table(rows: Sequence[GridRow], chosen: tuple[int, int] | None = None) -
     return table
 
 
-def advice_lines(estimate: Estimate) -> list[Text]:
+def advice_lines(estimate: Estimate) -> list[RenderableType]:
     if estimate.fits:
         return []
-    lines = []
+    lines: list[RenderableType] = []
     for advice in estimate.advice:
         lines.append(Text.assemble((advice.title, "bold"), "  ", (advice.setting, "accent")))
-        lines.append(Text(f"  {advice.price}", "muted"))
+        lines.append(Padding(Text(advice.price, "muted"), (0, 0, 0, 2), expand=False))
     return lines or [Text(estimate.last_resort)]
 
 
@@ -156,13 +179,19 @@ def _sections(estimate: Estimate, width: int) -> Iterator[RenderableType]:
     facts = [shape.architecture, shape.trained_tokens and f"trained on {shape.trained_tokens:,} tokens"]
     about = inert(", ".join(fact for fact in facts if fact))
     yield Text.assemble((inert(shape.name), "bold"), "  ", (about, "muted"))
-    engine = f"{geometry.kv_type}, {geometry.sequences} sequences, steps of {geometry.step_tokens:,} tokens"
+    spares = geometry.sequences - geometry.slots
+    idle = f", and {spares} more kept warm" if spares else ""
+    engine = f"{geometry.kv_type}, for {counted(geometry.slots, 'conversation')} at once{idle}"
     yield Text.assemble("\n", ("Cache", "bold"), "  ", (engine, "muted"))
     yield from cache_lines(estimate)
     for budget in plan.budgets:
         yield Text()
         yield from budget_lines(budget, width)
-    unit = inert(f"GiB needed ({' + '.join(budget.label for budget in _grid_budgets(plan))})")
+    yield Text()
+    yield from glossary_lines(plan.budgets)
+    unit = inert(
+        f"GiB needed with every slot full ({' + '.join(budget.label for budget in _grid_budgets(plan))})"
+    )
     yield Text.assemble("\n", ("Slots × context", "bold"), "  ", (unit, "muted"))
     yield grid_table(grid(estimate.planner, estimate.settings), (geometry.slots, geometry.context_tokens))
     yield Text()

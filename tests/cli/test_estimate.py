@@ -17,8 +17,8 @@ EIGHT_B = ["--layers", "32", "--kv-heads", "8", "--head-dim", "128"]
 
 @pytest.fixture
 def run(capsys, monkeypatch):
-    for module in ("survey", "house_survey"):
-        monkeypatch.setattr(f"homeserve.sizing.{module}.read_machine", box)
+    for module in ("sizing.survey", "sizing.house_survey", "cli.estimate"):
+        monkeypatch.setattr(f"homeserve.{module}.read_machine", box)
     monkeypatch.setenv("COLUMNS", "80")
 
     def run(*arguments):
@@ -39,12 +39,24 @@ def test_without_a_file(run):
     assert (report["weights_bytes"], report["cache_bytes"]) == (5 * GIB, 1_054_343_168)
 
 
+def test_a_cards_gigabytes_are_binary_and_quantizing_is_offered_with_a_lower_limit(run):
+    fourteen_b = ["--layers", 40, "--kv-heads", 8, "--head-dim", 128, "--weights", "9GB"]
+    _, report = run(*fourteen_b, "--vram", "12 GB", "--json")
+    assert (report["devices"][0]["capacity_bytes"], report["weights_bytes"]) == (12 * GIB, 9 * 10**9)
+    assert {"memory.kv_type": "q8_0", "limits.slots": 3} in [each["changes"] for each in report["advice"]]
+
+
+def test_an_empty_config_is_said_to_be_empty(run, tmp_path):
+    (tmp_path / "config.yaml").write_text("# nothing yet\n")
+    assert "config.yaml is empty" in run(*EIGHT_B, "--config", tmp_path / "config.yaml")[1]
+
+
 def test_what_does_not_fit_gets_a_bar_a_grid_and_advice(run, tmp_path):
     model = write_shape("gemma-3-12b", tmp_path / "[red]gemma\x1b.gguf")
     code, text = run(model, "--vram", "16GiB", "--context", "32k")
     assert code == 1
     for words in ("[red]gemma ", "keep only a window", "┃", "128k", "✓", "✗", "Does not fit", "gpu.layers: "):
-        assert words in text
+        assert words in " ".join(text.split())
     assert "\x1b" not in text
 
 
@@ -76,6 +88,19 @@ def test_models_on_the_box_are_listed(run, tiny_dense, monkeypatch):
     )
     assert "tiny:1m  (llama, Q8_0" in run("--list")[1]
     assert run("--list", "--json")[1]["models"][0]["path"] == str(tiny_dense)
+
+
+def test_the_list_says_which_models_fit_a_card(run, tmp_path, monkeypatch):
+    found = [discover.PossibleModel("eight", write_shape("llama-3.1-8b", tmp_path / "eight.gguf"), "Ollama")]
+    monkeypatch.setattr(discover, "candidates", lambda: found)
+    small, large = (run("--list", "--vram", size, "--json")[1] for size in ("6GB", "24GB"))
+    assert small["models"][0]["room"] == {"verdict": "partly_in_ram", "context_tokens": None}
+    assert large["models"][0]["room"] == {"verdict": "fits", "context_tokens": 32768}
+    fitting = [
+        sum(each["room"]["verdict"] == "fits" for each in listed["catalog"]) for listed in (small, large)
+    ]
+    assert 0 < fitting[0] < fitting[1]
+    assert "only with part of it in RAM" in run("--list", "--vram", "6GB")[1]
 
 
 @pytest.mark.parametrize(

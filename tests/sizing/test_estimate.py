@@ -177,8 +177,17 @@ def test_each_kind_of_advice_is_the_nearest_that_fits(sized):
 
 
 def test_changes_are_combined_when_none_is_enough_alone(sized):
-    (advice,) = sized("qwen3-30b-a3b", box(card(12), ram_gib=23)).advice
-    assert {"memory.kv_type", "gpu.experts_in_ram"} <= advice.changes.keys()
+    advice = sized("qwen3-30b-a3b", box(card(12), ram_gib=23)).advice
+    assert min(len(each.changes) for each in advice) > 1
+    assert {"limits.pool", "gpu.experts_in_ram"} in [each.changes.keys() for each in advice]
+
+
+def test_quantizing_is_priced_for_the_device(sized):
+    def price(machine):
+        return next(each.price for each in sized("llama-3.1-8b", machine).advice if "q8_0" in each.title)
+
+    assert "every reply slows" in price(box(card(12)))
+    assert "half as fast" in price(box(ram_gib=12))
 
 
 def test_a_model_too_large_for_any_limits(sized):
