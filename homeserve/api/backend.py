@@ -88,7 +88,9 @@ class Backend:
             self.metrics.add_model(model.name)
         self._recorder.keep_requests = settings.history.requests
 
-    def record(self, generation: Generation, outcome: Outcome, reason: str, output_tokens: int = 0) -> None:
+    def record(
+        self, generation: Generation, route: str, outcome: Outcome, reason: str, output_tokens: int = 0
+    ) -> None:
         record = Record(
             arrived_at=generation.arrived_at,
             owner=generation.owner.id,
@@ -103,6 +105,7 @@ class Backend:
             dropped_messages=generation.dropped_messages,
             model=generation.model,
             kind=generation.kind,
+            route=route,
         )
         self._recorder.record(record)
         chat = record.kind == "chat"

@@ -79,7 +79,8 @@ class WorkHandler(ABC):
             self._record("completed", reason)
 
     def _record(self, outcome: Outcome, reason: str) -> None:
-        self._backend.record(self._generation, outcome, reason, self._output_tokens)
+        route = self._call.http.scope["path"]
+        self._backend.record(self._generation, route, outcome, reason, self._output_tokens)
 
     def _refusal(self, error: RequestError) -> Response:
         return self._call.dialect.error_response(error)

@@ -44,6 +44,8 @@ class LoadedConfig:
     state_dir: Path
     """May not exist yet: see `paths.make_private_dir`."""
     overrides: Mapping[str, object] = field(default_factory=dict)
+    empty: bool = False
+    """The file sets nothing, as after a save that went wrong."""
 
     @property
     def socket_path(self) -> Path:
@@ -54,6 +56,8 @@ class LoadedConfig:
         """Which config this is, for a command to say."""
         if self.path is None:
             return f"the defaults (there is no {paths.user_config_path()})"
+        if self.empty:
+            return f"the defaults ({self.path} is empty)"
         return f"{self.path} (the system service's)" if paths.is_system_config(self.path) else str(self.path)
 
     def overruling_variables(self) -> dict[str, str]:
@@ -86,7 +90,13 @@ def load_settings(
     required = paths.named_config_path(path) is not None and not missing_ok
     document = Document.read(file) if required or paths.is_present(file) else None
     settings = resolve(document or Document(file, {}, {}), os.environ, given)
-    return LoadedConfig(settings, file if document else None, paths.state_dir(file), given)
+    return LoadedConfig(
+        settings,
+        file if document else None,
+        paths.state_dir(file),
+        given,
+        bool(document and not document.data),
+    )
 
 
 def resolve(document: Document, environment: Mapping[str, str], overrides: Mapping[str, object]) -> Settings:

@@ -9,6 +9,7 @@ from homeserve.client import Endpoint
 from homeserve.config.load import LoadedConfig
 from homeserve.doctor import access, batching, further_models, model, running, symptoms
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
+from homeserve.doctor.verdict import reconcile
 from homeserve.history.store import MOST_RECORDS_READ, HistoryError, read_records
 from homeserve.history.summary import summarize
 from homeserve.service.state import find_service
@@ -19,7 +20,7 @@ from homeserve.values.errors import HomeserveError
 def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[Finding]:
     """Check this box. Findings come as they are made, since a dry run may take a while."""
     settings = loaded.settings
-    if loaded.path:
+    if loaded.path and not loaded.empty:
         yield ok("config", f"Read {loaded.source}.")
     else:
         yield note("config", f"Using {loaded.source}.", "Run `homeserve setup` to choose a model and limits.")
@@ -45,7 +46,7 @@ def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[
     yield access.check_keys(loaded)
     yield from running.check_service(service)
     yield from daemon
-    yield from _explain_history(loaded, status, hours)
+    yield from reconcile(_explain_history(loaded, status, hours), status)
 
 
 def examine_remote(endpoint: Endpoint) -> Iterator[Finding]:
@@ -57,7 +58,7 @@ def examine_remote(endpoint: Endpoint) -> Iterator[Finding]:
         return
     yield note("config", "Its config, model and service can be checked only on its own box.")
     yield from running.check_daemon(status)
-    yield from _explain_last_hour(status)
+    yield from reconcile(_explain_last_hour(status), status)
 
 
 def _explain_history(loaded: LoadedConfig, status: DaemonStatus | None, hours: float) -> Iterator[Finding]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from homeserve.config.settings import Settings
 from homeserve.doctor.findings import Finding, failure, note, warning
+from homeserve.doctor.symptoms import sent_by
+from homeserve.history.summary import senders_by_error
 from homeserve.status import DaemonStatus
 from homeserve.values.records import Record
 from homeserve.values.text import counted
@@ -42,6 +44,9 @@ def check_all_are_served(status: DaemonStatus, settings: Settings) -> Iterator[F
 def explain_embeddings(records: Sequence[Record]) -> Iterator[Finding]:
     """One of these is enough to leave a whole file out of an app's index."""
     lost = Counter((r.kind, r.reason) for r in records if r.outcome in ("rejected", "failed"))
+    senders = senders_by_error(records)
     for (kind, reason), requests in lost.most_common():
-        message = f"{counted(requests, f'{kind} request')} got no answer ({reason})."
+        message = (
+            f"{counted(requests, f'{kind} request')} got no answer ({reason}).{sent_by(senders, reason)}"
+        )
         yield warning("rejections", message, _CURES.get(reason, "The app was told why: see its log."))

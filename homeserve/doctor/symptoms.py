@@ -14,19 +14,21 @@ SCARCE_VRAM_BYTES = 128 * MIB
 SCARCE_RAM_BYTES = 256 * MIB
 
 _NEED_LESS = "Lower `limits.pool` or `limits.context`, or set `memory.kv_type: q8_0`."
+_MORE_SLOTS = "Raise `limits.slots`, so that fewer requests queue."
 _MORE_CONTEXT = "Raise `limits.context`; `homeserve estimate` says what fits."
 _MOST_NAMES = 5
 _SEE_REPLY = "The app was told why: see its log."
-_REJECTIONS = {
+_REJECTIONS: dict[str, tuple[str, ...]] = {
     "context_length_exceeded": (
         "the conversation was longer than the context",
         f"{_MORE_CONTEXT} With a key made with `--truncate`, a long chat goes on, forgetting its start.",
     ),
     "queue_full": (
         "the queue was full",
-        "Raise `limits.queue_length` or `limits.slots`, or cap the busiest key.",
+        "Raise `limits.queue_length`, or cap the busiest key.",
+        _MORE_SLOTS,
     ),
-    "queue_timeout": ("no slot came free in time", "Raise `limits.queue_wait_s` or `limits.slots`."),
+    "queue_timeout": ("no slot came free in time", "Raise `limits.queue_wait_s`.", _MORE_SLOTS),
     "key_limit_reached": (
         "a key had as many requests open as it may",
         "Replace the key with one that has a higher `--max-concurrent`.",
@@ -37,6 +39,10 @@ _REJECTIONS = {
     "template_error": (
         "the model's chat template refused the messages",
         "Set `chat_template`, or change `model`.",
+    ),
+    "not_offered": (
+        "the app asked for something that homeserve does not offer",
+        "The app was told what, and what to use instead: see its log.",
     ),
     "unknown_class": ("the app named a class that does not exist", "Correct its X-Homeserve-Class header."),
     "sampling_failed": ("no token could satisfy the reply's format", "Loosen the app's schema or sampling."),
@@ -78,7 +84,7 @@ def explain_speed(
     findings = [
         finding
         for name, seen in summary.classes.items()
-        for finding in _missed_targets(name, seen, classes[name], _compute_fix(status))
+        for finding in _missed_targets(name, seen, classes, compute_fix(status))
     ]
     if findings or any(seen.first_token_s for seen in summary.classes.values()):
         yield from findings or [ok("speed", "Every class is within its targets at p95.")]
@@ -89,10 +95,16 @@ def explain_rejections(summary: Summary) -> Iterator[Finding]:
     for verb, reasons in (("refused", summary.rejections), ("failed", summary.failures)):
         for reason, number in reasons.items():
             if reason != _CRASHED:  # That is a matter for `explain_memory`.
-                cause, fix = _REJECTIONS.get(reason, ("the request could not be served as sent", _SEE_REPLY))
+                cause, *fixes = _REJECTIONS.get(
+                    reason, ("the request could not be served as sent", _SEE_REPLY)
+                )
                 message = f"{number:,} of {summary.requests:,} {verb}: {cause} ({reason})."
-                findings.append(warning("rejections", message, fix))
+                findings.append(warning("rejections", message + sent_by(summary.senders, reason), *fixes))
     yield from findings or [ok("rejections", "Nothing was refused.")]
+
+
+def sent_by(senders: Mapping[str, list[str]], reason: str) -> str:
+    return f" From: {inert(', '.join(senders[reason]))}." if senders.get(reason) else ""
 
 
 def explain_trimming(summary: Summary) -> Iterator[Finding]:
@@ -129,7 +141,7 @@ def _scarce_memory(status: DaemonStatus) -> Iterator[Finding]:
         )
 
 
-def _compute_fix(status: DaemonStatus | None) -> str:
+def compute_fix(status: DaemonStatus | None) -> str:
     weights = (
         {allocation.device: allocation.weights_bytes for allocation in status.allocations} if status else {}
     )
@@ -145,12 +157,16 @@ def _compute_fix(status: DaemonStatus | None) -> str:
 
 
 def _missed_targets(
-    name: str, seen: ClassSummary, targets: ClassSettings, compute_fix: str
+    name: RequestClass, seen: ClassSummary, classes: Mapping[RequestClass, ClassSettings], faster: str
 ) -> Iterator[Finding]:
     if not (seen.first_token_s and seen.queue_s and seen.prefill_s and seen.longest_pause_s):
         return
     queue_s, pause_s = seen.queue_s.p95, seen.longest_pause_s.p95
-    queue_fix = f"Raise `limits.slots` (and `limits.pool`, if set), or lower `classes.{name}.priority`."
+    targets, queue_fixes = classes[name], [_MORE_SLOTS]
+    if ahead := [other for other, theirs in classes.items() if theirs.priority < targets.priority]:
+        queue_fixes.append(
+            f"To let {name} go before {ahead[-1]}, give `classes.{name}.priority` the smaller number."
+        )
     for event, measured, target_s in (
         ("first token", seen.first_token_s, targets.first_token_s),
         ("whole reply", seen.total_s, targets.done_s),
@@ -159,22 +175,21 @@ def _missed_targets(
             continue
         missed = f"{name}: the {event} takes {measured.p95:.2f} s at p95, against {target_s:g} s."
         if queue_s > measured.p95 / 2:
-            yield warning("speed", f"{missed} It is mostly queue time: {queue_s:.2f} s.", queue_fix)
+            yield warning("speed", f"{missed} It is mostly queue time: {queue_s:.2f} s.", *queue_fixes)
         else:
             split = f"{seen.prefill_s.p95:.2f} s reading the prompt, and only {queue_s:.2f} s in the queue"
             shorter = "Have the app send shorter prompts, or ones that begin alike so that the cache is used."
-            yield warning("speed", f"{missed} It is mostly compute time: {split}.", compute_fix, shorter)
+            yield warning("speed", f"{missed} It is mostly compute time: {split}.", faster, shorter)
     token_target_s = targets.per_token_s
     if seen.per_token_s and token_target_s and seen.per_token_s.p95 > token_target_s:
         pace = f"{1 / seen.per_token_s.p95:.1f} tok/s at p95, against {targets.pace_tokens_per_s:g}"
         fewer = "Lower `limits.slots`, so that fewer replies share the device."
-        yield warning(
-            "speed", f"{name}: replies are written at {pace}. That is compute time.", compute_fix, fewer
-        )
+        yield warning("speed", f"{name}: replies are written at {pace}. That is compute time.", faster, fewer)
     if targets.pause_s and pause_s > targets.pause_s:
         yield warning(
             "speed",
             f"{name}: replies stall for {pause_s:.2f} s at p95, against {targets.pause_s:g} s.",
-            "Raise `limits.slots` or `limits.pool`, so that urgent requests need not pause others.",
+            "Raise `limits.slots`, so that urgent requests need not pause others.",
+            "Raise `limits.pool`, if it is less than slots × context, for the same reason.",
             "Lower `limits.step_tokens`, so that long prompts are read in smaller steps.",
         )

@@ -38,7 +38,12 @@ _COLUMNS = {
     "longest_pause_s": "REAL",
     "pauses": "INTEGER",
 }
-_ADDED_IN_2 = {"model": ("TEXT", "''"), "kind": ("TEXT", "'chat'"), "dropped_messages": ("INTEGER", "0")}
+_ADDED_IN_2 = {
+    "model": ("TEXT", "''"),
+    "kind": ("TEXT", "'chat'"),
+    "dropped_messages": ("INTEGER", "0"),
+    "route": ("TEXT", "''"),
+}
 """Each with its type, and what it holds in the rows of format 1."""
 _RECORD = TypeAdapter(Record)
 _NAMES = (*_COLUMNS, *_ADDED_IN_2)

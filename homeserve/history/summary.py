@@ -10,6 +10,8 @@ from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
 from homeserve.values.percentiles import percentiles
 from homeserve.values.records import Record
 
+_MOST_SENDERS = 3
+
 
 class Spread(BaseModel):
     p50: float
@@ -63,6 +65,8 @@ class Summary(BaseModel):
     failures: dict[str, int]
     owners: list[OwnerUse]
     trimming: Trimming = Trimming()
+    senders: dict[str, list[str]] = {}
+    """For each error code, who met it most and on which route, such as "kitchen on /api/chat"."""
 
 
 class Recent(Summary):
@@ -130,7 +134,17 @@ def summarize(records: Sequence[Record], classes: Mapping[RequestClass, ClassSet
         failures=dict(Counter(r.reason for r in records if r.outcome == "failed").most_common()),
         owners=use_by_owner(records),
         trimming=_trimming([record for record in records if record.dropped_messages]),
+        senders=senders_by_error(records),
     )
+
+
+def senders_by_error(records: Iterable[Record]) -> dict[str, list[str]]:
+    found: dict[str, Counter[str]] = defaultdict(Counter)
+    for record in records:
+        if record.outcome in ("rejected", "failed"):
+            sender = record.owner_label or record.owner
+            found[record.reason][f"{sender} on {record.route}" if record.route else sender] += 1
+    return {reason: [name for name, _ in met.most_common(_MOST_SENDERS)] for reason, met in found.items()}
 
 
 def _trimming(trimmed: Sequence[Record]) -> Trimming:

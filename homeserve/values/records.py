@@ -25,5 +25,7 @@ class Record:
     model: str = ""
     """Empty if it was refused before it had one, or was recorded by a release that served only one."""
     kind: RequestKind = "chat"
+    route: str = ""
+    """The path that it was sent to."""
     dropped_messages: int = 0
     """The oldest ones, left out so that the chat fitted."""
