@@ -9,7 +9,7 @@ from homeserve.hardware.readings import Machine
 from homeserve.history.summary import Recent
 from homeserve.models.header import Kind
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Allocation, Device, Held
+from homeserve.values.geometry import Allocation, Device, Geometry, Held
 from homeserve.values.jobs import RequestClass
 from homeserve.values.status import EngineState, EngineStatus, EngineTotals, PoolView, RequestView
 
@@ -39,6 +39,8 @@ class ModelStatus(BaseModel):
     """This and the pool are a chat model's."""
     pool_tokens: int | None = None
     pool: PoolView | None = None
+    engine: Geometry | None = None
+    """What it is loaded with, as in `estimate --json`."""
 
 
 class DaemonStatus(EngineStatus):

@@ -10,6 +10,6 @@ settings:
 objective:
   prefer: latency
   start_slots: 4
-  context_tokens: 8k
-  least_context_tokens: 4k
+  context_tokens: 32k
+  least_context_tokens: 8k
   step_s: 0.5

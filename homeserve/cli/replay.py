@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import math
 import os
 import signal
@@ -20,10 +21,9 @@ from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import read_habits, recorded_workload
 from homeserve.loadgen.server import REQUEST_TIMEOUT_S, Server
 from homeserve.loadgen.workload import RECORDED, Workload, load_workload, shipped_workloads
-from homeserve.models.locate import fetch_model
 from homeserve.models.progress import terminal_progress
 from homeserve.tui.roles import terminal_console
-from homeserve.tuning.capacity import BoxCapacity, check_service
+from homeserve.tuning.capacity import BoxCapacity, check_service, fetch_models
 from homeserve.tuning.options import LEVELS, ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
 from homeserve.tuning.report.html import html_report
@@ -102,7 +102,7 @@ def replay(
     else:
         notes += filter(None, [check_service(loaded)])
         with terminal_progress() as progress:
-            fetch_model(loaded.settings.model, progress)
+            fetch_models(loaded.settings, progress)
         job = Tuning(BoxCapacity.read(loaded.settings), options, display)
     with contextlib.closing(display):
         job.result.interrupted = not asyncio.run(until_interrupted(job.run()))
@@ -187,7 +187,7 @@ def _write(path: Path, text: str) -> None:
     print(f"Wrote {path}", file=sys.stderr)
 
 
-async def until_interrupted(work: Coroutine[Any, Any, ReplayResult]) -> bool:
+async def until_interrupted(work: Coroutine[Any, Any, object]) -> bool:
     """Whether it finished. Ctrl-C, a closed terminal and SIGTERM all cancel it, which ends its daemon."""
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -200,7 +200,7 @@ async def until_interrupted(work: Coroutine[Any, Any, ReplayResult]) -> bool:
 
 def _show(result: ReplayResult, as_json: bool) -> None:
     if as_json:
-        print(result.model_dump_json(indent=2))
+        print(json.dumps(result.model_dump(mode="json"), indent=2))
     else:
         terminal_console().print(draw_result(result))
 

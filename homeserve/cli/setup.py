@@ -17,11 +17,13 @@ from homeserve.cli.options import Flags, takes
 from homeserve.cli.replay import until_interrupted
 from homeserve.hardware import read_machine
 from homeserve.install.installed import check_installed
-from homeserve.models.locate import STARTER, STARTER_NOTICE, fetch_model
+from homeserve.models.locate import STARTER, STARTER_NOTICE
 from homeserve.models.progress import terminal_progress
+from homeserve.setup.config_proof import ConfigProof
 from homeserve.setup.decisions import Setup
 from homeserve.setup.next_steps import parting_words
 from homeserve.tui.roles import Shade, terminal_console
+from homeserve.tuning.capacity import fetch_models
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
 from homeserve.values.errors import HomeserveError, UsageError
@@ -34,6 +36,9 @@ app = typer.Typer()
 def setup(
     flags: Flags,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="No screen: measure, prove and save.")] = False,
+    prove: Annotated[
+        bool, typer.Option("--prove", help="No screen: prove the config as it is, and change only `proof`.")
+    ] = False,
     quick: Annotated[
         bool, typer.Option("--quick", help="Replay in under a minute. With --yes, no worst case: unproven.")
     ] = False,
@@ -48,6 +53,13 @@ def setup(
     """Choose a model and prove its limits, step by step. Nothing is written before the last step."""
     if minutes is not None and not (math.isfinite(minutes) and minutes >= 0.01):
         raise UsageError(f"--minutes is {minutes:g}: expected a number of at least 0.01.")
+    if prove:
+        if flags.overrides or quick or profile or minutes:
+            raise UsageError(
+                "--prove tests the config as it stands, so it takes only --config. Edit the file first."
+            )
+        _prove(flags)
+        return
     if not (yes or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError("The wizard needs a terminal. Use `ssh -t`, or `homeserve setup --yes` for none.")
     decisions = Setup(
@@ -66,7 +78,7 @@ def _unattended(decisions: Setup) -> None:
         raise HomeserveError(problem)
     caveat = decisions.check_box_is_free()
     with terminal_progress() as progress:
-        fetch_model(settings.model, progress)
+        fetch_models(settings, progress)
     decisions.use_box(decisions.read_box(settings.model))
     decisions.read_history()
     tuning = decisions.new_tuning()
@@ -88,9 +100,19 @@ def _unattended(decisions: Setup) -> None:
         print(f"Warning: {warning}", file=sys.stderr)
 
 
+def _prove(flags: Flags) -> None:
+    with terminal_progress() as progress:
+        proving = ConfigProof(flags.load(), progress)
+    with contextlib.closing(ProgressDisplay()) as display:
+        if not asyncio.run(until_interrupted(proving.run(display))):
+            print("Interrupted. Nothing was saved.", file=sys.stderr)
+            raise typer.Exit(128 + signal.SIGINT)
+    print("\n".join(proving.save()))
+
+
 def _warnings(decisions: Setup) -> Iterable[str]:
     assert decisions.chosen is not None
-    if not decisions.chosen.meets_targets:
+    if decisions.chosen.keeps_up is False:
         yield "This box misses the latency targets with this model. The limits saved are the best safe ones."
     if not decisions.chosen.proven:
         again = " Run this without --quick to prove them." if decisions.options.quick else ""

@@ -23,7 +23,7 @@ from homeserve.config.dotted import flatten, with_changes
 from homeserve.config.model_names import check_names
 from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens, parse_count
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import KvType
+from homeserve.values.geometry import Geometry, KvType
 from homeserve.values.jobs import RequestClass
 
 ProfileName = Literal["solo", "household", "throughput", "cautious"]
@@ -233,15 +233,26 @@ class History(Section):
     """How many to keep. 0 keeps none."""
 
 
-class Proof(Section):
-    """What the limits were last proven on, by a worst-case replay."""
+class ProvenModel(Section):
+    """One model, as it ran in a worst-case replay."""
 
     model: str
     device: str
+    geometry: Geometry | None = None
+    """None in a proof from release 0.1.0. A draft model is named as `model` is, and not by its path."""
+    host_cache_set: bool = False
+    """The config gave the host cache's size. Else that follows the free RAM of the moment."""
+
+
+class Proof(ProvenModel):
+    """What the limits were last proven on, by a worst-case replay."""
+
     engine: str
     slots: Count
     context: Tokens
     date: str
+    headroom_bytes: Bytes | None = None
+    models: dict[str, ProvenModel] = {}
 
 
 class ModelSettings(Section):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from homeserve.config import yaml_edit, yaml_text
@@ -76,6 +77,8 @@ class Draft:
 def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None = None) -> Draft:
     """Changes are keyed like "limits.slots". None puts a setting back to automatic. Writes nothing.
 
+    A value that is a whole section, such as a proof, replaces the one that is there.
+
     With `model`, they are made in that entry of `models`, which is added if need be.
     """
     previous = _text_of(path)
@@ -85,12 +88,22 @@ def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None
         resolve(original, {}, {})  # raises, saying what a config looks like
     entry = () if model is None else ("models", model)  # kept apart, since a name may hold dots
     wanted: dict[tuple[str, ...], object] = {("version",): 1}
-    wanted |= {(*entry, *key.split(".")): value for key, value in flatten(to_jsonable_python(changes))}
+    wanted |= {(*entry, *key.split(".")): value for key, value in flatten(changes)}
     for place, value in wanted.items():
-        if not _already_says(original, key := ".".join(place), value):
-            text = yaml_edit.with_value(text, place, _readable(key, value), _COMMENTS)
+        if not _already_says(original, ".".join(place), value):
+            text = _with_value(text, place, value)
             _check_only_changed(original, text, [".".join(place) for place in wanted])
     return Draft(path, text, previous, resolve(Document.parse(text, path), {}, {}))
+
+
+def _with_value(text: str, place: tuple[str, ...], value: object) -> str:
+    if not isinstance(value, BaseModel):
+        return yaml_edit.with_value(text, place, _readable(place[-1], to_jsonable_python(value)), _COMMENTS)
+    text = yaml_edit.with_value(text, place, None, _COMMENTS)
+    for name, part in value.model_dump(mode="json").items():
+        if part not in (None, {}):
+            text = _with_value(text, (*place, name), part)
+    return text
 
 
 def _text_of(path: Path) -> str | None:
@@ -100,10 +113,14 @@ def _text_of(path: Path) -> str | None:
 def _already_says(document: Document, key: str, value: object) -> bool:
     """So that `8k` or `~/model.gguf` stays as the owner wrote it."""
     try:
-        same = resolve(document, {}, {}) == resolve(document, {}, {key: value})
+        same = resolve(document, {}, {}) == resolve(document, {}, {key: _as_typed(value)})
     except HomeserveError:
         return False
     return same and (value is None or tuple(key.split(".")) in document.lines)
+
+
+def _as_typed(value: object) -> object:
+    return value if isinstance(value, BaseModel) else to_jsonable_python(value)
 
 
 def _readable(key: str, value: object) -> object:

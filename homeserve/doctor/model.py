@@ -23,7 +23,7 @@ from homeserve.tuning.proof import describe_today, differences
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes
 
-_PROVE = "Run `homeserve setup`: it replays the worst case and records what it proved."
+_PROVE = "Run `homeserve setup --prove`: it fills the pool with these limits, and records the proof."
 
 
 def check_model_on_box(
@@ -59,7 +59,7 @@ def check_model_on_box(
             name = f"{each.name}: " if house.models[1:] else ""
             yield _check_fit(house.estimate(each), name, daemon_unmeasured=unmeasured)
         yield from (note("fit", text) for text in house.sharing_notes)
-        yield check_proof(settings.proof, describe_today(settings, model, sized.geometry, machine))
+        yield check_proof(settings.proof, describe_today(usable, house, machine))
 
 
 def _check_fit(sized: Estimate, name: str, *, daemon_unmeasured: bool) -> Finding:
@@ -77,11 +77,19 @@ def _check_fit(sized: Estimate, name: str, *, daemon_unmeasured: bool) -> Findin
 
 def check_proof(proof: Proof | None, today: Proof) -> Finding:
     if proof is None:
-        return note("proof", "These limits have never been proven with every slot full.", _PROVE)
+        return note("proof", "These limits have never been proven with the pool full.", _PROVE)
     if changes := differences(proof, today):
         return warning("proof", f"The limits were proven on {proof.date}, but {'; '.join(changes)}.", _PROVE)
     limits = f"{proof.slots} × {proof.context:,} tokens"
-    return ok("proof", f"{limits} were proven on {proof.date}, on today's model, device and engine.")
+    if proof.geometry is None:
+        message = (
+            f"{limits} were proven on {proof.date} by an earlier homeserve, which did not record the cache "
+            "type, the step size, the layers on the GPU or speculation. The proof may no longer hold."
+        )
+        return note("proof", message, _PROVE)
+    return ok(
+        "proof", f"{limits} were proven on {proof.date}, and nothing has changed that needs more memory."
+    )
 
 
 def _check_model(entry: str | None, settings: Settings) -> tuple[ModelInfo | None, list[Finding]]:

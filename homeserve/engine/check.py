@@ -18,7 +18,7 @@ LARGEST_ERROR = 0.1
 """Rounding the activations to 8 bits costs about 0.01. Unrelated numbers are 1.4 away."""
 _TIMEOUT_S = 600  # a driver may first have to compile every kernel
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
-_OUT_OF_MEMORY = re.compile(r"out of memory|OutOfDeviceMemory|ALLOC_FAILED|(unable|failed) to allocate")
+OUT_OF_MEMORY = re.compile(r"out of memory|OutOfDeviceMemory|ALLOC_FAILED|(unable|failed) to allocate")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class Check:
     @property
     def lacked_memory(self) -> bool:
         """Then it says nothing of the engine: a running daemon can leave a card that full."""
-        return bool(_OUT_OF_MEMORY.search(self.problem or ""))
+        return bool(OUT_OF_MEMORY.search(self.problem or ""))
 
     @property
     def devices(self) -> str:

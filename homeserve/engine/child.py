@@ -49,7 +49,7 @@ def _options(
     }
 
 
-def _describe_end(code: int, last_lines: Sequence[str]) -> str:
+def describe_end(code: int, last_lines: Sequence[str] = ()) -> str:
     """CUDA logs its reason, then two more errors, then aborts with a bare "CUDA error"."""
     how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
     errors = [line.removeprefix("error: ") for line in last_lines if line.startswith("error: ")]
@@ -75,7 +75,7 @@ def call(module: str, request: object, timeout_s: float, variables: Mapping[str,
         except (EOFError, ConnectionError):
             code = process.wait()
             stderr.seek(0)
-            raise ChildError(f"llama.cpp {_describe_end(code, _lines(stderr.read()))}.") from None
+            raise ChildError(f"llama.cpp {describe_end(code, _lines(stderr.read()))}.") from None
         finally:
             process.kill()
             process.wait()
@@ -165,7 +165,7 @@ class Child:
         self.living.discard(self.pid)
         await self._inbox.closed.wait()
         since_s = time.monotonic() - _LAST_WORDS_S
-        return _describe_end(code, [line for said_s, line in said if said_s > since_s] + _lines(unfinished))
+        return describe_end(code, [line for said_s, line in said if said_s > since_s] + _lines(unfinished))
 
     def _log(self, line: str) -> None:
         level = logging.WARNING if line.startswith("warning: ") else logging.ERROR

@@ -29,6 +29,7 @@ class _RecentStep(NamedTuple):
                 request_class=request_class,
                 phase=each.phase,
                 tokens=each.rows,
+                computed_tokens=each.computed_tokens,
             )
             for each, request_class in self.work
         ]

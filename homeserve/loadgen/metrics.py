@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from homeserve.config.settings import ClassSettings
 from homeserve.loadgen.sample import Sample
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
 from homeserve.values.percentiles import percentiles
+from homeserve.values.status import StepView
 
 ClassTargets = Mapping[RequestClass, ClassSettings]
 Percentile = Literal["p50", "p95", "p99"]
@@ -68,6 +69,7 @@ class Peaks(BaseModel):
     least_free_ram_bytes: int | None = None
     least_free_vram_bytes: int | None = None
     restarts: int | None = None
+    steps: list[StepView] = []
 
 
 class Measurement(Figures):
@@ -85,6 +87,8 @@ class Measurement(Figures):
     engine_restarts: int | None
     classes: dict[RequestClass, Figures]
     samples: list[Sample]
+    steps: list[StepView] = Field([], exclude=True)
+    """The engine's own, where it tells them. They are too many to print."""
 
 
 def spread(values: Iterable[float | None]) -> SampledSpread | None:
@@ -177,4 +181,5 @@ def measure(
         engine_restarts=peaks.restarts,
         classes=classes,
         samples=list(samples),
+        steps=peaks.steps,
     )

@@ -12,15 +12,18 @@ from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.watch import LocalProcess, watching
 from homeserve.loadgen.workload import Workload
+from homeserve.values.errors import UsageError
 
 _MOST_REQUESTS = 200
 """Twice what a p99 needs. A faster box finishes sooner instead."""
 _SMALL_ROUND_REQUESTS = 32
-_SMALLEST_SCALE = 0.02
+_MILD_SCALE, _SMALLEST_SCALE = 0.2, 0.02
+_FEWEST_REQUESTS = 2
 _LEVEL_1_LOAD = 0.4
 """Timed arrivals with no rate of their own keep the box this busy at level 1."""
 _USUAL_STEP_TOKENS = 512
 _ARRIVING_S = 1.0
+_SHORT_CONVERSATION_TOKENS = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,32 +31,61 @@ class LoadPlan:
     workload: Workload
     speed: ServerSpeed
     count: int
+    """Requests in a level. One that has more clients than this gets a request for each."""
     scale: float = 1.0
-    """Below 1, every length is cut to this share so that the replay ends in time."""
+    """Below 1, lengths are cut to this share so that the replay ends in time."""
     context_tokens: int | None = None
     step_tokens: int = _USUAL_STEP_TOKENS
+    pool_tokens: int | None = None
+    """What a workload that fills the context holds in all. None means a whole context for each request."""
 
     def shapes(self, level: int) -> list[RequestShape]:
-        count, extra_tokens = self.count, 0
-        if self.workload.fills_context:
-            # One wave is enough. Its first reply must last while the others arrive, and then while their
-            # prompts are read, during which it gains a token a step.
-            count = level * self.workload.wave_size
-            steps = (level - 1) * (self.context_tokens or 0) / max(1, self.step_tokens - level)
-            extra_tokens = math.ceil(max(steps, _ARRIVING_S * self.speed.decode_tokens_per_s))
-        return draw(
-            self.workload,
-            count,
-            self.speed.estimator,
-            scale=self.scale,
-            context_tokens=self.context_tokens,
-            extra_reply_tokens=extra_tokens,
-        )
+        workload = self.workload
+        at_once = level * workload.wave_size if workload.arrivals == "waves" else level
+        if workload.fills_context:
+            return self._filling(at_once)
+        if workload.arrivals != "scripted":
+            return self._draw(max(self.count, at_once), self.scale)
+        # Times shrink only as much as the work does, which is less than the lengths: the load stays the same.
+        shapes = self._draw(self.count, self.scale)
+        shrink = self._busy_s(shapes) / self._busy_s(self._draw(self.count, 1)) if self.scale < 1 else 1
+        return [replace(shape, at_s=shape.at_s * shrink) for shape in shapes]
+
+    def _draw(self, count: int, scale: float) -> list[RequestShape]:
+        estimator = self.speed.estimator
+        return draw(self.workload, count, estimator, scale=scale, context_tokens=self.context_tokens)
+
+    def _filling(self, at_once: int) -> list[RequestShape]:
+        """One wave, whose conversations are as long as the pool lets them be, the longest first."""
+        context = self.context_tokens
+        if context is None:
+            raise UsageError(
+                "This workload fills the context, whose size the server does not tell. Add --context."
+            )
+        left = self.pool_tokens or at_once * context
+        count = max(at_once, math.ceil(left / context))
+        # A first reply must last while the others arrive, and then while their prompts are read, during which
+        # it gains a token a step.
+        steps = min(left, at_once * context) / max(1, self.step_tokens - at_once) if at_once > 1 else 0
+        extra_tokens = math.ceil(max(steps, _ARRIVING_S * self.speed.decode_tokens_per_s))
+        shortest = min(_SHORT_CONVERSATION_TOKENS + 2 * extra_tokens, left // count)
+        shapes = []
+        for number in range(count):
+            tokens = max(shortest, min(context, left - shortest * (count - 1 - number)))
+            left -= tokens
+            drawn = draw(
+                self.workload,
+                number + 1,
+                self.speed.estimator,
+                context_tokens=tokens,
+                extra_reply_tokens=extra_tokens,
+            )
+            shapes.append(drawn[number])
+        return shapes
 
     def _busy_s(self, shapes: Sequence[RequestShape]) -> float:
         """One request after another, which is about the longest that any level takes."""
-        speed = self.speed
-        return sum(speed.reading_s(s.new_tokens) + s.reply_tokens / speed.decode_tokens_per_s for s in shapes)
+        return sum(self.speed.answering_s(shape.new_tokens, shape.reply_tokens) for shape in shapes)
 
     def rate_per_s(self, level: int) -> float:
         if self.workload.rate_per_minute:
@@ -108,7 +140,11 @@ def make_plan(
     context_tokens: int | None = None,
     quick: bool = False,
 ) -> LoadPlan:
-    """`plays` has the level of each play to come. A fast box gets more requests, a slow one shorter ones."""
+    """`plays` has the level of each play to come.
+
+    A fast box gets more requests; a slow one shorter ones, and then fewer. On a very slow box even the
+    smallest plan overruns the budget.
+    """
     top = max(plays)
     if workload.arrivals == "scripted":
         unit = least = workload.round_requests
@@ -129,9 +165,13 @@ def make_plan(
         return plan if quick else replace(plan, count=max(least, int(affordable / unit) * unit))
     # Real lengths are worth a somewhat longer wait, unless the wait is what was asked about.
     allowed_s = budget_s if quick else budget_s * 1.3
-    while total_s(plan) > allowed_s and plan.scale > _SMALLEST_SCALE:
-        shorter = replace(plan, scale=plan.scale * 0.9)
-        if total_s(shorter) > 0.99 * total_s(plan):
-            break  # the arrivals set the pace, not the lengths
-        plan = shorter
+    concessions = [(_MILD_SCALE, top), (_SMALLEST_SCALE, _FEWEST_REQUESTS if quick else top)]
+    for least_scale, least_count in concessions:
+        while total_s(plan) > allowed_s and plan.scale > least_scale:
+            shorter = replace(plan, scale=plan.scale * 0.8)
+            if total_s(shorter) > 0.99 * total_s(plan):
+                break  # the arrivals set the pace, not the lengths
+            plan = shorter
+        while total_s(plan) > allowed_s and plan.count > least_count:
+            plan = replace(plan, count=plan.count - max(1, plan.count // 8))
     return plan

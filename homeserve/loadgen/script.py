@@ -11,6 +11,8 @@ from homeserve.loadgen.text import TokenEstimator
 from homeserve.loadgen.workload import RequestKind, Workload
 from homeserve.values.errors import UsageError
 
+LEAST_REPLY_TOKENS = 16
+"""No reply is cut below this: the pace of a shorter one is a few gaps, and mostly chance."""
 _MESSAGE_TOKENS = 12
 """An upper guess at what a template adds for each further message."""
 _USABLE_CONTEXT = 0.9
@@ -69,10 +71,13 @@ def draw(
         if context_tokens is not None and not kind.fill_context:
             fit = min(scale, _largest_scale(kind, estimator, context_tokens))
         shared = round(kind.shared_tokens * fit)
-        turns = [(math.ceil(prompt * fit), min(reply, max(2, round(reply * fit)))) for prompt, reply in turns]
-        if kind.fill_context:
+        turns = [
+            (math.ceil(prompt * fit), min(reply, max(LEAST_REPLY_TOKENS, round(reply * fit))))
+            for prompt, reply in turns
+        ]
+        if kind.fill_context and context_tokens:
             turns = _fill(kind, turns, estimator, context_tokens, extra_reply_tokens)
-        number, at_s = next(numbers), (kind.at_s or 0) * scale
+        number, at_s = next(numbers), kind.at_s or 0
         return [RequestShape(kind, number, shared, tuple(turns[: n + 1]), at_s) for n in range(kind.turns)]
 
     def rounds() -> Iterator[RequestShape]:
@@ -80,6 +85,7 @@ def draw(
             conversations = [conversation(kind) for kind in workload.requests for _ in range(kind.count)]
             order = [talk for talk in conversations for _ in talk]
             generator.shuffle(order)
+            order.sort(key=lambda talk: talk[0].at_s)  # the first few of a script are its beginning
             yield from (talk.pop(0) for talk in order)  # shuffled, yet each conversation stays in order
 
     return list(itertools.islice(rounds(), count))
@@ -92,25 +98,25 @@ def _largest_scale(kind: RequestKind, estimator: TokenEstimator, context_tokens:
         + estimator.tokens(_ASK_FOR_BREVITY)
     )
     room = context_tokens * _USABLE_CONTEXT - framing
-    if room < 4 * kind.turns:
+    longest = kind.shared_tokens + kind.turns * (kind.prompt_tokens[1] + kind.reply_tokens[1])
+    if longest <= room:
+        return 1.0
+    room -= kind.turns * min(LEAST_REPLY_TOKENS, kind.reply_tokens[1])
+    if room < 2 * kind.turns:
         raise UsageError(
             f"A context of {context_tokens:,} tokens has no room for this workload's conversations once the "
             "chat template is added. Raise --context, or choose another --workload."
         )
-    return room / (kind.shared_tokens + kind.turns * (kind.prompt_tokens[1] + kind.reply_tokens[1]))
+    return room / longest
 
 
 def _fill(
     kind: RequestKind,
     turns: list[tuple[int, int]],
     estimator: TokenEstimator,
-    context_tokens: int | None,
+    context_tokens: int,
     extra_reply_tokens: int,
 ) -> list[tuple[int, int]]:
-    if context_tokens is None:
-        raise UsageError(
-            "This workload fills the context, whose size the server does not tell. Add --context."
-        )
     *earlier, (shortest_prompt, shortest_reply) = turns
     used = (
         estimator.template_tokens
@@ -160,12 +166,13 @@ def write(shapes: Sequence[RequestShape], estimator: TokenEstimator, salt: str) 
     )
 
 
-def at_rate(requests: Sequence[PlannedRequest], rate_per_s: float, seed: int = 1) -> list[PlannedRequest]:
+def arrival_times(count: int, rate_per_s: float, seed: int) -> list[float]:
     """Poisson arrivals, held to exactly this mean rate. Another rate stretches the same pattern."""
     generator = random.Random(seed)
-    moments = sorted(generator.random() for _ in requests)
-    span_s = len(requests) / rate_per_s
-    return [
-        replace(request, at_s=(moment - moments[0]) * span_s)
-        for request, moment in zip(requests, moments, strict=True)
-    ]
+    moments = sorted(generator.random() for _ in range(count))
+    return [(moment - moments[0]) * count / rate_per_s for moment in moments]
+
+
+def at_rate(requests: Sequence[PlannedRequest], rate_per_s: float, seed: int = 1) -> list[PlannedRequest]:
+    times_s = arrival_times(len(requests), rate_per_s, seed)
+    return [replace(request, at_s=at_s) for request, at_s in zip(requests, times_s, strict=True)]

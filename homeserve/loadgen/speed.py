@@ -1,18 +1,23 @@
 """A few small requests that warm a server up and tell how it counts tokens and how fast it is."""
 
+import math
 import secrets
 from dataclasses import dataclass, replace
+from typing import Self
 
 from homeserve.loadgen.sample import PlannedRequest, Sample
+from homeserve.loadgen.script import LEAST_REPLY_TOKENS
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.text import TokenEstimator, prose
 from homeserve.values.errors import HomeserveError
 
 _SHORT_CHARACTERS = 12
-_LONG_CHARACTERS = 1200
-_REPLY_TOKENS = 16
-_DEEP_TOKENS = 2048
-_DEEP_S = 8.0
+_LONG_CHARACTERS = 600
+_DEEP_S, _QUICK_DEEP_S = 8.0, 3.0
+_CLOSE_ESTIMATE_TOKENS = 800
+"""A text this long tells the characters in a token to 1%, as filling a context needs."""
+_DEEPER = 4
+"""The deep probe is this many times as long as the one that it is compared with, or at least half that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +32,18 @@ class ServerSpeed:
 
     def reading_s(self, tokens: int) -> float:
         return self.overhead_s + tokens / self.prefill_tokens_per_s + (self.depth_s or 0) * tokens**2
+
+    def readable_tokens(self, within_s: float) -> int:
+        """The longest prompt that takes no longer."""
+        token_s, left_s = 1 / self.prefill_tokens_per_s, max(0.0, within_s - self.overhead_s)
+        return int(2 * left_s / (token_s + math.sqrt(token_s**2 + 4 * (self.depth_s or 0) * left_s)))
+
+    def with_depth_cost(self, cost_ratio: float) -> Self:
+        """Each earlier token makes the next dearer by at least this share, though a probe can miss it."""
+        return replace(self, depth_s=max(self.depth_s or 0, cost_ratio / 2 / self.prefill_tokens_per_s))
+
+    def answering_s(self, prompt_tokens: int, reply_tokens: int) -> float:
+        return self.reading_s(prompt_tokens) + reply_tokens / self.decode_tokens_per_s
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,32 +84,49 @@ async def warm_up(server: Server) -> None:
     probe.require(server)
 
 
-async def measure_speed(server: Server, deep_tokens: int = 0) -> ServerSpeed:
+async def measure_speed(server: Server, deep_tokens: int = 0, *, quick: bool = False) -> ServerSpeed:
     """With `deep_tokens`, also spend a few seconds on a prompt up to that long, to see what depth costs."""
     await warm_up(server)
-    short = (await _Probe.send(server, _SHORT_CHARACTERS, _REPLY_TOKENS)).require(server)
+    short = (await _Probe.send(server, _SHORT_CHARACTERS, LEAST_REPLY_TOKENS)).require(server)
     long = await _Probe.send(server, _LONG_CHARACTERS, 1)
     while long.sample.status == 400 and long.characters > 100:  # its context is small
         long = await _Probe.send(server, long.characters // 2, 1)
-    estimator = _estimator(short, long.require(server))
+    speed = _speed(short, long.require(server))
 
-    overhead_s = short.sample.ttft_s or short.sample.completion_s
-    tokens = long.characters / estimator.characters_per_token
-    # On a fast server the difference drowns in noise, so it never counts for less than half the whole.
-    prompt_token_s = max(long.sample.completion_s - overhead_s, long.sample.completion_s / 2) / tokens
-    reply_s = short.sample.completion_s - overhead_s
-    reply_token_s = short.sample.tpot_s or reply_s / max(1, len(short.sample.itl_s))
-    speed = ServerSpeed(estimator, 1 / prompt_token_s, 1 / max(reply_token_s, 1e-4), overhead_s)
+    def affordable_characters() -> int:
+        rate = speed.prefill_tokens_per_s
+        tokens = _QUICK_DEEP_S * rate if quick else max(_DEEP_S * rate, _CLOSE_ESTIMATE_TOKENS)
+        return round(min(deep_tokens, tokens) * speed.estimator.characters_per_token)
 
-    deep_tokens = min(deep_tokens, _DEEP_TOKENS, max(round(_DEEP_S / prompt_token_s), round(3 * tokens)))
-    if deep_tokens < 2 * tokens:
+    if (
+        affordable_characters() // _DEEPER > 2 * long.characters
+    ):  # a GPU is at full speed only on long prompts
+        longer = await _Probe.send(server, affordable_characters() // _DEEPER, 1)
+        long = longer if longer.sample.completed else long
+        speed = _speed(short, long)
+    if affordable_characters() < long.characters * _DEEPER // 2:
         return speed
-    deep = await _Probe.send(server, round(deep_tokens * estimator.characters_per_token), 1)
+    deep = await _Probe.send(server, affordable_characters(), 1)
     if not deep.sample.completed:
         return speed
-    slower_s = (deep.sample.completion_s - overhead_s) / deep_tokens - prompt_token_s
-    depth_s = min(max(0.0, slower_s / (deep_tokens - tokens)), prompt_token_s / tokens / 2)
-    shallow_rate = 1 / (prompt_token_s - depth_s * tokens)
-    return replace(
-        speed, estimator=_estimator(short, deep), prefill_tokens_per_s=shallow_rate, depth_s=depth_s
-    )
+    estimator = _estimator(short, deep)
+    few, many = (probe.characters / estimator.characters_per_token for probe in (long, deep))
+    shallow_s, deep_token_s = (_token_s(probe, speed.overhead_s, estimator) for probe in (long, deep))
+    depth_s = min(max(0.0, (deep_token_s - shallow_s) / (many - few)), deep_token_s / many / 2)
+    rate = 1 / (deep_token_s - depth_s * many)
+    return replace(speed, estimator=estimator, prefill_tokens_per_s=rate, depth_s=depth_s)
+
+
+def _speed(short: _Probe, long: _Probe) -> ServerSpeed:
+    estimator = _estimator(short, long)
+    overhead_s = short.sample.ttft_s or short.sample.completion_s
+    reply_s = short.sample.completion_s - overhead_s
+    reply_token_s = short.sample.tpot_s or reply_s / max(1, len(short.sample.itl_s))
+    prompt_token_s = _token_s(long, overhead_s, estimator)
+    return ServerSpeed(estimator, 1 / prompt_token_s, 1 / max(reply_token_s, 1e-4), overhead_s)
+
+
+def _token_s(probe: _Probe, overhead_s: float, estimator: TokenEstimator) -> float:
+    """On a fast server the difference drowns in noise, so it never counts for less than half the whole."""
+    whole_s = probe.sample.completion_s
+    return max(whole_s - overhead_s, whole_s / 2) * estimator.characters_per_token / probe.characters

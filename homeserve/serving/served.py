@@ -129,6 +129,7 @@ class Served(ABC):
                 "place": self.sized.place,
                 "context": self.listing.context_tokens,
                 "estimated_bytes": self.sized.plan.total_bytes,
+                "engine": self.sized.plan.geometry,
                 "worker_pid": self.worker.pid,
                 "allocations": loaded.allocations,
                 "devices": loaded.devices,

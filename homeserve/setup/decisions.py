@@ -15,14 +15,13 @@ from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import Habits, read_habits, recorded_workload
 from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.search import largest_context
-from homeserve.tuning.capacity import BoxCapacity, check_service
+from homeserve.tuning.capacity import BoxCapacity, Wanted, check_service
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, ReplayProgress
-from homeserve.tuning.recommend import choose_level
-from homeserve.tuning.result import Recommendation
+from homeserve.tuning.result import CandidateLimits, Recommendation
 from homeserve.tuning.run import Tuning
+from homeserve.tuning.slots import choose_slots
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import RequestClass
 
@@ -50,7 +49,7 @@ class Setup:
         self._box: BoxCapacity | None = None
         self._slots: int | None = None
         self._context_tokens = self.settings.limits.context if "limits.context" in self._changes else None
-        self._check_can_save()
+        check_can_save(self.path, self.settings)
 
     @property
     def settings(self) -> Settings:
@@ -131,36 +130,33 @@ class Setup:
         return self._slots or min(usual, rare)
 
     @property
-    def wanted_context_tokens(self) -> int:
-        """Before memory has its say. What fewer slots save is spent on a longer context."""
-        objective = load_objective(self.settings.profile)
-        longer = 2 if self.habits and self.habits.rarely_overlap and objective.start_slots > 2 else 1
-        return self._context_tokens or objective.context_tokens * longer
+    def _fitted(self) -> CandidateLimits | None:
+        wanted = Wanted.of(load_objective(self.settings.profile), self._context_tokens)
+        return self.box.fit(self.slots, self.settings.limits.step_tokens, wanted).limits
 
     @property
     def context_tokens(self) -> int:
         """The owner's wish, else the most that is wanted and fits."""
-        box, wanted = self.box, self.wanted_context_tokens
-        wanted = min(wanted, box.planner.shape.trained_tokens or wanted)
-        if self._context_tokens:
-            return wanted
-        largest = largest_context(box.planner, box.settings, self.slots, wanted) or 0
-        return max(largest, min(wanted, _SHORTEST_DEFAULT_TOKENS))
+        fitted = self._fitted
+        tokens = self._context_tokens or max(fitted.context if fitted else 0, _SHORTEST_DEFAULT_TOKENS)
+        return min(tokens, self.box.planner.shape.trained_tokens or tokens)
 
     def set_limits(self, slots: int, context_tokens: int) -> None:
         self._slots, self._context_tokens = slots, context_tokens
         self.forget_measurements()
 
     def estimate(self) -> Estimate:
-        box = self.box
-        limits = {"limits.slots": self.slots, "limits.context": self.context_tokens}
+        box, fitted = self.box, self._fitted
+        if fitted and fitted.context == self.context_tokens:
+            return box.estimate(fitted)
+        tokens = self.context_tokens
+        limits = {"limits.slots": self.slots, "limits.context": tokens, "limits.pool": tokens}
         return Estimate(box.planner, box.settings.changed(limits))
 
     def make_it_fit(self) -> str:
         """Takes the estimate's first advice, and says what that cost."""
         estimate = self.estimate()
-        # A pool of less than slots × context could not pass the worst case.
-        advice = next((each for each in estimate.advice if not each.changes.get("limits.pool")), None)
+        advice = next(iter(estimate.advice), None)
         if advice is None:
             raise HomeserveError(estimate.last_resort)
         geometry = Estimate(estimate.planner, estimate.settings.changed(advice.changes)).geometry
@@ -178,7 +174,7 @@ class Setup:
     def new_tuning(self) -> Tuning:
         levels = tuple(sorted({*self.options.levels, self.slots}))
         options = replace(
-            self.options, workload=self.workload, levels=levels, context_tokens=self.wanted_context_tokens
+            self.options, workload=self.workload, levels=levels, context_tokens=self._context_tokens
         )
         self.forget_measurements()
         self.tuning = Tuning(self.box, options, self._report)
@@ -188,8 +184,7 @@ class Setup:
     def recommended_slots(self) -> int:
         """By the replay, or by the owner's own wish if it was skipped."""
         objective = load_objective(self.settings.profile)
-        level = choose_level(self.tuning.result, objective) if self.tuning else None
-        return level.concurrency if level else self.slots
+        return (self.tuning and choose_slots(self.tuning.result, objective)) or self.slots
 
     def choose(self, slots: int) -> Recommendation:
         """Raises if these slots cannot fit, by the estimate or by a worst case that failed."""
@@ -197,13 +192,13 @@ class Setup:
         runs = [run for run in tuning.result.worst_cases if run.limits.slots == slots]
         if runs and runs[-1].outcome == "failed":
             raise HomeserveError(f"{runs[-1].limits} failed the worst case. {runs[-1].reason}")
-        return tuning.choose(slots, runs[-1].limits.context if runs else None)
+        return tuning.explain(runs[-1].limits) if runs else tuning.choose(slots)
 
     async def prove(self, slots: int) -> Recommendation:
         """May step down to lower limits. Raises if even the lowest fail."""
-        limits = self.choose(slots).limits
-        assert self.tuning is not None
-        return self.choose((await self.tuning.prove(limits)).slots)
+        tuning = self.tuning or self.new_tuning()
+        await tuning.probe()
+        return self.choose((await tuning.prove(self.choose(slots).limits)).slots)
 
     def _report(self, progress: ReplayProgress) -> None:
         if self.on_progress:
@@ -221,12 +216,13 @@ class Setup:
                 changes[key] = value
         return draft_config(self.path, changes)
 
-    def _check_can_save(self) -> None:
-        """First, so that minutes of measuring are not lost at the last step."""
-        draft_config(self.path, {"profile": self.settings.profile, "limits.slots": 1})
-        folder = next(parent for parent in self.path.parents if os.access(parent, os.F_OK))
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise HomeserveError(
-                f"Cannot save {self.path}: {folder} is not a folder that you may write to. "
-                "Check its rights, or save elsewhere with --config."
-            )
+
+def check_can_save(path: Path, settings: Settings) -> None:
+    """First, so that minutes of measuring are not lost at the last step."""
+    draft_config(path, {"profile": settings.profile, "limits.slots": 1, "proof": None})
+    folder = next(parent for parent in path.parents if os.access(parent, os.F_OK))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise HomeserveError(
+            f"Cannot save {path}: {folder} is not a folder that you may write to. "
+            "Check its rights, or save elsewhere with --config."
+        )

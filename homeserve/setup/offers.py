@@ -100,7 +100,7 @@ def _from_box(reference: str, about: str, settings: Settings, machine: Machine) 
 
 def _mark(shape: Shape, settings: Settings, machine: Machine) -> tuple[Room, str]:
     objective, planner = load_objective(settings.profile), survey(settings, shape, machine)
-    wanted = min(objective.context_tokens, shape.trained_tokens or objective.context_tokens)
+    wanted = min(objective.least_context_tokens, shape.trained_tokens or objective.least_context_tokens)
     if not planner.plan(settings).checked:
         return "unknown", "no reading of memory"
     for slots in dict.fromkeys((objective.start_slots, 1)):

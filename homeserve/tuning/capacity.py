@@ -1,42 +1,85 @@
 """This box and this model, read once: what fits at each level, and whether the box is ours to use."""
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from homeserve.client import Endpoint
 from homeserve.config.image import in_image
 from homeserve.config.load import LoadedConfig
-from homeserve.config.settings import Proof, Settings
+from homeserve.config.settings import DraftModel, Settings
+from homeserve.config.units import MIB
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
-from homeserve.models.locate import ModelInfo
+from homeserve.models.locate import ModelInfo, fetch_model
+from homeserve.models.progress import Progress
 from homeserve.sizing.estimate import Estimate
+from homeserve.sizing.house import House, memory_of, with_free
 from homeserve.sizing.house_survey import size_house
 from homeserve.sizing.planner import Planner
-from homeserve.sizing.search import largest_context
+from homeserve.sizing.search import largest_context, largest_pool
 from homeserve.status import parse_status
-from homeserve.tuning.proof import describe_today
+from homeserve.tuning.objective import Objective
+from homeserve.tuning.proof import describe_device, describe_engine
 from homeserve.tuning.result import CandidateLimits, Fit
 from homeserve.values.errors import HomeserveError
 
 _SMALL_CONTEXT_TOKENS = 256
+_SLACK_BYTES = 256 * MIB
 
 
 @dataclass(frozen=True, slots=True)
-class BoxCapacity:
-    settings: Settings
-    model: ModelInfo
-    machine: Machine
-    planner: Planner
+class Wanted:
+    """How much context and pool to aim for, before memory has its say."""
+
+    context_tokens: int
+    least_context_tokens: int
+    """Up to here the context may take all the memory and all the time that it needs."""
+    pool_tokens: int | None = None
+    """The owner's bound."""
+    readable_tokens: int | None = None
+    """What this box reads in the time that a worst case may take."""
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def of(
+        cls, objective: Objective, context_tokens: int | None = None, pool_tokens: int | None = None
+    ) -> Self:
+        """A context that the owner names is given whatever it costs."""
+        least = context_tokens or objective.least_context_tokens
+        return cls(context_tokens or objective.context_tokens, least, pool_tokens)
+
+
+@dataclass(frozen=True)
+class BoxCapacity:
+    settings: Settings
+    machine: Machine
+    house: House
+
+    @classmethod
+    def read(cls, settings: Settings, machine: Machine | None = None) -> Self:
         """Blocks for up to a few seconds."""
-        machine = read_machine()
+        machine = machine or read_machine()
         # The limits in the config are what is being decided, and must not decide whether the survey works.
         modest = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
-        house = size_house(modest, machine, quick=True)
-        return cls(modest, house.default.info, machine, house.estimate(house.default).planner)
+        return cls(modest, machine, size_house(modest, machine, quick=True))
+
+    @property
+    def model(self) -> ModelInfo:
+        return self.house.default.info
+
+    @cached_property
+    def planner(self) -> Planner:
+        return self.house.estimate(self.house.default).planner
+
+    @cached_property
+    def _modest_planner(self) -> Planner:
+        """For what is only nice to have. It pushes no other model out, and keeps clear of the brim."""
+        beside = (each for each in self.house.residents[1:] if each.kind == "chat")
+        needs = sum((model.needs for model in beside), Counter[str]())
+        memories = {memory_of(device): device for device in (*self.planner.cards, self.planner.host)}
+        free = {name: (each.free_bytes or 0) - needs[name] - _SLACK_BYTES for name, each in memories.items()}
+        return with_free(self.planner, free)
 
     def settings_for(self, limits: CandidateLimits) -> Settings:
         return self.settings.changed(limits.changes)
@@ -44,45 +87,81 @@ class BoxCapacity:
     def estimate(self, limits: CandidateLimits) -> Estimate:
         return Estimate(self.planner, self.settings_for(limits))
 
-    def fit(self, slots: int, step_tokens: int, wanted_tokens: int, pool_tokens: int | None = None) -> Fit:
-        largest = largest_context(
-            self.planner, self.settings.changed({"limits.step_tokens": step_tokens}), slots
+    def limits_of(self, settings: Settings) -> CandidateLimits:
+        """As a daemon would have them, with the automatic ones filled in."""
+        geometry = self.planner.plan(settings).geometry
+        return CandidateLimits(
+            slots=geometry.slots,
+            context=geometry.context_tokens,
+            pool=geometry.pool_tokens,
+            step_tokens=settings.limits.step_tokens,
         )
-        context = min(largest or 0, wanted_tokens, (pool_tokens or slots * wanted_tokens) // slots)
-        if context < min(wanted_tokens, largest or wanted_tokens, _SMALL_CONTEXT_TOKENS):
-            return Fit(slots=slots, largest_context=largest, limits=None, needed_bytes=None)
-        limits = CandidateLimits(slots=slots, context=context, pool=slots * context, step_tokens=step_tokens)
-        return Fit(
+
+    def fit(self, slots: int, step_tokens: int, wanted: Wanted) -> Fit:
+        """All the context that one conversation can have, and then as much pool as is cheap."""
+        settings = self.settings.changed({"limits.step_tokens": step_tokens})
+        fit = Fit(
             slots=slots,
-            largest_context=largest,
-            limits=limits,
-            needed_bytes=self.estimate(limits).plan.total_bytes,
+            largest_context=largest_context(self.planner, settings, slots),
+            limits=None,
+            needed_bytes=None,
         )
+        least = min(wanted.least_context_tokens, wanted.context_tokens)
+        in_time = wanted.readable_tokens and max(wanted.readable_tokens, least)
+        bounds = {
+            "trained": self.planner.shape.trained_tokens,
+            "wanted": wanted.context_tokens,
+            "pool": wanted.pool_tokens,
+            "time": None if wanted.pool_tokens else in_time,
+        }
+        most = min(filter(None, bounds.values()))
+        context = max(
+            largest_context(self._modest_planner, settings, slots, most, alone=True) or 0,
+            largest_context(self.planner, settings, slots, min(most, least), alone=True) or 0,
+        )
+        if context < min(wanted.context_tokens, bounds["trained"] or most, _SMALL_CONTEXT_TOKENS):
+            return fit
+        most_pool = min(filter(None, (slots * context, bounds["pool"], bounds["time"])))
+        pool = largest_pool(self._modest_planner, settings, slots, context, most_pool)
+        limits = CandidateLimits(slots=slots, context=context, pool=pool, step_tokens=step_tokens)
+        plan = self.estimate(limits).plan
+        found = {
+            "limits": limits,
+            "needed_bytes": plan.total_bytes,
+            "budget_bytes": plan.main.needed_bytes,
+            "context_bound": next((name for name, tokens in bounds.items() if tokens == context), "memory"),
+        }
+        return fit.model_copy(update=found)
 
-    def refusal(self, slots: int, context_tokens: int = _SMALL_CONTEXT_TOKENS) -> HomeserveError:
-        limits = {"limits.slots": slots, "limits.context": context_tokens}
-        estimate = Estimate(self.planner, self.settings.changed(limits))
+    def refusal(self, slots: int) -> HomeserveError:
+        """Why these slots have no limits to try."""
+        tokens = _SMALL_CONTEXT_TOKENS
+        estimate = Estimate(
+            self.planner, self.settings.changed({"limits.slots": slots, "limits.pool": tokens})
+        )
         if estimate.fits:
-            return HomeserveError(
-                f"--pool leaves each of {slots} slots under {context_tokens} tokens. Raise it."
-            )
+            return HomeserveError(f"--pool leaves a conversation under {tokens} tokens. Raise it.")
         return HomeserveError(str(estimate.refusal()))
-
-    def proof(self, limits: CandidateLimits) -> Proof:
-        return describe_today(self.settings, self.model, self.estimate(limits).geometry, self.machine)
 
     def describe(self) -> dict[str, str | int]:
         geometry = self.planner.plan(self.settings).geometry
-        today = describe_today(self.settings, self.model, geometry, self.machine)
         trained = self.planner.shape.trained_tokens
         return {
-            "engine": today.engine,
-            "device": today.device,
+            "engine": describe_engine(self.machine),
+            "device": describe_device(self.settings, self.machine),
             "threads": geometry.threads,
             "kv_type": geometry.kv_type,
             "headroom_bytes": self.settings.memory.headroom_bytes,
             **({"trained_tokens": trained} if trained else {}),
         }
+
+
+def fetch_models(settings: Settings, progress: Progress) -> None:
+    """Every file that a private daemon would otherwise download unseen, and against the clock."""
+    for own in settings.each_model().values():
+        fetch_model(own.model, progress)
+        if isinstance(own.speculation, DraftModel):
+            fetch_model(own.speculation.draft_model, progress)
 
 
 def check_service(loaded: LoadedConfig) -> str | None:

@@ -1,6 +1,7 @@
 """Play one level after another into a result, the same way on our own daemons and on any other server."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -30,6 +31,8 @@ class Climb:
     server_for: ServerFor
     start_s: float = 0.0
     """How long `server_for` takes."""
+    deadline_s: float = math.inf
+    """No play but the first is begun that would end later than this, by the timekeeper's clock."""
 
     async def run(
         self,
@@ -42,10 +45,18 @@ class Climb:
         for position, level in enumerate(levels):
             ahead = [*levels[position + 1 :]]
             baselines = {"each": levels[position:], "last": levels[-1:], "none": ()}[static_baselines]
+            if position and not self._in_time(level):
+                reason = "This box is too slow to play that level in a quick replay."
+                result.stopped_by = Breach(rule="time", concurrency=level, reason=reason)
+                break
             try:
                 added = self._add(await self._play(level, "continuous", later=[*ahead, *baselines]))
             except StartError as error:
-                result.stopped_by = Breach(rule="out_of_memory", concurrency=level, reason=str(error))
+                result.stopped_by = Breach(
+                    rule="out_of_memory" if error.lacked_memory else "errors",
+                    concurrency=level,
+                    reason=str(error),
+                )
                 break
             result.stopped_by = next(filter(stops, added.breaches), None)
             if added.safe and static_baselines == "each":
@@ -56,6 +67,10 @@ class Climb:
             result.stopped_by = short_of_room(left_out[0])
         if static_baselines == "last" and (safe := [each for each in result.levels if each.safe]):
             await self._add_baseline(safe[-1], later=[])
+
+    def _in_time(self, level: int) -> bool:
+        expected_s = self.time.pace * (self.start_s + self.plan.expected_s(level))
+        return self.time.elapsed_s + expected_s <= self.deadline_s
 
     def _note_plan(self) -> None:
         self.result.workload.scale = self.plan.scale
@@ -71,7 +86,7 @@ class Climb:
         if limits := self._limits(level):
             plan = replace(plan, step_tokens=limits.step_tokens)
             if plan.workload.fills_context:
-                plan = replace(plan, context_tokens=limits.context)
+                plan = replace(plan, context_tokens=limits.context, pool_tokens=limits.pool)
         name = _stage_name(plan, level) + (", static" if batching == "static" else "")
         later_s = sum(self.start_s + plan.expected_s(each) for each in later)
         async with (
@@ -84,6 +99,8 @@ class Climb:
         result, total = self.result, measured.output_tokens_per_s
         # Scripted arrivals are the same at every level, and so is their throughput.
         previous = result.levels[-1] if result.levels and result.workload.arrivals != "scripted" else None
+        if previous and previous.requests != measured.requests:  # other requests give another throughput
+            previous = None
         alone = result.levels[0].output_tokens_per_s if result.levels else total
         level = Level(
             **dict(measured),
@@ -95,6 +112,8 @@ class Climb:
         return level
 
     async def _add_baseline(self, level: Level, later: Sequence[int]) -> None:
+        if not self._in_time(level.concurrency):
+            return
         with contextlib.suppress(StartError):  # a missing baseline is shown as missing
             level.static = await self._play(level.concurrency, "static", later)
         static = level.static.output_tokens_per_s if level.static else None

@@ -34,7 +34,9 @@ async def fill_further_models(url: str) -> None:
             except HomeserveError as error:
                 raise StartError(f"{model.name} could not be filled: {error}") from None
         if crashed := [model.name for model in await further() if model.totals.restarts]:
-            raise StartError(f"The engine of {crashed[0]} had to be restarted when it was filled.")
+            raise StartError(
+                f"The engine of {crashed[0]} died when it was filled, most likely out of memory."
+            )
 
 
 def _full(model: ModelStatus) -> list[tuple[str, dict[str, object]]]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -17,13 +18,17 @@ import yaml
 
 from homeserve.config.load import VARIABLE_KEYS
 from homeserve.config.settings import Listen, Settings
+from homeserve.engine.check import OUT_OF_MEMORY
+from homeserve.engine.child import describe_end
 from homeserve.loadgen.server import Server
+from homeserve.loadgen.speed import warm_up
 from homeserve.loadgen.watch import process_family
 from homeserve.values.errors import HomeserveError
 
 LOAD_TIMEOUT_S = 900.0
 """A large model on a spinning disk takes minutes."""
 _CHILD = (sys.executable, "-P", "-m", "homeserve.tuning.launcher_child")
+_REFUSED_OR_KILLED = re.compile(r"Does not fit|cannot make a \w+ cache|SIGKILL")
 _POLL_S = 0.05
 _EXIT_TIMEOUT_S = 30.0
 _NOT_INHERITED = {*VARIABLE_KEYS, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM"}
@@ -31,6 +36,11 @@ _NOT_INHERITED = {*VARIABLE_KEYS, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PI
 
 class StartError(HomeserveError):
     """The daemon could not serve with these settings. The message is its own."""
+
+    @property
+    def lacked_memory(self) -> bool:
+        """By the estimate, by llama.cpp, or by the kernel's kill. A lost port says nothing of the limits."""
+        return bool(OUT_OF_MEMORY.search(str(self)) or _REFUSED_OR_KILLED.search(str(self)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +79,27 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
                 end_family(process)
 
 
+@contextlib.asynccontextmanager
+async def private_server(
+    launch: Launcher, settings: Settings, timeout_s: float, *, drafts: bool = False
+) -> AsyncIterator[tuple[Server, PrivateDaemon]]:
+    """One that has answered a first request. A start that fails, and not for memory, is tried once more."""
+    for last_try in (False, True):
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                daemon = await stack.enter_async_context(launch(settings))
+                server = await stack.enter_async_context(
+                    Server(daemon.url, timeout_s=timeout_s, drafts=drafts)
+                )
+                await warm_up(server)
+            except HomeserveError as error:
+                if (failure := StartError(str(error))).lacked_memory or last_try:
+                    raise failure from None
+                continue
+            yield server, daemon
+            return
+
+
 def _made_private(settings: Settings, port: int) -> Settings:
     private = {"listen": Listen(port=port), "history.requests": 0, "supervision.idle_sleep_s": None}
     return settings.changed({**private, "proof": None})
@@ -86,7 +117,7 @@ async def _wait_until_ready(
     async with Server(daemon.url) as server:
         while time.monotonic() < deadline:
             if process.poll() is not None:
-                raise StartError(_last_words(log) or f"The daemon exited with code {process.returncode}.")
+                raise StartError(_last_words(log) or f"The daemon {describe_end(process.returncode)}.")
             # Another program may have taken the port meanwhile: only our own daemon's answer counts.
             if (status := await server.status()) and status.pid == daemon.pid:
                 if status.state == "restarting":

@@ -13,11 +13,15 @@ from homeserve.config.units import Count, Number, Proportion, Seconds, Tokens
 class Objective(Section):
     prefer: Literal["reply_speed", "latency", "throughput", "headroom"]
     start_slots: Count = Field(ge=1)
-    """Up to here slots are worth having so that people need not queue, even if the total does not rise."""
+    """The slots to take, unless others do better by more than the noise."""
     context_tokens: Tokens = Field(ge=16)
-    """The context it needs. More is not tried."""
+    """The context to give, if it fits and this box can read it in time."""
     least_context_tokens: Tokens = Field(ge=16)
-    """A further slot is not worth a context shorter than this."""
+    """Neither a further slot nor a shorter worst case is worth a context below this."""
+    worst_case_s: Seconds = Field(600, gt=0)
+    """The pool, and with it the context, is no more than this box reads in this time."""
+    requests_per_minute: Number = Field(20, gt=0)
+    """In a busy spell. On a box too slow for that, people are taken to ask less often."""
     target_slack: Number = Field(1, ge=1)
     """A p95 may be this many times its class's target."""
     reading_tokens_per_s: Number = Field(5, gt=0)

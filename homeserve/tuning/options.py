@@ -22,7 +22,7 @@ class ReplayOptions:
     context_tokens: int | None = None
     """The context to aim for, in place of the objective's."""
     pool_tokens: int | None = None
-    """An upper bound on slots × context."""
+    """An upper bound on the pool."""
     minutes: float | None = None
     timeout_s: float = REQUEST_TIMEOUT_S
 

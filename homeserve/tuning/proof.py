@@ -1,41 +1,160 @@
-"""What a worst-case replay vouches for. The wizard records it, and the doctor compares it with today."""
+"""What a worst-case replay vouches for. `setup` records it, and the doctor compares it with today."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
 from datetime import date
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
-from homeserve.config.settings import Proof, Settings
+from homeserve.config.settings import Proof, ProvenModel, Settings
 from homeserve.hardware import Machine
 from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
-from homeserve.models.locate import ModelInfo
+from homeserve.sizing.cache import BLOCK_BYTES, is_quantized
+from homeserve.sizing.house import House, SizedModel
 from homeserve.values.geometry import Geometry
+from homeserve.values.text import format_bytes
+
+_LESS_NEEDS_LESS = {
+    "slots": "`limits.slots`",
+    "context_tokens": "`limits.context`",
+    "pool_tokens": "`limits.pool`",
+    "sequences": "the number of slots and spare sequences",
+    "step_tokens": "`limits.step_tokens`",
+    "threads": "`threads`",
+    "host_cache_bytes": "`memory.host_cache_bytes`",
+    "draft_rows": "the most drafted tokens in a step",
+    "rollback_tokens": "the number of states kept to undo a draft",
+    "mtp_head": "drafting by the model's own head",
+}
+"""Any change to another part of a geometry voids a proof, so one that is added later is covered."""
+_OTHER_NAMES = {
+    "kv_type": "`memory.kv_type`",
+    "draft_model": "the draft model",
+    "gpu": "running on a GPU",
+    "cards": "the choice of cards",
+    "split": "`gpu.split`",
+    "gpu_layers": "`gpu.layers`",
+    "ram_expert_layers": "`gpu.experts_in_ram`",
+    "remote": "`gpu.remote`",
+}
 
 
-def describe_today(settings: Settings, model: ModelInfo, geometry: Geometry, machine: Machine) -> Proof:
-    """The proof that a worst-case replay would earn if it passed now."""
+def describe_engine(machine: Machine) -> str:
+    return f"llama-cpp-python {version('llama-cpp-python')} ({describe_build(machine)})"
+
+
+def describe_device(settings: Settings, machine: Machine) -> str:
     choice = choose_device(settings.device, machine)
-    cards = ", ".join(card.name for card in choice.cards) or settings.device
+    return (", ".join(card.name for card in choice.cards) or settings.device) if choice.gpu else "cpu"
+
+
+def describe_today(
+    settings: Settings, house: House, machine: Machine, running: Mapping[str, Geometry] | None = None
+) -> Proof:
+    """The proof that a worst case would earn now. `running` has, by name, what a daemon really loaded."""
+
+    def describe(model: SizedModel) -> ProvenModel:
+        own, geometry = settings.for_model(model.entry), (running or {}).get(model.name, model.plan.geometry)
+        return ProvenModel(
+            model=_identity(model.info.name, model.info.file_bytes),
+            device=describe_device(own, machine),
+            geometry=replace(geometry, draft_model=_draft_identity(geometry.draft_model)),
+            host_cache_set=own.memory.host_cache_bytes is not None,
+        )
+
+    default = describe(house.default)
+    assert default.geometry
     return Proof(
-        # The size tells apart two quantisations that were saved under one name.
-        model=f"{model.name} ({model.file_bytes:,} bytes)",
-        device=cards if choice.gpu else "cpu",
-        engine=f"llama-cpp-python {version('llama-cpp-python')} ({describe_build(machine)})",
-        slots=geometry.slots,
-        context=geometry.context_tokens,
+        **dict(default),
+        engine=describe_engine(machine),
+        slots=default.geometry.slots,
+        context=default.geometry.context_tokens,
         date=date.today().isoformat(),
+        headroom_bytes=settings.memory.headroom_bytes,
+        models={model.entry: describe(model) for model in house.models if model.entry},
     )
 
 
+def _identity(name: str, file_bytes: int) -> str:
+    """The size tells apart two quantisations that were saved under one name."""
+    return f"{name} ({file_bytes:,} bytes)"
+
+
+def _draft_identity(path: str | None) -> str | None:
+    with suppress(OSError):  # it may not have been downloaded yet
+        return path and _identity(Path(path).stem, Path(path).stat().st_size)
+    return path
+
+
 def differences(proof: Proof, today: Proof) -> list[str]:
-    """Why the proof no longer holds, if it does not. Lower limits than those proven are still proven."""
-    changed = [
-        f"the {name} was {getattr(proof, name)} and is now {getattr(today, name)}"
-        for name in ("model", "device", "engine")
-        if getattr(proof, name) != getattr(today, name)
-    ]
-    raised = [
-        f"`limits.{name}` was {getattr(proof, name):,} and is now {getattr(today, name):,}"
-        for name in ("slots", "context")
-        if getattr(today, name) > getattr(proof, name)
-    ]
-    return changed + raised
+    """Each change that could need more memory than was proven. One that can only need less is none."""
+    found = list(_model_differences(proof, today))
+    if proof.engine != today.engine:
+        found.append(_was("the engine", proof.engine, today.engine))
+    if proof.geometry is None:
+        found += _differences_from_the_first_release(proof, today)
+    elif (today.headroom_bytes or 0) > (proof.headroom_bytes or 0):
+        found.append(_was("`memory.headroom_bytes`", proof.headroom_bytes or 0, today.headroom_bytes))
+    for name, model in today.models.items():
+        if name in proof.models:
+            found += (
+                f"for `models.{name}`, {each}" for each in _model_differences(proof.models[name], model)
+            )
+        else:
+            found.append(f"`models.{name}` has been added")
+    return found
+
+
+def _differences_from_the_first_release(proof: Proof, today: Proof) -> Iterator[str]:
+    """Its proofs hold only slots and context, and were all made with a full pool."""
+    assert today.geometry
+    proven = {
+        "slots": proof.slots,
+        "context_tokens": proof.context,
+        "pool_tokens": proof.slots * proof.context,
+    }
+    for part, was in proven.items():
+        if (now := getattr(today.geometry, part)) > was:
+            yield _was(_LESS_NEEDS_LESS[part], was, now)
+
+
+def _model_differences(proven: ProvenModel, today: ProvenModel) -> Iterator[str]:
+    for name in ("model", "device"):
+        if getattr(proven, name) != getattr(today, name):
+            yield _was(f"the {name}", getattr(proven, name), getattr(today, name))
+    if not (proven.geometry and today.geometry):
+        return
+    before, after = _parts(proven.geometry), _parts(today.geometry)
+    if not (proven.host_cache_set or today.host_cache_set):
+        del after["host_cache_bytes"]
+    for part, now in after.items():
+        if now != before[part] and not _needs_less(part, before[part], now, today.geometry):
+            yield _was((_LESS_NEEDS_LESS | _OTHER_NAMES).get(part, part), before[part], now)
+
+
+def _parts(geometry: Geometry) -> dict[str, Any]:
+    parts: dict[str, Any] = asdict(geometry) | asdict(geometry.placement)
+    del parts["placement"]
+    return parts | ({"gpu_layers": "all"} if parts["gpu_layers"] is None else {})
+
+
+def _needs_less(part: str, was: Any, now: Any, geometry: Geometry) -> bool:
+    """Layers moved either way need more of one memory. A card unpacks a quantized cache as it reads it."""
+    if part == "kv_type":
+        newly_unpacked = geometry.placement.offloads and is_quantized(now) and not is_quantized(was)
+        return BLOCK_BYTES[now] < BLOCK_BYTES[was] and not newly_unpacked
+    return bool(now < was) if part in _LESS_NEEDS_LESS else now is None
+
+
+def _was(name: str, was: object, now: object) -> str:
+    def show(value: object) -> str:
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        if isinstance(value, int):
+            return format_bytes(value) if "_bytes" in name else f"{value:,}"
+        return (", ".join(map(str, value)) if isinstance(value, tuple) else str(value or "")) or "none"
+
+    return f"{name} was {show(was)} and is now {show(now)}"

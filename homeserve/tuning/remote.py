@@ -8,11 +8,11 @@ from homeserve.loadgen.plan import make_plan
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import measure_speed
 from homeserve.loadgen.watch import LocalProcess
+from homeserve.tuning.caveats import describe_batching, describe_caveats
 from homeserve.tuning.climb import Climb
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
-from homeserve.tuning.recommend import describe_batching, describe_caveats
 from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.rules import Rules
 

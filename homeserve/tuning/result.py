@@ -13,9 +13,11 @@ from homeserve.values.jobs import RequestClass
 from homeserve.values.text import counted
 
 Rule = Literal[
-    "memory_margin", "out_of_memory", "errors", "first_token", "p95_time", "reading_speed", "no_gain"
+    "memory_margin", "out_of_memory", "errors", "first_token", "p95_time", "reading_speed", "no_gain", "time"
 ]
 MEMORY_RULES: tuple[Rule, ...] = ("memory_margin", "out_of_memory")
+GOOD_SHARE = 0.9
+"""Of requests on target, for a box to count as keeping up."""
 
 
 class CandidateLimits(BaseModel, frozen=True):
@@ -30,11 +32,17 @@ class CandidateLimits(BaseModel, frozen=True):
     def changes(self) -> dict[str, object]:
         return {f"limits.{name}": value for name, value in self}
 
-    def with_context(self, tokens: int) -> "CandidateLimits":
-        return self.model_copy(update={"context": tokens, "pool": self.slots * tokens})
+    @property
+    def shares_pool(self) -> bool:
+        """Not every slot can be full at once."""
+        return self.pool < self.slots * self.context
+
+    def with_pool(self, tokens: int) -> "CandidateLimits":
+        return self.model_copy(update={"context": min(self.context, tokens), "pool": tokens})
 
     def __str__(self) -> str:
-        return f"{counted(self.slots, 'slot')} × {self.context:,} tokens"
+        pool = "" if self.pool == self.slots * self.context else f" in a pool of {self.pool:,}"
+        return f"{counted(self.slots, 'slot')} × {self.context:,} tokens{pool}"
 
 
 class Fit(BaseModel):
@@ -42,10 +50,15 @@ class Fit(BaseModel):
 
     slots: int
     largest_context: int | None
-    """Up to the model's trained length. None if not even a short one fits."""
+    """With every slot full at once, up to the model's trained length. None if not even a short one fits."""
     limits: CandidateLimits | None
-    """That, lowered to what the objective needs."""
+    """Those to try. With a smaller pool than slots × context, the context may exceed `largest_context`."""
     needed_bytes: int | None
+    """By the engine alone."""
+    budget_bytes: int | None = None
+    """With the headroom, the host cache and the daemon: what `estimate` says that these limits need."""
+    context_bound: Literal["wanted", "trained", "memory", "time", "pool"] | None = None
+    """What keeps the context from being longer."""
     full_prompt_s: float | None = None
     """How long a prompt that fills the context takes to read, projected from shorter ones."""
 
@@ -73,19 +86,48 @@ class Level(Measurement):
         return all(breach.rule == "no_gain" for breach in self.breaches)
 
 
+class Trial(BaseModel):
+    """How one number of slots served the demand."""
+
+    slots: int
+    goodput: float
+    goodput_by_class: dict[RequestClass, float]
+    ttft_p95_s: float | None
+    near_best: bool
+    """Its goodput is within the noise of the highest."""
+
+
+class Demand(BaseModel):
+    """The same requests at the same moments, played against each number of slots."""
+
+    simulated: bool
+    """Through the scheduler on this box's measured step costs. If not, these are the levels' own figures."""
+    requests: int
+    rate_per_minute: float | None
+    """None for scripted arrivals."""
+    trials: list[Trial]
+
+    def trial(self, slots: int) -> Trial | None:
+        return next((trial for trial in self.trials if trial.slots == slots), None)
+
+
 class WorstCase(BaseModel):
     limits: CandidateLimits
     outcome: Literal["passed", "failed", "inconclusive"]
     reason: str
     full_prompt_s: float | None = None
     measurement: Measurement | None = None
+    proof: Proof | None = None
 
 
 class Recommendation(CandidateLimits, frozen=True):
     reasons: list[str]
     meets_targets: bool | None
-    """None when these slots were not measured, as with `batching_pays`."""
+    """With every slot always busy. None when that level was not measured."""
     batching_pays: bool | None
+    """None when it was not measured, or the gain is too close to call."""
+    goodput: float | None = None
+    """On the household's demand. None when that could not be judged."""
     proven: bool = False
     proof: Proof | None = None
 
@@ -95,9 +137,14 @@ class Recommendation(CandidateLimits, frozen=True):
             slots=self.slots, context=self.context, pool=self.pool, step_tokens=self.step_tokens
         )
 
+    @property
+    def keeps_up(self) -> bool | None:
+        return self.meets_targets if self.goodput is None else self.goodput >= GOOD_SHARE
+
     def config_changes(self) -> dict[str, object]:
-        """For `config.write.draft_config`. The pool stays automatic, and an earlier proof never survives."""
-        return {**self.limits.changes, "limits.pool": None, "proof": self.proof}
+        """For `config.write.draft_config`. A full pool stays automatic, and no earlier proof survives."""
+        pool = None if self.pool == self.slots * self.context else self.pool
+        return {**self.limits.changes, "limits.pool": pool, "proof": self.proof}
 
 
 class Played(BaseModel):
@@ -130,9 +177,12 @@ class ReplayResult(BaseModel):
     """A smaller change in throughput than this share counts as none."""
     fits: list[Fit] = []
     depth_measured: bool = False
-    """If not, each fit's `full_prompt_s` leaves out that deep tokens are slower, and is a lower bound."""
+    """If not, each fit's `full_prompt_s` is rougher: the cost of depth comes from the model's shape alone."""
     levels: list[Level] = []
     stopped_by: Breach | None = None
+    demand: Demand | None = None
+    cannot_judge: str | None = None
+    """Why the slots are the objective's starting ones, and not a finding."""
     worst_cases: list[WorstCase] = []
     recommendation: Recommendation | None = None
     notes: list[str] = []
@@ -155,6 +205,10 @@ class ReplayResult(BaseModel):
 
     def level(self, concurrency: int) -> Level | None:
         return next((level for level in self.levels if level.concurrency == concurrency), None)
+
+    def worst_case(self, limits: CandidateLimits) -> WorstCase | None:
+        """The latest on these limits."""
+        return next((run for run in reversed(self.worst_cases) if run.limits == limits), None)
 
     def fit(self, slots: int) -> Fit | None:
         return next((fit for fit in self.fits if fit.slots == slots), None)

@@ -1,4 +1,4 @@
-"""The reasons to stop climbing. Each rule looks at one measured level and says what is wrong with it."""
+"""The reasons to try no higher level. Each rule says what is wrong with one measured level."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ BrokenRule = tuple[Rule, str]
 
 def short_of_room(fit: Fit) -> Breach:
     """For a level that is not even tried."""
-    room = f"only {fit.limits.context:,} tokens each" if fit.limits else "no context"
+    room = f"a context of only {fit.limits.context:,} tokens" if fit.limits else "no context"
     return Breach(
         rule="memory_margin",
         concurrency=fit.slots,
@@ -38,9 +38,10 @@ class Rules:
         return [Breach(rule=rule, concurrency=level.concurrency, reason=reason) for rule, reason in findings]
 
     def stops(self, breach: Breach, all_levels: bool) -> bool:
+        """Slowness stops nothing below the starting slots, since fewer would only make people queue."""
         if breach.rule in MEMORY_RULES:
             return True
-        if breach.rule == "no_gain" and breach.concurrency < self.objective.start_slots:
+        if breach.rule != "errors" and breach.concurrency < self.objective.start_slots:
             return False
         return not all_levels
 

@@ -1,27 +1,36 @@
-"""The whole replay on this box: measure its speed, climb the levels, recommend limits, and prove them."""
+"""The whole replay on this box: measure its speed, play the levels, choose the limits, and prove them."""
 
 import contextlib
+import math
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 
 from homeserve.config.settings import Settings
 from homeserve.loadgen.plan import LoadPlan, make_plan
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.speed import ServerSpeed, measure_speed, warm_up
-from homeserve.loadgen.watch import LocalProcess
+from homeserve.loadgen.speed import ServerSpeed, measure_speed
+from homeserve.loadgen.watch import LocalProcess, watching
+from homeserve.loadgen.workload import RECORDED
 from homeserve.tuning import recommend, worst_case
-from homeserve.tuning.capacity import BoxCapacity
+from homeserve.tuning.capacity import BoxCapacity, Wanted
+from homeserve.tuning.caveats import describe_caveats
 from homeserve.tuning.climb import Batching, Climb
+from homeserve.tuning.demand import SIMULATING_SHARE, DemandPlay
 from homeserve.tuning.further_models import fill_further_models
-from homeserve.tuning.launcher import Launcher, StartError, private_daemon
+from homeserve.tuning.launcher import Launcher, StartError, private_daemon, private_server
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, Timekeeper
+from homeserve.tuning.proof import describe_today
 from homeserve.tuning.result import CandidateLimits, Fit, Recommendation, ReplayResult, WorstCase
 from homeserve.tuning.rules import Rules
+from homeserve.tuning.slots import choose_slots
 from homeserve.values.errors import HomeserveError
+from homeserve.values.status import StepView
 from homeserve.values.text import counted, format_forecast
 
-_PROBE_CONTEXT_TOKENS = 4096
+_PROBE_CONTEXT_TOKENS = 16_384
+_ROUND_TOKENS = 4096
 _WORTH_REPEATING_S = 30.0
 """A worst case this short may fail to overlap just because the box hiccuped while it was being sent."""
 
@@ -30,7 +39,7 @@ class Tuning:
     """Call `measure`, `prove`, or both; the model must be on this machine by then.
 
     Cancel the task to stop either: no process is left, and `result` keeps every level that had finished, with
-    a recommendation from those. `result` is up to date whenever `on_progress` is called.
+    a recommendation. `result` is up to date whenever `on_progress` is called.
     """
 
     def __init__(
@@ -49,6 +58,7 @@ class Tuning:
         self._rules = Rules(self._objective, settings.classes, settings.memory.headroom_bytes)
         self._time: Timekeeper  # a new one for each `measure` and `prove`
         self._speed: ServerSpeed | None = None
+        self._probe_steps: list[StepView] = []
         self._start_s = 0.0
         self.result = ReplayResult(
             quick=options.quick,
@@ -60,7 +70,7 @@ class Tuning:
             workload=options.played,
             noise=self._objective.least_gain,
         )
-        self.result.fits = [self._fit(slots) for slots in options.levels]
+        self.result.fits = [self._fit(each) for each in options.levels]
         if self.result.fits[0].limits is None:
             raise box.refusal(1)
 
@@ -70,57 +80,66 @@ class Tuning:
             await self.prove(self.result.recommendation.limits)
         return self.result
 
+    async def probe(self) -> None:
+        """Measure only the speed, unless that is known. It bounds the step, the context and the pool."""
+        if self._speed is None:
+            async with self._timed():
+                await self._measure_speed(quick=False)
+            self.result.fits = [self._fit(each) for each in self._options.levels]
+
     async def measure(self) -> ReplayResult:
         """Raises HomeserveError if not even one slot can be served."""
+        result = self.result
+        result.cannot_judge = "it was stopped before its end"
         async with self._timed():
             try:
-                await self._climb(await self._measure_speed())
+                speed = await self._measure_speed(quick=self._options.quick)
+                result.fits = [self._fit(each) for each in self._options.levels]
+                await self._climb(speed)
+                demand = DemandPlay(result, self._box, self._options, self._objective, speed.estimator)
+                async with self._time.stage("Trying the same demand on each number of slots"):
+                    result.cannot_judge = await demand.run(self._probe_steps)
             finally:
-                self.result.notes += recommend.describe_caveats(self.result)
-                level = recommend.choose_level(self.result, self._objective)
-                self.result.recommendation = self._explain(level.limits) if level and level.limits else None
-        if self.result.recommendation is None:
-            stop = self.result.stopped_by
-            raise HomeserveError(
-                f"Not even one slot could be served. {stop.reason if stop else ''} Try `homeserve doctor`."
-            )
-        return self.result
+                result.notes += describe_caveats(result)
+                chosen = choose_slots(result, self._objective)
+                result.recommendation = self.choose(chosen) if chosen else None
+        if result.recommendation is None:
+            reason = result.stopped_by.reason if result.stopped_by else ""
+            raise HomeserveError(f"Not even one slot could be served. {reason} Try `homeserve doctor`.")
+        return result
 
-    def choose(self, slots: int, context_tokens: int | None = None) -> Recommendation:
-        """Other limits, measured or not, with what they cost among the reasons. Raises if they cannot fit."""
-        fit = self.result.fit(slots) or self._fit(slots)
-        if fit.limits is None or (
-            context_tokens and not self._box.estimate(fit.limits.with_context(context_tokens)).fits
-        ):
-            raise self._box.refusal(slots, context_tokens) if context_tokens else self._box.refusal(slots)
-        stop = self.result.stopped_by
-        if stop and stop.rule == "out_of_memory" and slots >= stop.concurrency and context_tokens is None:
+    def choose(self, slots: int) -> Recommendation:
+        """The limits for any slots, with what they cost among the reasons. Raises if they cannot fit."""
+        fit, stop = self.result.fit(slots) or self._fit(slots), self.result.stopped_by
+        if fit.limits is None:
+            raise self._box.refusal(slots)
+        if stop and stop.rule == "out_of_memory" and slots >= stop.concurrency:
             raise HomeserveError(f"{counted(stop.concurrency, 'slot')} did not fit. {stop.reason}")
-        return self._explain(fit.limits.with_context(context_tokens) if context_tokens else fit.limits)
+        return self.explain(fit.limits)
+
+    def explain(self, limits: CandidateLimits) -> Recommendation:
+        """Any limits, such as the owner's own. `BoxCapacity.estimate` says whether they fit."""
+        return recommend.recommend(self.result, self._objective, limits, self._speed)
 
     def worst_case_s(self, limits: CandidateLimits) -> float | None:
         """None until the box's speed has been measured."""
-        if self._speed is None:
-            return None
-        return self._start_s + worst_case.plan_worst_case(limits, self._speed).expected_s(limits.slots)
+        return self._start_s + self._plan_worst_case(limits).expected_s if self._speed else None
 
-    async def prove(self, limits: CandidateLimits) -> Recommendation:
-        """Shortens the context, and then takes fewer slots, until the worst case passes. Check `proven`."""
-        self.result.recommendation = self._explain(limits)
+    async def prove(self, limits: CandidateLimits, *, step_down: bool = True) -> Recommendation:
+        """Shrinks the pool, and then takes fewer slots, until the worst case passes. Check `proven`."""
+        self.result.recommendation = self.explain(limits)
         async with self._timed():
             if self._speed is None or self._options.quick:  # only a long probe sizes a full prompt closely
-                await self._measure_speed(deep=True)
+                await self._measure_speed(quick=False)
             trying: CandidateLimits | None = limits
             while trying:
-                run = await self._run_worst_case(trying)
+                run = await self._run_worst_case(trying, drafts=True)
                 if run.outcome == "inconclusive" and (self.worst_case_s(trying) or 0) < _WORTH_REPEATING_S:
-                    run = await self._run_worst_case(trying)
+                    run = await self._run_worst_case(trying, drafts=False)  # so the replies last longer
                 self.result.worst_cases.append(run)
-                if run.outcome == "failed":
-                    trying = worst_case.shorter(trying) or self._next_lower(trying.slots)
-                self.result.recommendation = self._explain(trying or run.limits)
-                if run.outcome != "failed":
-                    break
+                lower = step_down and run.outcome == "failed"
+                trying = (worst_case.smaller(trying) or self._next_lower(trying.slots)) if lower else None
+                self.result.recommendation = self.explain(trying or run.limits)
         return self.result.recommendation
 
     @contextlib.asynccontextmanager
@@ -132,48 +151,47 @@ class Tuning:
             self.result.elapsed_s += self._time.elapsed_s
 
     def _fit(self, slots: int) -> Fit:
+        objective, options, speed = self._objective, self._options, self._speed
         step_tokens = self._box.settings.limits.step_tokens
-        if self._speed:
-            step_tokens = recommend.choose_step_tokens(self._objective, self._speed, step_tokens)
-        wanted = self._options.context_tokens or self._objective.context_tokens
-        fit = self._box.fit(slots, step_tokens, wanted, self._options.pool_tokens)
-        if self._speed and fit.limits:
-            fit.full_prompt_s = self._speed.reading_s(fit.limits.context)
+        wanted = Wanted.of(objective, options.context_tokens, options.pool_tokens)
+        if speed:
+            step_tokens = recommend.choose_step_tokens(objective, speed, step_tokens)
+            readable = speed.readable_tokens(objective.worst_case_s)
+            wanted = replace(wanted, readable_tokens=max(1, readable // _ROUND_TOKENS) * _ROUND_TOKENS)
+        fit = self._box.fit(slots, step_tokens, wanted)
+        if speed and fit.limits:
+            fit.full_prompt_s = speed.reading_s(fit.limits.context)
         return fit
 
     def _next_lower(self, slots: int) -> CandidateLimits | None:
         return next((fit.limits for fit in reversed(self.result.fits) if fit.slots < slots), None)
 
-    def _explain(self, limits: CandidateLimits) -> Recommendation:
-        explained = recommend.recommend(self.result, self._objective, limits, self._speed)
-        last = next((run for run in reversed(self.result.worst_cases) if run.limits == limits), None)
-        if last and last.outcome == "passed":
-            return explained.model_copy(update={"proven": True, "proof": self._box.proof(limits)})
-        return explained
-
     @contextlib.asynccontextmanager
     async def _serving(
-        self, settings: Settings, timeout_s: float, *, with_further_models: bool = False
+        self, settings: Settings, timeout_s: float, *, drafts: bool = False
     ) -> AsyncIterator[tuple[Server, LocalProcess]]:
-        settings = settings if with_further_models else settings.for_model(None)
-        async with self._launch(settings) as daemon, Server(daemon.url, timeout_s=timeout_s) as server:
+        async with private_server(self._launch, settings, timeout_s, drafts=drafts) as (server, daemon):
             if settings.models:
                 await fill_further_models(daemon.url)
             yield server, LocalProcess(daemon.pid, self._box.planner.card_names)
 
-    async def _measure_speed(self, deep: bool = False) -> ServerSpeed:
+    async def _measure_speed(self, *, quick: bool) -> ServerSpeed:
         alone = self.result.fits[0].limits
         assert alone is not None
-        limits = alone.with_context(min(alone.context, _PROBE_CONTEXT_TOKENS))
-        deep_tokens = int(limits.context * 0.8) if deep or not self._options.quick else 0
-        began_s = self._time.elapsed_s
+        limits = alone.with_pool(min(alone.context, _PROBE_CONTEXT_TOKENS))
+        settings, began_s = self._box.settings_for(limits).for_model(None), self._time.elapsed_s
         async with (
             self._time.stage("Loading the model and measuring its speed"),
-            self._serving(self._box.settings_for(limits), self._options.timeout_s) as (server, _),
+            self._serving(settings, self._options.timeout_s) as (server, process),
         ):
             self._start_s = self._time.elapsed_s - began_s
-            self._speed = await measure_speed(server, deep_tokens)
+            async with watching(server, process) as seen:
+                speed = await measure_speed(server, int(limits.context * 0.8), quick=quick)
+        self.result.depth_measured, self._probe_steps = speed.depth_s is not None, seen.steps
+        self._speed = speed.with_depth_cost(self._box.planner.shape.attention_cost_ratio)
         return self._speed
+
+    # The levels
 
     def _playable(self) -> list[CandidateLimits]:
         """The levels up to the first whose context would be too short to be worth its slots."""
@@ -182,58 +200,72 @@ class Tuning:
         least = 0 if self._options.all_levels else min(self._objective.least_context_tokens, first.context)
         return [first, *(limits for limits in others if limits and limits.context >= least)]
 
-    def _plan(
-        self, speed: ServerSpeed, candidates: Sequence[CandidateLimits], statics: Sequence[int]
-    ) -> LoadPlan:
-        options, plays = self._options, [*(limits.slots for limits in candidates), *statics]
-        left_s = options.budget_s - self._time.elapsed_s - len(plays) * self._start_s
-        budget_s, context = max(left_s, options.budget_s / 4), candidates[-1].context
+    def _plan(self, speed: ServerSpeed, context_tokens: int, plays: Sequence[int]) -> LoadPlan:
+        options = self._options
+        left_s = options.budget_s * (1 - SIMULATING_SHARE) - self._time.elapsed_s - len(plays) * self._start_s
+        budget_s = max(left_s, options.budget_s / 4)
         return make_plan(
-            options.workload, speed, plays, budget_s, context_tokens=context, quick=options.quick
+            options.workload, speed, plays, budget_s, context_tokens=context_tokens, quick=options.quick
         )
 
     async def _climb(self, speed: ServerSpeed) -> None:
-        result = self.result
-        result.fits = [self._fit(slots) for slots in self._options.levels]
-        result.depth_measured = speed.depth_s is not None
-        candidates = self._playable()
-        slots = [limits.slots for limits in candidates]
-        plan = self._plan(speed, candidates, slots)
+        options, playable = self._options, self._playable()
+        levels, context_tokens = [limits.slots for limits in playable], playable[-1].context
+        plan = self._plan(speed, context_tokens, levels * 2)
         # A quick replay that is short of time spends it on longer requests, and has one static baseline.
-        one_static = self._options.quick and plan.scale < 1
+        one_static = options.quick and plan.scale < 1
         if one_static:
-            plan = self._plan(speed, candidates, slots[-1:])
+            plan = self._plan(speed, context_tokens, [*levels, levels[-1]])
         # With the same arrivals at every level, a missed target is a reason for more slots and not for fewer.
-        all_levels = self._options.all_levels or plan.workload.arrivals == "scripted"
-        climb = Climb(result, self._rules, plan, self._time, self._server_for, self._start_s)
+        all_levels = options.all_levels or plan.workload.arrivals == "scripted"
+        # Loading a large model takes as long as it takes, and must not cost the replay its levels.
+        loading_s = self._start_s * (len(levels) * (2 - one_static) + 1)
+        deadline_s = options.budget_s + loading_s if options.quick else math.inf
+        climb = Climb(self.result, self._rules, plan, self._time, self._server_for, self._start_s, deadline_s)
         await climb.run(
-            slots, lambda breach: self._rules.stops(breach, all_levels), "last" if one_static else "each"
+            levels, lambda breach: self._rules.stops(breach, all_levels), "last" if one_static else "each"
         )
 
-    @contextlib.asynccontextmanager
-    async def _server_for(self, level: int, batching: Batching) -> AsyncIterator[tuple[Server, LocalProcess]]:
-        fit = self.result.fit(level)
+    def _server_for(
+        self, level: int, batching: Batching
+    ) -> contextlib.AbstractAsyncContextManager[tuple[Server, LocalProcess]]:
+        fit, workload = self.result.fit(level), self._options.workload
         assert fit and fit.limits
-        settings = self._box.settings_for(fit.limits).changed({"batching": batching})
-        async with self._serving(settings, self._options.timeout_s) as (server, process):
-            try:
-                await warm_up(server)
-            except HomeserveError as error:
-                raise StartError(str(error)) from None
-            yield server, process
+        settings = self._box.settings_for(fit.limits).for_model(None).changed({"batching": batching})
+        if workload.name == RECORDED:  # each of these was answered, and came from one of several senders
+            queue = {"length": workload.round_requests, "wait_s": self._options.timeout_s}
+            settings = settings.changed({"limits": {f"queue_{key}": value for key, value in queue.items()}})
+        return self._serving(settings, self._options.timeout_s)
 
-    async def _run_worst_case(self, limits: CandidateLimits) -> WorstCase:
+    # The worst case
+
+    def _plan_worst_case(self, limits: CandidateLimits) -> worst_case.WorstCasePlan:
         assert self._speed is not None
-        settings = worst_case.unhurried(self._box.settings_for(limits))
-        plan, expected_s = worst_case.plan_worst_case(limits, self._speed), self.worst_case_s(limits) or 0
+        return worst_case.WorstCasePlan(limits, self._box.estimate(limits).geometry.sequences, self._speed)
+
+    async def _run_worst_case(self, limits: CandidateLimits, *, drafts: bool) -> WorstCase:
+        box, plan = self._box, self._plan_worst_case(limits)
+        settings, expected_s = box.settings_for(limits), self._start_s + plan.expected_s
+        length = f"about {format_forecast(expected_s)} and at most {format_forecast(plan.longest_s)}"
+        others = ", after filling the other models" if settings.models else ""
         try:
             async with (
-                self._time.stage(
-                    f"Worst case: {limits}, about {format_forecast(expected_s)}", limits.slots, expected_s
+                self._time.stage(f"Worst case: {limits}, {length}{others}", limits.slots, expected_s),
+                self._serving(worst_case.unhurried(settings), plan.longest_s, drafts=drafts) as (
+                    server,
+                    process,
                 ),
-                self._serving(settings, worst_case.TIMEOUT_S, with_further_models=True) as (server, process),
             ):
-                measured = await plan.play(server, limits.slots, settings.classes, process, self._time.count)
+                status = await server.status()
+                measured = await plan.load.play(
+                    server, limits.slots, settings.classes, process, self._time.count
+                )
         except StartError as error:
-            return WorstCase(limits=limits, outcome="failed", reason=str(error))
-        return worst_case.judge_worst_case(limits, measured, self._rules)
+            outcome = "failed" if error.lacked_memory else "inconclusive"
+            return WorstCase.model_validate({"limits": limits, "outcome": outcome, "reason": str(error)})
+        run = plan.judge(measured, self._rules)
+        if run.outcome == "passed":
+            running = {each.name: each.engine for each in (status.models if status else ()) if each.engine}
+            running.setdefault(box.model.name, box.estimate(limits).geometry)
+            run.proof = describe_today(settings, box.house, box.machine, running)
+        return run

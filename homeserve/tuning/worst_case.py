@@ -1,4 +1,6 @@
-"""Fill every slot to its context limit at once. Loading proves nothing: scratch memory grows with depth."""
+"""Fill the pool with every slot in use. Loading proves nothing: scratch memory grows with the cells held."""
+
+from dataclasses import dataclass
 
 from homeserve.config.settings import ClassSettings, Settings
 from homeserve.loadgen.metrics import Measurement
@@ -8,11 +10,12 @@ from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
 from homeserve.tuning.result import CandidateLimits, WorstCase
 from homeserve.tuning.rules import Rules
-from homeserve.values.text import format_bytes
+from homeserve.values.text import format_bytes, format_forecast
 
-SHORTEST_CONTEXT_TOKENS = 512
-TIMEOUT_S = 86_400.0
-"""No limit in effect: the daemon's own hang detection ends a stuck run."""
+_SMALLEST_POOL_TOKENS = 512
+_LEAST_TOKENS_PER_SLOT = 128
+_ENDLESS_S = 86_400.0
+_PATIENCE, _LEAST_PATIENCE_S = 3, 300.0
 _FULL = 0.97
 _STEP_DOWN = 0.75
 
@@ -25,41 +28,71 @@ def unhurried(settings: Settings) -> Settings:
             "scheduling.step_aim_s": None,
             "swapping.least_stay_s": 0,
             "limits.reply_tokens": None,
-            "limits.queue_wait_s": TIMEOUT_S,
+            "limits.queue_wait_s": _ENDLESS_S,
             "limits.queue_length": max(settings.limits.queue_length, settings.limits.slots),
             "classes.document": ClassSettings(priority=settings.classes["document"].priority),
         }
     )
 
 
-def plan_worst_case(limits: CandidateLimits, speed: ServerSpeed) -> LoadPlan:
-    return LoadPlan(load_workload(WORST_CASE), speed, limits.slots, 1.0, limits.context, limits.step_tokens)
+@dataclass(frozen=True, slots=True)
+class WorstCasePlan:
+    limits: CandidateLimits
+    sequences: int
+    speed: ServerSpeed
+
+    @property
+    def held_tokens(self) -> int:
+        """The pool, unless it is larger than all the sequences can fill."""
+        return min(self.limits.pool, self.sequences * self.limits.context)
+
+    @property
+    def load(self) -> LoadPlan:
+        limits, workload = self.limits, load_workload(WORST_CASE)
+        return LoadPlan(workload, self.speed, 1, 1.0, limits.context, limits.step_tokens, self.held_tokens)
+
+    @property
+    def expected_s(self) -> float:
+        """As if it were one prompt: a step may attend to the cells of every slot."""
+        reply_tokens = sum(shape.reply_tokens for shape in self.load.shapes(self.limits.slots))
+        return self.speed.answering_s(self.held_tokens, reply_tokens)
+
+    @property
+    def longest_s(self) -> float:
+        """Then it is given up, with nothing proven."""
+        return max(_PATIENCE * self.expected_s, _LEAST_PATIENCE_S)
+
+    def judge(self, measured: Measurement, rules: Rules) -> WorstCase:
+        limits = self.limits
+        run = WorstCase(limits=limits, outcome="inconclusive", reason="", measurement=measured)
+        held = sum((sample.prompt_tokens or 0) + (sample.output_tokens or 0) for sample in measured.samples)
+        missed = [sample for sample in measured.samples if not sample.completed]
+        if findings := list(rules.memory(measured)):
+            run.outcome, run.reason = "failed", findings[0][1]
+        elif measured.timed_out:
+            run.reason = (
+                f"The pool was not yet full after {format_forecast(self.longest_s)}. Is the box busy?"
+            )
+        elif missed:
+            run.outcome = "inconclusive" if missed[0].outcome == "rejected" else "failed"
+            run.reason = f"A full request did not complete: {missed[0].error}"
+        elif held < self.held_tokens * _FULL:
+            run.reason = f"The conversations reached only {held:,} of {self.held_tokens:,} tokens."
+        elif measured.peak_streams < limits.slots:
+            run.reason = f"Only {measured.peak_streams} of {limits.slots} slots were full at the same time."
+        else:
+            peaks = (("VRAM", measured.peak_vram_bytes), ("RAM", measured.peak_ram_bytes))
+            used = " and ".join(f"{format_bytes(peak)} of {name}" for name, peak in peaks if peak)
+            run.outcome = "passed"
+            run.reason = "Every slot was in use and the pool was full" + (
+                f"; the peak was {used}." if used else "."
+            )
+            run.full_prompt_s = max(sample.ttft_s or 0 for sample in measured.samples) * limits.context / held
+        return run
 
 
-def judge_worst_case(limits: CandidateLimits, measured: Measurement, rules: Rules) -> WorstCase:
-    run = WorstCase(limits=limits, outcome="inconclusive", reason="", measurement=measured)
-    held = [(sample.prompt_tokens or 0) + (sample.output_tokens or 0) for sample in measured.samples]
-    missed = [sample for sample in measured.samples if not sample.completed]
-    if findings := list(rules.memory(measured)):
-        run.outcome, run.reason = "failed", findings[0][1]
-    elif missed:
-        run.outcome = "inconclusive" if missed[0].outcome == "rejected" else "failed"
-        run.reason = f"A full request did not complete: {missed[0].error}"
-    elif min(held) < limits.context * _FULL:
-        run.reason = f"One conversation reached only {min(held):,} of {limits.context:,} tokens."
-    elif measured.peak_streams < limits.slots:
-        run.reason = f"Only {measured.peak_streams} of {limits.slots} slots were full at the same time."
-    else:
-        peaks = (("VRAM", measured.peak_vram_bytes), ("RAM", measured.peak_ram_bytes))
-        used = " and ".join(f"{format_bytes(peak)} of {name}" for name, peak in peaks if peak)
-        run.outcome = "passed"
-        run.reason = (
-            f"With every slot full at once, the peak was {used}." if used else "Every slot was full at once."
-        )
-        run.full_prompt_s = max(sample.ttft_s or 0 for sample in measured.samples) / limits.slots
-    return run
-
-
-def shorter(limits: CandidateLimits) -> CandidateLimits | None:
-    tokens = int(limits.context * _STEP_DOWN) // CELL_PADDING * CELL_PADDING
-    return limits.with_context(tokens) if tokens >= SHORTEST_CONTEXT_TOKENS else None
+def smaller(limits: CandidateLimits) -> CandidateLimits | None:
+    """The pool gives way first, and the context only once the pool is down to it."""
+    tokens = int(limits.pool * _STEP_DOWN) // CELL_PADDING * CELL_PADDING
+    least = max(_SMALLEST_POOL_TOKENS, limits.slots * _LEAST_TOKENS_PER_SLOT)
+    return limits.with_pool(tokens) if tokens >= least else None

@@ -39,6 +39,8 @@ class SlotWork(BaseModel):
     request_class: RequestClass
     phase: Literal["prefill", "decode"]
     tokens: int
+    computed_tokens: int = 0
+    """The request's in all, after this step."""
 
 
 class StepView(BaseModel):

@@ -92,6 +92,7 @@ def test_no_process_outlives_a_replay_that_is_ended(tiny_dense, tmp_path, stage,
 
 
 def test_recorded_history_is_replayed_against_a_running_server(tiny_dense, tmp_path, monkeypatch, capsys):
+    (workload := tmp_path / "zoë.yaml").write_text("requests: [{prompt_tokens: 5, reply_tokens: 2}]")
     records = [
         Record(1e9 + 600 * n, "kitchen", "", "voice", "completed", "stop", 60, 7, 0.5) for n in range(40)
     ]
@@ -99,7 +100,11 @@ def test_recorded_history_is_replayed_against_a_running_server(tiny_dense, tmp_p
     with running_daemon(tiny_dense, tmp_path) as daemon:
         monkeypatch.setenv("HOMESERVE_STATE_DIR", str(tmp_path / "history"))
         assert main(["replay", "--url", daemon.url, "--workload", "recorded", "--json"]) == 0
-    result = json.loads(capsys.readouterr().out)
+        result = json.loads(capsys.readouterr().out)
+        main(
+            ["replay", "--url", daemon.url, "--workload", str(workload), "--levels", "1", "--quick", "--json"]
+        )
+    assert '"zo\\u00eb"' in capsys.readouterr().out  # so that it survives an ASCII locale
     assert (result["levels"][0]["classes"]["voice"]["output_tokens"], result["settings"]["slots"]) == (7, 4)
     assert "rarely overlap" in result["notes"][-1]
 

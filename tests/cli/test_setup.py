@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -39,6 +40,32 @@ def test_a_quick_yes_says_that_its_limits_are_unproven(tmp_path, tiny_dense, cap
     assert "Warning: The limits are unproven" in capsys.readouterr().err
 
 
+def test_prove_proves_a_hand_tuned_config_as_it_stands(tmp_path, tiny_hybrid, tiny_dense, capsys):
+    config = tmp_path / "config.yaml"
+    before = (
+        f"version: 1\nmodel: {tiny_hybrid}\ndevice: cpu\nthreads: 1\nmemory: {{headroom_bytes: 0}}\n"
+        "limits:\n  slots: 3\n  context: 1k\n  pool: 2k  # tuned by hand\n"
+        f"models:\n  small: {{model: {tiny_dense}, limits: {{slots: 1, context: 256}}}}\n"
+    )
+    config.write_text(before)
+
+    def proof_finding():
+        capsys.readouterr()
+        main(["doctor", "--config", str(config), "--port", "0", "--json"])
+        return next(
+            each for each in json.loads(capsys.readouterr().out)["findings"] if each["check"] == "proof"
+        )
+
+    # On a stalling machine the replies may not overlap, which proves nothing.
+    assert any(main(["setup", "--prove", "--config", str(config)]) == 0 for _ in range(3))
+    assert "Proven: 3 slots × 1,024 tokens in a pool of 2,048" in capsys.readouterr().out
+    assert config.read_text().startswith(before)
+    assert list(yaml.safe_load(config.read_text())["proof"]["models"]) == ["small"]
+    assert proof_finding()["level"] == "ok"
+    config.write_text(config.read_text().replace("pool: 2k", "pool: 3k"))
+    assert "`limits.pool` was 2,048 and is now 3,072" in proof_finding()["message"]
+
+
 def test_an_interrupted_yes_saves_nothing_and_leaves_no_process(tmp_path, tiny_dense, monkeypatch):
     monkeypatch.setenv("HOMESERVE_DEVICE", "cpu")
     arguments = ["setup", "--yes", "--threads", "1", "--model", tiny_dense, "--config", tmp_path / "c.yaml"]
@@ -57,6 +84,8 @@ def test_an_interrupted_yes_saves_nothing_and_leaves_no_process(tmp_path, tiny_d
     ("arguments", "code", "words"),
     [
         ([], 2, "needs a terminal"),
+        (["--prove"], 1, "to prove"),
+        (["--prove", "--context", "4k"], 2, "as it stands"),
         (["--yes", "--minutes", "nan"], 2, "--minutes is nan"),
         (["--yes", "--profile", "fast"], 2, "household"),
         (["--yes", "--model", "/no/such.gguf"], 1, "/no/such.gguf"),

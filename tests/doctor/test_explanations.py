@@ -8,12 +8,12 @@ import pytest
 
 import homeserve.doctor
 from homeserve.config.load import VARIABLE_KEYS
-from homeserve.config.settings import DEFAULT_CLASSES, Limits, Proof, Settings
+from homeserve.config.settings import DEFAULT_CLASSES, Limits, Settings
 from homeserve.config.units import GIB
 from homeserve.doctor.batching import explain_batching
-from homeserve.doctor.model import check_proof
 from homeserve.doctor.running import check_daemon, check_service, check_settings_in_use
-from homeserve.doctor.symptoms import explain_memory, explain_rejections, explain_speed
+from homeserve.doctor.symptoms import explain, explain_memory, explain_rejections, explain_speed
+from homeserve.doctor.verdict import reconcile
 from homeserve.history.summary import summarize
 from homeserve.service.host import Scope
 from homeserve.service.state import ServiceState
@@ -96,6 +96,33 @@ def test_each_kind_of_rejection_gets_its_own_setting():
     assert "of_a_later_version" in said(other)
 
 
+def test_a_refusal_names_its_apps_and_routes():
+    refused = make_rejection("not_offered", owner_label="frigate\x1b", route="/v1/chat/completions")
+    assert "(not_offered). From: frigate  on /v1/chat/completions." in said(
+        *explain_rejections(summary(refused))
+    )
+
+
+def test_an_overload_gets_one_verdict_on_the_slots():
+    def told(*records):
+        return said(*reconcile(explain(summary(*records), DEFAULT_CLASSES, None), None))
+
+    both = told(make_record(queue_s=6.0, decode_s=10.0), make_rejection("queue_full"))
+    assert (both.count("`limits.slots`"), "Leave `limits.slots` as it is" in both) == (1, True)
+    assert "go before voice, give `classes.chat.priority` the smaller number" in both
+    queued = told(make_record(request_class="voice", queue_s=6.0))
+    assert ("Raise `limits.slots`" in queued, "priority" in queued) == (True, False)
+
+
+def test_a_shortage_of_memory_overrules_a_wish_for_more_context():
+    records = [
+        make_record(outcome="failed", reason="engine_failed"),
+        make_rejection("context_length_exceeded"),
+    ]
+    text = said(*reconcile(explain(summary(*records), DEFAULT_CLASSES, None), None))
+    assert ("Lower `limits.pool`" in text, "Raise `limits.context`" in text) == (True, False)
+
+
 def evenings(slowdown_of_four):
     """Five replies alone, then five rounds of four at once."""
     alone = [make_record(arrived_at=100 * n, decode_s=2.0) for n in range(1, 6)]
@@ -128,22 +155,6 @@ def test_replies_slowed_by_a_long_prompt_are_no_evidence_against_batching():
         make_record(arrived_at=100 * n, prefill_s=9.0, output_tokens=1, decode_s=0) for n in range(6, 11)
     ]
     assert "Too few" in said(explain_batching("continuous", 4, evenings(4.0) + documents))
-
-
-PROOF = Proof(model="a", device="RTX 3060", engine="1", slots=4, context=8192, date="2026-01-02")
-
-
-@pytest.mark.parametrize(
-    ("today", "pattern"),
-    [
-        ({"slots": 2, "date": "2027-01-01"}, "ok: "),
-        ({"model": "b"}, "warning: .*the model was a and is now b.*homeserve setup"),
-        ({"device": "cpu", "engine": "2"}, "warning: .*device was RTX 3060 and is now cpu; the engine was 1"),
-        ({"context": 9000}, "warning: .*`limits.context` was 8,192 and is now 9,000"),
-    ],
-)
-def test_a_proof_holds_only_for_what_it_was_made_on(today, pattern):
-    assert re.match(pattern, said(check_proof(PROOF, PROOF.model_copy(update=today))))
 
 
 HEALTHY = ServiceState(

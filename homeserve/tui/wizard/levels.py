@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from homeserve.tui.text import Column, heading_row, row
-from homeserve.tuning.result import ReplayResult
+from homeserve.tuning.result import GOOD_SHARE, ReplayResult
 from homeserve.values.text import MISSING, format_duration, format_rate, format_tokens
 
 _COLUMNS = (
@@ -19,9 +19,13 @@ LEVEL_HEADING = heading_row(_COLUMNS).plain
 
 def level_line(result: ReplayResult, slots: int) -> Text:
     fit, level = result.fit(slots), result.level(slots)
+    trial = result.demand.trial(slots) if result.demand else None
+    on_time = Text(MISSING, "muted")
+    if trial:
+        on_time = Text(f"{trial.goodput:.0%}", "good" if trial.goodput >= GOOD_SHARE else "warn")
     context = format_tokens(fit.limits.context) if fit and fit.limits else MISSING
     if level is None:
-        return row(_COLUMNS, str(slots), context, *[Text(MISSING, "muted")] * 4)
+        return row(_COLUMNS, str(slots), context, *[Text(MISSING, "muted")] * 3, on_time)
     return row(
         _COLUMNS,
         str(slots),
@@ -31,5 +35,5 @@ def level_line(result: ReplayResult, slots: int) -> Text:
             for speed in (level.output_tokens_per_s, level.reply_tokens_per_s)
         ),
         format_duration(level.ttft_s.p95) if level.ttft_s else MISSING,
-        Text(f"{level.goodput:.0%}", "good" if level.meets_targets else "warn"),
+        on_time,
     )

@@ -16,7 +16,7 @@ from homeserve.tui.wizard.chart import Chart
 from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
 from homeserve.tui.wizard.step import Page, WizardStep, plain
 from homeserve.tui.wizard.widgets import Item, Menu, Prose
-from homeserve.tuning import recommend
+from homeserve.tuning.caveats import batching_pays, describe_batching
 from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.report import tables
 from homeserve.tuning.report.terminal import draw_sentences, draw_table
@@ -103,8 +103,8 @@ class ReplayStep(WizardStep):
         tuning = self.setup.new_tuning()
         tuning.result.notes += filter(None, [caveat])
         result = await tuning.measure()
-        role = "good" if recommend.batching_pays(result) else ""
-        self.say(next(recommend.describe_batching(result), "The replay has finished."), role)
+        role = "good" if batching_pays(result) else ""
+        self.say(next(describe_batching(result), "The replay has finished."), role)
 
     def _progressed(self, progress: ReplayProgress) -> None:
         self.report_replay(progress)

@@ -55,7 +55,7 @@ class SaveStep(WizardStep):
         assert chosen is not None
         if not chosen.proven:
             return f"{chosen.limits}, unproven: the worst case has not passed.", "warn"
-        if chosen.meets_targets is False:
+        if chosen.keeps_up is False:
             return f"{chosen.limits}, proven to fit, but slower than the targets.", "warn"
         return f"{chosen.limits}, proven.", "good"
 

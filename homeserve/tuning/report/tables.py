@@ -4,10 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from homeserve.loadgen.metrics import Figures, Measurement, Percentile, SampledSpread
+from homeserve.tuning.recommend import describe_demand
 from homeserve.tuning.result import ReplayResult
-from homeserve.values.text import MISSING, format_bytes, format_duration, format_rate
+from homeserve.values.text import MISSING, format_bytes, format_duration, format_forecast, format_rate
 
 LEGEND = f"* Too few samples for this percentile to be trusted.  {MISSING} Not measured."
+_LEVEL_MEANS = {
+    "closed": "At level N, N requests are always open.",
+    "timed": "At level N, requests arrive N times as often.",
+    "waves": "At level N, the waves are N times as large.",
+    "scripted": "At level N there are N slots.",
+}
 _SPREADS = {
     "first token": "ttft_s",
     "per token": "tpot_s",
@@ -24,6 +31,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     chosen: int | None = None
     """The row of the recommended level."""
+    about: str = ""
+    """What its words mean."""
 
 
 def _show(value: float | None, form: str) -> str:
@@ -53,24 +62,23 @@ def _done(figures: Figures) -> str:
 
 
 def _by_slots(
-    result: ReplayResult, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]
+    result: ReplayResult, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], about: str = ""
 ) -> Table:
     """Each row begins with its number of slots."""
     slots = str(result.recommendation.slots) if result.recommendation else None
-    return Table(
-        title, columns, rows, next((number for number, row in enumerate(rows) if row[0] == slots), None)
-    )
+    chosen = next((number for number, row in enumerate(rows) if row[0] == slots), None)
+    return Table(title, columns, rows, chosen, about)
 
 
 def _by_level(
-    result: ReplayResult, title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]
+    result: ReplayResult, title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], about: str = ""
 ) -> Table:
     labelled = [[str(level.concurrency), *row] for level, row in zip(result.levels, rows, strict=True)]
-    return _by_slots(result, title, ["level", *columns], labelled)
+    return _by_slots(result, title, ["level", *columns], labelled, about)
 
 
 def throughput_table(result: ReplayResult) -> Table:
-    columns = ["done", "window", "output", "gain", "prompt", "one reply", "goodput"]
+    columns = ["done", "took", "total", "gain", "prompt", "one reply", "on time"]
     rows = (
         [
             _done(level),
@@ -83,26 +91,56 @@ def throughput_table(result: ReplayResult) -> Table:
         ]
         for level in result.levels
     )
-    return _by_level(result, "Throughput, in tokens a second", columns, rows)
+    about = (
+        f"{_LEVEL_MEANS[result.workload.arrivals]} The total is of all replies, over time that also went to "
+        "reading prompts, so it can be below one reply's pace. On time (goodput) is the share inside their "
+        "targets."
+    )
+    return _by_level(result, "Throughput, in tokens a second", columns, rows, about)
+
+
+def demand_table(result: ReplayResult) -> Table:
+    demand = result.demand
+    if demand is None:
+        return Table("", (), ())
+    names = list(demand.trials[0].goodput_by_class)
+    rows = [
+        [
+            str(trial.slots),
+            f"{trial.goodput:.0%}{' ≈' if trial.near_best else '  '}",
+            MISSING if trial.ttft_p95_s is None else f"{_seconds(trial.ttft_p95_s)} s",
+            *(f"{trial.goodput_by_class[name]:.0%}" for name in names),
+        ]
+        for trial in demand.trials
+    ]
+    how = "simulated at full length on this box's measured speed" if demand.simulated else "as played above"
+    about = (
+        f"A slot answers one request at a time. Each row got the same {demand.requests} requests, in "
+        f"{describe_demand(demand)}, {how}. ≈ marks those within the noise of the best."
+    )
+    columns = ["slots", "on time  ", "p95 first token", *names]
+    return _by_slots(result, "The same demand on each number of slots", columns, rows, about)
 
 
 def static_table(result: ReplayResult) -> Table:
     figures: dict[str, Callable[[Measurement], str]] = {
-        "output tokens/s": lambda play: _rate(play.output_tokens_per_s),
+        "total tokens/s": lambda play: _rate(play.output_tokens_per_s),
         "p95 first token, s": lambda play: _spread(play.ttft_s, "p95"),
-        "goodput": lambda play: f"{play.goodput:.0%}",
+        "on time": lambda play: f"{play.goodput:.0%}",
     }
     rows = [
         [str(level.concurrency), *(f"{show(level)} vs {show(level.static)}" for show in figures.values())]
         for level in result.levels
         if level.static
     ]
-    return _by_slots(result, "Continuous vs static batching", ["level", *figures], rows)
+    about = "With static batching, the baseline, a newcomer waits until the whole batch has ended."
+    return _by_slots(result, "Continuous vs static batching", ["level", *figures], rows, about)
 
 
 def latency_table(result: ReplayResult) -> Table:
     rows = ([_spread(getattr(level, f), "p50", "p95") for f in _SPREADS.values()] for level in result.levels)
-    return _by_level(result, "Times in seconds, p50/p95", list(_SPREADS), rows)
+    about = "Half of the requests took no longer than the p50, and 19 of 20 no longer than the p95."
+    return _by_level(result, "Times in seconds, p50/p95", list(_SPREADS), rows, about)
 
 
 def load_table(result: ReplayResult) -> Table:
@@ -118,7 +156,8 @@ def load_table(result: ReplayResult) -> Table:
         ]
         for level in result.levels
     )
-    return _by_level(result, "Load", columns, rows)
+    about = "KV is the tokens held in the cache. Fairness is 1 when all classes are equally often on time."
+    return _by_level(result, "Load", columns, rows, about)
 
 
 def class_table(result: ReplayResult) -> Table:
@@ -130,27 +169,41 @@ def class_table(result: ReplayResult) -> Table:
         ]
         for level in result.levels
     )
-    return _by_level(result, "By class: p95 first token in seconds, and goodput", names, rows)
+    about = "A class is a kind of request, with its own urgency and targets."
+    return _by_level(result, "By class: p95 first token in seconds, and share on time", names, rows, about)
 
 
 def context_table(result: ReplayResult) -> Table:
-    lower_bound = "" if result.depth_measured else "≥ "
     rows = [
         [
             str(fit.slots),
-            "none" if fit.largest_context is None else f"{fit.largest_context:,}",
             _show(fit.limits.context if fit.limits else None, ","),
-            _bytes(fit.needed_bytes),
-            MISSING if fit.full_prompt_s is None else lower_bound + format_duration(fit.full_prompt_s),
+            _show(fit.limits.pool if fit.limits else None, ","),
+            _bytes(fit.budget_bytes or fit.needed_bytes),
+            "none" if fit.largest_context is None else f"{fit.largest_context:,}",
+            MISSING if fit.full_prompt_s is None else format_forecast(fit.full_prompt_s),
         ]
         for fit in result.fits
     ]
-    columns = ["slots", "largest context", "context tried", "memory", "a full prompt takes"]
-    return _by_slots(result, "What a slot costs in context", columns, rows)
+    columns = ["slots", "context", "pool", "needs", "if all are full", "reading a context"]
+    about = (
+        "The context is the tokens that one conversation may hold, and the pool those of all together. "
+        '"If all are full" is the longest context that would fit in every slot at once. The reading time is '
+        "projected from shorter prompts, for one that is alone."
+    )
+    return _by_slots(result, "What fits", columns, rows, about)
 
 
 def summary_tables(result: ReplayResult) -> list[Table]:
-    makers = (throughput_table, latency_table, class_table, static_table, load_table, context_table)
+    makers = (
+        throughput_table,
+        latency_table,
+        class_table,
+        static_table,
+        load_table,
+        demand_table,
+        context_table,
+    )
     return [table for make in makers if (table := make(result)).rows]
 
 
@@ -182,7 +235,7 @@ def detail_tables(measured: Measurement) -> list[Table]:
         ]
         for name, figures in groups.items()
     ]
-    outcomes = ["done", "stopped early", "rejected", "timed out", "failed", "goodput"]
+    outcomes = ["done", "stopped early", "rejected", "timed out", "failed", "on time"]
     return [
         Table("Requests", ["class", *outcomes, "output/s", "prompt/s", "peak KV", "pauses"], counts),
         Table("Seconds, p50/p95/p99 (samples)", ["class", *spreads], times),

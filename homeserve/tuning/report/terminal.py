@@ -20,7 +20,7 @@ def draw_table(table: Table) -> Group:
         drawn.add_column(name, justify="right", overflow="fold")
     for number, row in enumerate(table.rows):
         drawn.add_row(*map(Text, row), style="accent" if number == table.chosen else None)
-    return Group(Text(table.title, "bold"), drawn)
+    return Group(Text(table.title, "bold"), drawn, *([Text(table.about, "muted")] if table.about else ()))
 
 
 def draw_sentences(sentences: Iterable[str], style: str = "") -> rich.table.Table:
@@ -31,9 +31,10 @@ def draw_sentences(sentences: Iterable[str], style: str = "") -> rich.table.Tabl
 
 
 def _config_lines(recommendation: Recommendation) -> str:
-    limits = recommendation.limits.model_dump(exclude={"pool"})
-    proof = {"proof": recommendation.proof.model_dump()} if recommendation.proof else {}
-    return yaml.safe_dump({"limits": limits, **proof}, sort_keys=False, allow_unicode=True).rstrip()
+    changes = recommendation.config_changes()
+    limits = {name: changes[f"limits.{name}"] or "auto" for name, _ in recommendation.limits}
+    proof = recommendation.model_dump(mode="json", include={"proof"}, exclude_defaults=True)
+    return yaml.safe_dump({"limits": limits, **proof}, sort_keys=False, allow_unicode=True, width=72)
 
 
 def _parts(result: ReplayResult) -> Iterator[RenderableType]:
@@ -48,7 +49,7 @@ def _parts(result: ReplayResult) -> Iterator[RenderableType]:
         verdict = ("proven", "good") if recommendation.proven else ("unproven", "warn")
         headline = Text.assemble((f"Recommended: {recommendation.limits}", "bold"), " (", verdict, ")")
         yield Group(headline, draw_sentences(recommendation.reasons))
-        yield Group(Text("For the config:", "muted"), Text(_config_lines(recommendation)))
+        yield Group(Text("For the config:", "muted"), Text(_config_lines(recommendation).rstrip()))
 
 
 def draw_result(result: ReplayResult) -> Group:

@@ -261,5 +261,5 @@ async def test_a_history_with_little_overlap_is_offered_with_advice(config, tiny
         await owner.do("enter")
         assert "The busiest stretch in the history" in owner.screen
         await owner.do("escape", "escape", "up", "space", "up", "space")
-    assert setup.wanted_context_tokens == 16384
+    assert setup.slots == 1
     assert {kind.request_class for kind in setup.workload.requests} == {"voice", "chat", "code", "document"}

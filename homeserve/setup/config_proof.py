@@ -1,0 +1,60 @@
+"""`homeserve setup --prove`: the worst case on the config's own limits. Only `proof` is ever written."""
+
+from homeserve.config import paths
+from homeserve.config.load import LoadedConfig
+from homeserve.config.write import draft_config
+from homeserve.hardware import read_machine
+from homeserve.install.installed import check_installed
+from homeserve.models.progress import Progress
+from homeserve.setup.decisions import check_can_save
+from homeserve.sizing.house_survey import size_house
+from homeserve.tuning.capacity import BoxCapacity, check_service, fetch_models
+from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.progress import OnProgress
+from homeserve.tuning.result import WorstCase
+from homeserve.tuning.run import Tuning
+from homeserve.values.errors import HomeserveError
+
+
+class ConfigProof:
+    """Make one, `run` it, then `save`. Each raises HomeserveError."""
+
+    def __init__(self, loaded: LoadedConfig, progress: Progress) -> None:
+        """Blocks, and refuses limits that cannot fit before any download."""
+        if loaded.path is None:
+            raise HomeserveError(
+                f"There is no {paths.user_config_path()} to prove. `homeserve setup` writes one."
+            )
+        self._path, self._settings = loaded.path, loaded.settings
+        check_can_save(self._path, self._settings)
+        machine = read_machine()
+        if problem := check_installed(self._settings.device, machine).problem:
+            raise HomeserveError(problem)
+        self._caveat = check_service(loaded)
+        if not (house := size_house(self._settings, machine, quick=True)).fits:
+            raise HomeserveError(" ".join(filter(None, (str(house.refusal()), self._caveat))))
+        fetch_models(self._settings, progress)
+        self._box = BoxCapacity.read(self._settings, machine)
+        self._run: WorstCase
+
+    async def run(self, on_progress: OnProgress | None = None) -> None:
+        tuning = Tuning(self._box, ReplayOptions(levels=(1,)), on_progress)
+        await tuning.prove(self._box.limits_of(self._settings), step_down=False)
+        self._run = tuning.result.worst_cases[-1]
+
+    def save(self) -> list[str]:
+        """A failure withdraws an earlier proof. A run that shows nothing either way leaves it."""
+        run, withdrawn = self._run, ""
+        if run.proof:
+            backup = draft_config(self._path, {"proof": run.proof}).save()
+            kept = [f"The previous file is kept as {backup}."] if backup else []
+            return [f"Proven: {run.limits}. {run.reason}", f"The proof is in {self._path}.", *kept]
+        if run.outcome == "inconclusive":
+            raise HomeserveError(f"Nothing was proven or saved. {run.reason} Try again.")
+        if self._settings.proof:
+            draft_config(self._path, {"proof": None}).save()
+            withdrawn = " The earlier proof is withdrawn."
+        raise HomeserveError(
+            f"{run.limits} failed the worst case. {run.reason}{withdrawn} Lower `limits.pool` and try again, "
+            "or let `homeserve setup` find limits that hold."
+        )

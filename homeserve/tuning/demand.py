@@ -1,0 +1,141 @@
+"""Play one household's demand against each number of slots.
+
+The levels cannot compare slots. Each has as many clients as slots, so nobody queues, and one slot looks best.
+Nor could a few minutes of real requests: a handful of unlucky ones outweigh the difference. So hundreds are
+simulated, the same for every candidate, on the step costs that the levels have measured.
+"""
+
+import asyncio
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from homeserve.loadgen.metrics import ClassTargets, goodput, spread
+from homeserve.loadgen.sample import Sample
+from homeserve.loadgen.script import RequestShape
+from homeserve.loadgen.spells import busy_spells
+from homeserve.loadgen.text import TokenEstimator
+from homeserve.scheduler.policy import Policy
+from homeserve.tuning.capacity import BoxCapacity
+from homeserve.tuning.objective import Objective
+from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.result import Demand, ReplayResult, Trial
+from homeserve.tuning.simulation import SimulatedServer, traits_of
+from homeserve.tuning.slots import candidates
+from homeserve.tuning.step_costs import MeasuredCosts
+from homeserve.values.jobs import REQUEST_CLASSES
+from homeserve.values.status import StepView
+
+SIMULATING_SHARE = 0.1
+"""Of a replay's time. It is about what the following takes, for four candidates on one core."""
+_REPLY_TOKENS_PER_BUDGET_S = 300
+_SPELLS = range(2, 17)
+_BUSIEST = 0.8
+"""People wait for their answers, so a slow box is asked no more than keeps it this busy, one at a time."""
+_LEAST_DIFFERENCE = 0.03
+"""Of goodput. The simulation is not truer than this."""
+_MOST_NOISE = 0.5
+_APART_S = 86_400.0
+
+
+@dataclass(frozen=True, slots=True)
+class DemandPlay:
+    """`result` has the levels, and gets the demand."""
+
+    result: ReplayResult
+    box: BoxCapacity
+    options: ReplayOptions
+    objective: Objective
+    estimator: TokenEstimator
+
+    async def run(self, probe_steps: Sequence[StepView]) -> str | None:
+        """Says why the slots cannot be judged, if they cannot."""
+        result, box, workload = self.result, self.box, self.options.workload
+        limits = candidates(result, self.objective)
+        if not (limits and any(level.steps for level in result.levels)):
+            return "the engine's steps were not timed"
+        geometries = [box.estimate(each).geometry for each in limits]
+        traits = traits_of(box.planner.shape.cache, geometries[0])
+        costs = MeasuredCosts([probe_steps, *(play.steps for _, play in result.plays())], traits)
+        result.noise = max(result.noise, costs.unsteadiness)
+        if obstacle := self._obstacle(len(limits)):
+            return obstacle
+        if workload.arrivals == "scripted" and not self.options.quick:  # every level has played all of it
+            samples = {each.slots: level.samples for each in limits if (level := result.level(each.slots))}
+            result.demand = _compare(samples, result.targets, None, simulated=False)
+        else:
+            policy = Policy.of(box.settings.changed({"batching": "continuous"}))
+            framing = self.estimator.template_tokens
+            servers = [SimulatedServer(each, policy, traits, costs, framing) for each in geometries]
+            result.demand = await self._simulate(servers)
+        return None
+
+    def _obstacle(self, candidate_count: int) -> str | None:
+        result = self.result
+        if self.options.workload.fills_context:
+            return "no household sends only requests that fill the context"
+        if len(result.levels) == 1 < candidate_count:
+            return "no requests were played together"
+        if result.noise > _MOST_NOISE:
+            return f"the box's speed varied by {result.noise:.0%}, as it does when other programs are busy"
+        if self.objective.prefer == "throughput" and len({level.requests for level in result.levels}) > 1:
+            return "there was no time to play the same requests at each level"
+        return None
+
+    async def _simulate(self, servers: Sequence[SimulatedServer]) -> Demand:
+        context_tokens = min(server.geometry.context_tokens for server in servers)
+        rate_per_minute = self._rate_per_minute(servers[0], context_tokens)
+        spells = self._spells((rate_per_minute or 0) / 60, context_tokens)
+        samples: dict[int, list[Sample]] = {server.geometry.slots: [] for server in servers}
+        for number, spell in enumerate(spells):
+            # The spells span the speeds that were seen, so that no verdict hangs on one lucky reading.
+            slowness = (1 + self.result.noise) ** ((number + 0.5) / len(spells) - 0.5)
+            for server in servers:
+                samples[server.geometry.slots] += server.play(spell, slowness)
+                await asyncio.sleep(0)
+        return _compare(samples, self.result.targets, rate_per_minute, simulated=True)
+
+    def _rate_per_minute(self, server: SimulatedServer, context_tokens: int) -> float | None:
+        workload = self.options.workload
+        if workload.arrivals == "scripted":
+            return None
+        if workload.arrivals == "timed" and workload.rate_per_minute:
+            return workload.rate_per_minute
+        apart = next(busy_spells(workload, 1 / _APART_S, self.estimator, context_tokens))
+        alone_s = fmean(sample.completion_s for sample in server.play(apart))
+        return min(self.objective.requests_per_minute, 60 * _BUSIEST / alone_s)
+
+    def _spells(self, rate_per_s: float, context_tokens: int) -> list[list[RequestShape]]:
+        workload, spells = self.options.workload, list[list[RequestShape]]()
+        wave_size = self.objective.start_slots * workload.wave_size if workload.arrivals == "waves" else 1
+        endless = busy_spells(workload, rate_per_s, self.estimator, context_tokens, wave_size)
+        left_tokens = _REPLY_TOKENS_PER_BUDGET_S * self.options.budget_s
+        while len(spells) < (_SPELLS[-1] if left_tokens > 0 else _SPELLS[0]):
+            spells.append(next(endless))
+            left_tokens -= sum(shape.reply_tokens for shape in spells[-1])
+        return spells
+
+
+def _compare(
+    samples: Mapping[int, Sequence[Sample]], targets: ClassTargets, rate: float | None, *, simulated: bool
+) -> Demand:
+    """Each has the same requests in the same order, so only those on which two differ add to the noise."""
+    met = {slots: [each.meets(targets[each.request_class]) for each in own] for slots, own in samples.items()}
+    best = max(met.values(), key=sum)
+
+    def trial(slots: int, own: Sequence[Sample]) -> Trial:
+        differing = sum(ours != theirs for ours, theirs in zip(met[slots], best, strict=True))
+        by_chance = 2 * math.sqrt(differing) if rate else 0  # twice the standard error of a paired count
+        classes = {name: [each for each in own if each.request_class == name] for name in REQUEST_CLASSES}
+        first_tokens = spread(each.ttft_s for each in own)
+        return Trial(
+            slots=slots,
+            goodput=goodput(own, targets),
+            goodput_by_class={name: goodput(theirs, targets) for name, theirs in classes.items() if theirs},
+            ttft_p95_s=first_tokens.p95 if first_tokens else None,
+            near_best=sum(best) - sum(met[slots]) <= max(by_chance, _LEAST_DIFFERENCE * len(best)),
+        )
+
+    trials = [trial(slots, own) for slots, own in samples.items()]
+    return Demand(simulated=simulated, requests=len(best), rate_per_minute=rate, trials=trials)
