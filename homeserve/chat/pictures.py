@@ -1,25 +1,62 @@
-"""What becomes of a conversation's pictures, for a model that cannot see."""
+"""A conversation's pictures become text, so that templates, repairs and trimming need not know of them.
 
+One that the model can see becomes a mark that spells its tokens. Any other becomes a note.
+"""
+
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from homeserve.chat.messages import Conversation, paragraphs
+from homeserve.chat.requests import ChatRequest, Message
 from homeserve.values.errors import RequestError
+from homeserve.values.pictures import Block, Layout
 
 PLACEHOLDER = "[A picture, which you cannot see]"
+# Half a surrogate pair. Those are cleared out of a client's text first, so nobody can type a mark.
+_EDGE = "\udb7e"
+MARK = re.compile(f"{_EDGE}([0-9 +]+){_EDGE}")
 
 
-def with_pictures_as_text(messages: Conversation) -> Conversation:
-    """Only a picture in the message being answered is refused. Apps send the others back with every turn."""
+def spelled(layout: Layout, first_row: int) -> str:
+    return " ".join(f"{first_row + p.start}+{p.rows}" if isinstance(p, Block) else str(p) for p in layout)
+
+
+def tokens_of(spelling: str) -> list[int]:
+    tokens: list[int] = []
+    for first, _, rows in (word.partition("+") for word in spelling.split()):
+        tokens += range(~int(first), ~int(first) - int(rows), -1) if rows else [int(first)]
+    return tokens
+
+
+def with_pictures(request: ChatRequest, change: Callable[[bytes], bytes | str]) -> ChatRequest:
+    messages = (
+        replace(message, images=tuple(change(i) if isinstance(i, bytes) else i for i in message.images))
+        if message.images
+        else message
+        for message in request.messages
+    )
+    return replace(request, messages=tuple(messages))
+
+
+def answered_message(messages: Sequence[Message]) -> Message | None:
+    """Only its pictures are ever refused. Apps send the others back with every turn."""
     last = next((message for message in reversed(messages) if message.role != "system"), None)
-    if last and last.role == "user" and last.images:
+    return last if last and last.role == "user" else None
+
+
+def with_pictures_as_text(messages: list[Message]) -> list[Message]:
+    return [_as_text(message) if message.images else message for message in messages]
+
+
+def refuse_if_asked_about_a_picture(request: ChatRequest) -> None:
+    if (answered := answered_message(request.messages)) and answered.images:
         raise RequestError(
             "This model cannot see pictures. Ask again in words, or use a model that can.",
             code="not_offered",
             param="messages",
         )
-    return [
-        replace(message, images=(), content=paragraphs(*[PLACEHOLDER] * len(message.images), message.content))
-        if message.images
-        else message
-        for message in messages
-    ]
+
+
+def _as_text(message: Message) -> Message:
+    marks = (f"{_EDGE}{i}{_EDGE}" if isinstance(i, str) else f"{PLACEHOLDER}\n\n" for i in message.images)
+    return replace(message, images=(), content=("".join(marks) + message.content).removesuffix("\n\n"))

@@ -20,8 +20,8 @@ class Message:
     tool_call_id: str = ""
     name: str = ""
     """On a tool result, the tool's name if the client gave it."""
-    images: tuple[bytes, ...] = ()
-    """Picture files, as they came: JPEG, PNG and so on."""
+    images: tuple[bytes | str, ...] = ()
+    """Picture files, as they came. Before tokenizing, those that the model can see are `pictures.spelled`."""
 
 
 @dataclass(frozen=True, slots=True)

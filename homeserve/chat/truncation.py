@@ -12,6 +12,7 @@ from functools import cache
 from itertools import accumulate, pairwise
 
 from homeserve.chat.messages import Conversation, opening_length
+from homeserve.chat.pictures import MARK, tokens_of
 from homeserve.chat.requests import Message
 
 _USUAL_REPLY_TOKENS = 4096
@@ -141,7 +142,7 @@ def _estimated_tokens(messages: Conversation, measures: Measures) -> Iterator[fl
     yield from [0.0] * opening
     sample, tokens_per_char, chars, next_sample_chars = "", 0.0, 0, 1
     for message in messages[opening:]:
-        text = message.content
+        text = MARK.sub("", message.content)
         if message.tool_calls:  # Templates keep a thought only for as long as its calls are being worked on.
             text = message.reasoning + "".join(f"{c.name}{c.arguments}" for c in message.tool_calls) + text
         sample, chars = (sample + text[-_SAMPLE_CHARS:])[-_SAMPLE_CHARS:], chars + len(text)
@@ -149,4 +150,5 @@ def _estimated_tokens(messages: Conversation, measures: Measures) -> Iterator[fl
             tokens_per_char = measures.text_tokens(sample) / len(sample)
             next_sample_chars = chars + min(chars, _CHARS_PER_SAMPLE)
         markup_tokens = measures.message_markup_tokens + measures.call_markup_tokens * len(message.tool_calls)
-        yield markup_tokens + tokens_per_char * len(text)
+        picture_tokens = sum(len(tokens_of(spelling)) for spelling in MARK.findall(message.content))
+        yield markup_tokens + picture_tokens + tokens_per_char * len(text)

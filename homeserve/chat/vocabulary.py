@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
+from homeserve.chat.pictures import MARK, tokens_of
+
 T = TypeVar("T")
 
 # Half a surrogate pair. Sealing first clears those out of a client's text, so this one is always ours.
@@ -91,6 +93,13 @@ class Encoder:
         return first[0] + _BREAK if reserved else first[0]
 
     def encode(self, text: str, *, continuing: bool = False) -> list[int]:
+        first, *rest = MARK.split(text)
+        tokens = self._encode_text(first, continuing=continuing)
+        for spelling, after in zip(rest[::2], rest[1::2], strict=True):
+            tokens += tokens_of(spelling) + self._encode_text(after, continuing=True)
+        return tokens
+
+    def _encode_text(self, text: str, *, continuing: bool) -> list[int]:
         # A template that prints a whole dict or list gets Python's escaped spelling of the break.
         first, *rest = text.replace(ascii(_BREAK)[1:-1], _BREAK).split(_BREAK)
         tokens = self._continuation(first) if continuing else self._vocabulary.tokenize(valid_unicode(first))

@@ -137,9 +137,11 @@ def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, obje
         }
     if isinstance(speculation := tree.get("speculation"), Mapping):
         anchored["speculation"] = _anchored(speculation, folder)
-    for key in ("model", "draft_model", "chat_template"):
+    for key in ("model", "draft_model", "projector", "chat_template"):
         value = tree.get(key)
         text = str(value).strip() if isinstance(value, str | Path) else ""
+        if key == "projector" and text.lower() in ("auto", "off", "none"):
+            continue
         if text and (key == "chat_template" or paths.is_model_path(text, folder)):
             anchored[key] = str(paths.absolute(text, folder))
     return anchored

@@ -99,7 +99,7 @@ class Limits(Section):
     reply_tokens: ReplyCap = None
     queue_length: Annotated[Count, Field(ge=0, le=100_000)] = 64
     queue_wait_s: Period = 300
-    body_bytes: Annotated[Bytes, Field(ge=1024)] = 8 * MIB
+    body_bytes: Annotated[Bytes, Field(ge=1024)] = 32 * MIB
 
 
 class Listen(Section):
@@ -157,6 +157,15 @@ class SamplingSettings(Section):
 class DraftModel(Section):
     draft_model: Annotated[str, Field(min_length=1)]
     """A smaller model with the same vocabulary, named as `model` is."""
+
+
+def _projector(value: object) -> object:
+    word = (
+        {True: "auto", False: "off", None: "off"}.get(value)
+        if isinstance(value, bool | None)
+        else _lower(value)
+    )
+    return "off" if word == "none" else word if word in ("auto", "off") else value
 
 
 def _speculation(value: object) -> object:
@@ -263,6 +272,8 @@ class ModelSettings(Section):
     """`auto`, `cpu`, or cards separated by commas."""
     threads: Annotated[Annotated[Count, Field(ge=1, le=512)] | None, OrAuto] = None
     chat_template: Path | None = None
+    projector: Annotated[str, Field(min_length=1), BeforeValidator(_projector)] = "auto"
+    """`auto`, `off`, or named as `model` is."""
     speculation: Annotated[Literal["auto", "off"] | DraftModel, BeforeValidator(_speculation)] = "auto"
     aliases: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed] = ()
     sampling: SamplingSettings = SamplingSettings()

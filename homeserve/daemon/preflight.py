@@ -9,8 +9,9 @@ from homeserve.config.settings import DraftModel, Settings
 from homeserve.engine.model_file import ModelFile
 from homeserve.hardware.build import require_engine
 from homeserve.models.header import SERVABLE
-from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model
+from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model, local_path
 from homeserve.models.progress import Progress, terminal_progress, to_each
+from homeserve.models.projector import fetch_with_projector
 from homeserve.serving.registry import Lineup
 from homeserve.serving.served import ModelSpec
 from homeserve.sizing.house import House, SizedModel
@@ -64,10 +65,10 @@ def _same_headroom(running: Lineup, settings: Settings) -> bool:
 
 
 def _fetched(model: SizedModel, on_progress: Progress) -> SizedModel:
-    if model.info.path:
+    if model.info.path and (not (vision := model.plan.geometry.vision) or local_path(vision.projector)):
         return model
     with naming(model.entry), terminal_progress() as show:
-        fetch_model(model.settings.model, to_each(show, on_progress), SERVABLE)
+        fetch_with_projector(model.settings, to_each(show, on_progress), SERVABLE)
         return replace(model, info=inspect_model(model.settings.model, SERVABLE))
 
 
@@ -81,4 +82,7 @@ def _spec(model: SizedModel) -> ModelSpec:
     if template := model.settings.chat_template:
         with suppress(OSError):  # the tokenizer says what is wrong with it
             changed_ns = template.stat().st_mtime_ns
-    return ModelSpec(model, ModelFile.read(model.info.path), changed_ns)
+    projector = local_path(vision.projector) if (vision := model.plan.geometry.vision) else None
+    return ModelSpec(
+        model, ModelFile.read(model.info.path), changed_ns, ModelFile.read(projector) if projector else None
+    )

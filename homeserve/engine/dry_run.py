@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homeserve.engine.child import call
+from homeserve.engine.picture_protocol import ProjectorUsage
 from homeserve.hardware.build import require_engine
 from homeserve.values.geometry import Allocation, Device, Geometry
 
@@ -34,3 +35,10 @@ def dry_run_embedder(path: Path, geometry: Geometry, reranks: bool) -> list[Allo
         "homeserve.engine.probes.embedder", (path, geometry, reranks), _TIMEOUT_S
     )
     return measured
+
+
+def dry_run_projector(path: Path) -> ProjectorUsage:
+    """Raises HomeserveError if llama.cpp refuses or dies."""
+    require_engine()
+    usage: ProjectorUsage = call("homeserve.engine.probes.projector", (path,), _TIMEOUT_S)
+    return usage

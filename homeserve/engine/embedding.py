@@ -1,8 +1,5 @@
 """An embedder or a reranker, as the daemon sees it: many requests' inputs, sent to its child in batches."""
 
-import contextlib
-import os
-import signal
 import time
 from collections import Counter, deque
 
@@ -36,7 +33,6 @@ class EmbeddingEngine:
         """Batches that a lost child left unanswered."""
         self._strikes: Counter[Item] = Counter()
         self._batch_characters = _BATCH_RANGE_CHARACTERS[0]
-        self._held = False
         self._totals = EngineTotals()
 
     @property
@@ -60,16 +56,17 @@ class EmbeddingEngine:
 
     def hold(self, held: bool) -> None:
         """Stop computing, or go on. A pass may take seconds and cannot be split, so the child is frozen."""
-        if held != self._held and self.worker.state == "ready" and (pid := self.worker.pid):
-            self._held = held
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGSTOP if held else signal.SIGCONT)
+        if self.worker.freeze(held):
             self._expect_news()
         self.feed()
 
     def feed(self) -> None:
         """Give the child what waits, unless it is held or has enough."""
-        while self.worker.state == "ready" and not self._held and len(self._in_flight) < _BATCHES_IN_FLIGHT:
+        while (
+            self.worker.state == "ready"
+            and not self.worker.frozen
+            and len(self._in_flight) < _BATCHES_IN_FLIGHT
+        ):
             if not (batch := self._next_batch()):
                 return
             for item in batch:
@@ -91,8 +88,7 @@ class EmbeddingEngine:
 
     def on_ready(self) -> None:
         self._again += self._in_flight
-        self._in_flight.clear()
-        self._held = False  # the next `hold` starts it, once it has the device
+        self._in_flight.clear()  # the next `hold` starts it, once it has the device
 
     def on_message(self, computed: Computed) -> None:
         batch = self._in_flight.popleft()
@@ -153,7 +149,9 @@ class EmbeddingEngine:
         patience_s = self.settings.supervision.hang_s * max(
             1, self.geometry.context_tokens / _TOKENS_PER_HANG
         )
-        self.worker.expect_news(patience_s if self._in_flight and not self._held else None, renew=renew)
+        self.worker.expect_news(
+            patience_s if self._in_flight and not self.worker.frozen else None, renew=renew
+        )
 
     def _end(self, task: EmbeddingTask, outcome: FinishReason | RequestError) -> None:
         self.queue.remove(task)

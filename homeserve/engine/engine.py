@@ -1,7 +1,6 @@
 """One model's engine, as the daemon sees it: the requests it has taken on, carried from worker to worker."""
 
 import asyncio
-import ctypes
 import logging
 import os
 import secrets
@@ -11,6 +10,7 @@ from dataclasses import replace
 
 from homeserve.config.settings import Settings
 from homeserve.engine.generation import Generation
+from homeserve.engine.memory_file import memory_file
 from homeserve.engine.model_file import ModelFile
 from homeserve.engine.process import WorkerProcess
 from homeserve.engine.protocol import Cancel, Hold, Load, Report, Sleep, Slept
@@ -26,25 +26,23 @@ log = logging.getLogger(__name__)
 
 WORKER_MODULE = "homeserve.engine.worker"
 _TICK_S = 0.25
-_MFD_CLOEXEC = 1
 _SLOW_STEP_FACTOR = 10  # a step that is expected to be long may take this many times as long
-
-
-def _memory_file(name: str) -> int:
-    """Some builds of Python, such as conda-forge's 3.12.3, lack `os.memfd_create`."""
-    if (file := int(ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC))) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return file
 
 
 class Engine:
     def __init__(
-        self, model: ModelFile, geometry: Geometry, settings: Settings, worker_module: str = WORKER_MODULE
+        self,
+        model: ModelFile,
+        geometry: Geometry,
+        settings: Settings,
+        worker_module: str = WORKER_MODULE,
+        rows_file: int = -1,
     ) -> None:
         self.geometry = geometry
-        self._store_file = _memory_file("homeserve-host-cache")
+        self._store_file = memory_file("homeserve-host-cache")
         self._slept: Slept | None = None
-        self.worker = WorkerProcess(worker_module, self, [self._store_file])
+        self.worker = WorkerProcess(worker_module, self, [self._store_file, *[rows_file] * (rows_file >= 0)])
+        self._rows_file = rows_file
         self._model = model
         self._settings = settings
         self._open: dict[str, Generation] = {}
@@ -134,7 +132,14 @@ class Engine:
     def load_message(self) -> Load:
         if not self._slept:
             os.ftruncate(self._store_file, 0)
-        return Load(self._model, self.geometry, Policy.of(self._settings), self._store_file, self._slept)
+        return Load(
+            self._model,
+            self.geometry,
+            Policy.of(self._settings),
+            self._store_file,
+            self._slept,
+            self._rows_file,
+        )
 
     def on_ready(self) -> None:
         self._needed_s, self._slept = time.monotonic(), None  # the store is this worker's to change now

@@ -75,7 +75,7 @@ class WorkerProcess:
         """What the last worker that loaded allocated."""
         self.failure: HomeserveError | None = None
         """Why the last load failed, until one succeeds."""
-        self.restarts = 0
+        self.restarts, self.frozen = 0, False
         self._module = module
         self._client = client
         self._child: Child | None = None
@@ -143,6 +143,14 @@ class WorkerProcess:
         """A worker that is not ready gets nothing: `on_ready` is the time to tell it everything."""
         if self._child and self.state == "ready":
             self._child.send(message)
+
+    def freeze(self, frozen: bool) -> bool:
+        """Stop a worker whose long calls cannot be split, or let it go on. Say whether that is a change."""
+        if changed := frozen != self.frozen and self.state == "ready" and self._child is not None:
+            self.frozen = frozen
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._child.pid, signal.SIGSTOP if frozen else signal.SIGCONT)
+        return changed
 
     def expect_news(self, within_s: float | None, *, renew: bool = True) -> None:
         if self.state == "ready" and not self._hang and (renew or not self._owes):
@@ -227,7 +235,7 @@ class WorkerProcess:
         if "loaded" in TRANSITIONS[self.state]:
             self._move("loaded")
             self.loaded, self.failure, self._loss, self._owes = loaded, None, "", None
-            self._failed_loads = 0
+            self._failed_loads, self.frozen = 0, False
             self._settled.set()
             self._client.on_ready()
 

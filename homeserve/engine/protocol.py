@@ -33,6 +33,8 @@ class Load(NamedTuple):
     store_file: int
     """An inherited descriptor of a file in RAM, which outlives the worker."""
     slept: Slept | None
+    rows_file: int = -1
+    """Likewise, with the rows of pictures."""
 
 
 class Cancel(NamedTuple):

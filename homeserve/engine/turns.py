@@ -28,6 +28,11 @@ class Turns:
     def __len__(self) -> int:
         return len(self._held) + len(self.waiting)
 
+    @property
+    def priority(self) -> int | None:
+        """Of the most urgent claim, held or not."""
+        return min((claim.priority for claim in (*self._held, *self.waiting)), default=None)
+
     def try_acquire(self, claim: Claim) -> bool:
         """Whatever fits passes those that wait: they do not fit, or they would have been let in."""
         if fits := self._fits(claim, self._held):

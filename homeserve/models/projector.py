@@ -1,15 +1,56 @@
 """Find the projector (mmproj) that lets a model see pictures."""
 
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
+from homeserve.config.settings import ModelSettings
 from homeserve.models import ollama
 from homeserve.models.catalog import read_catalog
 from homeserve.models.choice import choose_projector, is_quant
 from homeserve.models.downloaded import find_download, repository_folders, whole_files
-from homeserve.models.locate import resolve
+from homeserve.models.errors import ModelError
+from homeserve.models.header import CHAT, Kind
+from homeserve.models.locate import ModelInfo, fetch_model, inspect_model, local_path, resolve
+from homeserve.models.progress import Progress
 from homeserve.models.recipes import Recipe
 from homeserve.models.reference import HubReference
+
+PROJECTOR: tuple[Kind, ...] = ("projector",)
+
+
+def choose_reference(settings: ModelSettings, *, ask_hub: bool) -> str | None:
+    if settings.projector == "auto":
+        return find_projector(settings.model, ask_hub)
+    return None if settings.projector == "off" else settings.projector
+
+
+def inspect_projector(reference: str, model: ModelInfo) -> ModelInfo:
+    """Raises ModelError unless it sees, and suits this model."""
+    info = inspect_model(reference, PROJECTOR)
+    width, wanted = (
+        info.header.metadata.get("clip.vision.projection_dim"),
+        model.header.get("embedding_length"),
+    )
+    if not info.header.metadata.get("clip.has_vision_encoder"):
+        raise ModelError(f"{reference} is not for pictures. Choose the model's own mmproj file.")
+    if width and width != wanted:
+        raise ModelError(
+            f"{reference} is for a model {width:,} wide, and {model.name} is {wanted:,}. Choose the mmproj "
+            "file that was published with the model."
+        )
+    return info
+
+
+def fetch_with_projector(settings: ModelSettings, progress: Progress, kinds: Collection[Kind] = CHAT) -> None:
+    """The projector first, since the hub is no longer asked for one once the model is here."""
+    try:
+        if reference := choose_reference(settings, ask_hub=not local_path(settings.model)):
+            fetch_model(reference, progress, PROJECTOR)
+    except ModelError:
+        if settings.projector != "auto":  # otherwise the estimate has a note on it
+            raise
+    fetch_model(settings.model, progress, kinds)
 
 
 def find_projector(ref: str, ask_hub: bool = True) -> str | None:

@@ -10,6 +10,7 @@ from homeserve.scheduler.plan import Chunk, MemoryTraits, Plan
 from homeserve.scheduler.ranking import Ranking
 from homeserve.scheduler.request import Request
 from homeserve.values.geometry import Geometry
+from homeserve.values.pictures import block_at
 
 _SIZES = (4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 _PAUSE_MARGIN = 0.6  # of a pause target; the rest is for prediction error
@@ -110,7 +111,7 @@ class Batcher:
         self, prefilling: list[Request], decodes: list[Chunk], around: Surroundings, limit_s: float
     ) -> _Option:
         """The least time for each prompt token, made to look worse by a pause past the aim or the limit."""
-        owed = sum(request.owed_before_checkpoint for request in prefilling)
+        owed = sum(request.owed_in_one_chunk for request in prefilling)
         aim_s = (self._ranking.policy.step_aim_s or math.inf) if math.isfinite(limit_s) else self._newcomer_s
         decodes_s = self._predict(decodes, around._replace(moved_bytes=0)) if decodes else 0.0
 
@@ -185,9 +186,12 @@ def _sharing_a_step(running: list[Request]) -> list[Request]:
 
 
 def _prompt_chunks(prefilling: list[Request], budget: int) -> list[Chunk]:
-    chunks = []
+    """A picture that must be read whole may overrun the budget, but only as the step's first."""
+    chunks: list[Chunk] = []
     for request in prefilling:
-        if budget:
-            chunks.append(request.chunk(min(budget, request.owed_before_checkpoint)))
+        tokens, block = request.owed_in_one_chunk, block_at(request.job.prompt.blocks, request.computed)
+        whole = block and block.whole
+        if budget > 0 and not (whole and chunks and tokens > budget):
+            chunks.append(request.chunk(tokens if whole else min(tokens, budget)))
             budget -= len(chunks[-1].tokens)
     return chunks

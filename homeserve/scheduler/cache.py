@@ -9,6 +9,7 @@ from homeserve.scheduler.plan import MemoryTraits, Operation, Share, Trim
 from homeserve.scheduler.request import Request
 from homeserve.scheduler.store import HostStore, Saved
 from homeserve.values.geometry import Geometry
+from homeserve.values.pictures import block_at, lag_at
 
 WORTH_KEEPING_TOKENS = 16
 """Fewer than this are recomputed about as fast as they are copied."""
@@ -64,6 +65,15 @@ class Cache:
         """What the operations so far will copy to or from host RAM."""
         return self.store.moved_bytes
 
+    def positions(self) -> list[int]:
+        """One past the last position in each sequence, which is all that llama.cpp can be asked."""
+        ends = self.ledger.lengths.copy()
+        for sequence, conversation in self._held.items():
+            if (block := block_at(conversation.blocks, ends[sequence] - 1)) and block.columns:
+                ends[sequence] = block.start + 1
+            ends[sequence] -= lag_at(conversation.blocks, ends[sequence] - 1)
+        return ends
+
     def take_operations(self) -> list[Operation]:
         taken = self._operations.copy()
         self._operations.clear()
@@ -112,6 +122,8 @@ class Cache:
 
     def expect_branch(self, request: Request, tokens: int) -> None:
         """Make sure that others can start from this request's first `tokens`, once they are computed."""
+        if block := block_at(request.job.prompt.blocks, tokens):  # a grid's rows share one position
+            tokens = block.start
         worthwhile = tokens >= max(request.computed + 1, WORTH_KEEPING_TOKENS)
         if not self._rewinds and worthwhile and self.store.has_room_for_checkpoint(tokens):
             request.checkpoints_due.add(tokens)
@@ -120,18 +132,21 @@ class Cache:
         """Give the request a sequence that holds as much of its tokens as can be had."""
         hit = self.find(request)
         keep = [entry for entry in (hit.saved, hit.checkpoint) if entry]
-        sequence = self._claim_sequence(request, hit, keep)
+        sequence, lag = (
+            self._claim_sequence(request, hit, keep),
+            lag_at(request.job.prompt.blocks, hit.tokens),
+        )
         if hit.saved:
             self.make_room(hit.saved.length, keep)
             self.store.restore(sequence, hit.saved)
             self.ledger.extend(sequence, hit.saved.length)
         elif hit.sequence is not None and hit.sequence != sequence:
             self.make_room(hit.tokens - self.ledger.shareable(hit.tokens), keep, sparing=hit.sequence)
-            self._operations.append(Share(hit.sequence, sequence, hit.tokens))
+            self._operations.append(Share(hit.sequence, sequence, hit.tokens, lag))
             self.ledger.share(hit.sequence, sequence, hit.tokens)
         if hit.checkpoint:
             self.store.restore(sequence, hit.checkpoint)
-        self._trim(sequence, hit.tokens)
+        self._trim(sequence, hit.tokens, lag)
 
         for entry in keep:
             entry.conversation.used_s = now_s
@@ -151,6 +166,7 @@ class Cache:
             stem_tokens,
             job.one_off,
             job.request_class == "voice",
+            job.prompt.blocks,
         )
         self._active.add(sequence)
         request.sequence, request.computed, request.checkpoints_due = sequence, hit.tokens, set()
@@ -171,7 +187,7 @@ class Cache:
     def take_back(self, request: Request, tokens: int) -> None:
         """The rejected end of a draft."""
         request.computed -= tokens
-        self._trim(request.sequence, request.computed)
+        self._trim(request.sequence, request.computed, lag_at(request.job.prompt.blocks, request.computed))
 
     def release(self, request: Request, now_s: float, *, paused: bool = False) -> None:
         """Leave the request's tokens warm. A paused request's are the last to be evicted."""
@@ -268,7 +284,7 @@ class Cache:
         if worthwhile and not self.store.copy_of(conversation):
             self.store.save(sequence, conversation, checkpoint=False, keep=keep)
 
-    def _trim(self, sequence: int, tokens: int) -> None:
+    def _trim(self, sequence: int, tokens: int, lag: int = 0) -> None:
         if tokens < self.ledger.length(sequence):
-            self._operations.append(Trim(sequence, tokens))
+            self._operations.append(Trim(sequence, tokens, lag))
             self.ledger.trim(sequence, tokens)

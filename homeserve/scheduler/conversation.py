@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from homeserve.scheduler.request import Request
+from homeserve.values.pictures import Block
 
 _BLOCK_TOKENS = 64
 
@@ -25,6 +26,7 @@ class Conversation:
     """A prompt that keeps this many of the tokens is the next turn, and replaces the rest."""
     one_off: bool
     voice: bool
+    blocks: tuple[Block, ...] = ()
     used_s: float = 0.0
     paused_request: str | None = None
 

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from homeserve.scheduler.costs import StepShape
 from homeserve.values.jobs import FinishReason, Token
+from homeserve.values.pictures import Block
 
 _NO_STEP = StepShape(0)
 
@@ -27,10 +28,11 @@ class MemoryTraits:
 
     def shape_of(self, chunks: "list[Chunk]", pool_cells: int = 0, moved_bytes: int = 0) -> StepShape:
         rows = outputs = positions = cells = 0
-        for _, _, start, tokens, wanted in chunks:
+        for _, _, start, tokens, wanted, _, _ in chunks:
             rows, outputs, cells = rows + len(tokens), outputs + wanted, cells + start + len(tokens)
             positions += len(tokens) * (2 * start + len(tokens)) // 2
-        passes = len({len(chunk.tokens) for chunk in chunks}) if self.recurrent else 1
+        lengths = [len(chunk.tokens) for chunk in chunks if not chunk.block]
+        passes = len(chunks) - len(lengths) + (len(set(lengths)) if self.recurrent else bool(lengths))
         return StepShape(
             rows, outputs, positions / rows, cells, max(pool_cells + rows - cells, 0), passes, moved_bytes
         )
@@ -47,6 +49,8 @@ class Trim(NamedTuple):
 
     sequence: int
     tokens: int
+    lag: int = 0
+    """llama.cpp goes by positions, and that of the next token is this much less."""
 
 
 class Share(NamedTuple):
@@ -55,6 +59,7 @@ class Share(NamedTuple):
     source: int
     sequence: int
     tokens: int
+    lag: int = 0
 
 
 class Save(NamedTuple):
@@ -87,6 +92,10 @@ class Chunk(NamedTuple):
     tokens: list[int]
     outputs: int
     """How many of its last tokens need logits."""
+    lag: int = 0
+    """How far its positions are behind its indexes, after pictures that lie on a grid."""
+    block: Block | None = None
+    """The picture that all of it is part of. Such a chunk takes a call of its own."""
 
     @property
     def end(self) -> int:

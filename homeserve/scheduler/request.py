@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from homeserve.scheduler.plan import Chunk
 from homeserve.values.jobs import Job
+from homeserve.values.pictures import block_at, lag_at
 from homeserve.values.status import Phase
 
 
@@ -40,8 +41,10 @@ class Request:
         return len(self.tokens) - self.computed
 
     @property
-    def owed_before_checkpoint(self) -> int:
-        return min(self.checkpoints_due, default=len(self.tokens)) - self.computed
+    def owed_in_one_chunk(self) -> int:
+        """A chunk ends at a checkpoint, and at either edge of a picture."""
+        edges = (edge for b in self.job.prompt.blocks for edge in (b.start, b.end) if edge > self.computed)
+        return min((*self.checkpoints_due, next(edges, len(self.tokens)))) - self.computed
 
     @property
     def output_tokens(self) -> int:
@@ -61,5 +64,6 @@ class Request:
 
     def chunk(self, tokens: int) -> Chunk:
         """The next so many of those it owes."""
-        start, end = self.computed, self.computed + tokens
-        return Chunk(self.job.id, self.sequence, start, self.tokens[start:end], int(end == len(self.tokens)))
+        start, end, blocks = self.computed, self.computed + tokens, self.job.prompt.blocks
+        chunk = Chunk(self.job.id, self.sequence, start, self.tokens[start:end], int(end == len(self.tokens)))
+        return chunk._replace(lag=lag_at(blocks, start), block=block_at(blocks, start)) if blocks else chunk

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pwd
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +12,13 @@ from homeserve.config import paths, yaml_edit, yaml_text
 from homeserve.config.documents import Document
 from homeserve.config.dotted import flatten
 from homeserve.config.load import resolve
-from homeserve.config.settings import Settings
+from homeserve.config.settings import DraftModel, Settings
 from homeserve.config.write import draft_config
 from homeserve.models.header import shard_names
 from homeserve.models.locate import STARTER, local_path
+from homeserve.models.projector import choose_reference
 from homeserve.service.host import Scope, current_user
-from homeserve.values.errors import ConfigError
-
-PATH_KEYS = ("model", "chat_template")
+from homeserve.values.errors import ConfigError, HomeserveError
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ class Deployment:
     def files(self) -> list[Path]:
         shards = [model.with_name(name) for model in self.model_paths for name in shard_names(model.name)]
         templates = (own.chat_template for own in self.settings.each_model().values())
-        return [*shards, *filter(None, templates)]
+        companions = (
+            path for own in self.settings.each_model().values() for path in _companions(own).values()
+        )
+        return [*shards, *filter(None, templates), *companions]
 
 
 def read_deployment(scope: Scope, config_flag: Path | None) -> Deployment:
@@ -95,10 +98,23 @@ def _portable_text(source: Path) -> str:
     for name, own in settings.each_model().items():
         # A download that the owner already has is named by its path, or the service would fetch it again.
         model = None if own.model == STARTER else local_path(own.model)
-        for key, path in zip(PATH_KEYS, (model, own.chat_template), strict=True):
+        named = {("model",): model, ("chat_template",): own.chat_template} | _companions(own)
+        if own.projector == "auto":  # it will be found beside the model, and may be left out
+            named.pop(("projector",), None)
+        for keys, path in named.items():
             if path:
-                text = yaml_edit.with_value(text, ["models", name, key] if name else [key], str(path), {})
+                text = yaml_edit.with_value(text, ["models", name, *keys] if name else [*keys], str(path), {})
     return text
+
+
+def _companions(own: Settings) -> dict[tuple[str, ...], Path]:
+    """The projector and the draft model that are on the disk, by their keys."""
+    references: dict[tuple[str, ...], str | None] = {}
+    with suppress(HomeserveError):  # the daemon says what is wrong with a name
+        references["projector",] = choose_reference(own, ask_hub=False)
+    if isinstance(own.speculation, DraftModel) and own.speculation.draft_model != STARTER:
+        references["speculation", "draft_model"] = own.speculation.draft_model
+    return {keys: path for keys, named in references.items() if named and (path := local_path(named))}
 
 
 def _refuse_tilde(document: Document) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from homeserve.config.settings import Settings
-from homeserve.serving.device_turns import Demand, DeviceTurns
+from homeserve.serving.device_turns import DeviceTurns, Holder
 from homeserve.serving.model import ServedModel
 from homeserve.serving.served import Served
 from homeserve.serving.swapping import ModelState, plan_swap
@@ -28,7 +28,8 @@ class Coordinator:
         self._closing: dict[Served, asyncio.Task[None]] = {}
         self._loaded_s: dict[Served, float] = {}
         self._wanted_s: dict[Served, float] = {}
-        self._turns = DeviceTurns[Served]()
+        self._turns = DeviceTurns[Holder]()
+        self._contended = False
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
 
@@ -53,6 +54,8 @@ class Coordinator:
         for model in chat_models:
             if model.presence in ("loading", "loaded"):
                 model.begin_waiting()
+            if model.sight:
+                model.sight.follow(loaded=model.presence in ("loading", "loaded"))
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(self._tick_s(), self.settle)
@@ -67,7 +70,7 @@ class Coordinator:
             return _HANDOVER_TICK_S
         active = [model for model in self.models if model.busy or model.presence == "unloading"]
         changing = any(model.presence != "loaded" for model in active)
-        return _CONTENDED_TICK_S if changing or active[1:] else _QUIET_TICK_S
+        return _CONTENDED_TICK_S if changing or self._contended or active[1:] else _QUIET_TICK_S
 
     def _look_after(self, model: Served, now_s: float) -> None:
         """All that concerns one model alone."""
@@ -143,15 +146,13 @@ class Coordinator:
         )
 
     def _share_devices(self, now_s: float) -> None:
-        demands = {
-            model: Demand(priority, model.sized.computes_on, model.stepping)
-            for model in self.models
-            if model.worker.state == "ready" and (priority := model.priority) is not None
-        }
+        everyone = {holder: demand for model in self.models for holder, demand in model.demands().items()}
+        demands = {holder: demand for holder, demand in everyone.items() if demand}
         share = self.settings.scheduling.background_share
         chosen = self._turns.choose(demands, now_s, self.settings.top_priority, share)
-        for model in sorted(self.models, key=lambda model: model in chosen):
-            model.hold(model in demands and model not in chosen)
+        self._contended = len(demands) > 1
+        for holder in sorted(everyone, key=lambda holder: holder in chosen):
+            holder.hold(holder in demands and holder not in chosen)
 
     def _load(self, model: Served) -> None:
         log.info("Loading %s.", model.name)

@@ -6,13 +6,18 @@ times. So models that share a device take turns, by the same classes as the requ
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 TURN_S = 0.25  # with the step that ends it, inside the pause target of a reader who sits it out
 STARVED_S = 10.0  # how long the most urgent class may keep the device to itself
 _HANDOVER_LIMIT_S = 1.0  # a step that takes longer, or a hung worker, is not waited for
 
 Model = TypeVar("Model", bound=Hashable)
+
+
+class Holder(Hashable, Protocol):
+    def hold(self, held: bool) -> None:
+        """Leave the device to another, or go on."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from homeserve.engine.embedding import EmbeddingEngine
 from homeserve.engine.embedding_protocol import Input, LoadEmbedder
 from homeserve.engine.embedding_queue import EmbeddingTask
 from homeserve.engine.generation import Generation
+from homeserve.serving.device_turns import Demand, Holder
 from homeserve.serving.served import ModelSpec, Served
 from homeserve.status import ModelStatus
 from homeserve.values.jobs import Owner, RequestClass
@@ -59,12 +60,8 @@ class ServedEmbedder(Served):
     async def open(self) -> None:
         """Its child does its own tokenizing."""
 
-    @property
-    def stepping(self) -> bool:
-        return False  # it stops the moment that it is held
-
-    def hold(self, held: bool) -> None:
-        self.engine.hold(held)
+    def demands(self) -> dict[Holder, Demand | None]:
+        return {self.engine: self._demand(self._classes_served())}
 
     def sleep(self) -> None:
         self.worker.sleep()

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from homeserve.chat.pictures import refuse_if_asked_about_a_picture, with_pictures
 from homeserve.chat.reply import Prepared
 from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.chat.strict import StrictValue
@@ -13,7 +14,9 @@ from homeserve.engine.generation import Generation
 from homeserve.engine.tokenizer_protocol import ModelTraits
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.engine.turns import Claim
+from homeserve.serving.device_turns import Demand, Holder
 from homeserve.serving.served import ModelSpec, Served
+from homeserve.serving.sight import Sight
 from homeserve.status import ModelStatus
 from homeserve.values.errors import ConfigError, HomeserveError, NoGpuError, RequestError, unavailable
 from homeserve.values.jobs import Job, RequestClass, Sampling
@@ -41,7 +44,9 @@ class ServedModel(Served):
     def __init__(self, spec: ModelSpec, worker_module: str = WORKER_MODULE) -> None:
         super().__init__(spec)
         geometry = spec.sized.plan.geometry
-        self.engine = Engine(spec.file, geometry, self.settings, worker_module)
+        self.sight = spec.projector and Sight(spec.file, spec.projector, geometry, self._changed)
+        rows_file = self.sight.store.file if self.sight else -1
+        self.engine = Engine(spec.file, geometry, self.settings, worker_module, rows_file)
         self.worker = self.engine.worker
         self.drain_from: int | None = None
         """While another model waits for its room, requests of this priority or a later one are not begun."""
@@ -50,6 +55,8 @@ class ServedModel(Served):
         self._tokenizing = 0
         self._waiting: dict[Generation, Job] = {}
         """Tokenized, and not yet given to the engine."""
+        self._looking: set[Generation] = set()
+        """Their pictures are being read, which needs the model's room."""
         self._put_aside: dict[Generation, int] = {}
         """The replies that were open when it was last unloaded, and their lengths then."""
 
@@ -76,10 +83,6 @@ class ServedModel(Served):
     @property
     def busy(self) -> bool:
         return bool(self._tokenizing or self._waiting) or super().busy
-
-    @property
-    def stepping(self) -> bool:
-        return self.engine.stepping
 
     @property
     def catching_up(self) -> bool:
@@ -118,7 +121,10 @@ class ServedModel(Served):
         claim = Claim(priority, owner.sender, order.size_bytes)
         self._tokenizing += 1
         try:
-            prepared = await self._tokenizer.prepare(order.request, claim, urgent=urgent)
+            prepared = await self._prepare(generation, order.request, claim, urgent)
+        except BaseException:
+            self.drop(generation)
+            raise
         finally:
             self._tokenizing -= 1
         generation.prompt_tokens = len(prepared.prompt.tokens)
@@ -128,12 +134,13 @@ class ServedModel(Served):
         self._waiting[generation], generation.stage = job, "engine"
         self.on_change()
         if generation not in self._waiting and generation not in self.engine.generations:
+            self.drop(generation)
             await generation.read()  # the engine has refused it, and this raises why
         return prepared
 
     async def count_tokens(self, request: ChatRequest, claim: Claim) -> int:
         """Takes no slot, and does not wake the engine. Raises RequestError."""
-        return await self._tokenizer.count(request, claim)
+        return await self._tokenizer.count(self.sight.guess(request) if self.sight else request, claim)
 
     async def validate(self, generation: Generation, values: Sequence[StrictValue]) -> None:
         """Raises RequestError if the finished reply breaks a strict schema."""
@@ -144,6 +151,8 @@ class ServedModel(Served):
     def drop(self, generation: Generation) -> None:
         self._waiting.pop(generation, None)
         self.engine.drop(generation)
+        if self.sight:
+            self.sight.release(generation.id)
         self.on_change()
 
     def begin_waiting(self) -> None:
@@ -154,8 +163,19 @@ class ServedModel(Served):
             except RequestError as error:
                 generation.end(error)
 
-    def hold(self, held: bool) -> None:
-        self.engine.hold(held)
+    def demands(self) -> dict[Holder, Demand | None]:
+        """Like a long prompt, a picture ranks no higher than a document, unless it is of the top class."""
+        classes = (generation.request_class for generation in (*self.engine.generations, *self._admitted()))
+        demands: dict[Holder, Demand | None] = {
+            self.engine: self._demand(classes, stepping=self.engine.stepping)
+        }
+        if self.sight:
+            priority, demands[self.sight.encoder] = self.sight.priority, None
+            if priority is not None and self.sight.encoder.worker.state == "ready":
+                if priority != self.settings.top_priority:
+                    priority = max(priority, self.settings.classes["document"].priority)
+                demands[self.sight.encoder] = Demand(priority, self.sized.encodes_on)
+        return demands
 
     def sleep(self) -> None:
         self._put_aside = {generation: len(generation.reply) for generation in self.engine.generations}
@@ -178,9 +198,35 @@ class ServedModel(Served):
 
     async def close(self) -> None:
         await asyncio.gather(self.engine.close(), self._tokenizer.close())
+        if self.sight:
+            await self.sight.close()
+
+    async def _prepare(
+        self, generation: Generation, request: TextRequest, claim: Claim, urgent: bool
+    ) -> Prepared:
+        if not (isinstance(request, ChatRequest) and any(message.images for message in request.messages)):
+            return await self._tokenizer.prepare(request, claim, urgent=urgent)
+        if not self.sight:
+            refuse_if_asked_about_a_picture(request)
+            return await self._tokenizer.prepare(with_pictures(request, lambda _: b""), claim, urgent=urgent)
+        self._looking.add(generation)
+        try:
+            measured = await self.sight.measure(request, generation.owner.id, claim)
+            prepared = await self._tokenizer.prepare(measured.request, claim, urgent=urgent)
+            return replace(
+                prepared, prompt=await self.sight.encode(generation.id, measured, prepared.prompt, claim)
+            )
+        finally:
+            self._looking.remove(generation)
+
+    def _changed(self) -> None:
+        self.on_change()
 
     def _classes_served(self) -> Iterable[RequestClass]:
-        return (generation.request_class for generation in (*self.engine.generations, *self._admitted()))
+        return (
+            generation.request_class
+            for generation in (*self.engine.generations, *self._admitted(), *self._looking)
+        )
 
     def _admitted(self) -> list[Generation]:
         limit, classes = self.drain_from, self.settings.classes

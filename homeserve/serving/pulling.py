@@ -13,8 +13,9 @@ from homeserve.config.model_names import canonical, is_valid, suggest_name
 from homeserve.config.settings import Settings
 from homeserve.config.write import Draft, draft_config
 from homeserve.models.header import SERVABLE, Kind
-from homeserve.models.locate import fetch_model, inspect_model, local_path
+from homeserve.models.locate import inspect_model, local_path
 from homeserve.models.progress import Progress
+from homeserve.models.projector import fetch_with_projector
 from homeserve.sizing.candidates import SLOTS_TO_TRY
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.house_survey import size_house
@@ -54,7 +55,7 @@ def pull_model(
         same_file = own.model == reference or (info.path and local_path(own.model) == info.path)
         names = [entry or info.name, *own.aliases]
         if same_file and (name is None or canonical(name) in map(canonical, names)):
-            fetch_model(reference, progress, SERVABLE)
+            fetch_with_projector(own, progress, SERVABLE)
             return Pulled(names[0], info.header.kind)
         if same_file and name == plain:  # another name for it, and no reason to load it twice
             (draft := draft_config(path, {"aliases": [*own.aliases, name]}, model=entry)).save()
@@ -70,7 +71,7 @@ def pull_model(
     slots = _slots_that_fit(
         resolve(Document.parse(draft.text, path), os.environ, loaded.overrides), name, held
     )
-    fetch_model(reference, progress, SERVABLE)
+    fetch_with_projector(Settings(model=reference), progress, SERVABLE)
     changes: dict[str, object] = {"model": reference, **({"limits.slots": slots} if slots else {})}
     draft = draft_config(path, changes, model=name)  # afresh, since the download may have taken hours
     draft.save()

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from homeserve.engine.generation import Generation
 from homeserve.engine.model_file import ModelFile
 from homeserve.engine.process import State, WorkerProcess
+from homeserve.serving.device_turns import Demand, Holder
 from homeserve.serving.listing import ModelListing
 from homeserve.serving.swapping import Presence
 from homeserve.sizing.house import SizedModel
@@ -28,11 +29,13 @@ class ModelSpec:
     sized: SizedModel
     file: ModelFile
     template_changed_ns: int = 0
+    projector: ModelFile | None = None
 
     def runs_as(self, other: "ModelSpec") -> bool:
         """Whether the processes that serve one would do for the other, memory permitting."""
         mine, theirs = (
-            (s.file, s.template_changed_ns, s.sized.settings.engine_values()) for s in (self, other)
+            (s.file, s.projector, s.template_changed_ns, s.sized.settings.engine_values())
+            for s in (self, other)
         )
         return mine == theirs
 
@@ -63,6 +66,10 @@ class Served(ABC):
         return self.spec.sized
 
     @property
+    def sees(self) -> bool:
+        return self.spec.projector is not None
+
+    @property
     def is_default(self) -> bool:
         return self.sized.entry is None
 
@@ -82,8 +89,7 @@ class Served(ABC):
     @property
     def priority(self) -> int | None:
         """Of the most urgent request that it has taken on. None while it has none."""
-        classes = {*self._classes_served(), *(asker.request_class for asker in self._asked_to_load)}
-        return min((self.settings.classes[name].priority for name in classes), default=None)
+        return self._most_urgent({*self._classes_served(), *(g.request_class for g in self._asked_to_load)})
 
     @property
     def busy(self) -> bool:
@@ -115,6 +121,13 @@ class Served(ABC):
         """With the same file and the same geometry."""
         self.spec, self.settings = spec, spec.sized.settings
 
+    def _most_urgent(self, classes: Iterable[RequestClass]) -> int | None:
+        return min((self.settings.classes[name].priority for name in classes), default=None)
+
+    def _demand(self, classes: Iterable[RequestClass], *, stepping: bool = False) -> Demand | None:
+        priority = self._most_urgent(classes) if self.worker.state == "ready" else None
+        return None if priority is None else Demand(priority, self.sized.computes_on, stepping)
+
     def _status(self, **figures: object) -> ModelStatus:
         loaded = self.worker.loaded
         return ModelStatus.model_validate(
@@ -138,19 +151,15 @@ class Served(ABC):
         )
 
     @abstractmethod
+    def demands(self) -> Mapping[Holder, Demand | None]:
+        """Each of its processes that computes, and what that wants of the devices right now."""
+
+    @abstractmethod
     def _classes_served(self) -> Iterable[RequestClass]: ...
 
     @abstractmethod
     async def open(self) -> None:
         """Get ready to take requests, short of loading. Raises HomeserveError."""
-
-    @property
-    @abstractmethod
-    def stepping(self) -> bool: ...
-
-    @abstractmethod
-    def hold(self, held: bool) -> None:
-        """Leave the device to another model, or go on."""
 
     @abstractmethod
     def sleep(self) -> None:

@@ -26,7 +26,7 @@ _DAEMON_BYTES = 70 * MIB
 CONTEXT_BYTES = 530 * MIB
 """For a card that no dry run has measured. Smaller cards take less."""
 _SCRATCH_BYTES, _SCRATCH_BYTES_PER_STEP_TOKEN = 48 * MIB, 80 * KIB
-_DRIVER_LIBRARY_BYTES = 400 * MIB
+DRIVER_LIBRARY_BYTES = 400 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,10 +130,10 @@ def _compute_bytes(shape: Shape, share: DeviceShare, geometry: Geometry) -> int:
     return inputs + max(activations, logits) + converted + share.borrowed_bytes
 
 
-def card_runtime_bytes(card: Device, geometry: Geometry) -> int:
+def card_runtime_bytes(card: Device, step_tokens: int) -> int:
     """The driver's context, and the scratch pools that llama.cpp counts nowhere."""
     context_bytes = CONTEXT_BYTES if card.context_bytes is None else card.context_bytes
-    return context_bytes + _SCRATCH_BYTES + _SCRATCH_BYTES_PER_STEP_TOKEN * geometry.step_tokens
+    return context_bytes + _SCRATCH_BYTES + _SCRATCH_BYTES_PER_STEP_TOKEN * step_tokens
 
 
 def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:
@@ -144,7 +144,7 @@ def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:
         + shape.vocabulary_size * (_VOCABULARY_BYTES_PER_TOKEN + _F32_BYTES * geometry.outputs)
         + cells * _BOOKKEEPING_BYTES_PER_CELL
         + _drafting_bytes(shape, geometry)
-        + (_DRIVER_LIBRARY_BYTES if geometry.placement.gpu else 0)
+        + (DRIVER_LIBRARY_BYTES if geometry.placement.gpu else 0)
     )
 
 

@@ -22,6 +22,7 @@ def as_json(estimate: Estimate) -> dict[str, object]:
         "cache_bytes": plan.cache_bytes,
         "compute_bytes": plan.compute_bytes,
         "runtime_bytes": sum(budget.runtime_bytes for budget in plan.budgets),
+        "pictures_bytes": sum(budget.pictures_bytes for budget in plan.budgets),
         "total_bytes": plan.total_bytes,
         "host_cache_bytes": geometry.host_cache_bytes,
         "checkpoint_bytes": shape.cache.checkpoint_bytes(geometry.context_tokens, geometry.kv_type),

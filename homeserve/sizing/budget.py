@@ -22,11 +22,14 @@ class Budget:
     daemon_bytes: int = 0
     shared_bytes: int = 0
     """What an integrated GPU draws from this RAM. Its own budget lists the parts."""
+    pictures_bytes: int = 0
+    """The projector, and the processes that read and encode pictures."""
 
     @property
     def total_bytes(self) -> int:
-        """The worker's peak with every slot full."""
-        return self.weights_bytes + self.cache_bytes + self.compute_bytes + self.runtime_bytes
+        """The model's peak with every slot full."""
+        allocated_bytes = self.weights_bytes + self.cache_bytes + self.compute_bytes
+        return allocated_bytes + self.runtime_bytes + self.pictures_bytes
 
     @property
     def needed_bytes(self) -> int:

@@ -49,7 +49,7 @@ def plan_embedder(
     host = budget(box.host, [in_ram], process_bytes)
     if card is None:
         return MemoryPlan(geometry, (host,))
-    own = budget(card, on_cards, allocation.card_runtime_bytes(card, geometry))
+    own = budget(card, on_cards, allocation.card_runtime_bytes(card, geometry.step_tokens))
     return MemoryPlan(geometry, (own, replace(host, shared_bytes=own.total_bytes if card.unified else 0)))
 
 
@@ -57,11 +57,6 @@ def _geometry(settings: Settings, model: ModelInfo, box: Planner, card: Device |
     # Never beyond the trained length: BERT has no row for a later position, and llama.cpp aborts.
     context = min(settings.limits.context or DEFAULT_CONTEXT_TOKENS, model.header.trained_tokens)
     step = max(context, DEFAULT_CONTEXT_TOKENS if card else _INPUTS_PER_PASS)
-    placement = Placement()
-    if card:
-        local = [each for each in box.cards if not each.lender]
-        alone = (card.pci_address or card.name,) if local[1:] else box.card_names
-        placement = Placement(gpu=True, cards=alone)
     return Geometry(
         slots=_INPUTS_PER_PASS,
         context_tokens=context,
@@ -69,5 +64,5 @@ def _geometry(settings: Settings, model: ModelInfo, box: Planner, card: Device |
         sequences=_INPUTS_PER_PASS,
         step_tokens=step,
         threads=settings.threads or box.cores,
-        placement=placement,
+        placement=box.alone_on(card) if card else Placement(),
     )

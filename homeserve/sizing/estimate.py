@@ -110,6 +110,10 @@ class Estimate:
             )
         if (shares := len(geometry.placement.split)) not in (0, cards := len(self.planner.cards)):
             notes.append(f"`gpu.split` should have one share for each card: it has {shares}, for {cards}.")
+        if self.planner.projector and not geometry.vision and self.fits:
+            notes.append("Pictures are off, since their encoder has no room. Smaller limits would make some.")
+        elif geometry.vision and geometry.placement.gpu and not geometry.vision.placement.gpu:
+            notes.append("Pictures are encoded on the CPU, slowly, since the card has no room for that.")
         notes += self._device_notes()
         if self._others_hold_the_room:
             notes.append(

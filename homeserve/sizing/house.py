@@ -20,7 +20,7 @@ Stay = Literal["resident", "swapped", "too_large"]
 
 _SUMMED = (
     "weights_bytes", "cache_bytes", "compute_bytes", "runtime_bytes", "host_cache_bytes", "daemon_bytes",
-    "shared_bytes",
+    "shared_bytes", "pictures_bytes",
 )  # fmt: skip
 _STANDING = ("host_cache_bytes", "daemon_bytes")
 
@@ -91,6 +91,12 @@ class SizedModel:
         cards = {name for name, each in self.budgets.items() if name != HOST and each.weights_bytes}
         whole = cards and placement.gpu_layers is None and not placement.ram_expert_layers
         return frozenset(cards if whole else {*cards, HOST})
+
+    @property
+    def encodes_on(self) -> frozenset[str]:
+        """Where its pictures are encoded."""
+        cards = {name for name, each in self.budgets.items() if name != HOST and each.pictures_bytes}
+        return frozenset(cards or {HOST})
 
     @property
     def place(self) -> str:

@@ -9,10 +9,11 @@ from homeserve.config.units import GIB, MIB
 from homeserve.sizing import allocation
 from homeserve.sizing.allocation import DeviceShare
 from homeserve.sizing.budget import Budget, MemoryPlan
+from homeserve.sizing.projector import Projector
 from homeserve.sizing.shape import Shape
 from homeserve.sizing.split import split_layers
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placement
+from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placement, Vision
 
 DEFAULT_CONTEXT_TOKENS = 8192
 MOST_SPARES = 4
@@ -45,6 +46,7 @@ class Planner:
     draft: Shape | None = None
     draft_path: str | None = None
     """With `draft`, the model that `speculation.draft_model` names."""
+    projector: Projector | None = None
     cores: int = 1
     notes: tuple[str, ...] = ()
     """What the owner should know, whatever the limits."""
@@ -55,7 +57,8 @@ class Planner:
 
     def plan(self, settings: Settings) -> MemoryPlan:
         """Raises ConfigError for a cache type that this model cannot have."""
-        plan = self._add_speculation(self._add_spares(self._bare_geometry(settings), settings), settings)
+        geometry = self._add_vision(self._bare_geometry(settings), settings)
+        plan = self._add_speculation(self._add_spares(geometry, settings), settings)
         host_cache_bytes = settings.memory.host_cache_bytes
         if host_cache_bytes is None:
             host_cache_bytes = self._choose_host_cache_bytes(plan)
@@ -108,6 +111,11 @@ class Planner:
             errors = [none, errors[0], *[none] * (len(self.cards) - 1)]
         return replace(self, _anchor=_Anchor(geometry, tuple(errors)))
 
+    def alone_on(self, card: Device) -> Placement:
+        """For a process that is to use just this one of the box's own cards."""
+        several = sum(not each.lender for each in self.cards) > 1
+        return Placement(gpu=True, cards=(card.pci_address or card.name,) if several else self.card_names)
+
     def _bare_geometry(self, settings: Settings) -> Geometry:
         limits, kv_type = settings.limits, settings.memory.kv_type
         if not self.shape.cache.supports(kv_type):
@@ -143,7 +151,7 @@ class Planner:
         if len(self.cards) < 2 or settings.gpu.split:
             return geometry
         compute_bytes = max(held.compute_bytes for held in self.predict(geometry))
-        runtime_bytes = max(allocation.card_runtime_bytes(card, geometry) for card in self.cards)
+        runtime_bytes = max(allocation.card_runtime_bytes(card, geometry.step_tokens) for card in self.cards)
         reserve_bytes = compute_bytes + runtime_bytes + settings.memory.headroom_bytes
         split = split_layers(allocation.layer_bytes(self.shape, geometry), self.cards, reserve_bytes)
         return replace(geometry, placement=replace(geometry.placement, split=split))
@@ -161,6 +169,18 @@ class Planner:
             ram_expert_layers=layers if gpu.experts_in_ram == "all" else min(gpu.experts_in_ram, layers),
         )
 
+    def _add_vision(self, bare: Geometry, settings: Settings) -> Geometry:
+        """On a card with room, else on the CPU. Under `auto` it is left out rather than not fit."""
+        if not self.projector or settings.projector == "off":
+            return bare
+        usage, own = self.projector.usage, [card for card in self.cards if not card.lender]
+        step_tokens = min(max(bare.step_tokens, usage.picture_tokens * usage.whole), bare.pool_tokens)
+        for placement in (*(self.alone_on(card) for card in own), Placement()):
+            geometry = replace(bare, step_tokens=step_tokens, vision=self.projector.vision(bare, placement))
+            if self._budget(geometry, settings).fits:
+                return geometry
+        return bare if settings.projector == "auto" else geometry
+
     def _add_spares(self, geometry: Geometry, settings: Settings) -> MemoryPlan:
         """Spares that enlarge the cache may take half of the room left, and none without a reading."""
         bare = self._budget(geometry, settings)
@@ -168,7 +188,7 @@ class Planner:
             return bare
         most = min(geometry.slots + MOST_SPARES, geometry.pool_tokens // _LEAST_STEP_TOKENS_PER_SEQUENCE)
         for sequences in range(most, geometry.slots, -1):
-            step_tokens = _step_tokens(settings, sequences, geometry.pool_tokens)
+            step_tokens = max(_step_tokens(settings, sequences, geometry.pool_tokens), geometry.step_tokens)
             plan = self._budget(replace(geometry, sequences=sequences, step_tokens=step_tokens), settings)
             if plan.cache_bytes == bare.cache_bytes and plan.fits == bare.fits:
                 return plan
@@ -202,6 +222,14 @@ class Planner:
         chosen = min(max(wanted + _HOST_CACHE_STEP_BYTES, least), most, affordable)
         return chosen - chosen % _HOST_CACHE_STEP_BYTES
 
+    def _pictures_bytes(self, device: Device, vision: Vision | None) -> int:
+        if not (vision and self.projector):
+            return 0
+        if device is self.host:
+            return self.projector.ram_bytes(on_card=vision.placement.gpu)
+        here = not device.lender and vision.placement == self.alone_on(device)
+        return self.projector.card_bytes(device) if here else 0
+
     def _budget(self, geometry: Geometry, settings: Settings) -> MemoryPlan:
         in_ram, *on_cards = self.predict(geometry)
 
@@ -216,15 +244,17 @@ class Planner:
                 compute_bytes=held.compute_bytes,
                 runtime_bytes=runtime_bytes,
                 headroom_bytes=settings.memory.headroom_bytes,
+                pictures_bytes=self._pictures_bytes(device, geometry.vision),
             )
 
         host = replace(
             budget(self.host, in_ram, allocation.worker_runtime_bytes(self.shape, geometry)),
             host_cache_bytes=geometry.host_cache_bytes,
-            daemon_bytes=allocation.daemon_bytes(self.shape),
+            daemon_bytes=allocation.daemon_bytes(self.shape)
+            + (geometry.vision.store_bytes if geometry.vision else 0),
         )
         cards = [
-            budget(card, held, allocation.card_runtime_bytes(card, geometry))
+            budget(card, held, allocation.card_runtime_bytes(card, geometry.step_tokens))
             for card, held in zip(self.cards, on_cards, strict=True)
         ]
         shared_bytes = sum(

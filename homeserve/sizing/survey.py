@@ -15,6 +15,7 @@ from homeserve.sizing import devices
 from homeserve.sizing.budget import MemoryPlan
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.probe import PROBES, fit_layout
+from homeserve.sizing.projector import survey_projector
 from homeserve.sizing.shape import Shape, read_shape
 from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.geometry import Geometry, Held, Placement
@@ -43,6 +44,7 @@ def survey(
     lent = devices.expected_lent(settings.gpu.remote, held)
     speculation = settings.speculation
     draft = inspect_model(speculation.draft_model) if isinstance(speculation, DraftModel) else None
+    projector, notes = (None, ()) if isinstance(model, Shape) else survey_projector(settings, model)
     planner = Planner(
         shape=model if isinstance(model, Shape) else read_shape(model.name, model.header),
         host=devices.released_host(devices.host_device(machine), cards, held),
@@ -51,8 +53,9 @@ def survey(
         cuda="cuda" in machine.backends,
         draft=read_shape(draft.name, draft.header) if draft else None,
         draft_path=str(draft.path or draft.name) if draft else None,
+        projector=projector,
         cores=machine.cpu.cores or 1,
-        notes=(choice.problem,) if choice.problem else (),
+        notes=(choice.problem, *notes) if choice.problem else notes,
     )
     plan = planner.plan(settings)
     if isinstance(model, Shape) or plan.geometry.pool_tokens > _LARGEST_DRY_POOL_TOKENS:
@@ -75,7 +78,7 @@ def survey(
             run = measure(replace(geometry, placement=Placement()) if on_cpu else geometry)
             if run.devices:  # llama.cpp has the last word on which there are
                 cards = devices.released_cards(devices.with_driver_readings(run.devices, machine), held)
-                planner = replace(planner, cards=cards, notes=())
+                planner = replace(planner, cards=cards, notes=notes)
                 wanted = planner.plan(settings).geometry  # their readings can change the split and the extras
                 if replace(wanted, host_cache_bytes=0) != replace(geometry, host_cache_bytes=0):
                     geometry, run = wanted, measure(wanted)
@@ -87,8 +90,8 @@ def survey(
 
     if planner.shape.cache_source != "header":
         planner = replace(planner, shape=replace(planner.shape, cache_source="dry_run"))
-    if run.gpu_problem and not planner.notes:
-        planner = replace(planner, notes=(run.gpu_problem,))
+    if run.gpu_problem and planner.notes == notes:
+        planner = replace(planner, notes=(run.gpu_problem, *notes))
     return replace(planner.anchored(geometry, run.allocations[0], on_cards=bool(run.devices)), loads=True)
 
 

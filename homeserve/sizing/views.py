@@ -86,6 +86,7 @@ def _parts(budget: Budget) -> list[tuple[str, int, str, str]]:
         ("cache", budget.cache_bytes, "▓", "document"),
         ("compute", budget.compute_bytes, "▒", "code"),
         ("runtime", budget.runtime_bytes + budget.daemon_bytes, "▄", "muted"),
+        ("pictures", budget.pictures_bytes, "▀", "voice"),
         ("host cache", budget.host_cache_bytes, "▚", "background"),
         ("GPU's share", budget.shared_bytes, "▞", "chat"),
         ("headroom", budget.headroom_bytes, "░", "warn"),

@@ -38,6 +38,24 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True)
+class Vision:
+    """The encoder of pictures, which runs beside the worker."""
+
+    projector: str
+    """Named as a model is."""
+    picture_tokens: int
+    """The most that a picture is scaled to. A projector that cuts it into tiles may make more."""
+    row_bytes: int
+    store_rows: int
+    """How many rows of encoded pictures are kept."""
+    placement: Placement = field(default_factory=Placement)
+
+    @property
+    def store_bytes(self) -> int:
+        return self.store_rows * self.row_bytes
+
+
+@dataclass(frozen=True, slots=True)
 class Geometry:
     """Always with unified KV, `swa_full` off, and flash attention."""
 
@@ -60,6 +78,7 @@ class Geometry:
     """The model's multi-token prediction head is loaded, and drafts."""
     draft_model: str | None = None
     """The file of a smaller model that drafts."""
+    vision: Vision | None = None
 
     @property
     def outputs(self) -> int:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
+from homeserve.values.pictures import Block
+
 RequestClass = Literal["voice", "chat", "code", "document", "background"]
 REQUEST_CLASSES: tuple[RequestClass, ...] = get_args(RequestClass)
 
@@ -44,6 +46,8 @@ class Prompt:
     branch_points: tuple[int, ...] = ()
     """Offsets where a later prompt is likely to part from this one: after the system text and tools, and
     before the generation prompt. Models whose memory cannot be rewound take a checkpoint at each."""
+    blocks: tuple[Block, ...] = ()
+    """Its pictures, whose tokens are negative."""
 
 
 @dataclass(frozen=True, slots=True)

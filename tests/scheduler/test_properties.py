@@ -2,10 +2,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from homeserve.values.jobs import REQUEST_CLASSES, Prompt, Sampling
+from homeserve.values.pictures import Block
 from tests.support.fake_runner import DENSE, GREEDY, STATEFUL, WINDOWED, Bench, cpu_cost_s
 
 OPENING = (90,) * 5
 CONTEXT = 200
+PICTURES = Block(0, 60, columns=10), Block(100, 8, whole=True), Block(200, 20)
 
 benches = st.builds(
     Bench,
@@ -27,6 +29,7 @@ arrivals = st.fixed_dictionaries(
         "system": st.sampled_from([(), (91,) * 40, (92,) * 90]),
         "follows": st.none() | st.integers(0, 30),
         "edit": st.sampled_from([0, 0, 3, 30]),
+        "picture": st.sampled_from([None, None, *PICTURES]),
         "words": st.integers(1, 90),
         "reply": st.none() | st.integers(1, 120),
         "request_class": st.sampled_from(REQUEST_CLASSES),
@@ -41,15 +44,31 @@ arrivals = st.fixed_dictionaries(
 )
 
 
-def arrive(bench, system, follows, edit, words, then_steps, then_cancel, then_fault, **job):
+def rows_of(picture):
+    return range(~picture.start, ~picture.end, -1)
+
+
+def with_whole_pictures(tokens):
+    """What an edit or the context has left of one becomes text."""
+    kept, blocks = list(map(abs, tokens)), []
+    for at in range(len(tokens)):
+        for picture in PICTURES:
+            if tokens[at] == ~picture.start and tokens[:-1][at : at + picture.rows] == (*rows_of(picture),):
+                kept[at : at + picture.rows] = rows_of(picture)
+                blocks.append(picture._replace(start=at))
+    return tuple(kept), tuple(blocks)
+
+
+def arrive(bench, system, follows, edit, picture, words, then_steps, then_cancel, then_fault, **job):
     names, start = list(bench.jobs), OPENING + system
     if follows is not None and names:
         earlier = names[follows % len(names)]
         start = (*bench.jobs[earlier].prompt.tokens, *bench.replies[earlier])
         start = start[: max(len(start) - edit, len(OPENING))]
-    tokens = (start + (100 + len(names),) * words)[: CONTEXT - 1]
+    shown = (*rows_of(picture),) if picture else ()
+    tokens, blocks = with_whole_pictures((start + shown + (100 + len(names),) * words)[: CONTEXT - 1])
     branches = tuple(sorted({min(len(OPENING + system), len(tokens) - 1), len(tokens) - 1}))
-    bench.submit(str(len(names)), Prompt(tokens, len(OPENING), branches), **job)
+    bench.submit(str(len(names)), Prompt(tokens, len(OPENING), branches, blocks), **job)
     bench.step(then_steps)
     if then_fault == "crash":
         bench.crash(suspects=names[-2:])

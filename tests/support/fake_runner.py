@@ -48,6 +48,11 @@ WINDOWED = MemoryTraits(
 @dataclass(eq=False)
 class Cell:
     token: int
+    position: int
+
+
+def before(cells, position):
+    return [cell for cell in cells if cell.position < position]
 
 
 def logits_after(tokens, ends):
@@ -156,8 +161,8 @@ class FakeRunner:
     def piece(self, token):
         return b""
 
-    def lengths(self):
-        return list(map(len, self.cells))
+    def positions(self):
+        return [cells[-1].position + 1 if cells else 0 for cells in self.cells]
 
     @property
     def used_cells(self):
@@ -184,7 +189,9 @@ class FakeRunner:
             assert self.host_bytes <= self.geometry.host_cache_bytes
 
     def compute(self, chunks):
-        assert sum(len(chunk.tokens) for chunk in chunks) <= self.geometry.step_tokens
+        whole = [chunk for chunk in chunks if chunk.block and chunk.block.whole]
+        assert all(len(chunk.tokens) == chunk.block.rows for chunk in whole)
+        assert sum(len(chunk.tokens) for chunk in chunks if chunk not in whole) <= self.geometry.step_tokens
         assert len({chunk.sequence for chunk in chunks}) == len(chunks) <= self.geometry.slots
         assert sum(chunk.outputs for chunk in chunks) <= self.geometry.outputs
         self.now_s += self.cost_s(chunks)
@@ -194,7 +201,10 @@ class FakeRunner:
             cells = self.cells[chunk.sequence]
             assert chunk.tokens and chunk.start == len(cells)
             assert self.traits.rewinds or self.state[chunk.sequence] == tuple(cell.token for cell in cells)
-            cells += map(Cell, chunk.tokens)
+            assert {token < 0 for token in chunk.tokens} == {bool(chunk.block)}
+            on_grid = chunk.block and chunk.block.columns
+            indexes = [chunk.block.start] * len(chunk.tokens) if on_grid else range(chunk.start, chunk.end)
+            cells += (Cell(token, at - chunk.lag) for token, at in zip(chunk.tokens, indexes, strict=True))
             self.undoable[chunk.sequence] = (len(chunk.tokens) - 1) * (
                 len(chunk.tokens) <= self.traits.rollback_tokens + 1
             )
@@ -207,25 +217,27 @@ class FakeRunner:
 
     def carry_out(self, operation):
         match operation:
-            case Trim(sequence, tokens):
+            case Trim(sequence, tokens, lag):
                 undone, undoable = len(self.state[sequence]) - tokens, self.undoable[sequence]
                 assert self.traits.rewinds or not tokens or 0 <= undone <= undoable
                 self.undoable[sequence] = 0
-                del self.cells[sequence][tokens:]
+                self.cells[sequence] = before(self.cells[sequence], tokens - lag)
+                assert len(self.cells[sequence]) == tokens
                 self.state[sequence] = self.state[sequence][:tokens]
-            case Share(source, sequence, tokens):
+            case Share(source, sequence, tokens, lag):
                 assert not self.cells[sequence] and 0 < tokens <= len(self.cells[source])
-                self.cells[sequence] = self.cells[source][:tokens]
+                self.cells[sequence] = before(self.cells[source], tokens - lag)
+                assert len(self.cells[sequence]) == tokens
                 self.state[sequence] = ("the source's latest state, until a checkpoint replaces it",)
             case Save(sequence, key, checkpoint):
-                held = None if checkpoint else [cell.token for cell in self.cells[sequence]]
+                held = None if checkpoint else self.cells[sequence].copy()
                 self.saved[key] = held, self.state[sequence]
             case Restore(sequence, key, checkpoint):
                 held, self.state[sequence] = self.saved[key]
                 assert checkpoint == (held is None)
                 if not checkpoint:
                     assert not self.cells[sequence]
-                    self.cells[sequence] = [Cell(token) for token in held]
+                    self.cells[sequence] = [replace(cell) for cell in held]
             case Forget(key):
                 del self.saved[key]
 
@@ -325,6 +337,7 @@ class Bench:
             # With windows the ledger errs on the safe side, and it is ahead of a draft yet to be undone.
             if not self.runner.traits.window_tokens and not self.plans[-1].drafts:
                 assert self.scheduler.cache.used_cells == self.runner.used_cells
+                assert self.scheduler.cache.positions() == self.runner.positions()
 
     def record(self, changes):
         for change in changes:

@@ -83,7 +83,9 @@ class FakeRunner(LlamaRunner):
 
     def sampler(self, job):
         script = json.loads(SCRIPT.read_text())
-        prompt = b"".join(map(self.piece, job.prompt.tokens)).decode(errors="replace")
+        prompt = b"".join(self.piece(token) for token in job.prompt.tokens if token >= 0).decode(
+            errors="replace"
+        )
         SCRIPT.with_suffix(".prompt").write_text(prompt)
         if (poison := script.get("poison_sampler")) and poison in prompt:
             os.abort()

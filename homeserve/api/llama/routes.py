@@ -54,7 +54,7 @@ async def _props(call: Call) -> Json:
         "total_slots": model.settings.limits.slots,
         "model_alias": listing.name,
         "model_path": listing.name,  # Clients show its last part, and the rest is the owner's business.
-        "modalities": {"vision": False, "audio": False, "video": False},
+        "modalities": {"vision": model.sees, "audio": False, "video": False},
         "chat_template": model.traits.template,
         "chat_template_caps": {f"supports_{ability}": True for ability in abilities},
         "build_info": f"homeserve {call.backend.version}",

@@ -60,7 +60,7 @@ def show(model: Served) -> Json:
 def _capabilities(model: Served) -> list[str]:
     if not isinstance(model, ServedModel):
         return [model.kind]
-    offered = {"completion": True, "tools": True}
+    offered = {"completion": True, "tools": True, "vision": model.sees}
     with suppress(RequestError):  # a list is given even before the vocabulary has been read
         offered |= {"thinking": model.traits.thinks, "insert": model.traits.fills_in_middle}
     return [name for name, present in offered.items() if present]

@@ -1,10 +1,11 @@
 """The model list, as OpenAI words it."""
 
 from homeserve.api.routing import Json
-from homeserve.serving.listing import ModelListing
+from homeserve.serving.served import Served
 
 
-def entry(listing: ModelListing, name: str) -> Json:
+def entry(model: Served, name: str) -> Json:
+    listing = model.listing
     return {
         "id": name,
         "object": "model",
@@ -12,4 +13,5 @@ def entry(listing: ModelListing, name: str) -> Json:
         "owned_by": "homeserve",
         "max_model_len": listing.context_tokens,  # vLLM's field, which several apps read
         "meta": {"n_ctx": listing.context_tokens, "n_params": listing.parameters},  # llama-server's
+        "architecture": {"input_modalities": ["text", *["image"] * model.sees]},
     }

@@ -9,7 +9,7 @@ from homeserve.api.routing import Call, Dialect, Json, Route
 
 async def _list_models(call: Call) -> Json:
     entries = [
-        models.entry(model.listing, name)
+        models.entry(model, name)
         for model in call.backend.models
         for name in listed_names(model, call.caller)
     ]
@@ -19,7 +19,7 @@ async def _list_models(call: Call) -> Json:
 async def _describe_model(call: Call) -> Json:
     name = call.http.path_params["id"]
     served = call.backend.models
-    return models.entry((served.find(name) or served.default).listing, name)
+    return models.entry(served.find(name) or served.default, name)
 
 
 OPENAI = Dialect(

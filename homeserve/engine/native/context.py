@@ -17,6 +17,7 @@ from homeserve.engine.native.model import create_context, load_model
 from homeserve.scheduler.plan import Chunk
 from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Allocation, Geometry
+from homeserve.values.pictures import Block
 
 Rows = NDArray[np.float32]
 
@@ -35,34 +36,38 @@ class Context:
         self.vocab = llama_cpp.llama_model_get_vocab(model)
         self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocab)
         self.width: int = llama_cpp.llama_model_n_embd_out(model)
+        self.input_width: int = llama_cpp.llama_model_n_embd_inp(model)
         self._memory = llama_cpp.llama_get_memory(self.pointer)
-        self._batch = Batch(geometry)
+        self._batch, self._picture_batch = Batch(geometry), Batch(geometry)
         self._sequences = range(geometry.sequences)
 
     def compute(self, chunks: list[Chunk], hidden: Rows | None = None) -> list[Rows]:
         """Each chunk's logits, where llama.cpp left them: they are valid until the next call."""
-        code = llama_cpp.llama_decode(self.pointer, self._batch.fill(chunks, hidden))
-        if code == _NO_FREE_CELLS:
-            raise CacheFullError("llama.cpp found no free cells")
-        if code:
-            raise HomeserveError(f"llama.cpp failed to compute a step: {take_error()}")
-        llama_cpp.llama_synchronize(self.pointer)
+        self._decode(self._batch.fill(chunks, hidden))
         ends = list(itertools.accumulate(chunk.outputs for chunk in chunks))
         address = llama_cpp.llama_get_logits(self.pointer) if ends[-1] else None
         rows = _view(address, ends[-1], self.vocabulary_size)
         return [rows[end - chunk.outputs : end] for chunk, end in zip(chunks, ends, strict=True)]
 
+    def compute_picture(self, chunk: Chunk, block: Block, rows: Rows) -> None:
+        """Read `rows` in place of the chunk's tokens."""
+        llama_cpp.llama_set_causal_attn(self.pointer, not block.whole)
+        try:
+            self._decode(self._picture_batch.fill_picture(chunk, block, rows))
+        finally:
+            llama_cpp.llama_set_causal_attn(self.pointer, True)
+
     def hidden_rows(self, count: int) -> Rows:
         """What the last step left for a multi-token prediction head."""
         return _view(llama_cpp.llama_get_embeddings_nextn(self.pointer), count, self.width)
 
-    def trim(self, sequence: int, tokens: int) -> bool:
-        return bool(llama_cpp.llama_memory_seq_rm(self._memory, sequence, tokens, -1))
+    def trim(self, sequence: int, position: int) -> bool:
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, sequence, position, -1))
 
-    def share(self, source: int, sequence: int, tokens: int = -1) -> None:
-        llama_cpp.llama_memory_seq_cp(self._memory, source, sequence, 0, tokens)
+    def share(self, source: int, sequence: int, position: int = -1) -> None:
+        llama_cpp.llama_memory_seq_cp(self._memory, source, sequence, 0, position)
 
-    def lengths(self) -> list[int]:
+    def positions(self) -> list[int]:
         return [llama_cpp.llama_memory_seq_pos_max(self._memory, each) + 1 for each in self._sequences]
 
     def clear(self) -> None:
@@ -86,6 +91,14 @@ class Context:
                 self.pointer, _bytes(state), len(state), sequence, checkpoint
             )
         )
+
+    def _decode(self, batch: Pointer) -> None:
+        code = llama_cpp.llama_decode(self.pointer, batch)
+        if code == _NO_FREE_CELLS:
+            raise CacheFullError("llama.cpp found no free cells")
+        if code:
+            raise HomeserveError(f"llama.cpp failed to compute a step: {take_error()}")
+        llama_cpp.llama_synchronize(self.pointer)
 
 
 def open_side_context(main: Context, geometry: Geometry, *, dry: bool = False) -> Context | None:
@@ -111,7 +124,7 @@ class Batch:
         size = geometry.step_tokens
         self._ids = np.arange(geometry.sequences, dtype=np.int32)
         self._id_addresses = [self._ids.ctypes.data + 4 * sequence for sequence in range(geometry.sequences)]
-        self._tokens, self._positions = np.zeros(size, np.int32), np.zeros(size, np.int32)
+        self._tokens, self._positions = np.zeros(size, np.int32), np.zeros(4 * size, np.int32)
         self._id_counts, self._id_pointers = np.ones(size, np.int32), np.zeros(size, np.uintp)
         self._wanted = np.zeros(size, np.int8)
         self._struct = llama_cpp.llama_batch()
@@ -120,9 +133,9 @@ class Batch:
 
     def fill(self, chunks: list[Chunk], hidden: Rows | None = None) -> Pointer:
         tokens, positions, ids, rows = list[int](), list[int](), list[int](), list[int]()
-        for _, sequence, start, new, outputs in chunks:
+        for _, sequence, start, new, outputs, lag, _ in chunks:
             tokens += new
-            positions += range(start, start + len(new))
+            positions += range(start - lag, start - lag + len(new))
             ids += [self._id_addresses[sequence]] * len(new)
             rows += range(len(tokens) - outputs, len(tokens))
         size = self._struct.n_tokens = len(tokens)
@@ -131,6 +144,15 @@ class Batch:
         self._wanted.put(rows, 1)
         if hidden is not None:
             self._point_at(embd=hidden)
+        return self._struct
+
+    def fill_picture(self, chunk: Chunk, block: Block, rows: Rows) -> Pointer:
+        self.fill([chunk._replace(tokens=[0] * len(rows))], rows)
+        self._struct.token = None
+        if block.columns:  # a plane each for time, y, x, and one that is unused
+            y, x = np.divmod(np.arange(chunk.start, chunk.end) - block.start, block.columns)
+            origin, zeros = block.start - chunk.lag, np.zeros_like(x)
+            self._positions[: 4 * len(rows)] = np.concatenate([origin + zeros, origin + y, origin + x, zeros])
         return self._struct
 
     def _point_at(self, **arrays: NDArray[Any]) -> None:

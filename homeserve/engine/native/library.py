@@ -37,7 +37,7 @@ def backend_function(backend: str, name: str, result: Any, *arguments: Any) -> A
 @functools.cache
 def start() -> None:
     """This opens every driver that the environment lets it see, once and for the life of the process."""
-    llama_cpp.llama_log_set(_on_log, None)
+    llama_cpp.llama_log_set(on_log, None)
     if not unbound("ggml_backend_reg_count", ctypes.c_size_t)():
         # Left alone, ggml would look beside the interpreter and in the working directory.
         unbound("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(os.fsencode(engine_folder()))
@@ -52,7 +52,7 @@ def take_error() -> str | None:
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
-def _on_log(level: int, data: bytes, _: object) -> None:
+def on_log(level: int, data: bytes, _: object) -> None:
     if level not in (_WARNING, _ERROR) or not (text := data.decode(errors="replace").strip()):
         return
     if level == _ERROR:

@@ -1,7 +1,7 @@
 """Read what llama.cpp has allocated."""
 
 import ctypes
-from collections import defaultdict
+from collections.abc import Iterator
 
 from homeserve.engine.native.devices import device_name
 from homeserve.engine.native.library import Handle, Pointer, unbound
@@ -11,16 +11,12 @@ _CPU, _ACCELERATOR = 0, 3
 
 
 class _Node(ctypes.Structure):
-    """A node of libstdc++'s `std::map<buffer type, {model, context, compute}>`."""
-
-    _fields_ = (
-        ("colour", ctypes.c_int),
-        *((link, Handle) for link in ("parent", "left", "right", "buffer_type")),
-        *((size, ctypes.c_size_t) for size in ("weights", "cache", "compute")),
-    )
+    _fields_ = (("colour", ctypes.c_int), *((link, Handle) for link in ("parent", "left", "right", "key")))
 
 
-class _Map(ctypes.Structure):
+class StdMap(ctypes.Structure):
+    """libstdc++'s `std::map` from a pointer to some sizes. Only C++ functions report memory."""
+
     _fields_ = (
         ("comparator", ctypes.c_size_t),
         ("colour", ctypes.c_int),
@@ -29,28 +25,24 @@ class _Map(ctypes.Structure):
     )
 
 
-def allocations(context: Pointer) -> list[Allocation]:
-    """Exact bytes for each device, host RAM first.
-
-    Only a C++ function reports them. It returns a `std::map`, which is walked here; the nodes hold no
-    pointers that we follow back to the map's header, so its having been copied does no harm.
-    """
-    nodes: dict[str, list[_Node]] = defaultdict(list, {HOST: []})
-    pending = [unbound("_Z26llama_get_memory_breakdownPK13llama_context", _Map, Handle)(context).root]
+def map_values(found: StdMap, sizes: int) -> Iterator[tuple[int, list[int]]]:
+    """No pointer is followed back to the map's header, so its having been copied does no harm."""
+    pending = [found.root]
     while pending:
         if address := pending.pop():
             node = _Node.from_address(address)
             pending += (node.left, node.right)
-            nodes[_home(node.buffer_type)].append(node)
-    return [
-        Allocation(
-            device,
-            weights_bytes=sum(node.weights for node in buffers),
-            cache_bytes=sum(node.cache for node in buffers),
-            compute_bytes=sum(node.compute for node in buffers),
-        )
-        for device, buffers in nodes.items()
-    ]
+            yield node.key, list((ctypes.c_size_t * sizes).from_address(address + ctypes.sizeof(node)))
+
+
+def allocations(context: Pointer) -> list[Allocation]:
+    """Exact bytes for each device, host RAM first."""
+    held = {HOST: Allocation(HOST, 0, 0, 0)}
+    breakdown = unbound("_Z26llama_get_memory_breakdownPK13llama_context", StdMap, Handle)(context)
+    for buffer_type, sizes in map_values(breakdown, 3):
+        more = Allocation(_home(buffer_type), *sizes)
+        held[more.device] = held[more.device] + more if more.device in held else more
+    return list(held.values())
 
 
 def _home(buffer_type: int) -> str:

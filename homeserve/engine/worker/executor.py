@@ -50,8 +50,8 @@ class Runner(Protocol):
     def compute(self, chunks: list[Chunk]) -> list[Logits]:
         """Each chunk's rows of logits, valid until the next call. May raise CacheLostError."""
 
-    def lengths(self) -> list[int]:
-        """How many tokens each sequence really holds."""
+    def positions(self) -> list[int]:
+        """One past the last position that each sequence really holds."""
 
     def clear(self) -> None:
         """Empty every sequence, and forget everything saved."""

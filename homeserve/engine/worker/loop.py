@@ -96,7 +96,7 @@ class Loop:
 
     def _do_chores(self) -> bool:
         """Audit the ledger, and get ahead with slow work. Say whether there may be more."""
-        if self._runner.lengths() != self.scheduler.cache.ledger.lengths:
+        if self._runner.positions() != self.scheduler.cache.positions():
             log_to_parent("warning", "The ledger and llama.cpp disagree about the cache. Starting it afresh.")
             self._runner.clear()
             self.scheduler.forget_cache()

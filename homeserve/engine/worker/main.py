@@ -38,6 +38,7 @@ def main(load_runner: Callable[[Path, Geometry], "LlamaRunner"] = load_llama) ->
         except HomeserveError as error:
             channel.send(error)
             return
+        runner.rows_file = load.rows_file
         loop = Loop(channel, runner, load.geometry, load.policy)
         if load.slept:
             runner.saved.take_over(load.store_file, load.slept.extents)

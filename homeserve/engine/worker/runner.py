@@ -2,12 +2,20 @@
 
 import ctypes
 import functools
+import os
 from pathlib import Path
 
 import llama_cpp
+import numpy as np
 from llguidance import LLTokenizer
 
-from homeserve.engine.native.context import CacheFullError, Context, joint_allocations, open_side_context
+from homeserve.engine.native.context import (
+    CacheFullError,
+    Context,
+    Rows,
+    joint_allocations,
+    open_side_context,
+)
 from homeserve.engine.native.devices import open_devices
 from homeserve.engine.native.grammar import GrammarConstraint, end_tokens, ll_tokenizer
 from homeserve.engine.native.model import load_model
@@ -24,10 +32,14 @@ from homeserve.values.geometry import HOST, Geometry
 from homeserve.values.jobs import Job
 
 _PIECE_BYTES = 1024
+_NO_LOGITS = np.empty((0, 0), np.float32)
 
 
 class LlamaRunner:
     """The `Runner` for a real model. One thread owns it, except that `sampler` may be called from another."""
+
+    rows_file: int
+    """The descriptor that pictures are read from."""
 
     def __init__(self, model_path: Path, geometry: Geometry) -> None:
         context = self._context = Context(
@@ -69,16 +81,20 @@ class LlamaRunner:
         self.saved.drop_spare()
 
     def compute(self, chunks: list[Chunk]) -> list[Logits]:
+        texts = [chunk for chunk in chunks if not chunk.block]
         try:
-            logits = self._context.compute(chunks)
+            for chunk in chunks:
+                if chunk.block:
+                    self._context.compute_picture(chunk, chunk.block, self._picture_rows(chunk))
+            logits = iter(self._context.compute(texts) if texts else ())
         except CacheFullError as error:
             raise CacheLostError(str(error)) from None
-        if self._head:
-            self._head.record(chunks)
-        return logits
+        if self._head and texts:
+            self._head.record(texts)
+        return [_NO_LOGITS if chunk.block else next(logits) for chunk in chunks]
 
-    def lengths(self) -> list[int]:
-        return self._context.lengths()
+    def positions(self) -> list[int]:
+        return self._context.positions()
 
     def clear(self) -> None:
         self._context.clear()
@@ -88,13 +104,18 @@ class LlamaRunner:
     def _grammar_tokenizer(self) -> LLTokenizer:
         return ll_tokenizer(self.vocab)
 
+    def _picture_rows(self, chunk: Chunk) -> Rows:
+        rows = np.empty((len(chunk.tokens), self._context.input_width), np.float32)
+        os.preadv(self.rows_file, [rows.data], ~chunk.tokens[0] * rows[0].nbytes)
+        return rows
+
     def _carry_out(self, operation: Operation) -> bool:
         context = self._context
         match operation:
-            case Trim(sequence, tokens):
-                return context.trim(sequence, tokens)
-            case Share(source, sequence, tokens):
-                context.share(source, sequence, tokens)
+            case Trim(sequence, tokens, lag):
+                return context.trim(sequence, tokens - lag)
+            case Share(source, sequence, tokens, lag):
+                context.share(source, sequence, tokens - lag)
             case Save(sequence, key, checkpoint):
                 return context.save(
                     sequence, checkpoint, self.saved.add(key, context.state_bytes(sequence, checkpoint))

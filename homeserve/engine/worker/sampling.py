@@ -55,7 +55,8 @@ class Sampler:
         self.forces = self.constrained and job.drafts and self.logprobs is None
         self._position = 0
         self._recent = deque(
-            job.prompt.tokens, None if settings.repeat_last_n < 0 else settings.repeat_last_n
+            (token for token in job.prompt.tokens if token >= 0),
+            None if settings.repeat_last_n < 0 else settings.repeat_last_n,
         )
         self._counts: Counter[int] = Counter()
         bias = dict(settings.logit_bias)

@@ -33,7 +33,7 @@ class _Owner:
 class _Text:
     request: Request
     owner: _Owner
-    tokens: NDArray[np.int32]
+    tokens: NDArray[np.int64]
     """The owner's earlier replies, then the request's tokens from `start` on, with room for the rest."""
     start: int
     known: int = 0
@@ -80,13 +80,13 @@ class Lookup:
         if len(self._owners) > _OWNERS:
             self._owners.popitem(last=False)
         start = _LONGEST_MATCH + len(owner.replies)
-        tokens = np.full(start + request.limit_tokens, _BORDER, np.int32)
+        tokens = np.full(start + request.limit_tokens, _BORDER, np.int64)
         tokens[_LONGEST_MATCH:start] = owner.replies
         text = self._texts[request.job.id] = _Text(request, owner, tokens, start)
         return text
 
 
-def _continuation(tokens: NDArray[np.int32]) -> tuple[list[int], int, bool]:
+def _continuation(tokens: NDArray[np.int64]) -> tuple[list[int], int, bool]:
     """What followed the longest earlier match of the last tokens; that length; and if matches disagree."""
     [ends] = (tokens[:-1] == tokens[-1]).nonzero()
     if not len(ends):

@@ -56,7 +56,7 @@ class MtpHead(SideContext):
     def _earliest(self, request: Request) -> int:
         rows, length = self._rows.get(request.sequence), len(request.tokens)
         if rows and rows.request_id == request.job.id and request.owed == 1 and rows.end >= request.computed:
-            return min(rows.first + 1, length)
+            return min(max(rows.first + 1, super()._earliest(request)), length)
         return length
 
     def _decode(self, chunks: list[Chunk], places: Sequence[Place]) -> list[Logits]:

@@ -88,7 +88,7 @@ class SideContext:
 
     def _earliest(self, request: Request) -> int:
         """The first of its tokens that this source is able to read."""
-        return 0
+        return blocks[-1].end if (blocks := request.job.prompt.blocks) else 0
 
     def _decode(self, chunks: list[Chunk], places: Sequence[Place]) -> list[Logits]:
         """`places` is empty for the steps that only measure."""
