@@ -43,7 +43,7 @@ class PacedContext(Context):
     def compute(self, chunks: list[Chunk], hidden: Rows | None = None) -> list[Rows]:
         done_at_s = time.monotonic() + step_s(sum(len(chunk.tokens) for chunk in chunks))
         logits, first = [], 0
-        for request_id, sequence, start, tokens, outputs in chunks:
+        for request_id, sequence, start, tokens, outputs, *_ in chunks:
             end = self._lengths[sequence] = start + len(tokens)
             # The rows after a wrong draft are wrong too, and verifying never reads them.
             following = self.scripts.get(request_id, [])[end - outputs + 1 : end + 1]

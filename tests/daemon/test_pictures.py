@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from homeserve.chat.vocabulary import shared_length
-from tests.support.daemon import ROOT, running_daemon
-from tests.support.projectors import KINDS, TILE_TOKENS, asking_about, noise, saved, write_random_projector
-from tests.support.shaped import Vocabulary, write_shape
+from tests.support.daemon import ROOT
+from tests.support.projectors import KINDS, asking_about, noise, saved
+from tests.support.seeing import ask, likeliest, seeing
 from tests.support.wire import CHAT, saying
 
 FIRST, SECOND = saved(noise(1)), saved(noise(2, (64, 128)))
@@ -24,17 +24,9 @@ YES = {"role": "assistant", "content": "Yes"}
 SETTINGS = {"limits": {"slots": 2, "context": 1280, "pool": 1280, "step_tokens": 8}}
 
 
-def seeing(shape, folder, settings=SETTINGS):
-    model = write_shape(shape, folder / "seer.gguf", Vocabulary(added=TILE_TOKENS))
-    write_random_projector(folder / "mmproj-seer.gguf", KINDS[shape])
-    (folder / "script.json").write_text('{"free_drafts": true}')
-    variables = {"FAKE_WORKER": str(folder / "script.json")}
-    return running_daemon(model, folder, settings, "tests.support.fake_worker", variables)
-
-
 @pytest.fixture(scope="module", params=KINDS)
 def each_kind(request, tmp_path_factory):
-    with seeing(request.param, tmp_path_factory.mktemp("seer")) as daemon:
+    with seeing(request.param, tmp_path_factory.mktemp("seer"), SETTINGS) as daemon:
         yield daemon
         assert "disagree" not in daemon.log()
 
@@ -43,16 +35,6 @@ def each_kind(request, tmp_path_factory):
 def seer(tmp_path_factory):
     with seeing("tiny-window", tmp_path_factory.mktemp("seer"), {"limits": {"context": 512}}) as daemon:
         yield daemon
-
-
-def ask(daemon, *messages, headers=None, **fields):
-    body = {"messages": messages, "temperature": 0, "max_tokens": 1, "ignore_eos": True, **fields}
-    body |= {"logprobs": True, "top_logprobs": 8}
-    return daemon.http.post(CHAT, json=body, headers=headers).raise_for_status().json()
-
-
-def likeliest(reply, position=0):
-    return [each["logprob"] for each in reply["choices"][0]["logprobs"]["content"][position]["top_logprobs"]]
 
 
 def cached(reply):
