@@ -21,7 +21,7 @@ if __name__ == "__main__":
     model = load_model(Path(model_path), Placement())
     context = create_context(model, Geometry(1, 2048, 2048, 1))
     parameters = mtmd.mtmd_context_params_default()
-    parameters.n_threads = 1
+    parameters.n_threads, parameters.image_max_tokens = 1, 256  # a limit changes how tiles are cut
     sight = mtmd.mtmd_init_from_file(projector.encode(), model, parameters)
     pixels = ctypes.POINTER(ctypes.c_uint8)
     bitmaps = [
