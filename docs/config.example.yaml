@@ -15,6 +15,8 @@ threads: auto
 batching: continuous
 # A Jinja file to use in place of the model's own chat template.
 chat_template: null
+# What lets the model see pictures: auto finds its mmproj file; or off, or a file or reference.
+projector: auto
 # auto, off, or {draft_model: FILE} to draft with a small model of the same family.
 speculation: auto
 # More names for model lists, such as the ones your apps used with Ollama.
@@ -46,7 +48,7 @@ limits:
   reply_tokens: none # A cap on every reply, beside each class's own.
   queue_length: 64 # Requests that may wait. More get 429, but up to `slots` extra places go to light users.
   queue_wait_s: 5m # How long one may wait.
-  body_bytes: 8MiB # The largest request body.
+  body_bytes: 32MiB # The largest request body, pictures included.
 
 listen:
   host: 127.0.0.1 # Restart. 0.0.0.0 opens it to the network, and needs keys.

@@ -42,7 +42,7 @@ def _parse(value: object, units: Mapping[str, int | Fraction], expected: str) ->
 
 def _parse_whole(value: object, units: Mapping[str, int], expected: str) -> int:
     amount = _parse(value, units, expected)
-    if amount.denominator != 1:
+    if amount.denominator != 1 or abs(amount) >= 2**63:
         raise ValueError(f"expected {expected}")
     return int(amount)
 

@@ -146,7 +146,7 @@ FAMILIES = {"llama": (plan_llama, describe_llama), "bert": (plan_bert, describe_
 def read_tokens(folder: Path) -> dict[str, gguf.TokenType]:
     """In the order of their ids."""
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    ids = tokenizer["model"]["vocab"]
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     control = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
     return {
         token: gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL
@@ -184,8 +184,12 @@ def convert_weight(weight: Weight, source: LocalTensor) -> NDArray[Any]:
 
 def convert(folder: Path, out: Path, title: str) -> None:
     config = json.loads((folder / "config.json").read_bytes())
-    plan, describe = FAMILIES[config["model_type"]]
-    weights = plan(config)
+    plan, _ = FAMILIES[config["model_type"]]
+    write(config, plan(config), folder, out, title)
+
+
+def write(config: Config, weights: dict[str, Weight], folder: Path, out: Path, title: str) -> None:
+    _, describe = FAMILIES[config["model_type"]]
     writer = gguf.GGUFWriter(out, config["model_type"])
     writer.add_name(title)
     writer.add_license("apache-2.0")

@@ -315,7 +315,6 @@ def test_a_suffix_needs_a_model_with_the_tokens_for_it(tiny_dense):
     ("request_", "param"),
     [
         (chat(), "messages"),
-        (chat(Message("user", "What is it?", images=(b"png",))), "messages"),
         (chat(user("Go."), tool_choice="required"), "tool_choice"),
         (chat(user("Go."), tools=(ADD,), tool_choice=NamedTool("remove")), "tool_choice"),
         (chat(user("Go."), continue_final_message=True), "continue_final_message"),
