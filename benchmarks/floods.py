@@ -125,6 +125,8 @@ class Voice:
         return self.sender.send(json.dumps(body | {"max_tokens": 1}).encode())
 
     def time_alone(self) -> None:
+        self.speak()
+        time.sleep(_SETTLE_S)  # for the warming up that a daemon does when it first falls idle
         self.alone_s = statistics.median(self.speak()[1] for _ in range(_PROBES_ALONE))
 
     def speak_beside(self) -> None:

@@ -72,8 +72,9 @@ def made_up(rng: random.Random) -> dict[str, Any]:
     }
     if rng.random() < 0.4:
         body |= rng.choice([{"repeat_penalty": 1.3}, {"presence_penalty": 0.7, "frequency_penalty": 0.4}])
-    if rng.random() < 0.25:
-        fields = {"room": {"enum": [text(4), text(5)]}, "note": {"type": "string", "maxLength": 12}}
+    if rng.random() < 0.2:
+        body["max_tokens"] = 48  # past the keys, which are forced, and mostly to the end
+        fields = {"room": {"enum": [text(4), text(5)]}, "note": {"type": "string", "maxLength": 8}}
         schema = {
             "type": "object",
             "properties": fields,
@@ -83,7 +84,7 @@ def made_up(rng: random.Random) -> dict[str, Any]:
         return body | {
             "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
         }
-    return body | {"ignore_eos": True, "stop": [text(2) for _ in range(4)] if rng.random() < 0.4 else []}
+    return body | {"ignore_eos": True, "stop": [text(2) for _ in range(24)] if rng.random() < 0.4 else []}
 
 
 def read_answer(response: httpx.Response) -> Answer:
