@@ -35,9 +35,7 @@ async def measure(model: str) -> None:
             await asyncio.wait([looking], timeout=1)
         reply = {"role": "assistant", "content": "A blur."}
         again_s = await answer_s(daemon.url, photo, reply, asking_about("Of what?"))
-    print(
-        f"A 12-megapixel photo: {looking.result():.1f} s to a token, {again_s:.2f} s in the next turn."
-    )
+    print(f"A 12-megapixel photo: {looking.result():.1f} s to a token, {again_s:.2f} s in the next turn.")
     print(
         f"Voice's first token: {alone_s:.3f} s alone. In {len(during_s)} commands meanwhile: "
         f"{statistics.median(during_s):.3f} s median, {max(during_s):.3f} s at worst. "

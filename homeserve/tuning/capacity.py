@@ -14,6 +14,7 @@ from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
 from homeserve.models.locate import ModelInfo, fetch_model
 from homeserve.models.progress import Progress
+from homeserve.models.projector import fetch_with_projector
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.house import House, memory_of, with_free
 from homeserve.sizing.house_survey import size_house
@@ -159,7 +160,7 @@ class BoxCapacity:
 def fetch_models(settings: Settings, progress: Progress) -> None:
     """Every file that a private daemon would otherwise download unseen, and against the clock."""
     for own in settings.each_model().values():
-        fetch_model(own.model, progress)
+        fetch_with_projector(own, progress)
         if isinstance(own.speculation, DraftModel):
             fetch_model(own.speculation.draft_model, progress)
 
