@@ -12,6 +12,7 @@ from homeserve.config.settings import DraftModel, Settings
 from homeserve.config.units import MIB
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
+from homeserve.models.header import SERVABLE
 from homeserve.models.locate import ModelInfo, fetch_model
 from homeserve.models.progress import Progress
 from homeserve.models.projector import fetch_with_projector
@@ -160,7 +161,7 @@ class BoxCapacity:
 def fetch_models(settings: Settings, progress: Progress) -> None:
     """Every file that a private daemon would otherwise download unseen, and against the clock."""
     for own in settings.each_model().values():
-        fetch_with_projector(own, progress)
+        fetch_with_projector(own, progress, SERVABLE)
         if isinstance(own.speculation, DraftModel):
             fetch_model(own.speculation.draft_model, progress)
 
