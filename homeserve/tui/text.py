@@ -48,6 +48,14 @@ def fit(text: Text | str, width: int, align: Literal["left", "right"] = "left") 
     return fitted
 
 
+def fit_owner(label: str, width: int) -> Text:
+    """In `app/person` the app's name gives way first, since it is the person who tells two rows apart."""
+    app, slash, person = label.partition("/")
+    if slash and cell_len(label) > width:
+        label = f"{fit(app, max(1, width - 1 - cell_len(person))).plain}/{person}"
+    return fit(label, width)
+
+
 def row(columns: Sequence[Column], *cells: Text | str) -> Text:
     """One line of a table. Cells may be left off the end, and columns of no width are left out."""
     pairs = zip(columns, cells, strict=False)

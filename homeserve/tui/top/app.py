@@ -33,6 +33,7 @@ from homeserve.values.text import counted, inert
 
 TIMEOUT_S = 5.0
 PAGES = ("now", "timeline", "hour")
+_ENDED = "That request had already ended."
 _BORDER = 2
 _HOUR_HEIGHT = 13  # as in top.tcss
 
@@ -111,8 +112,6 @@ class Dashboard(Screen[None]):
 
     def on_read(self, message: Read) -> None:
         self.status = message.status
-        if all(view.id != self.selected_id for view in self.status.requests):
-            self.selected_id = None
         self._timeline.add(self.status)
         self._speed.add(self.status)
         self._show_reading()
@@ -148,6 +147,10 @@ class Dashboard(Screen[None]):
     def action_cancel(self) -> None:
         views = self.status.requests if self.status else []
         view = next((view for view in views if view.id == self.selected_id), None)
+        if view is None and self.selected_id:
+            self.selected_id = None
+            self.notify(_ENDED)
+            return
         if view is None:
             self.notify("Choose a request with ↑ and ↓ first." if views else "There is no request to cancel.")
             return
@@ -164,7 +167,7 @@ class Dashboard(Screen[None]):
                 async with self._endpoint.async_client(TIMEOUT_S) as client:
                     response = await client.delete(f"/requests/{quote(request_id, safe='')}")
             if response.status_code == 404:
-                self.notify("That request had already ended.")
+                self.notify(_ENDED)
                 return
             self._endpoint.check(response)
             self.notify("Cancelled.")

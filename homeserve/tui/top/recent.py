@@ -5,7 +5,7 @@ from rich.text import Text
 
 from homeserve.history.summary import Spread, Summary
 from homeserve.status import DaemonStatus
-from homeserve.tui.text import Column, count, fit, heading_row, meter, row
+from homeserve.tui.text import Column, count, fit, fit_owner, heading_row, meter, row
 from homeserve.values.text import MISSING, format_duration, inert
 
 
@@ -75,7 +75,7 @@ def draw_people(recent: Summary, width: int, height: int) -> list[Text]:
     lines = [
         row(
             columns,
-            inert(use.label),
+            fit_owner(inert(use.label), who),
             count(use.requests),
             count(use.prompt_tokens),
             count(use.output_tokens),

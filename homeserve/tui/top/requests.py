@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from homeserve.status import DaemonStatus, ModelStatus
-from homeserve.tui.text import Column, count, fit, heading_row, meter, row
+from homeserve.tui.text import Column, count, fit, fit_owner, heading_row, meter, row
 from homeserve.tui.top.headline import STATE_TITLES
 from homeserve.values.status import Phase, RequestView
 from homeserve.values.text import MISSING, counted, format_duration, inert
@@ -85,7 +85,7 @@ def _draw_request(view: RequestView, columns: list[Column]) -> Text:
     return row(
         columns,
         Text(MISSING if view.slot is None else str(view.slot + 1), "muted"),
-        inert(view.owner),
+        fit_owner(inert(view.owner), columns[1].width),
         inert(view.model),
         Text(view.request_class, view.request_class),
         Text(*_PHASES[view.phase]),

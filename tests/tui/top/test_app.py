@@ -76,7 +76,8 @@ def test_a_request_is_watched_and_cancelled_from_the_keyboard(daemon):
             assert (await first).json()["error"]["code"] == "cancelled"
             await see(pilot, "1 running · 0 paused · 0 queued")
             assert not second.done()
-            assert pilot.app.screen.selected_id is None  # It does not slide onto the survivor.
+            await pilot.press("c")  # The selection does not slide onto the survivor.
+            await see(pilot, "That request had already ended.")
             second.cancel()
             await see(pilot, "Idle, and ready")
 

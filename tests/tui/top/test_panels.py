@@ -45,6 +45,13 @@ def test_slots_come_in_order_then_the_paused_then_the_longest_waiting():
     ]
 
 
+def test_people_behind_one_app_are_told_apart_in_a_narrow_column():
+    owners = ["open-webui/anna", "open-webui/bartholomew-jones", "tv/ben", "a-key-with-a-long-name"]
+    views = [make_view(owner, owner=owner, slot=slot) for slot, owner in enumerate(owners)]
+    shown = [line.split()[1] for line in words(draw_requests(make_status(views), None, 76, 7))[1:5]]
+    assert shown == ["open-w…/anna", "…/bartholom…", "tv/ben", "a-key-with-…"]
+
+
 @pytest.mark.parametrize("selected", [0, 7, 29])
 def test_a_long_queue_scrolls_to_the_selected_request(selected):
     views = [make_view(str(n), owner=f"<{n}>", phase="waiting", slot=None, age_s=100 - n) for n in range(30)]
