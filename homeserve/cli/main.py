@@ -44,6 +44,16 @@ COMMANDS = {
     },
 }
 COMMAND_NAMES = [name for group in COMMANDS.values() for name in group]
+_SYSTEMCTL = "`sudo systemctl {} homeserve` (`systemctl --user` for a user's service)"
+_ELSEWHERE = {
+    "stop": f"`homeserve unload` frees a model's memory, and {_SYSTEMCTL.format('stop')} ends the service.",
+    "start": f"`homeserve serve` runs the daemon here, and {_SYSTEMCTL.format('start')} as a service.",
+    "restart": f"`homeserve reload` applies the config, and {_SYSTEMCTL.format('restart')} starts afresh.",
+    "run": '`homeserve ask "Hello"` gets an answer, and `homeserve serve` runs the daemon.',
+    "list": "`homeserve models` lists the models.",
+    "ps": "`homeserve status` says what is loaded and who is being served.",
+}
+"""Words that Ollama and systemd have taught people, where the nearest spelling would mislead."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -102,6 +112,8 @@ def _run(name: str, arguments: list[str]) -> int:
 def _not_a_command(word: str) -> str:
     if word.startswith("-"):
         return f"Flags go after the command, as in `homeserve serve {word} ...`. See `homeserve --help`."
+    if word in _ELSEWHERE:
+        return f"There is no command {word!r}. {_ELSEWHERE[word]}"
     nearest = difflib.get_close_matches(word, COMMAND_NAMES, n=1)
     advice = f"Did you mean `homeserve {nearest[0]}`?" if nearest else "See `homeserve --help`."
     return f"There is no command {word!r}. {advice}"

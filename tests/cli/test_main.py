@@ -27,6 +27,8 @@ def test_every_command_has_help(name, capsys):
     [
         ([], 2, "Usage"),
         (["stauts"], 2, "Did you mean `homeserve status`?"),
+        (["stop"], 2, "`homeserve unload` frees"),
+        (["restart"], 2, "systemctl restart homeserve"),
         (["--config", "x", "serve"], 2, "Flags go after the command"),
         (["key", "list", "--nonsense"], 2, "No such option"),
         (["connect", "openai", "--port", "eighty"], 2, "--port is 'eighty'"),
