@@ -24,11 +24,12 @@ setup: environment
 	@exec $(BIN)/homeserve setup $(ARGS)
 
 # A file's tests stay in one process, and the files in order, so that they can share daemons.
+# NumPy's idle threads spin, and would take the cores from the other processes.
 PARALLEL = --numprocesses=logical --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 test: NEEDS = --rpc
 test: lint
-	$(BIN)/pytest $(PARALLEL) $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check

@@ -1,5 +1,6 @@
 """Fixtures for every test: folders of its own, tiny models, and a few real ones."""
 
+import gc
 import os
 from contextlib import contextmanager
 
@@ -18,6 +19,10 @@ settings.register_profile(
 settings.load_profile("homeserve")
 
 TINY_KINDS = ("dense", "window", "hybrid")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks every module and test again.
 
 
 def isolate(monkeypatch, folder):

@@ -1,13 +1,11 @@
 """`homeserve replay` against the real engine."""
 
-import contextlib
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -16,6 +14,7 @@ from homeserve.cli.main import main
 from homeserve.history.store import append_records
 from homeserve.values.records import Record
 from tests.support.daemon import PATIENCE_S, running_daemon
+from tests.support.waiting import wait_for, wait_until_ended
 
 PRIVATE = ("--threads", "1", "--context", "512")
 
@@ -46,20 +45,6 @@ def test_a_full_replay_proves_its_limits_and_writes_its_files(tiny_hybrid, tmp_p
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
-
-
 @pytest.mark.parametrize(
     ("stage", "ending"), [("1 at once, static", signal.SIGINT), ("Loading", signal.SIGKILL)]
 )
@@ -84,7 +69,7 @@ def test_no_process_outlives_a_replay_that_is_ended(tiny_dense, tmp_path, stage,
         family = wait_for(lambda: len(found := parent.children(recursive=True)) > 1 and found)
         replay.send_signal(ending)
         output, errors = replay.communicate(timeout=PATIENCE_S)
-    wait_for(lambda: not any(map(is_alive, family)))
+    wait_until_ended(family)
     if ending == signal.SIGINT:
         result = json.loads(output)
         assert (replay.returncode, result["interrupted"], "Traceback" in errors) == (130, True, False)

@@ -136,6 +136,7 @@ def test_a_files_chunks_sent_at_once_all_succeed_and_wait_for_a_voice_command(ho
     url, chunks = urlsplit(house.url), [f"chunk {n % 10}" for n in range(1000)]
     keys = KeyStore(house.state_dir)
     house.write_config({"listen": {"keyless_addresses": ["127.0.0.1"]}})
+    house.write_config({"classes": {"voice": {"reply_tokens": 8000}}})
     key = keys.add("webui", Rights(max_concurrent=2))
     house.reload()
     expected = embed(house, chunks[:10])
@@ -149,16 +150,21 @@ def test_a_files_chunks_sent_at_once_all_succeed_and_wait_for_a_voice_command(ho
         writer.close()
         return json.loads(answer[answer.index(b"{") : answer.rindex(b"}") + 1])["embeddings"][0]
 
+    def gives_way(sent):
+        """On a busy machine the chunks take so long to arrive that the starved embedder gets a turn."""
+        search, answered = status_of(house, "search"), sum(each.done() for each in sent)
+        stopped = psutil.Process(search["worker_pid"]).status() == psutil.STATUS_STOPPED
+        return stopped and search["waiting"] > 0 and search["waiting"] + answered >= 900
+
     async def flood():
-        with unread_request(house, endless(model="talker:voice", max_tokens=512)):
+        with unread_request(house, endless(model="talker:voice")):
             house.wait_for(lambda: house.status()["running"])
-            sending = asyncio.gather(*map(send, chunks))
-            while status_of(house, "search")["waiting"] < 900 and not sending.done():
+            sent = [asyncio.create_task(send(chunk)) for chunk in chunks]
+            while not gives_way(sent):
+                assert not all(each.done() for each in sent), "the embedder did not give way"
                 await asyncio.sleep(0.05)
-            assert not sending.done(), "the embedder did not give way"
-            assert psutil.Process(status_of(house, "search")["worker_pid"]).status() == psutil.STATUS_STOPPED
             assert len(house.status()["requests"]) <= 1
-        return await sending
+        return await asyncio.gather(*sent)
 
     vectors = np.array(asyncio.run(flood()))
     assert min((vectors * np.tile(expected, (100, 1))).sum(axis=1)) > 0.999

@@ -115,8 +115,9 @@ def test_a_key_at_its_cap_gets_429_and_nobody_else_does(daemon):
         assert (over.status_code, over.headers["Retry-After"]) == (429, "2")
         assert daemon.http.get("/api/tags", headers=headers).status_code == 200
         assert speak(daemon).status_code == 200
+    wait_for_phases(daemon)
     assert daemon.http.post(CHAT, json=saying("Hi", max_tokens=1), headers=headers).status_code == 200
-    daemon.wait_for(lambda: "script: rejected (key_limit_reached)" in daemon.log())
+    daemon.wait_for_log("script: rejected (key_limit_reached)")
 
 
 def test_a_key_revoked_during_an_upload_is_refused(daemon):

@@ -4,14 +4,13 @@ import os
 import signal
 import socket
 import stat
-import time
-from contextlib import suppress
 
 import psutil
 
 from homeserve.access import KeyStore, Rights
 from tests.support.daemon import PATIENCE_S, running_daemon
 from tests.support.shaped import Vocabulary, write_shape
+from tests.support.waiting import wait_until_ended
 from tests.support.wire import CHAT, chunks_of, deltas_of, endless, saying, wait_for_phases
 
 
@@ -92,16 +91,7 @@ def test_a_killed_worker_costs_nobody_their_reply(start, openai_for, threads):
     children = psutil.Process(daemon.process.pid).children()
     daemon.process.kill()
     assert len(children) >= 2
-    deadline = time.monotonic() + PATIENCE_S
-    while any(map(is_alive, children)):
-        assert time.monotonic() < deadline, "a child outlived the daemon"
-        time.sleep(0.02)
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+    wait_until_ended(children)
 
 
 def test_a_hung_worker_is_replaced(start, ollama_for):

@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ from homeserve.values.errors import HomeserveError, NoGpuError, RequestError
 from homeserve.values.jobs import Sampling
 from tests.support.engine import in_event_loop, job, read_all, running_engine, solo, until, words
 from tests.support.shaped import FIRST_BYTE_TOKEN
+from tests.support.waiting import wait_until_ended
 
 
 @pytest.fixture
@@ -189,6 +189,4 @@ def test_even_a_hung_worker_does_not_outlive_its_daemon(tiny_dense, tmp_path, py
     ) as daemon:
         worker = psutil.Process(int(daemon.stdout.readline()))
         daemon.send_signal(signal.SIGKILL)
-    with contextlib.suppress(psutil.TimeoutExpired):  # nobody may be there to reap an orphan
-        worker.wait(5)
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    wait_until_ended([worker])

@@ -19,9 +19,9 @@ import yaml
 
 from homeserve.config import paths
 from homeserve.config.load import VARIABLE_KEYS
+from tests.support.waiting import PATIENCE_S
 
 ROOT = Path(__file__).parents[2]
-PATIENCE_S = 90
 DEFAULTS = {
     "version": 1,
     "device": "cpu",
