@@ -54,14 +54,14 @@ class PacedContext(Context):
         time.sleep(max(0, done_at_s - time.monotonic()))
         return logits
 
-    def trim(self, sequence: int, tokens: int) -> bool:
-        self._lengths[sequence] = min(self._lengths[sequence], tokens)
+    def trim(self, sequence: int, position: int) -> bool:
+        self._lengths[sequence] = min(self._lengths[sequence], position)
         return True
 
-    def share(self, source: int, sequence: int, tokens: int = -1) -> None:
-        self._lengths[sequence] = self._lengths[source] if tokens < 0 else tokens
+    def share(self, source: int, sequence: int, position: int = -1) -> None:
+        self._lengths[sequence] = self._lengths[source] if position < 0 else position
 
-    def lengths(self) -> list[int]:
+    def positions(self) -> list[int]:
         return list(self._lengths)
 
 
