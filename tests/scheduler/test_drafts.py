@@ -87,3 +87,21 @@ def test_lookup_remembers_an_owners_replies_for_that_owner_alone():
     assert guess_for(lookup, request_of("again", "ana", [80, 1, 2])) == [3, 4]
     assert guess_for(lookup, request_of("prompt", "ana", [80, 90])) == []
     assert guess_for(lookup, request_of("other", "ben", [80, 1, 2])) == []
+
+
+def test_a_reply_that_does_not_copy_soon_loses_the_odds_that_its_owners_edits_earned():
+    lookup = Lookup()
+
+    def odds_after(name, prompt, reply):
+        request = request_of(name, "ana", prompt)
+        for token in reply:
+            lookup.offer(request)
+            request.tokens.append(token)
+        return lookup.offer(request).odds[0]
+
+    for edit in range(100, 2100, 100):
+        odds_after(str(edit), [*range(edit, edit + 20)], range(edit, edit + 10))
+        lookup.forget(str(edit))
+    letter = [*range(3000, 3040)]
+    assert odds_after("letter", letter, letter[:20:2]) < 0.3
+    assert odds_after("edit", [4000, 4001, 4002], [4000]) > 0.6

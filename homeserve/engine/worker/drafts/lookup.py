@@ -1,5 +1,6 @@
 """Draft what followed the last time that these tokens came: in this request, or in its owner's replies."""
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,9 @@ _MOST_TOKENS = 31
 _LONGEST_MATCH = 16
 _PRIORS = (0.2, 0.35, 0.5, 0.7, 0.85, 0.9)  # for matches of 1, 2, 3 to 4, 5 to 8, 9 to 16, and more
 _OWNERS, _OWNER_TOKENS = 64, 8192
+_OWNER_TRIES = 200  # several replies' worth
+_LEANING_RATE = 0.25
+_SUREST = 0.99
 _BORDER = -1  # between texts
 
 _Kind = tuple[int, bool]
@@ -26,7 +30,7 @@ class _Owner:
     """Nothing here crosses between owners: even how fast a reply comes would tell of another's text."""
 
     replies: list[int] = field(default_factory=list)
-    acceptance: Acceptance = field(default_factory=Acceptance)
+    acceptance: Acceptance = field(default_factory=lambda: Acceptance(_OWNER_TRIES))
 
 
 @dataclass(slots=True)
@@ -40,6 +44,20 @@ class _Text:
     """How many of the request's tokens have been copied in."""
     guess: list[int] = field(default_factory=list)
     kinds: list[_Kind] = field(default_factory=list)
+    leaning: float = 0.0
+    """How much more this reply copies than its owner's usually do, in log odds."""
+
+    def chance(self, kind: _Kind) -> float:
+        usual = min(max(self.owner.acceptance.chance(kind, _PRIORS[kind[0]]), 1 - _SUREST), _SUREST)
+        return usual / (usual + (1 - usual) * math.exp(-self.leaning))
+
+    def learn(self, written: list[int]) -> None:
+        """The last guess teaches the odds whether or not it was used, so learning them costs nothing."""
+        for guessed, kind, token in zip(self.guess, self.kinds, written, strict=False):
+            self.leaning += _LEANING_RATE * ((guessed == token) - self.chance(kind))
+            self.owner.acceptance.record(kind, _PRIORS[kind[0]], guessed == token)
+            if guessed != token:
+                break
 
 
 class Lookup:
@@ -51,19 +69,14 @@ class Lookup:
 
     def offer(self, request: Request) -> Offer | None:
         text = self._texts.get(request.job.id) or self._begin(request)
-        new, acceptance = request.tokens[text.known :], text.owner.acceptance
-        # The last guess teaches the odds whether or not it was used, so learning them costs nothing.
-        for guessed, kind, token in zip(text.guess, text.kinds, new, strict=False):
-            acceptance.record(kind, _PRIORS[kind[0]], guessed == token)
-            if guessed != token:
-                break
+        text.learn(new := request.tokens[text.known :])
         end = text.start + len(request.tokens)
         text.tokens[text.start + text.known : end], text.known = new, len(request.tokens)
         text.guess, matched, disputed = _continuation(text.tokens[:end])
         text.kinds = list(_kinds(matched, disputed, len(text.guess)))
         odds, chance = [], 1.0
         for kind in text.kinds:
-            odds.append(chance := chance * acceptance.chance(kind, _PRIORS[kind[0]]))
+            odds.append(chance := chance * text.chance(kind))
         return Offer(self.name, odds) if odds else None
 
     def draft(self, wanted: dict[str, int]) -> dict[str, list[int]]:
@@ -71,6 +84,7 @@ class Lookup:
 
     def forget(self, request_id: str) -> None:
         if text := self._texts.pop(request_id, None):
+            text.learn([*text.request.tokens[text.known :], _BORDER])  # a guess past the end was wrong
             reply = text.request.tokens[len(text.request.job.prompt.tokens) :]
             text.owner.replies = [*text.owner.replies, *reply, _BORDER][-_OWNER_TOKENS:]
 

@@ -6,7 +6,7 @@ from typing import Protocol
 from homeserve.scheduler.drafts import Offer
 from homeserve.scheduler.request import Request
 
-_PRIOR_TRIES, _REMEMBERED_TRIES = 4, 24
+_PRIOR_TRIES = 4
 
 
 class DraftSource(Protocol):
@@ -24,7 +24,8 @@ class DraftSource(Protocol):
 class Acceptance:
     """How often a drafted token of each kind has lately been right."""
 
-    def __init__(self) -> None:
+    def __init__(self, remembered_tries: int = 24) -> None:
+        self._remembered_tries = remembered_tries
         self._seen: dict[Hashable, tuple[float, int]] = {}
 
     def chance(self, kind: Hashable, prior: float) -> float:
@@ -32,5 +33,5 @@ class Acceptance:
 
     def record(self, kind: Hashable, prior: float, outcome: float, weight: float = 1.0) -> None:
         chance, tries = self._seen.get(kind, (prior, _PRIOR_TRIES))
-        tries = min(tries + 1, _REMEMBERED_TRIES)
+        tries = min(tries + 1, self._remembered_tries)
         self._seen[kind] = chance + weight * (outcome - chance) / tries, tries
