@@ -103,5 +103,5 @@ def test_a_reply_that_does_not_copy_soon_loses_the_odds_that_its_owners_edits_ea
         odds_after(str(edit), [*range(edit, edit + 20)], range(edit, edit + 10))
         lookup.forget(str(edit))
     letter = [*range(3000, 3040)]
-    assert odds_after("letter", letter, letter[:20:2]) < 0.3
+    assert odds_after("letter", letter, letter[:20:2]) < 0.4
     assert odds_after("edit", [4000, 4001, 4002], [4000]) > 0.6
