@@ -26,9 +26,10 @@ async def test_a_traceback_is_logged_without_its_message(tmp_path, monkeypatch, 
 @in_event_loop
 async def test_the_first_error_is_the_cause_of_an_abort(tmp_path, monkeypatch, caplog):
     source = (
-        "from homeserve.engine.native.library import _on_log\n"
+        "from homeserve.engine.native.library import on_log\n"
         "for level, text in (3, b'falling back'), (3, b'falling back'), (2, b'loaded'), "
-        "(4, b'CUDA error: out of memory'), (4, b'  current device: 0'): _on_log(level, text, None)\n"
+        "(3, b'n_ctx_seq (32768) > n_ctx_train (8192) -- possible training context overflow'), "
+        "(4, b'CUDA error: out of memory'), (4, b'  current device: 0'): on_log(level, text, None)\n"
         "os.write(2, b'ggml-cuda.cu:119: CUDA error\\n'); os.abort()\n"
     )
     assert (

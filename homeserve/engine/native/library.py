@@ -16,6 +16,9 @@ Handle = ctypes.c_void_p
 
 _WARNING, _ERROR = 3, 4  # ggml's levels. The bindings' own hook has them wrong.
 
+_FALSE_ALARM = "possible training context overflow"
+"""llama.cpp takes the whole pool for one conversation. The estimate warns of a context that is too long."""
+
 _errors: deque[str] = deque(maxlen=8)
 _warned: set[str] = set()
 
@@ -58,6 +61,6 @@ def on_log(level: int, data: bytes, _: object) -> None:
     if level == _ERROR:
         _errors.append(text)
         log_to_parent("error", text)
-    elif text not in _warned:  # some come with every step
+    elif text not in _warned and _FALSE_ALARM not in text:  # some come with every step
         _warned.add(text)
         log_to_parent("warning", text)
