@@ -140,7 +140,7 @@ def _karakeep(server: Connection) -> list[Instruction]:
     }
     return [
         Instruction("In its environment:", environment, is_environment=True),
-        Instruction("Its own timeout of 30 s loses jobs on a busy box. Image bookmarks get no tags."),
+        Instruction("Its own timeout of 30 s loses jobs on a busy box. Images need a model that can see."),
     ]
 
 
