@@ -1,0 +1,88 @@
+"""One Chromium and two daemons for all. Each test is a new person, with a browser profile of their own."""
+
+import itertools
+import os
+
+import pytest
+
+from homeserve.config.settings import Settings
+from homeserve.sizing.house_survey import size_house
+from tests.daemon.conftest import VOCABULARY, scripted_daemon
+from tests.support.boxes import box
+from tests.support.browser import Browser, find_chromium
+from tests.support.daemon import DEFAULTS, merged
+from tests.support.page import link_for
+from tests.support.shaped import write_shape
+from tests.support.wire import wait_for_phases
+
+NAMES = (f"person{number}" for number in itertools.count())
+
+
+@pytest.fixture(scope="session")
+def talker(tmp_path_factory):
+    return write_shape("tiny-dense", tmp_path_factory.mktemp("models") / "talker.gguf", VOCABULARY)
+
+
+@pytest.fixture(scope="package")
+def browser(tmp_path_factory):
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed.")
+    browser = Browser(tmp_path_factory.mktemp("chromium"))
+    yield browser
+    browser.close()
+
+
+@pytest.fixture
+def open_tab(browser, tmp_path):
+    """Whatever a test does, the page may throw nothing and give its security policy nothing to stop."""
+    tabs = []
+    browser.events.clear()
+    with browser.profile(tmp_path) as open_one:
+        yield lambda *arguments, **options: tabs.append(open_one(*arguments, **options)) or tabs[-1]
+    assert not [fault for tab in tabs for fault in tab.faults()]
+
+
+@pytest.fixture(scope="package")
+def shared_quick(talker, tmp_path_factory):
+    settings = {"limits": {"slots": 2, "context": 2048, "body_bytes": "256KiB"}}
+    with scripted_daemon(talker, tmp_path_factory.mktemp("quick"), settings) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def daemon(shared_quick):
+    shared_quick.script(reply="Gladly.")
+    return shared_quick
+
+
+@pytest.fixture
+def link(daemon):
+    return link_for(daemon, next(NAMES))
+
+
+@pytest.fixture(scope="package")
+def shared_slow(talker, tiny_hybrid, tmp_path_factory):
+    settings = {
+        "limits": {"slots": 1, "context": 8192, "step_tokens": 16},
+        "models": {"coder": {"model": str(tiny_hybrid), "limits": {"slots": 2, "context": 512}}},
+        "swapping": {"least_stay_s": 0, "longest_wait_s": 600, "return_after_s": 600},
+        "speculation": "off",
+    }
+    ram = size_house(Settings.model_validate(merged(DEFAULTS, {"model": str(talker), **settings})), box())
+    ram = ram.budgets[0]
+    env = {"SMALL_BOX_BYTES": str(ram.needed_bytes - ram.host_cache_bytes - 24 * 2**20)}
+    with scripted_daemon(talker, tmp_path_factory.mktemp("slow"), settings, env, step_s=0.01) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def slow(shared_slow):
+    """One slot, at most 100 characters a second, and a second model that does not fit beside the first."""
+    wait_for_phases(shared_slow)
+    shared_slow.script(reply="On and on it goes.\n\n" * 390, replies={"Briefly": "Gladly."})
+    return shared_slow
+
+
+@pytest.fixture
+def slow_link(slow):
+    return link_for(slow, next(NAMES))

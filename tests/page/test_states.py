@@ -1,0 +1,131 @@
+"""What the page says is happening, each time provoked for real."""
+
+import os
+import signal
+from contextlib import ExitStack
+
+from homeserve.access import KeyStore, Rights
+from tests.daemon.conftest import scripted_daemon
+from tests.page.test_chatting import SAID
+from tests.support.browser import PHONE
+from tests.support.page import ask, link_for, send, wait_for_reply
+from tests.support.wire import endless, phases, unread_request, wait_for_phases
+
+TOP, TO_END = "scroller.scrollTop", "scroller.scrollHeight - scroller.clientHeight - scroller.scrollTop"
+
+
+def someone_else(daemon, name, request_class="chat"):
+    key = KeyStore(daemon.state_dir).add(name, Rights(default_class=request_class))
+    return unread_request(daemon, endless("A secret"), headers={"X-Api-Key": key})
+
+
+def wait_for_more(tab, paragraphs=3):
+    count = "document.querySelectorAll('.markdown p').length"
+    tab.wait_for(f"{count} >= {tab.run(count) + paragraphs}")
+
+
+def test_waiting_reading_pausing_and_stopping(slow, slow_link, open_tab):
+    tab = open_tab(slow_link)
+    with ExitStack() as others:
+        others.enter_context(someone_else(slow, "first"))
+        wait_for_phases(slow, "decode")
+        others.enter_context(someone_else(slow, "second"))
+        slow.wait_for(lambda: [request["stage"] for request in slow.status()["requests"]] == ["engine"] * 2)
+        send(tab, "Read this. " * 280)
+        tab.wait_for_text("Waiting for a turn, with 1 ahead of you")
+    tab.wait_for_text("Reading the chat")
+    tab.wait_for("document.querySelector('progress').value > 0")
+    wait_for_more(tab)
+    with someone_else(slow, "kitchen", "voice"):
+        tab.wait_for_text("Paused for a voice command")
+    wait_for_more(tab)
+    assert "Paused" not in tab.text("main")
+    tab.click("Stop")
+    assert wait_for_reply(tab).startswith("On and on") and "Stopped." in tab.text("main")
+    wait_for_phases(slow)
+
+
+def test_a_reader_is_left_in_peace(slow, slow_link, open_tab):
+    tab = open_tab(slow_link, (PHONE[0], 420))
+    tab.run(SAID)
+    send(tab, "Go on")
+    tab.wait_for(lambda: tab.find("Go to the end"))
+    assert tab.run(TOP) == 0  # the question is still in sight
+    tab.run("getSelection().selectAllChildren(document.querySelector('.markdown p'))")
+    wait_for_more(tab)
+    assert tab.run("String(getSelection())").strip() == "On and on it goes."
+    tab.click("Go to the end")
+    wait_for_more(tab)
+    tab.wait_for(f"{TO_END} < 2")
+    place = tab.run(f"{TOP} -= 60")
+    wait_for_more(tab)
+    assert tab.run(TOP) == place
+    assert len(tab.run("said")) <= 3 and "On and on" not in str(tab.run("said"))
+
+    tab.click("New chat")  # and the reply goes on behind it
+    tab.run("history.back()")
+    wait_for_more(tab, 12)
+    assert set(tab.texts(".markdown p")[:-1]) == {"On and on it goes."} and phases(slow) == ["decode"]
+
+
+def test_another_model_waits_for_room_and_loads(slow, slow_link, open_tab):
+    tab = open_tab(slow_link)
+    tab.wait_for(lambda: tab.find("Model", "combobox"))
+    tab.run("model.focus()")
+    tab.press("End")
+    with someone_else(slow, "holder"):
+        wait_for_phases(slow, "decode")
+        slow.script(reply="Gladly.", load_s=1)
+        send(tab, "Briefly")
+        tab.wait_for_text("Waiting for another model to finish")
+    tab.wait_for_text("Loading coder")
+    assert wait_for_reply(tab) == "Gladly." and tab.text(".reply .actions") == "coder"
+
+
+def test_revoking_ends_a_reply_and_a_new_link_finds_the_chats_again(slow, open_tab):
+    tab = open_tab(link_for(slow, "maya"))
+    send(tab, "Go on")
+    wait_for_more(tab)
+    assert "hs-" not in tab.run("location.href")
+    KeyStore(slow.state_dir).revoke("maya")
+    tab.wait_for_text("Your link has been revoked")
+    assert not tab.find("Message", "textbox") and "On and on" in tab.text("main")
+    tab.click("Your link", "textbox")
+    tab.type(f" <{link_for(slow, 'Maya')}> ")
+    tab.press("Enter")
+    assert ask(tab, "Briefly") == "Gladly." and tab.texts(".bubble") == ["Go on", "Briefly"]
+
+
+def test_a_key_in_a_path_opens_the_page_and_a_bad_link_does_not_replace_it(link, open_tab):
+    box, _, key = link.partition("/chat#key=")
+    open_tab(box).wait_for_text("You need an invitation")
+    tab = open_tab(f"{box}/k/{key}")
+    tab.wait_for_text("Hello, Person")
+    tab = open_tab(link[:-1])
+    tab.wait_for_text("That link does not work")
+    assert ask(tab, "Still there?") == "Gladly."
+
+
+def test_with_no_keys_through_sleep_a_crash_no_network_and_no_server(talker, open_tab, tmp_path):
+    with scripted_daemon(talker, tmp_path, reply="Gladly.") as daemon:
+        daemon.wait_for(lambda: f"Chat in a browser: {daemon.url}/chat" in daemon.log())
+        tab = open_tab(daemon.url)
+        daemon.script(load_s=1, step_s=0.02, reply="Gladly, " * 6)
+        assert daemon.run("unload").returncode == 0
+        send(tab, "Hello")
+        tab.wait_for_text("Waking up")
+        tab.wait_for_text("Gladly")
+        os.kill(daemon.status()["worker_pid"], signal.SIGKILL)
+        tab.wait_for_text("The model is restarting")
+        assert wait_for_reply(tab).count("Gladly") == 6
+
+        tab.set_offline(True)
+        tab.wait_for_text("This device is offline")
+        tab.click("Answer again")
+        tab.wait_for_text("could not be reached")
+        assert wait_for_reply(tab).count("Gladly") == 6
+        tab.set_offline(False)
+        tab.wait_for("connection.hidden")
+    ask(tab, "Anyone there?")
+    tab.wait_for_text("The server cannot be reached")
+    assert tab.find("Try again")
