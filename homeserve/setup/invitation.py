@@ -9,6 +9,7 @@ from homeserve.access.keys import find_active
 from homeserve.client import Endpoint
 from homeserve.client.reach import pending_restart, reach, running_daemon, where_it_listens
 from homeserve.config.addresses import is_loopback
+from homeserve.config.image import in_image
 from homeserve.config.load import LoadedConfig
 from homeserve.values.errors import HomeserveError, UsageError
 
@@ -59,7 +60,12 @@ def _own_address(loaded: LoadedConfig, name: str) -> tuple[str, tuple[str, ...]]
     listen = where_it_listens(loaded.settings.listen, status)
     addresses = reach(listen.host, listen.port)
     problem = pending_restart(listen, status)
-    if is_loopback(listen.host):
+    if in_image():
+        problem = (
+            "A phone cannot open this link: a container does not know its host's address. Run "
+            f"`homeserve invite {name} --again --url http://NAS:{listen.port}` with the one that phones use."
+        )
+    elif is_loopback(listen.host):
         problem = (
             "A phone cannot open this link: homeserve listens only on this box. Set `listen.host` to "
             f"0.0.0.0, restart the daemon, and run `homeserve invite {name} --again`."

@@ -22,6 +22,7 @@ const replies = new Set();
 let person = null;
 let store;
 let chat = newChat();
+let addressedId = null; // a chat's own id changes when it is saved as a copy
 let otherTabTimer;
 
 const replyIn = (id) => [...replies].find((reply) => reply.chat.id === id);
@@ -78,6 +79,7 @@ function afterReply(reply, position, replaced) {
 function show(opened) {
   clearTimeout(otherTabTimer);
   chat = opened;
+  addressedId = inAddress("chat");
   thread.show(chat, replyIn(chat.id));
   showChrome();
 }
@@ -113,9 +115,10 @@ function startNewChat() {
 }
 
 function onStoreChange() {
+  const leaving = inAddress("chat") !== addressedId;
   // Where the key could not be saved it stays in the address, and so still works after a reload.
-  if (store.has(chat.id) && inAddress("chat") !== chat.id && !inAddress("key") && (!inAddress("chat") || replyIn(chat.id))) {
-    history.replaceState(null, "", `#chat=${chat.id}`);
+  if (store.has(chat.id) && chat.id !== addressedId && !leaving && !inAddress("key")) {
+    history.replaceState(null, "", `#chat=${(addressedId = chat.id)}`);
   }
   showChrome();
 }

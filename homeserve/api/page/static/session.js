@@ -3,11 +3,12 @@
 import { inBrowser } from "./remembered.js";
 import { fetchSession } from "./server.js";
 
-const KEY = /hs-[0-9a-f]+/;
+const KEY = /hs-[\w-]+/g; // not only hex: a container's owner may choose its first key
 const RETRY_MS = 2000;
 const CHECK_MS = 30_000;
 
-export const keyIn = (text) => KEY.exec(text)?.[0] ?? "";
+/** The last, since the box's own name may look like a key. */
+export const keyIn = (text) => text.match(KEY)?.at(-1) ?? "";
 
 export class Session extends EventTarget {
   /** "connecting", "ready", "starting", "offline" or "locked". */
