@@ -16,6 +16,7 @@ from tests.support.shaped import write_shape
 from tests.support.wire import wait_for_phases
 
 NAMES = (f"person{number}" for number in itertools.count())
+ON_AND_ON = "On and on it goes.\n\n" * 390
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +80,7 @@ def shared_slow(talker, tiny_hybrid, tmp_path_factory):
 def slow(shared_slow):
     """One slot, at most 100 characters a second, and a second model that does not fit beside the first."""
     wait_for_phases(shared_slow)
-    shared_slow.script(reply="On and on it goes.\n\n" * 390, replies={"Briefly": "Gladly."})
+    shared_slow.script(reply=ON_AND_ON, replies={"Briefly": "Gladly."})
     return shared_slow
 
 

@@ -52,6 +52,12 @@ def test_a_link_that_no_phone_can_open_says_so_last(capsys):
     assert "first key" in err and "`listen.host`" in err and " ".join(err.split()).endswith("maya --again`.")
 
 
+def test_in_the_image_the_hosts_address_is_asked_for(invite, monkeypatch):
+    monkeypatch.setenv("HOMESERVE_IMAGE", "cpu")
+    assert "--again --url" in invite("maya")["problems"][0]
+    assert not invite("maya --again --url http://nas:11435")["problems"]
+
+
 def test_a_second_link_must_be_asked_for_and_ends_the_first(invite, capsys):
     secret = KeyStore(paths.user_state_dir()).add("maya", Rights(weight=2))
     assert main(["invite", "Maya"]) == 1 and "--again" in capsys.readouterr().err

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from homeserve.access import KeyStore, Rights
 from tests.daemon.conftest import scripted_daemon
+from tests.page.conftest import ON_AND_ON
 from tests.page.test_chatting import SAID
 from tests.support.browser import PHONE
 from tests.support.page import ask, link_for, send, wait_for_reply
@@ -75,10 +76,11 @@ def test_another_model_waits_for_room_and_loads(slow, slow_link, open_tab):
     tab.press("End")
     with someone_else(slow, "holder"):
         wait_for_phases(slow, "decode")
-        slow.script(reply="Gladly.", load_s=1)
+        slow.script(reply="Gladly.", hold_load=True)
         send(tab, "Briefly")
         tab.wait_for_text("Waiting for another model to finish")
     tab.wait_for_text("Loading coder")
+    slow.script(reply="Gladly.")
     assert wait_for_reply(tab) == "Gladly." and tab.text(".reply .actions") == "coder"
 
 
@@ -106,24 +108,40 @@ def test_a_key_in_a_path_opens_the_page_and_a_bad_link_does_not_replace_it(link,
     assert ask(tab, "Still there?") == "Gladly."
 
 
+def test_a_key_that_the_owner_chose_can_be_pasted(daemon, link, open_tab):
+    key = KeyStore(daemon.state_dir).add("chosen", Rights(), "hs-Zebra_crossing-" + "Quiz9" * 4)
+    tab = open_tab(link.partition("#")[0])
+    tab.click("Your link", "textbox")
+    tab.type(f"http://hs-box:11435/chat#key={key}")
+    tab.press("Enter")
+    tab.wait_for_text("Hello, Chosen")
+
+
 def test_with_no_keys_through_sleep_a_crash_no_network_and_no_server(talker, open_tab, tmp_path):
-    with scripted_daemon(talker, tmp_path, reply="Gladly.") as daemon:
+    settings = {"limits": {"slots": 1, "context": 8192}, "speculation": "off"}
+    with scripted_daemon(talker, tmp_path, settings, reply=ON_AND_ON, step_s=0.01) as daemon:
         daemon.wait_for(lambda: f"Chat in a browser: {daemon.url}/chat" in daemon.log())
         tab = open_tab(daemon.url)
-        daemon.script(load_s=1, step_s=0.02, reply="Gladly, " * 6)
         assert daemon.run("unload").returncode == 0
+        daemon.script(hold_load=True)
         send(tab, "Hello")
         tab.wait_for_text("Waking up")
-        tab.wait_for_text("Gladly")
+        daemon.script()
+        wait_for_more(tab)
+        daemon.script(hold_load=True)
         os.kill(daemon.status()["worker_pid"], signal.SIGKILL)
         tab.wait_for_text("The model is restarting")
-        assert wait_for_reply(tab).count("Gladly") == 6
+        daemon.script()
+        wait_for_more(tab)
+        tab.click("Stop")
+        reply = wait_for_reply(tab)
+        assert set(tab.texts(".markdown p")[:-1]) == {"On and on it goes."}
 
         tab.set_offline(True)
         tab.wait_for_text("This device is offline")
-        tab.click("Answer again")
-        tab.wait_for_text("could not be reached")
-        assert wait_for_reply(tab).count("Gladly") == 6
+        tab.click("Try again")
+        tab.wait_for("toast.textContent.includes('could not be reached')")
+        assert wait_for_reply(tab) == reply
         tab.set_offline(False)
         tab.wait_for("connection.hidden")
     ask(tab, "Anyone there?")

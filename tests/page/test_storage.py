@@ -14,9 +14,9 @@ BLOCKED = """
     }
 """
 DEAF = "BroadcastChannel.prototype.postMessage = () => {}"
-UNTIL_SOME_IS_SAVED = """new Promise((saved) => {
-    const otherTabs = new BroadcastChannel(`homeserve/${localStorage["homeserve.person"]}`);
-    otherTabs.onmessage = () => document.querySelector(".markdown p") && saved();
+SAVED_TEXTS = """new Promise((give) => indexedDB.open("homeserve").onsuccess = ({target}) => {
+    const all = target.result.transaction("messages").objectStore("messages").getAll();
+    all.onsuccess = () => give(all.result.map(({text}) => text));
 })"""
 
 
@@ -143,7 +143,8 @@ def test_a_second_tab_follows_a_reply_and_can_delete_it(slow, slow_link, open_ta
 def test_a_reply_that_a_reload_cuts_short_is_kept(slow_link, open_tab):
     tab = open_tab(slow_link)
     send(tab, "Go on")
-    tab.run(UNTIL_SOME_IS_SAVED)
+    tab.wait_for("location.hash.startsWith('#chat')")
+    tab.wait_for(lambda: "On and on" in str(tab.run(SAVED_TEXTS)))
     tab.reload()
     assert wait_for_reply(tab).startswith("On") and "interrupted" in tab.text("main")
 

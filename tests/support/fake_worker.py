@@ -16,6 +16,7 @@ file is read at each load, and its replies again for each request, so a test can
     only_once      the four `at_step` faults apply only to the first worker
     no_gpu         report the GPU missing: true, or for that many loads
     load_s         sleep this long before loading
+    hold_load      do not load until the file is rewritten without this
 
 Each load appends a line to the file of the same name ending in `.loads`. The latest request's prompt is
 in the one ending in `.prompt`.
@@ -73,6 +74,8 @@ class FakeRunner(LlamaRunner):
                 "A GPU is expected, but llama.cpp finds none. Set `device: cpu` to run without one."
             )
         time.sleep(self.script.get("load_s", 0))
+        while json.loads(SCRIPT.read_text()).get("hold_load"):
+            time.sleep(0.02)
         self.faults = {} if self.script.get("only_once") and load > 1 else self.script
         super().__init__(model_path, geometry)
         self.steps, self.poisoned = 0, set()
