@@ -135,6 +135,7 @@ def test_a_second_tab_follows_a_reply_and_can_delete_it(slow, slow_link, open_ta
     second.click("Delete this chat")
     second.click("Delete")
     slow.wait_for(lambda: not slow.status()["requests"])
+    first.wait_for(lambda: not titles(first))
     first.reload()
     first.wait_for_text("Hello, Person")
     assert not titles(first)

@@ -123,7 +123,11 @@ function onStoreChange() {
   showChrome();
 }
 
-async function onChangedElsewhere({ detail: { id, live } }) {
+async function onChangedElsewhere({ detail: { id, live, deleted } }) {
+  if (deleted && replyIn(id)) {
+    forget([id]);
+    return store.remove([id]); // the reply may have saved it again before this news came
+  }
   if (!store.has(id)) return forget([id]);
   if (id !== chat.id || replyIn(id)) return;
   const fresh = await store.load(id);

@@ -95,7 +95,7 @@ export class Store extends EventTarget {
       for (const id of ids) {
         this.#summaries.delete(id);
         this.#unsaved.delete(id);
-        this.#otherTabs.postMessage({ id });
+        this.#otherTabs.postMessage({ id, deleted: true });
       }
       await this.#saveTheRest();
     });
