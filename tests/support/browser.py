@@ -14,7 +14,8 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-PATIENCE_S = 60
+from tests.support.waiting import PATIENCE_S
+
 BOX = "box.test"
 """A name for loopback that browsers do not trust, so pages get only what plain HTTP gets at home."""
 PHONE, LAPTOP = (360, 740), (1280, 800)

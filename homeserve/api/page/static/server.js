@@ -2,7 +2,7 @@
 
 const SESSION_LIMIT_MS = 8000;
 const UPLOAD_LIMIT_MS = 120_000;
-const SILENCE_LIMIT_MS = 20_000; // the daemon writes at least every 5 s
+const SILENCE_LIMIT_MS = 60_000; // the daemon writes every 5 s, unless its box is short of memory or time
 // Under a name that the daemon does not know as its own, these are how it refuses a key.
 const KEY_CODES = ["invalid_api_key", "host_not_allowed", "origin_not_allowed"];
 
