@@ -24,8 +24,6 @@ class ModelListing:
     modified_at: datetime
     metadata: dict[str, str | float]
     """The header's plain values."""
-    sees: bool = False
-    """It takes pictures."""
 
     @classmethod
     def of(cls, name: str, header: Header, path: Path, context_tokens: int) -> Self:

@@ -1,11 +1,7 @@
 """Asking and reading, in Chromium over plain HTTP."""
 
-import json
-import struct
-
-from homeserve.api.page.files import FOLDER
 from tests.support.browser import BOX, PHONE
-from tests.support.page import ask, send, wait_for_reply
+from tests.support.page import ask, wait_for_reply
 
 RICH = """<think>
 Let me see.
@@ -39,16 +35,6 @@ HOSTILE = (
 SAID = """
     window.said = [];
     new MutationObserver(() => said.push(announcer.textContent)).observe(announcer, {childList: true});
-"""
-# Passes the daemon's own answer on, but for what the model is said to be able to do.
-SEEING = """
-    const realFetch = fetch;
-    window.fetch = async (address, options) => {
-        const response = await realFetch(address, options);
-        if (!address.endsWith("session")) return response;
-        const session = await response.json();
-        return Response.json({...session, models: session.models.map((model) => ({...model, sees: true}))});
-    };
 """
 
 
@@ -162,24 +148,7 @@ def test_a_long_chat_goes_on_and_one_long_message_is_explained(daemon, link, ope
     assert ask(tab, "And now?") == "Gladly."
 
 
-def test_a_photo_is_offered_only_to_a_model_that_sees_and_is_shrunk(link, open_tab, tmp_path):
+def test_neither_a_photo_nor_a_choice_is_offered_for_one_model_that_cannot_see(link, open_tab):
     tab = open_tab(link)
     tab.wait_for(lambda: tab.find("Think first"))
     assert not tab.find("Add a photo") and not tab.find("Model", "combobox")
-    tab = open_tab(link, first=SEEING)
-    tab.choose_file("Add a photo", FOLDER / "app.js")
-    tab.wait_for_text("cannot open app.js as a picture")
-    width, height = 3000, 300
-    header = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + 3 * width * height, 54, 40, width, height, 1, 24)
-    (tmp_path / "wide.bmp").write_bytes(header + b"\x40\x90\x20" * width * height)
-    tab.choose_file("Add a photo", tmp_path / "wide.bmp")
-    send(tab, "What is this?")
-    tab.wait_for_text("This model cannot see pictures")  # so the daemon took it for one
-    assert tab.run("(({naturalWidth: w, naturalHeight: h}) => [w, h])(messages.querySelector('img'))") == [
-        1280,
-        128,
-    ]
-    (sent,) = [event for event in tab.events("Network.requestWillBeSent") if "postData" in event["request"]]
-    picture, _ = json.loads(sent["request"]["postData"])["messages"][0]["content"]
-    assert picture["image_url"]["url"].startswith("data:image/jpeg;base64,")
-    assert ask(tab, "Never mind.") == "Gladly."

@@ -24,6 +24,8 @@ class Progress:
             self._tokens, self._advanced_s = tokens, now_s
         if generation.stage == "sending":
             return {"state": "writing"}
+        if generation.stage in ("reading", "tokenizing"):  # only a chat with photos is told of so early
+            return {"state": "looking"}
         if absence := self._absence():
             return {"state": absence}
         others = [o for o in self._backend.requests if o is not generation and o.stage == "engine"]

@@ -24,7 +24,7 @@ async def _session(call: Call) -> Response:
 
 def _entry(model: ServedModel) -> Json:
     """Raises RequestError while the daemon is starting."""
-    return {"name": model.name, "thinks": model.traits.thinks, "sees": model.listing.sees}
+    return {"name": model.name, "thinks": model.traits.thinks, "sees": model.sees}
 
 
 async def _reply(call: Call) -> ASGIApp:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from starlette.types import Send
@@ -9,9 +10,12 @@ from starlette.types import Send
 from homeserve.api.dialect import ApiRequest, Ending, Formatter, data_event, gather
 from homeserve.api.handler import KEEP_ALIVE_S, TextHandler
 from homeserve.api.page.progress import Progress
+from homeserve.api.reader import ReplyReader
 from homeserve.api.routing import Json
 from homeserve.api.writers import StreamWriter, Writer
 from homeserve.chat.events import Event
+from homeserve.chat.requests import ChatRequest, TextRequest
+from homeserve.serving.model import ServedModel
 from homeserve.serving.served import Served
 from homeserve.threads import in_thread
 
@@ -31,6 +35,13 @@ class PageHandler(TextHandler):
         progress = Progress(self._generation, model, self._backend)
         return PageWriter(asked.formatter(self._generation.id, model.name), send, progress)
 
+    async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
+        # A photo can take minutes on a CPU, and the page would take the silence for a lost connection.
+        if isinstance(request, ChatRequest) and any(message.images for message in request.messages):
+            assert self._writer
+            await self._writer.open(self._headers(), 0)
+        return await super()._submit(model, asked, request)
+
 
 class PageWriter(StreamWriter):
     """Each event holds whichever of `progress`, `thinking`, `text` with its `patch`, and `end` are news."""
@@ -45,6 +56,10 @@ class PageWriter(StreamWriter):
         self._rested_s = 0.0
         self._turn = asyncio.Lock()
         """The handler's beat comes from another task than the tokens."""
+
+    async def open(self, headers: Mapping[str, str], prompt_tokens: int) -> None:
+        if not self.opened:
+            await super().open(headers, prompt_tokens)
 
     async def deliver(self, events: list[Event]) -> None:
         self._unsent += events

@@ -70,6 +70,7 @@ function editor(text, laterCount, edit, close) {
 function describe({ state, ahead, percent, for_voice }, modelName) {
   switch (state) {
     case "waiting": return ahead ? `Waiting for a turn, with ${ahead} ahead of you` : "Waiting for a turn";
+    case "looking": return "Looking at the photo";
     case "reading": return `Reading the chat, ${percent}%`;
     case "paused": return for_voice ? "Paused for a voice command" : "Paused for another request";
     case "loading": return modelName ? `Loading ${modelName}` : "Waking up";

@@ -1,0 +1,54 @@
+"""A photo's way from a phone to a model that can see."""
+
+import base64
+import io
+import json
+
+from PIL import ExifTags, Image
+
+from tests.daemon.test_pictures import child
+from tests.support.browser import PHONE
+from tests.support.page import ask, link_for, send, wait_for_reply
+from tests.support.projectors import noise
+from tests.support.seeing import seeing
+
+QUARTER_TURN = 6
+
+
+def last_sent(tab):
+    requests = tab.events("Network.requestWillBeSent")
+    reply = [each for each in requests if each["request"]["url"].endswith("/reply")][-1]
+    return json.loads(tab.call("Network.getRequestPostData", requestId=reply["requestId"])["postData"])
+
+
+def test_a_photo_is_set_upright_shrunk_seen_and_kept(open_tab, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = QUARTER_TURN, "A phone"
+    noise(1, (30, 20)).resize((3000, 2000)).save(photo := tmp_path / "photo.jpg", exif=exif)
+    noise(2).save(drawing := tmp_path / "drawing.png")
+    with seeing("tiny-window", tmp_path, {"limits": {"slots": 1, "context": 512}}) as daemon:
+        (script := tmp_path / "script.json").write_text('{"reply": "A leek."}')
+        tab = open_tab(link_for(daemon, "maya"), PHONE)
+        tab.choose_file("Add a photo", script)
+        tab.wait_for_text("cannot open script.json as a picture")
+        tab.choose_file("Add a photo", photo)
+        assert ask(tab, "What is this?") == "A leek."
+        picture, _ = last_sent(tab)["messages"][0]["content"]
+        sent = Image.open(io.BytesIO(base64.b64decode(picture["image_url"]["url"].partition(",")[2])))
+        assert (sent.format, sent.size, dict(sent.getexif())) == ("JPEG", (853, 1280), {})
+
+        (encoder := child(daemon, "pictures.encoder")).suspend()
+        try:
+            tab.choose_file("Add a photo", drawing)
+            send(tab, "And this?")
+            tab.wait_for_text("Looking at the photo")
+        finally:
+            encoder.resume()
+        assert wait_for_reply(tab) == "A leek."
+        assert "cannot see" not in script.with_suffix(".prompt").read_text()
+
+        tab.choose_file("Add a photo", drawing)
+        ask(tab, "word " * 600)  # refused after the stream has begun
+        assert "too long for the model" in tab.text(".reply:last-child")
+        tab.reload()
+        tab.wait_for(lambda: len(tab.find("Your photo", "image")) >= 2)
