@@ -1,7 +1,8 @@
-"""Real apps hold conversations with a real daemon, set up as `homeserve connect` says. See docs/apps.md.
+"""Real apps hold conversations with a real daemon, set up as `homeserve connect` says.
 
 The starter model answers the plain turns itself. It is too small to call a tool, so for those turns its
 tokens are scripted; the template, the parser, the API and the app's running of the tool are all real.
+docs/architecture.md#drills has the commands.
 """
 
 import argparse

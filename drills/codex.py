@@ -2,7 +2,8 @@
 
 It runs with an empty home and environment, in a network namespace that has only loopback. The model's
 replies are scripted: it has the starter's vocabulary and template, and random weights. It does compute every
-prompt, and the cache, the parser, the API and Codex's running of the command are all real. See docs/apps.md.
+prompt, and the cache, the parser, the API and Codex's running of the command are all real.
+docs/architecture.md#drills has the command.
 """
 
 import argparse

@@ -8,7 +8,7 @@ settings:
   memory:
     headroom_bytes: 1.5GiB
 
-# What `homeserve replay` aims for. docs/tuning.md explains each key.
+# What `homeserve replay` aims for. homeserve/tuning/objective.py explains each key.
 objective:
   prefer: headroom
   start_slots: 2

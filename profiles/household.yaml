@@ -6,7 +6,7 @@ settings:
   limits:
     slots: 4
 
-# What `homeserve replay` aims for. docs/tuning.md explains each key.
+# What `homeserve replay` aims for. homeserve/tuning/objective.py explains each key.
 objective:
   prefer: latency
   start_slots: 4

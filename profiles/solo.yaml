@@ -6,7 +6,7 @@ settings:
   limits:
     slots: 1
 
-# What `homeserve replay` aims for. docs/tuning.md explains each key.
+# What `homeserve replay` aims for. homeserve/tuning/objective.py explains each key.
 objective:
   prefer: reply_speed
   start_slots: 1

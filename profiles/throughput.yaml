@@ -8,7 +8,7 @@ settings:
   scheduling:
     step_aim_s: null # always take full steps
 
-# What `homeserve replay` aims for. docs/tuning.md explains each key.
+# What `homeserve replay` aims for. homeserve/tuning/objective.py explains each key.
 objective:
   prefer: throughput
   start_slots: 4
