@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from homeserve.loadgen.server import REQUEST_TIMEOUT_S
 from homeserve.loadgen.workload import Workload, load_workload
+from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import Played
 from homeserve.values.errors import UsageError
 
@@ -25,6 +26,8 @@ class ReplayOptions:
     """An upper bound on the pool."""
     minutes: float | None = None
     timeout_s: float = REQUEST_TIMEOUT_S
+    objective: Objective | None = None
+    """In place of the profile's."""
 
     def __post_init__(self) -> None:
         if self.quick and self.workload.fills_context:

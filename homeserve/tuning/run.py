@@ -54,7 +54,7 @@ class Tuning:
         self._options = options
         self._on_progress = on_progress
         self._launch = launch
-        self._objective = load_objective(settings.profile)
+        self._objective = options.objective or load_objective(settings.profile)
         self._rules = Rules(self._objective, settings.classes, settings.memory.headroom_bytes)
         self._time: Timekeeper  # a new one for each `measure` and `prove`
         self._speed: ServerSpeed | None = None
