@@ -248,7 +248,7 @@ class ProvenModel(Section):
     model: str
     device: str
     geometry: Geometry | None = None
-    """None in a proof from release 0.1.0. A draft model is named as `model` is, and not by its path."""
+    """None in a proof from release 0.1.0. A draft model and a projector are named as `model` is."""
     host_cache_set: bool = False
     """The config gave the host cache's size. Else that follows the free RAM of the moment."""
 

@@ -226,6 +226,8 @@ class _Options:
         if memory.host_cache_bytes:
             price = "more conversations must be read again"
             yield Advice("A smaller host cache", {"memory.host_cache_bytes": None}, price)
+        if self._geometry.vision:
+            yield Advice("No pictures", {"projector": "off"}, "the model cannot see photos")
 
     def fewer_reserves(self) -> Iterator[Advice]:
         memory = self._settings.memory

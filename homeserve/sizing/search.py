@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from homeserve.config.settings import Settings
 from homeserve.sizing.budget import MemoryPlan
@@ -14,6 +15,19 @@ _GRID_CONTEXTS = tuple(2**power for power in range(10, 18))
 _GRID_COLUMNS = 7
 _POOL_STEP_TOKENS = 1024
 _UNKNOWN_TRAINED_TOKENS = 131_072
+
+
+class PictureEncoding(IntEnum):
+    """Worst first. A plan goes down these to fit, so a search for the most that fits must be told not to."""
+
+    OFF = 0
+    ON_CPU = 1
+    ON_CARD = 2
+
+    @classmethod
+    def of(cls, plan: MemoryPlan) -> "PictureEncoding":
+        vision = plan.geometry.vision
+        return cls.OFF if vision is None else cls.ON_CARD if vision.placement.gpu else cls.ON_CPU
 
 
 def last_that(candidates: range, holds: Callable[[int], bool]) -> int | None:
@@ -37,6 +51,7 @@ def largest_context(
     at_most_tokens: int | None = None,
     *,
     alone: bool = False,
+    pictures: PictureEncoding = PictureEncoding.OFF,
 ) -> int | None:
     """The most tokens that each of `slots` conversations may hold at once, or None if not even a few fit.
 
@@ -47,18 +62,27 @@ def largest_context(
     ceiling = min(ceiling, at_most_tokens or ceiling)
 
     def fits(tokens: int) -> bool:
-        return plan_for(planner, settings, slots, tokens, max(tokens, CELL_PADDING) if alone else None).fits
+        plan = plan_for(planner, settings, slots, tokens, max(tokens, CELL_PADDING) if alone else None)
+        return plan.fits and PictureEncoding.of(plan) >= pictures
 
     return ceiling if fits(ceiling) else last_that(range(CELL_PADDING, ceiling, CELL_PADDING), fits)
 
 
-def largest_pool(planner: Planner, settings: Settings, slots: int, context_tokens: int, at_most: int) -> int:
+def largest_pool(
+    planner: Planner,
+    settings: Settings,
+    slots: int,
+    context_tokens: int,
+    at_most: int,
+    pictures: PictureEncoding,
+) -> int:
     """One context at least. Beyond that, only what takes no spare sequence and no speculation away."""
 
     def kept(pool_tokens: int) -> tuple[object, ...]:
         plan = plan_for(planner, settings, slots, context_tokens, pool_tokens)
         geometry = plan.geometry
-        return plan.fits, geometry.sequences, geometry.draft_rows, geometry.rollback_tokens, geometry.mtp_head
+        fits = plan.fits and PictureEncoding.of(plan) >= pictures
+        return fits, geometry.sequences, geometry.draft_rows, geometry.rollback_tokens, geometry.mtp_head
 
     least = max(context_tokens, min(at_most, CELL_PADDING))
     if not (at_least := kept(least))[0] or at_most <= least:

@@ -27,6 +27,7 @@ _MEANINGS = {
     "cache": "its notes on each token in the pool: the KV cache",
     "compute": "scratch space for one step",
     "runtime": "homeserve's own processes, and a card's driver",
+    "pictures": "the projector, which lets the model see photos",
     "host cache": "RAM for paused and recent conversations",
     "GPU's share": "RAM that an integrated GPU takes",
     "headroom": "left free for other programs",

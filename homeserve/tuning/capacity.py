@@ -20,7 +20,7 @@ from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.house import House, memory_of, with_free
 from homeserve.sizing.house_survey import size_house
 from homeserve.sizing.planner import Planner
-from homeserve.sizing.search import largest_context, largest_pool
+from homeserve.sizing.search import PictureEncoding, largest_context, largest_pool, plan_for
 from homeserve.status import parse_status
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.proof import describe_device, describe_engine
@@ -117,14 +117,16 @@ class BoxCapacity:
             "time": None if wanted.pool_tokens else in_time,
         }
         most = min(filter(None, bounds.values()))
-        context = max(
-            largest_context(self._modest_planner, settings, slots, most, alone=True) or 0,
-            largest_context(self.planner, settings, slots, min(most, least), alone=True) or 0,
-        )
+        context = largest_context(self.planner, settings, slots, min(most, least), alone=True) or 0
+        # What is only nice to have must not cost the pictures that this context leaves room for.
+        tokens = max(context, _SMALL_CONTEXT_TOKENS)
+        pictures = PictureEncoding.of(plan_for(self.planner, settings, slots, tokens, tokens))
+        ample = largest_context(self._modest_planner, settings, slots, most, alone=True, pictures=pictures)
+        context = max(context, ample or 0)
         if context < min(wanted.context_tokens, bounds["trained"] or most, _SMALL_CONTEXT_TOKENS):
             return fit
         most_pool = min(filter(None, (slots * context, bounds["pool"], bounds["time"])))
-        pool = largest_pool(self._modest_planner, settings, slots, context, most_pool)
+        pool = largest_pool(self._modest_planner, settings, slots, context, most_pool, pictures)
         limits = CandidateLimits(slots=slots, context=context, pool=pool, step_tokens=step_tokens)
         plan = self.estimate(limits).plan
         found = {

@@ -12,6 +12,7 @@ from homeserve.config.settings import Proof, ProvenModel, Settings
 from homeserve.hardware import Machine
 from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
+from homeserve.models.locate import local_path
 from homeserve.sizing.cache import BLOCK_BYTES, is_quantized
 from homeserve.sizing.house import House, SizedModel
 from homeserve.values.geometry import Geometry
@@ -28,6 +29,8 @@ _LESS_NEEDS_LESS = {
     "draft_rows": "the most drafted tokens in a step",
     "rollback_tokens": "the number of states kept to undo a draft",
     "mtp_head": "drafting by the model's own head",
+    "picture_tokens": "the most tokens in a picture",
+    "store_rows": "the number of picture tokens kept encoded",
 }
 """Any change to another part of a geometry voids a proof, so one that is added later is covered."""
 _OTHER_NAMES = {
@@ -39,6 +42,8 @@ _OTHER_NAMES = {
     "gpu_layers": "`gpu.layers`",
     "ram_expert_layers": "`gpu.experts_in_ram`",
     "remote": "`gpu.remote`",
+    "projector": "the projector",
+    "encodes_on": "the place where pictures are encoded",
 }
 
 
@@ -61,7 +66,7 @@ def describe_today(
         return ProvenModel(
             model=_identity(model.info.name, model.info.file_bytes),
             device=describe_device(own, machine),
-            geometry=replace(geometry, draft_model=_draft_identity(geometry.draft_model)),
+            geometry=_with_identities(geometry),
             host_cache_set=own.memory.host_cache_bytes is not None,
         )
 
@@ -83,10 +88,21 @@ def _identity(name: str, file_bytes: int) -> str:
     return f"{name} ({file_bytes:,} bytes)"
 
 
-def _draft_identity(path: str | None) -> str | None:
+def _with_identities(geometry: Geometry) -> Geometry:
+    """A file that is moved is still the same, and one that is replaced is not."""
+    draft, vision = geometry.draft_model, geometry.vision
+    return replace(
+        geometry,
+        draft_model=draft and _file_identity(Path(draft), draft),
+        vision=vision
+        and replace(vision, projector=_file_identity(local_path(vision.projector), vision.projector)),
+    )
+
+
+def _file_identity(path: Path | None, reference: str) -> str:
     with suppress(OSError):  # it may not have been downloaded yet
-        return path and _identity(Path(path).stem, Path(path).stat().st_size)
-    return path
+        return _identity(path.stem, path.stat().st_size) if path else reference
+    return reference
 
 
 def differences(proof: Proof, today: Proof) -> list[str]:
@@ -131,13 +147,26 @@ def _model_differences(proven: ProvenModel, today: ProvenModel) -> Iterator[str]
     if not (proven.host_cache_set or today.host_cache_set):
         del after["host_cache_bytes"]
     for part, now in after.items():
-        if now != before[part] and not _needs_less(part, before[part], now, today.geometry):
+        if (
+            part in before
+            and now != before[part]
+            and not _needs_less(part, before[part], now, today.geometry)
+        ):
             yield _was((_LESS_NEEDS_LESS | _OTHER_NAMES).get(part, part), before[part], now)
 
 
 def _parts(geometry: Geometry) -> dict[str, Any]:
-    parts: dict[str, Any] = asdict(geometry) | asdict(geometry.placement)
-    del parts["placement"]
+    """Those of the picture encoder are there only with a projector."""
+    parts: dict[str, Any] = asdict(geometry) | asdict(geometry.placement) | {"projector": None}
+    del parts["placement"], parts["vision"]
+    if vision := geometry.vision:
+        cards = vision.placement.cards or ("the GPU",)
+        parts |= {
+            "projector": vision.projector,
+            "picture_tokens": vision.picture_tokens,
+            "store_rows": vision.store_rows,
+            "encodes_on": cards if vision.placement.gpu else "the CPU",
+        }
     return parts | ({"gpu_layers": "all"} if parts["gpu_layers"] is None else {})
 
 

@@ -16,7 +16,7 @@ from homeserve.tuning.capacity import BoxCapacity, Wanted
 from homeserve.tuning.caveats import describe_caveats
 from homeserve.tuning.climb import Batching, Climb
 from homeserve.tuning.demand import SIMULATING_SHARE, DemandPlay
-from homeserve.tuning.further_models import fill_further_models
+from homeserve.tuning.filling import fill_the_rest
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon, private_server
 from homeserve.tuning.objective import load_objective
 from homeserve.tuning.options import ReplayOptions
@@ -168,11 +168,11 @@ class Tuning:
 
     @contextlib.asynccontextmanager
     async def _serving(
-        self, settings: Settings, timeout_s: float, *, drafts: bool = False
+        self, settings: Settings, timeout_s: float, *, drafts: bool = False, filled: bool = False
     ) -> AsyncIterator[tuple[Server, LocalProcess]]:
         async with private_server(self._launch, settings, timeout_s, drafts=drafts) as (server, daemon):
-            if settings.models:
-                await fill_further_models(daemon.url)
+            if filled:
+                await fill_the_rest(daemon.url)
             yield server, LocalProcess(daemon.pid, self._box.planner.card_names)
 
     async def _measure_speed(self, *, quick: bool) -> ServerSpeed:
@@ -247,14 +247,16 @@ class Tuning:
         box, plan = self._box, self._plan_worst_case(limits)
         settings, expected_s = box.settings_for(limits), self._start_s + plan.expected_s
         length = f"about {format_forecast(expected_s)} and at most {format_forecast(plan.longest_s)}"
-        others = ", after filling the other models" if settings.models else ""
+        first = ["filling the other models"] * bool(settings.models)
+        first += ["reading a picture"] * bool(box.estimate(limits).geometry.vision)
+        others = f", after {' and '.join(first)}" if first else ""
+        serving = self._serving(
+            worst_case.unhurried(settings), plan.longest_s, drafts=drafts, filled=bool(first)
+        )
         try:
             async with (
                 self._time.stage(f"Worst case: {limits}, {length}{others}", limits.slots, expected_s),
-                self._serving(worst_case.unhurried(settings), plan.longest_s, drafts=drafts) as (
-                    server,
-                    process,
-                ),
+                serving as (server, process),
             ):
                 status = await server.status()
                 measured = await plan.load.play(

@@ -10,6 +10,7 @@ from homeserve.models import discover
 from tests.support.boxes import box
 from tests.support.daemon import running_daemon
 from tests.support.hub import running_hub
+from tests.support.projectors import write_random_projector
 from tests.support.shaped import write_shape
 
 EIGHT_B = ["--layers", "32", "--kv-heads", "8", "--head-dim", "128"]
@@ -44,6 +45,14 @@ def test_a_cards_gigabytes_are_binary_and_quantizing_is_offered_with_a_lower_lim
     _, report = run(*fourteen_b, "--vram", "12 GB", "--json")
     assert (report["devices"][0]["capacity_bytes"], report["weights_bytes"]) == (12 * GIB, 9 * 10**9)
     assert {"memory.kv_type": "q8_0", "limits.slots": 3} in [each["changes"] for each in report["advice"]]
+
+
+def test_a_named_projector_that_has_no_room_can_be_given_up(run, tiny_dense, tmp_path, monkeypatch):
+    monkeypatch.setattr("homeserve.sizing.house_survey.read_machine", lambda: box(free_gib=1.2))
+    projector = write_random_projector(tmp_path / "mmproj.gguf", "idefics3")
+    (tmp_path / "config.yaml").write_text(f"projector: {projector}")
+    code, report = run(tiny_dense, "--config", tmp_path / "config.yaml", "--json")
+    assert code == 1 and {"projector": "off"} in [each["changes"] for each in report["advice"]]
 
 
 def test_an_empty_config_is_said_to_be_empty(run, tmp_path):

@@ -6,6 +6,7 @@ from pytest import approx
 from homeserve.config.units import GIB, MIB
 from homeserve.config.write import draft_config
 from homeserve.sizing.search import plan_for
+from tests.support.projectors import write_random_projector
 from tests.support.scripted_box import CONTEXT, levels, says
 from tests.support.shaped import write_shape
 
@@ -53,6 +54,15 @@ def test_a_tight_box_gives_one_conversation_all_that_fits_and_says_what_it_lacks
     assert 8192 <= chosen.context <= chosen.pool < chosen.context + 1024 < 14000
     assert any("the most that fits" in reason for reason in chosen.reasons)
     assert any("coding agents (12,000)" in reason for reason in chosen.reasons)
+
+
+def test_more_context_and_pool_never_cost_the_pictures(bench, tmp_path):
+    model = write_shape("qwen3-0.6b", tmp_path / "seer.gguf")
+    write_random_projector(tmp_path / "mmproj-seer.gguf", "idefics3", model_width=1024)
+    run = bench(model, free_bytes=4.5 * GIB, context_tokens=None, levels=(1, 4))
+    limits = run.tuning.result.fit(4).limits
+    assert 8192 < limits.context < 32768
+    assert run.box.estimate(limits).geometry.vision
 
 
 def test_a_slow_reader_gets_what_it_can_prove_in_the_announced_time(household):

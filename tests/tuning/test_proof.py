@@ -11,11 +11,13 @@ from homeserve.config.write import draft_config
 from homeserve.doctor.model import check_proof
 from homeserve.sizing.house_survey import size_house
 from homeserve.tuning.proof import describe_today, differences
-from homeserve.values.geometry import Geometry, Placement
+from homeserve.values.geometry import Geometry, Placement, Vision
 from tests.release.fields import released
 from tests.support.boxes import box
+from tests.support.projectors import TINY, write_random_projector
 
 PROVEN = {"limits.slots": 4, "limits.context": 1024, "limits.pool": 2048, "threads": 2, "device": "cpu"}
+VISION = Vision("mmproj", picture_tokens=256, row_bytes=512, store_rows=2048)
 
 
 @pytest.fixture
@@ -69,6 +71,30 @@ def test_a_draft_model_is_known_by_its_file_and_may_be_dropped(today, tiny_dense
     assert (len(differences(today(), drafting)), differences(drafting, today())) == (1, [])
 
 
+def test_a_projector_is_known_by_its_file_and_may_be_dropped(today, tmp_path):
+    path = write_random_projector(tmp_path / "mmproj.gguf", "idefics3")
+    blind, seeing = today(), today({"projector": str(path)})
+    assert re.fullmatch(r"the projector was none and is now mmproj \(.* bytes\)", *differences(blind, seeing))
+    assert differences(seeing, blind) == []
+    draft_config(tmp_path / "config.yaml", {"proof": seeing}).save()
+    assert load_settings(tmp_path / "config.yaml").settings.proof == seeing
+    write_random_projector(path, "idefics3", facts=TINY | {"block_count": 2})
+    assert "the projector was mmproj" in differences(seeing, today({"projector": str(path)}))[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "void"),
+    [
+        ({"picture_tokens": 257}, True),
+        ({"store_rows": 4096}, True),
+        ({"placement": Placement(gpu=True)}, True),
+        ({"picture_tokens": 64, "store_rows": 1024}, False),
+    ],
+)
+def test_an_encoder_that_grows_or_moves_voids_it(change, void):
+    assert len(differences(on_a_card(vision=VISION), on_a_card(vision=replace(VISION, **change)))) == void
+
+
 def test_each_further_model_is_recorded_and_a_saved_proof_is_replaced_whole(today, tiny_window, tmp_path):
     def with_coder(context):
         return today({"models": {"coder-2.5": {"model": str(tiny_window), "limits": {"context": context}}}})
@@ -96,7 +122,7 @@ def on_a_card(**changes):
 def test_no_part_of_a_geometry_is_overlooked(part):
     proven = on_a_card().geometry
     was = getattr(proven if hasattr(proven, part) else proven.placement, part)
-    others = {"kv_type": "f32", "split": (1.0, 2.0), "draft_model": "small"}
+    others = {"kv_type": "f32", "split": (1.0, 2.0), "draft_model": "small", "vision": VISION}
     now = others.get(part) or (
         not was if isinstance(was, bool) else was + 1 if isinstance(was, int) else ("x",)
     )

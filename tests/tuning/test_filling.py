@@ -2,9 +2,10 @@ import asyncio
 
 from homeserve.config.settings import Settings
 from homeserve.loadgen.server import Server
-from homeserve.tuning.further_models import fill_further_models
+from homeserve.tuning.filling import fill_the_rest
 from homeserve.tuning.launcher import private_daemon
 from tests.support.daemon import DEFAULTS, merged
+from tests.support.projectors import write_random_projector
 
 
 def test_the_worst_case_loads_and_fills_every_further_model(tiny_dense, tiny_hybrid, embedder_model):
@@ -16,9 +17,23 @@ def test_the_worst_case_loads_and_fills_every_further_model(tiny_dense, tiny_hyb
 
     async def filled():
         async with private_daemon(settings) as daemon, Server(daemon.url) as server:
-            await fill_further_models(daemon.url)
+            await fill_the_rest(daemon.url)
             return (await server.status()).models
 
     _, coder, search = asyncio.run(filled())
     assert (coder.state, search.state, search.totals.prompt_tokens) == ("ready", "ready", 4 * 32)
     assert coder.totals.prompt_tokens >= 0.97 * 2 * 256
+
+
+def test_a_model_that_sees_is_shown_the_largest_picture_that_its_context_holds(tiny_hybrid, tmp_path):
+    projector = write_random_projector(tmp_path / "mmproj.gguf", "qwen3vl_merger")
+    seeing = {"model": str(tiny_hybrid), "projector": str(projector), "limits": {"context": 512}}
+
+    async def filled():
+        settings = Settings.model_validate(merged(DEFAULTS, seeing))
+        async with private_daemon(settings) as daemon, Server(daemon.url) as server:
+            await fill_the_rest(daemon.url)
+            return (await server.status()).models
+
+    (seer,) = asyncio.run(filled())
+    assert seer.engine.vision.picture_tokens > 512 > seer.totals.prompt_tokens > 512 / 4

@@ -1,0 +1,72 @@
+"""Before the worst case, bring all that shares memory with the default model's pool to its peak."""
+
+import asyncio
+import base64
+import io
+
+import httpx
+from PIL import Image
+
+from homeserve.client import Endpoint
+from homeserve.status import ModelStatus, parse_status
+from homeserve.tuning.launcher import StartError
+from homeserve.values.errors import HomeserveError
+
+_SPARE_TOKENS = 4  # for an opening mark and the reply
+_PLAIN_TOKENS = range(32, 232)  # ids that every vocabulary has
+_PICTURE_SIZES = [(2048 >> halvings, 1536 >> halvings) for halvings in range(5)]
+"""From the largest that reaches an encoder."""
+
+
+async def fill_the_rest(url: str) -> None:
+    """Each model under `models`, and each picture encoder. Those that fit beside the default stay loaded.
+
+    Raises StartError if one cannot be filled, or only at the cost of its worker.
+    """
+    endpoint = Endpoint.remote(url)
+    async with endpoint.async_client(timeout_s=None) as http:
+
+        async def models() -> list[ModelStatus]:
+            return parse_status(endpoint.json_of(await http.get("/status"))).models
+
+        # The embedders first, so that they are at their peak beside every chat model.
+        for model in sorted(await models(), key=lambda model: (model.default, model.kind == "chat")):
+            try:
+                with endpoint.explaining():
+                    if model.engine and model.engine.vision:
+                        await _show_a_picture(endpoint, http, model.name)
+                    full = [] if model.default else _full(model)
+                    sent = (http.post(route, json={"model": model.name, **body}) for route, body in full)
+                    for response in await asyncio.gather(*sent):
+                        endpoint.check(response)
+            except HomeserveError as error:
+                raise StartError(f"{model.name} could not be filled: {error}") from None
+        if crashed := [model.name for model in await models() if model.totals.restarts]:
+            raise StartError(
+                f"The engine of {crashed[0]} died when it was filled, most likely out of memory."
+            )
+
+
+async def _show_a_picture(endpoint: Endpoint, http: httpx.AsyncClient, model: str) -> None:
+    """The largest that the context has room for, if it has room for any."""
+    for size in _PICTURE_SIZES:
+        Image.new("RGB", size, "teal").save(file := io.BytesIO(), "PNG")
+        url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+        parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What is this?"}]
+        body = {"model": model, "messages": [{"role": "user", "content": parts}], "max_tokens": 1}
+        response = await http.post("/v1/chat/completions", json=body)
+        if response.status_code != 400 or response.json()["error"]["code"] != "context_length_exceeded":
+            endpoint.check(response)
+            return
+
+
+def _full(model: ModelStatus) -> list[tuple[str, dict[str, object]]]:
+    text = "one two " * model.context
+    if model.kind == "embedding":
+        return [("/v1/embeddings", {"input": [text] * 4})]
+    if model.kind == "reranking":
+        return [("/v1/rerank", {"query": "one", "documents": [text] * 4})]
+    # Each prompt begins differently, so that none shares another's cells.
+    length, count = model.context - _SPARE_TOKENS, len(_PLAIN_TOKENS)
+    prompts = ([_PLAIN_TOKENS[(slot + n) % count] for n in range(length)] for slot in range(model.slots or 1))
+    return [("/v1/completions", {"prompt": prompt, "max_tokens": 1}) for prompt in prompts]
