@@ -22,7 +22,9 @@ from homeserve.client import Endpoint
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.models.locate import fetch_model
 from homeserve.setup.decisions import Setup
+from homeserve.setup.wishes import Wishes
 from homeserve.tui.top.app import Dashboard, TopApp
+from homeserve.tuning.launcher import free_port
 from homeserve.tuning.options import ReplayOptions
 from homeserve.values.jobs import RequestClass
 from tests.support.daemon import Daemon, running_daemon
@@ -125,9 +127,9 @@ async def play_an_evening(household: Household, screen: Dashboard) -> None:
 
 async def wizard(model: Path, threads: int | None, folder: Path) -> None:
     """Every step, by the defaults, but with every level played and a context that is quick to prove."""
-    overrides = {"model": str(model), "threads": threads, "limits.context": 1024}
+    overrides = {"model": str(model), "threads": threads, "listen.port": free_port()}
     with tempfile.TemporaryDirectory(prefix="homeserve-") as scratch, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOMESERVE_STATE_DIR", scratch)  # so: no history
+        patch.setenv("HOMESERVE_STATE_DIR", scratch)  # so: no history, and keys that go with it
         setup = Setup(Path(scratch) / "config.yaml", overrides, ReplayOptions(all_levels=True))
         async with running_wizard(setup) as owner:
 
@@ -138,15 +140,30 @@ async def wizard(model: Path, threads: int | None, folder: Path) -> None:
                 save(owner.app, folder, f"wizard-{name}")
                 await owner.pilot.resize_terminal(80, 24)
 
-            for name in ("box", "model", "household", "memory"):
+            for name in ("box", "uses", "model"):
                 await shoot(name)
                 await owner.do("enter")
-            await owner.do("enter")
+            await owner.do("down", "down", "left", "left")
+            await shoot("memory")
+            await owner.do("a")
+            setup.wish(Wishes(context_tokens=1024))
+            await owner.do("enter", "enter")
             await shoot("replay", large=True)
             await owner.do("enter", "enter", "ctrl+t")
             await shoot("choose")
-            await owner.do("enter" if setup.choose(setup.recommended_slots).proven else "s")
+            await owner.do("enter" if "✓ proven" in owner.screen else "s", "ctrl+t")
+            await owner.pick("People")
+            await owner.do("space")
+            await owner.answer("maya, sam")
+            await owner.pick("Home Assistant")
+            await owner.do("space", "up")
+            await shoot("sharing")
+            await owner.do("enter")
             await shoot("save")
+            await owner.do("enter")
+            await owner.pick("Run it in this terminal")
+            await owner.do("enter")
+            await shoot("ready")
 
 
 SCENES = {"dashboard": dashboard, "wizard": wizard}

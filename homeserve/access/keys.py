@@ -100,11 +100,7 @@ class KeyStore:
 
     def add(self, name: str, rights: Rights, secret: str | None = None) -> str:
         """Gives back the secret. A caller that brings its own must see that it cannot be guessed."""
-        if not _NAME.fullmatch(name):
-            raise UsageError(
-                f"{name!r} cannot name a key. Start with a letter, and use at most 32 letters, digits, "
-                "dots, dashes and underscores, as in `kitchen` or `open-webui`."
-            )
+        check_name(name)
         secret = secret or SECRET_PREFIX + secrets.token_hex(24)
         with self._editing() as keys:
             if taken := find_active(keys, name):
@@ -147,6 +143,14 @@ class KeyStore:
     def _cannot(self, verb: str, error: OSError) -> str:
         advice = access_advice() if isinstance(error, PermissionError) else "Check the disk."
         return f"Cannot {verb} {self.path}: {error.strerror}. {advice}"
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise UsageError(
+            f"{name!r} cannot name a key. Start with a letter, and use at most 32 letters, digits, "
+            "dots, dashes and underscores, as in `kitchen` or `open-webui`."
+        )
 
 
 def find_active(keys: list[Key], name: str) -> Key | None:

@@ -1,17 +1,13 @@
 """`homeserve connect APP`."""
 
-import difflib
 import json
-import re
-import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from homeserve.access import Key, KeyStore, Rights
-from homeserve.access.keys import find_active
+from homeserve.access import KeyStore
 from homeserve.cli.key import add_key
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.client import Endpoint
@@ -29,13 +25,17 @@ from homeserve.config.addresses import http_url, is_loopback
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Listen
 from homeserve.models.locate import inspect_model
+from homeserve.setup.connecting import (
+    KEY_TO_FILL_IN,
+    app_name,
+    as_text,
+    context_problems,
+    key_notes,
+    rights_for,
+)
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
-from homeserve.values.errors import UsageError
 
 app = typer.Typer()
-
-_KEY_TO_FILL_IN = "YOUR-KEY"
-_WIDTH = 78
 
 
 @app.command()
@@ -52,7 +52,7 @@ def connect(
     as_json: JsonFlag = False,
 ) -> None:
     """Print the settings to paste into an app. Give --url if it goes through a reverse proxy."""
-    name = _app_name(typed)
+    name = app_name(typed)
     loaded = flags.load()
     status = running_daemon(loaded)
     listen = where_it_listens(loaded.settings.listen, status)
@@ -66,31 +66,20 @@ def connect(
         url = addresses.network or addresses.this_box
     model, context_tokens = (status["model"], status["context"]) if status else _what_is_configured(loaded)
     keys = KeyStore(loaded.state_dir).read()
-    stand_in = _KEY_TO_FILL_IN if keys or shut_out or not is_loopback(listen.host) else None
+    stand_in = KEY_TO_FILL_IN if keys or shut_out or not is_loopback(listen.host) else None
     # Last, so that no failure can come between making a key and showing it.
-    key = _add_key_for(name, loaded) if new_key else flags.api_key or stand_in
+    key = add_key(loaded.state_dir, name, rights_for(name)) if new_key else flags.api_key or stand_in
     first_of = {served["kind"]: served["name"] for served in reversed(status.get("models", []))}
     server = Connection(url, key, model, context_tokens, first_of.get("embedding"), first_of.get("reranking"))
     steps = APPS[name].steps(server)
-    problems = [*_network_problems(shut_out, listen, status), *_context_problems(name, context_tokens)]
-    notes = [*_address_notes(addresses, url, shut_out), *_key_notes(name, key, keys)]
+    problems = [*_network_problems(shut_out, listen, status), *context_problems(name, context_tokens)]
+    notes = [*_address_notes(addresses, url, shut_out), *key_notes(name, key, keys)]
     if as_json:
         report = {"app": name, **asdict(server), "addresses": asdict(addresses), "problems": problems}
         print(json.dumps({**report, "notes": problems + notes, "steps": list(map(asdict, steps))}, indent=2))
         return
     shown = [*map(Instruction, problems), *steps, _address_step(addresses), *map(Instruction, notes)]
-    print("\n\n".join([APPS[name].title, *map(_as_text, shown)]))
-
-
-def _app_name(typed: str) -> str:
-    by_letters = {name.replace("-", ""): name for name in APPS}
-    letters = re.sub("[^a-z]", "", typed.lower()).removesuffix("ngx")
-    if letters in by_letters:
-        return by_letters[letters]
-    nearest = [by_letters[word] for word in difflib.get_close_matches(letters, by_letters, n=1)]
-    problem = f"There are no settings for {typed!r}." if typed else "Name an app."
-    advice = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(APPS)}."
-    raise UsageError(f"{problem} {advice}")
+    print(as_text(name, shown))
 
 
 def _what_is_configured(loaded: LoadedConfig) -> tuple[str, int]:
@@ -98,17 +87,6 @@ def _what_is_configured(loaded: LoadedConfig) -> tuple[str, int]:
     model = inspect_model(loaded.settings.model)
     usual = min(DEFAULT_CONTEXT_TOKENS, model.header.trained_tokens or DEFAULT_CONTEXT_TOKENS)
     return model.name, loaded.settings.limits.context or usual
-
-
-def _add_key_for(name: str, loaded: LoadedConfig) -> str:
-    suited = APPS[name]
-    rights = Rights(
-        default_class=suited.default_class,
-        highest_class=suited.highest_class,
-        front_end=suited.front_end,
-        truncate=suited.truncate,
-    )
-    return add_key(loaded.state_dir, name, rights)
 
 
 def _address_step(addresses: Reach) -> Instruction:
@@ -131,17 +109,6 @@ def _network_problems(shut_out: bool, listen: Listen, status: dict[str, Any]) ->
         yield problem
 
 
-def _context_problems(name: str, context_tokens: int) -> Iterator[str]:
-    if context_tokens < (wanted := APPS[name].least_context_tokens):
-        typed = f"{wanted // 1024}k"
-        yield (
-            f"The context is too small: a conversation here holds {context_tokens:,} tokens, and this app "
-            f"wants {wanted:,} or more, since its own instructions and tools come first. See what fits with "
-            f"`homeserve estimate --context {typed}`, set limits.context, run `homeserve reload`, and run "
-            "this again."
-        )
-
-
 def _address_notes(addresses: Reach, url: str, shut_out: bool) -> Iterator[str]:
     if shut_out or CONTAINERS_HOST in (addresses.container or ""):
         yield f"For a container on Linux, give Docker --add-host={CONTAINERS_HOST}:host-gateway."
@@ -150,28 +117,3 @@ def _address_notes(addresses: Reach, url: str, shut_out: bool) -> Iterator[str]:
             "homeserve listens on loopback, so only apps on this box reach it. For others, which need a key, "
             "set listen.host to 0.0.0.0 and restart the daemon."
         )
-
-
-def _key_notes(name: str, key: str | None, keys: list[Key]) -> Iterator[str]:
-    if key != _KEY_TO_FILL_IN:
-        return
-    command = f"`homeserve connect {name} --new-key`"
-    if find_active(keys, name):
-        yield (
-            f"Replace {key} with the key named {name}. If it is lost, run `homeserve key revoke {name}` and "
-            f"then {command}."
-        )
-    else:
-        yield f"Replace {key} with a key, or run {command} to make one and fill it in."
-
-
-def _as_text(step: Instruction) -> str:
-    width = max(map(len, step.settings), default=0)
-    settings = [
-        f"{name}={value}" if step.is_environment else f"{name:<{width}}  {value}"
-        for name, value in step.settings.items()
-    ]
-    prose = textwrap.wrap(step.where, _WIDTH, break_on_hyphens=False, break_long_words=False)
-    # A file's lines are not indented, since that would change what YAML means.
-    file_lines = ["", step.file_text] if step.file_text else []
-    return "\n".join([*prose, *(f"  {line}" for line in settings), *file_lines])

@@ -33,16 +33,21 @@ def invite(
     if as_json:
         print(json.dumps(asdict(made), indent=2))
         return
+    print_invitation(made)
+    for remark in (*[FIRST_KEY] * made.first_key, *made.problems):
+        _say(remark)
+
+
+def print_invitation(made: invitation.Invitation) -> None:
+    name = made.name
     _say(
         f"Scan this with {name}'s phone, or send the link. It is shown only now, and whoever has it can chat "
         f"until you run `homeserve key revoke {name}`."
     )
     console = Console(highlight=False)
     if not console.options.ascii_only:
-        console.print(made.qr, style="color(16) on color(231)", soft_wrap=True)  # which no theme redefines
+        console.print(made.qr, style=invitation.QR_STYLE, soft_wrap=True)
     print(made.url, flush=True)
-    for remark in (*[FIRST_KEY] * made.first_key, *made.problems):
-        _say(remark)
 
 
 def _say(text: str) -> None:

@@ -4,35 +4,48 @@ import asyncio
 import contextlib
 import math
 import os
-import shlex
 import signal
 import sys
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Collection, Coroutine, Iterable
+from dataclasses import replace
+from typing import Annotated, Any, Literal, TypeVar
 
 import psutil
 import typer
 
+from homeserve.cli.invite import print_invitation
 from homeserve.cli.options import Flags, takes
 from homeserve.cli.replay import until_interrupted
+from homeserve.client import Endpoint
 from homeserve.hardware import read_machine
 from homeserve.install.installed import check_installed
 from homeserve.models.locate import STARTER, STARTER_NOTICE
 from homeserve.models.progress import terminal_progress
+from homeserve.setup import connecting, starting
 from homeserve.setup.config_proof import ConfigProof
 from homeserve.setup.decisions import Setup
-from homeserve.setup.next_steps import parting_words
+from homeserve.setup.handover import Handover
+from homeserve.setup.sharing import split_names
+from homeserve.setup.uses import USES, can_see
 from homeserve.tui.roles import Shade, terminal_console
 from homeserve.tuning.capacity import fetch_models
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
 from homeserve.values.errors import HomeserveError, UsageError
+from homeserve.values.text import counted, inert
 
 app = typer.Typer()
 
+Word = TypeVar("Word", bound=str)
+StartFlag = Literal["system", "user", "reload"]
+
+
+def _answer(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Answers", show_default=False)
+
 
 @app.command()
-@takes("config", "model", "context", "kv_type", "threads")
+@takes("config", "model", "port", "slots", "context", "pool", "kv_type", "threads")
 def setup(
     flags: Flags,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="No screen: measure, prove and save.")] = False,
@@ -42,37 +55,98 @@ def setup(
     quick: Annotated[
         bool, typer.Option("--quick", help="Replay in under a minute. With --yes, no worst case: unproven.")
     ] = False,
-    profile: Annotated[
-        str | None, typer.Option("--profile", metavar="NAME", help="solo, household, throughput or cautious.")
-    ] = None,
+    afresh: Annotated[
+        bool, typer.Option("--afresh", help="Find new limits, whatever the config has.")
+    ] = False,
     minutes: Annotated[
         float | None, typer.Option("--minutes", metavar="N", help="Time for the replay's levels. Else 5.")
     ] = None,
     shade: Annotated[Shade, typer.Option("--theme", help="Ctrl+T switches it while running.")] = "dark",
+    uses: Annotated[list[str] | None, _answer("--use", "USES", f"Any of {', '.join(USES)}.")] = None,
+    profile: Annotated[
+        str | None, _answer("--profile", "NAME", "solo, household, throughput or cautious.")
+    ] = None,
+    reach: Annotated[Literal["box", "network"] | None, _answer("--reach", None, "Who may connect.")] = None,
+    people: Annotated[list[str] | None, _answer("--invite", "NAMES", "People, for the chat page.")] = None,
+    apps: Annotated[list[str] | None, _answer("--app", "APPS", "As `homeserve connect` names them.")] = None,
+    url: Annotated[
+        str | None, _answer("--url", "URL", "What others type, if not this box's address.")
+    ] = None,
+    start: Annotated[
+        StartFlag | None,
+        _answer("--start", None, "With --yes: install that service, or reload; then ask it."),
+    ] = None,
 ) -> None:
-    """Choose a model and prove its limits, step by step. Nothing is written before the last step."""
+    """From a bare box to a family using it, step by step. Nothing is written before you have seen it."""
     if minutes is not None and not (math.isfinite(minutes) and minutes >= 0.01):
         raise UsageError(f"--minutes is {minutes:g}: expected a number of at least 0.01.")
+    shares = any((reach, people, apps, url))
     if prove:
-        if flags.overrides or quick or profile or minutes:
+        if any((flags.overrides, quick, afresh, minutes, uses, profile, shares, start)):
             raise UsageError(
                 "--prove tests the config as it stands, so it takes only --config. Edit the file first."
             )
         _prove(flags)
         return
+    if start and not yes:
+        raise UsageError("--start goes with --yes. The wizard asks how to start it.")
     if not (yes or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError("The wizard needs a terminal. Use `ssh -t`, or `homeserve setup --yes` for none.")
-    decisions = Setup(
-        flags.config, {**flags.overrides, "profile": profile}, ReplayOptions(quick=quick, minutes=minutes)
+    options = ReplayOptions(quick=quick, minutes=minutes)
+    decisions = Setup(flags.config, {**flags.overrides, "profile": profile}, options, afresh)
+    decisions.sharing = replace(
+        decisions.sharing,
+        network=reach == "network" if reach else decisions.sharing.network,
+        apps=tuple(dict.fromkeys(map(connecting.app_name, split_names(apps or ())))),
+        people=split_names(people or ()),
+        url=url and Endpoint.remote(url).url,
     )
+    if shares and yes:
+        decisions.sharing.check(decisions.settings.listen, decisions.keys)
+    if uses or yes:
+        decisions.read_household()
+    if uses:
+        decisions.set_uses([_one_of(USES, word, "--use") for word in split_names(uses)])
     if yes:
-        _unattended(decisions)
+        _unattended(Handover(decisions), start)
     else:
-        _guided(decisions, shade)
+        _guided(Handover(decisions), shade)
 
 
-def _unattended(decisions: Setup) -> None:
+def _one_of(known: Collection[Word], typed: str, flag: str) -> Word:
+    for word in known:
+        if typed.lower().removesuffix("s") == word.removesuffix("s"):
+            return word
+    raise UsageError(f"{flag} is {typed!r}. Choose from {', '.join(known)}.")
+
+
+def _unless_interrupted(work: Coroutine[Any, Any, object]) -> None:
+    if not asyncio.run(until_interrupted(work)):
+        print("Interrupted. Nothing was saved.", file=sys.stderr)
+        raise typer.Exit(128 + signal.SIGINT)
+
+
+def _unattended(handover: Handover, start: StartFlag | None) -> None:
+    decisions = handover.setup
     print(f"Settings: {decisions.path}{'' if decisions.loaded.path else ' (new)'}", file=sys.stderr)
+    if start:
+        starting.check_can_start(start, decisions.loaded)
+    _decide(decisions)
+    try:
+        handover.save(decisions.draft())
+        if start == "reload":
+            starting.reload_daemon(handover.loaded)
+        elif start:
+            starting.install_service(start, decisions.path)
+        if start:
+            asyncio.run(handover.ask(start))
+    finally:
+        _hand_over(handover)
+    for warning in _warnings(decisions):
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def _decide(decisions: Setup) -> None:
     settings = decisions.settings
     if problem := check_installed(settings.device, read_machine()).problem:
         raise HomeserveError(problem)
@@ -80,63 +154,85 @@ def _unattended(decisions: Setup) -> None:
     with terminal_progress() as progress:
         fetch_models(settings, progress)
     decisions.use_box(decisions.read_box(settings.model))
-    decisions.read_history()
+    if replaced := decisions.give_up_unfit_limits():
+        print(f"Warning: {replaced}", file=sys.stderr)
+    if decisions.wishes.slots and not decisions.estimate().fits:
+        raise decisions.estimate().refusal()
     tuning = decisions.new_tuning()
-    with contextlib.closing(ProgressDisplay()) as decisions.on_progress:
-        if not asyncio.run(until_interrupted(tuning.run())):
-            print("Interrupted. Nothing was saved.", file=sys.stderr)
-            raise typer.Exit(128 + signal.SIGINT)
-    result = tuning.result
-    result.notes += filter(None, [caveat, *(decisions.habits.sentences() if decisions.habits else ())])
-    terminal_console().print(draw_result(result), end="\n\n")
-    assert result.recommendation is not None
+
+    async def measure_and_prove() -> None:
+        await tuning.measure()
+        chosen = decisions.choose(decisions.default_slots)
+        decisions.chosen = (
+            chosen if decisions.options.quick or chosen.proven else await decisions.prove(chosen.slots)
+        )
+
     try:
-        decisions.chosen = decisions.choose(result.recommendation.slots)
+        with contextlib.closing(ProgressDisplay()) as decisions.on_progress:
+            _unless_interrupted(measure_and_prove())
     except HomeserveError as error:
-        raise HomeserveError(f"{error} Nothing was saved. Choose a smaller model.") from None
-    backup = decisions.draft().save()
-    print("\n".join(parting_words(decisions, backup)), flush=True)
-    for warning in _warnings(decisions):
-        print(f"Warning: {warning}", file=sys.stderr)
+        raise HomeserveError(f"{error} Nothing was saved. Choose lower limits, or a smaller model.") from None
+    finally:
+        result = tuning.result
+        result.recommendation = decisions.chosen or result.recommendation
+        result.notes += filter(None, [caveat, *(decisions.habits.sentences() if decisions.habits else ())])
+        if result.levels:
+            terminal_console().print(draw_result(result), end="\n\n")
 
 
 def _prove(flags: Flags) -> None:
     with terminal_progress() as progress:
         proving = ConfigProof(flags.load(), progress)
     with contextlib.closing(ProgressDisplay()) as display:
-        if not asyncio.run(until_interrupted(proving.run(display))):
-            print("Interrupted. Nothing was saved.", file=sys.stderr)
-            raise typer.Exit(128 + signal.SIGINT)
+        _unless_interrupted(proving.run(display))
     print("\n".join(proving.save()))
 
 
 def _warnings(decisions: Setup) -> Iterable[str]:
-    assert decisions.chosen is not None
-    if decisions.chosen.keeps_up is False:
-        yield "This box misses the latency targets with this model. The limits saved are the best safe ones."
-    if not decisions.chosen.proven:
-        again = " Run this without --quick to prove them." if decisions.options.quick else ""
+    chosen, advised = decisions.chosen, decisions.recommended_slots
+    assert chosen is not None
+    if advised and chosen.slots == decisions.wishes.slots != advised:
+        yield f"Your slots are kept, though the replay recommends {counted(advised, 'slot')}. See --afresh."
+    if chosen.keeps_up is False:
+        yield "This box misses the latency targets with this model, though the limits saved are safe."
+    if not chosen.proven:
+        again = " Run `homeserve setup --prove` to prove them." if decisions.options.quick else ""
         yield f"The limits are unproven: they have not passed the worst case.{again}"
+    if "photos" in (decisions.uses or ()) and not can_see(decisions.settings):
+        yield "This model has no projector, so it cannot see photos."
     if decisions.settings.model == STARTER:
         yield STARTER_NOTICE
 
 
-def _guided(decisions: Setup, shade: Shade) -> None:
+def _hand_over(handover: Handover) -> None:
+    if not handover.saved:
+        return
+    for name, steps in handover.app_settings.items():
+        print(connecting.as_text(name, steps), end="\n\n\n", flush=True)
+    for invitation in handover.invitations:
+        print_invitation(invitation)
+        print(flush=True)
+    print(*map(inert, handover.summary()), sep="\n", flush=True)
+
+
+def _guided(handover: Handover, shade: Shade) -> None:
     from homeserve.tui.wizard.app import WizardApp  # Textual is slow to import
 
-    wizard = WizardApp(decisions, shade)
+    wizard = WizardApp(handover, shade)
     try:
-        command = wizard.run(mouse=False)  # which leaves the terminal's own selecting and copying alone
+        wizard.run(mouse=False)  # which leaves the terminal's own selecting and copying alone
     finally:
+        serves_on = handover.terminal_daemon.running and wizard.return_value
+        _hand_over(handover)
+        handover.terminal_daemon.stop()
         # A thread that was left behind may still be waiting for a dry run or a conversion.
         for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.kill()
-    print("\n".join(parting_words(decisions, wizard.backup)) if wizard.saved else "Nothing was saved.")
-    if command:
-        print(f"\n$ {shlex.join(command)}", flush=True)
-        try:
-            os.execvp(command[0], command)
-        except OSError as error:
-            raise HomeserveError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    if not handover.saved:
+        print("Nothing was saved.")
+    if serves_on:  # started again, so that it has the terminal for its log and for Ctrl+C
+        print(f"\n$ {handover.typed('serve')}", flush=True)
+        serve = ["serve", "--config", str(handover.setup.path)]
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "homeserve", *serve])
     raise typer.Exit(wizard.return_code or 0)

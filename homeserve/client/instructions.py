@@ -40,6 +40,15 @@ class Instruction:
     file_text: str = ""
     """To paste into a file as it is."""
 
+    def lines_to_type(self) -> list[str]:
+        width = max(map(len, self.settings), default=0)
+        settings = [
+            f"  {name}={value}" if self.is_environment else f"  {name:<{width}}  {value}"
+            for name, value in self.settings.items()
+        ]
+        # A file's lines are not indented, since that would change what YAML means.
+        return [*settings, *(["", *self.file_text.splitlines()] if self.file_text else [])]
+
 
 def as_yaml(settings: object) -> str:
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).strip()

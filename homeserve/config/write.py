@@ -23,6 +23,7 @@ _COMMENTS = {
     "model": "A GGUF file, hf:OWNER/REPO:QUANT, a name in Ollama or the catalog, or starter.",
     "profile": "What to aim for: solo, household, throughput or cautious.",
     "device": "auto, cpu, or cards separated by commas.",
+    "projector": "The file that lets the model see pictures: auto, off, or named as `model` is.",
     "threads": "CPU threads for the engine.",
     "models": "Further models, by the name that apps ask for. `homeserve reload` takes up a change.",
     "limits.slots": "Requests generating at once. Others wait their turn.",

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import httpx
 
 from homeserve.config import paths
+from homeserve.models.catalog import catalog_names
 from homeserve.models.download import range_header, read_range
 from homeserve.models.errors import HubUnreachableError, MissingFileError, ModelError
 from homeserve.models.folders import hugging_face_home
@@ -182,8 +183,10 @@ class Hub:
         if code == "GatedRepo":
             return ModelError(f"{reference} is gated. Accept its terms at {page} and {remedy}.")
         if status != 403:  # The hub answers a mistyped repository and a private one alike.
+            listed = any(f"hf:{reference.repo}/" in model.reference for model in catalog_names().values())
+            cause = "It may have moved, or a mirror may not carry it." if listed else "Check the spelling."
             return ModelError(
-                f"The hub shows no repository {reference.repo} (HTTP {status}). Check the spelling. "
+                f"The hub shows no repository {reference.repo} (HTTP {status}). {cause} "
                 f"If the model is private or gated, accept its terms at {page} and {remedy}."
             )
         said = response.headers.get("x-error-message", "")[:200].rstrip(".")

@@ -1,4 +1,4 @@
-"""What `homeserve setup` has decided so far. The wizard and `--yes` both drive it; only `save` writes."""
+"""What `homeserve setup` has decided so far. The wizard and `--yes` both drive it, and it writes nothing."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -6,49 +6,71 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from homeserve.access import Key, KeyStore
+from homeserve.client import Endpoint
 from homeserve.config import paths
+from homeserve.config.addresses import is_loopback
 from homeserve.config.dotted import flatten
 from homeserve.config.load import LoadedConfig, load_settings
 from homeserve.config.settings import Settings
 from homeserve.config.write import Draft, draft_config
 from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import Habits, read_habits, recorded_workload
-from homeserve.loadgen.workload import Workload, load_workload
+from homeserve.loadgen.workload import Workload
+from homeserve.setup import uses
+from homeserve.setup.offers import file_of
+from homeserve.setup.sharing import Sharing
+from homeserve.setup.uses import Use
+from homeserve.setup.wishes import Wishes
 from homeserve.sizing.estimate import Estimate
-from homeserve.tuning.capacity import BoxCapacity, Wanted, check_service
-from homeserve.tuning.objective import load_objective
+from homeserve.tuning.capacity import BoxCapacity, check_service
+from homeserve.tuning.objective import Objective, load_objective
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress, ReplayProgress
+from homeserve.tuning.proof import describe_today, differences
 from homeserve.tuning.result import CandidateLimits, Recommendation
 from homeserve.tuning.run import Tuning
 from homeserve.tuning.slots import choose_slots
 from homeserve.values.errors import HomeserveError
-from homeserve.values.jobs import RequestClass
 
-_SHORTEST_DEFAULT_TOKENS = 1024
-_PROVEN_WITH = ("device", "threads", "batching", "gpu.", "memory.")
-"""The limits hold only under these, so they are saved even if a flag or a variable gave them."""
+_SAVED_IF_CHANGED = (
+    *("device", "threads", "batching", "projector", "models.", "gpu.", "memory."),  # the limits need these
+    "listen.port",  # and apps are told this one
+)
+"""Even if it was a flag or a variable that changed them."""
 
 
 class Setup:
-    """Changing an earlier decision forgets what was measured under it."""
+    """It starts from the owner's present values. Changing a decision forgets what was measured under it."""
 
-    def __init__(self, path: Path | None, overrides: Mapping[str, object], options: ReplayOptions) -> None:
+    def __init__(
+        self, path: Path | None, overrides: Mapping[str, object], options: ReplayOptions, afresh: bool = False
+    ) -> None:
+        """With `afresh`, the limits in the file count for nothing."""
         self.path = paths.config_path(path)
         self.options = options
         self._changes = {key: value for key, value in overrides.items() if value is not None}
         self.loaded: LoadedConfig = load_settings(self.path, self._changes, missing_ok=True)
+        self._present = load_settings(self.path, missing_ok=True)
+        self.uses: frozenset[Use] | None = None
+        """None until the owner has said. Then every kind of request is played, and no model is added."""
+        self.present_uses: frozenset[Use] = frozenset()
+        self.present_embedder: str | None = None
+        self.embedder = uses.embedders()[0].name
+        """The one to add for documents, if the config has none."""
         self.habits: Habits | None = None
         self.recorded: Workload | None = None
         """The busiest stretch of the history, if there is one."""
-        self.uses: frozenset[RequestClass] = frozenset(self.settings.classes)
         self.plays_recorded = False
+        self.sharing = Sharing(network=not is_loopback(self.settings.listen.host))
         self.on_progress: OnProgress | None = None
         self.tuning: Tuning | None = None
         self.chosen: Recommendation | None = None
         self._box: BoxCapacity | None = None
-        self._slots: int | None = None
-        self._context_tokens = self.settings.limits.context if "limits.context" in self._changes else None
+        self._use_changes: dict[str, object] = {}
+        self._from_flags = Wishes.given(self.loaded, with_file=False)
+        self._from_file = self._from_flags if afresh else Wishes.given(self.loaded, with_file=True)
+        self.wishes = self._starting_wishes()
         check_can_save(self.path, self.settings)
 
     @property
@@ -56,24 +78,75 @@ class Setup:
         return self.loaded.settings
 
     @property
-    def names_a_model(self) -> bool:
-        """By a flag, a variable, the file or a choice, and not just by default."""
-        return "model" in self.settings.model_fields_set
+    def objective(self) -> Objective:
+        return load_objective(self.settings.profile)
+
+    @property
+    def keys(self) -> list[Key]:
+        return KeyStore(self.loaded.state_dir).read()
 
     def change(self, changes: Mapping[str, object]) -> None:
         """Keyed like "memory.kv_type". None returns a setting to what the file or the profile says."""
-        loaded = load_settings(self.path, self._changes | dict(changes), missing_ok=True)
-        if loaded.settings != self.settings:
-            self.forget_measurements()
+        before, loaded = (
+            self.settings,
+            load_settings(self.path, self._changes | dict(changes), missing_ok=True),
+        )
         self._changes, self.loaded = dict(loaded.overrides), loaded
+        if (before.model, before.profile) != (self.settings.model, self.settings.profile):
+            self.wishes = self._starting_wishes()
+        if before != self.settings:
+            self.forget_measurements()
 
     def forget_measurements(self) -> None:
         self.tuning = self.chosen = None
 
+    def _starting_wishes(self) -> Wishes:
+        """The file's limits suit the file's model and objective, and no other."""
+        now, present = self.settings, self._present.settings
+        same = now.profile == present.profile and file_of(now.model) == file_of(present.model)
+        return self._from_file if same else self._from_flags
+
+    # The household
+
+    def read_household(self) -> None:
+        """Blocks. A damaged history only means that there is no recorded replay to offer."""
+        self.present_uses = uses.present_uses(self._present)
+        self.present_embedder = uses.present_embedder(self._present.settings)
+        with suppress(HomeserveError):
+            records = read_records(self.loaded.state_dir)
+            if self.habits is None and (habits := read_habits(records)):
+                self.recorded, self.habits = recorded_workload(records), habits
+                self.plays_recorded = habits.rarely_overlap
+
+    def set_uses(self, chosen: Collection[Use]) -> None:
+        """After `read_household`, and before the model is read."""
+        if not chosen:
+            raise HomeserveError("Keep at least one use: the replay needs something to play.")
+        changes = uses.changes_for(
+            chosen, self._present.settings, None if self.present_embedder else self.embedder
+        )
+        self.change(dict.fromkeys(self._use_changes) | changes)
+        if self.uses != frozenset(chosen):
+            self.forget_measurements()
+        self.uses, self._use_changes = frozenset(chosen), changes
+
+    @property
+    def workload(self) -> Workload:
+        if self.plays_recorded and self.recorded:
+            return self.recorded
+        return uses.workload_for(self.uses or uses.USES)
+
     # The model
+
+    @property
+    def names_a_model(self) -> bool:
+        """By a flag, a variable, the file or a choice, and not just by default."""
+        return "model" in self.settings.model_fields_set
 
     def read_box(self, model: str) -> BoxCapacity:
         """Blocks, and changes nothing: pass the answer to `use_box`."""
+        if file_of(model) == file_of(self.settings.model):
+            model = self.settings.model  # as the owner wrote it
         # Every model can have an f16 cache, and the planner then answers for any other.
         changes = self._changes | {"model": model, "memory.kv_type": "f16"}
         box = BoxCapacity.read(load_settings(self.path, changes, missing_ok=True).settings)
@@ -82,8 +155,6 @@ class Setup:
         return box
 
     def use_box(self, box: BoxCapacity) -> None:
-        if self._box and box.settings.model != self.settings.model:
-            self._slots = self._context_tokens = None  # they suited the other model
         supported = box.planner.shape.cache.supports(self.settings.memory.kv_type)
         self.change({"model": box.settings.model, **({} if supported else {"memory.kv_type": "f16"})})
         self._box = box
@@ -94,64 +165,33 @@ class Setup:
         limits = {"limits.slots": 1, "limits.context": None, "limits.pool": None}
         return replace(self._box, settings=self.settings.changed(limits))
 
-    # The household
-
-    def read_history(self) -> None:
-        """Blocks. A damaged history only means that there is no recorded replay to offer."""
-        if self.habits:
-            return
-        with suppress(HomeserveError):
-            records = read_records(self.loaded.state_dir)
-            if habits := read_habits(records):
-                self.recorded, self.habits = recorded_workload(records), habits
-                self.plays_recorded = habits.rarely_overlap
-
-    def set_uses(self, uses: Collection[RequestClass], plays_recorded: bool) -> None:
-        if not uses:
-            raise HomeserveError("Keep at least one use: the replay needs something to play.")
-        self.uses, self.plays_recorded = frozenset(uses), plays_recorded
-        self.forget_measurements()
-
-    @property
-    def workload(self) -> Workload:
-        if self.plays_recorded and self.recorded:
-            return self.recorded
-        household = load_workload("household")
-        kinds = tuple(kind for kind in household.requests if kind.request_class in self.uses)
-        return household.model_copy(update={"requests": kinds})
-
     # Memory
 
     @property
-    def slots(self) -> int:
-        """The owner's wish. A replay may recommend another number."""
-        usual = load_objective(self.settings.profile).start_slots
+    def limits(self) -> CandidateLimits:
+        """By the owner's wishes and the estimate. A replay may recommend others."""
+        usual = self.objective.start_slots
         rare = self.habits.enough_slots if self.habits and self.habits.rarely_overlap else usual
-        return self._slots or min(usual, rare)
+        return self.wishes.limits(self.box, self.objective, min(usual, rare))
 
     @property
-    def _fitted(self) -> CandidateLimits | None:
-        wanted = Wanted.of(load_objective(self.settings.profile), self._context_tokens)
-        return self.box.fit(self.slots, self.settings.limits.step_tokens, wanted).limits
+    def keeps_files_limits(self) -> bool:
+        return self.wishes.complete and self.wishes == self._from_file != self._from_flags
 
-    @property
-    def context_tokens(self) -> int:
-        """The owner's wish, else the most that is wanted and fits."""
-        fitted = self._fitted
-        tokens = self._context_tokens or max(fitted.context if fitted else 0, _SHORTEST_DEFAULT_TOKENS)
-        return min(tokens, self.box.planner.shape.trained_tokens or tokens)
+    def wish(self, wishes: Wishes) -> None:
+        if wishes != self.wishes:
+            self.wishes = wishes
+            self.forget_measurements()
 
-    def set_limits(self, slots: int, context_tokens: int) -> None:
-        self._slots, self._context_tokens = slots, context_tokens
-        self.forget_measurements()
+    def give_up_unfit_limits(self) -> str | None:
+        """The file's, if they do not fit, for a set-up that has nobody to ask. Says so."""
+        if self.wishes == self._from_flags or (estimate := self.estimate()).fits:
+            return None
+        self.wish(self._from_flags)
+        return f"The config's limits are replaced. {estimate.summary}"
 
     def estimate(self) -> Estimate:
-        box, fitted = self.box, self._fitted
-        if fitted and fitted.context == self.context_tokens:
-            return box.estimate(fitted)
-        tokens = self.context_tokens
-        limits = {"limits.slots": self.slots, "limits.context": tokens, "limits.pool": tokens}
-        return Estimate(box.planner, box.settings.changed(limits))
+        return self.box.estimate(self.limits)
 
     def make_it_fit(self) -> str:
         """Takes the estimate's first advice, and says what that cost."""
@@ -162,37 +202,65 @@ class Setup:
         geometry = Estimate(estimate.planner, estimate.settings.changed(advice.changes)).geometry
         others = {key: value for key, value in advice.changes.items() if not key.startswith("limits.")}
         self.change({key: "auto" if value is None else value for key, value in others.items()})
-        self.set_limits(geometry.slots, geometry.context_tokens)
+        self.wish(self.wishes.fixed_at(geometry.slots, geometry.context_tokens, geometry.pool_tokens))
         return f"{advice.title}: {advice.price}."
 
     # The replay and the proof
 
     def check_box_is_free(self) -> str | None:
         """Blocks. Raises if the owner's daemon holds the GPU; else a caveat, if it runs at all."""
-        return check_service(self.loaded)
+        return check_service(self._present)
+
+    def unload_daemon(self) -> bool:
+        """Blocks. False if some of its models must finish their replies first."""
+        return not Endpoint.local(self._present).post_json("/unload", {"model": ""})["busy"]
 
     def new_tuning(self) -> Tuning:
-        levels = tuple(sorted({*self.options.levels, self.slots}))
         options = replace(
-            self.options, workload=self.workload, levels=levels, context_tokens=self._context_tokens
+            self.options,
+            workload=self.workload,
+            levels=tuple(sorted({*self.options.levels, self.limits.slots})),
+            context_tokens=self.wishes.context_tokens,
+            pool_tokens=self.wishes.pool_tokens,
         )
         self.forget_measurements()
         self.tuning = Tuning(self.box, options, self._report)
         return self.tuning
 
     @property
-    def recommended_slots(self) -> int:
-        """By the replay, or by the owner's own wish if it was skipped."""
-        objective = load_objective(self.settings.profile)
-        return (self.tuning and choose_slots(self.tuning.result, objective)) or self.slots
+    def recommended_slots(self) -> int | None:
+        """None if the replay was skipped."""
+        return choose_slots(self.tuning.result, self.objective) if self.tuning else None
+
+    @property
+    def default_slots(self) -> int:
+        """The owner's own come before the replay's."""
+        return self.wishes.slots or self.recommended_slots or self.limits.slots
 
     def choose(self, slots: int) -> Recommendation:
         """Raises if these slots cannot fit, by the estimate or by a worst case that failed."""
         tuning = self.tuning or self.new_tuning()
-        runs = [run for run in tuning.result.worst_cases if run.limits.slots == slots]
-        if runs and runs[-1].outcome == "failed":
-            raise HomeserveError(f"{runs[-1].limits} failed the worst case. {runs[-1].reason}")
-        return tuning.explain(runs[-1].limits) if runs else tuning.choose(slots)
+        if runs := [run for run in tuning.result.worst_cases if run.limits.slots == slots]:
+            if runs[-1].outcome == "failed":
+                raise HomeserveError(f"{runs[-1].limits} failed the worst case. {runs[-1].reason}")
+            return tuning.explain(runs[-1].limits)
+        if not (self.wishes.complete and slots == self.wishes.slots):
+            return self._with_standing_proof(tuning.choose(slots))
+        if not (estimate := self.estimate()).fits:
+            raise estimate.refusal()
+        return self._with_standing_proof(tuning.explain(self.limits))
+
+    def _with_standing_proof(self, choice: Recommendation) -> Recommendation:
+        """A rerun that could need no more memory than was proven keeps the proof."""
+        box, proof = self.box, self._present.settings.proof
+        if proof is None:
+            return choice
+        estimate = box.estimate(choice.limits)
+        today = describe_today(estimate.settings, box.house, box.machine, {box.model.name: estimate.geometry})
+        if differences(proof, today):
+            return choice
+        reasons = [*choice.reasons[:-1], f"The proof of {proof.date} holds for these limits."]
+        return choice.model_copy(update={"proven": True, "proof": proof, "reasons": reasons})
 
     async def prove(self, slots: int) -> Recommendation:
         """May step down to lower limits. Raises if even the lowest fail."""
@@ -204,16 +272,24 @@ class Setup:
         if self.on_progress:
             self.on_progress(progress)
 
-    # Saving
+    # The file
 
     def draft(self) -> Draft:
         assert self.chosen is not None, "limits are chosen first"
-        settings = self.settings
-        changes = {"model": settings.model, "profile": settings.profile, **self.chosen.config_changes()}
+        settings, chosen = self.settings, self.chosen
+        changes = {"model": settings.model, "profile": settings.profile, **chosen.config_changes()}
+        if chosen.pool == self._present.settings.limits.pool:
+            changes["limits.pool"] = chosen.pool  # as it was written, even if it is a full one
+        if (listen := self.sharing.listen(settings.listen)) != settings.listen:
+            changes["listen.host"] = listen.host
         meant = dict(flatten(draft_config(self.path, changes).settings.model_dump()))
         for key, value in flatten(settings.model_dump()):
-            if key.startswith(_PROVEN_WITH) and value != meant[key]:
+            if key.startswith(_SAVED_IF_CHANGED) and value != meant.get(key):
                 changes[key] = value
+        if changes.get("projector") == "off" and not uses.can_see(
+            settings.changed({"projector": meant["projector"]})
+        ):
+            del changes["projector"]  # there is nothing to turn off
         return draft_config(self.path, changes)
 
 

@@ -16,6 +16,9 @@ from homeserve.values.errors import HomeserveError, UsageError
 RIGHTS = Rights(highest_class="chat", truncate=True)
 """Whatever app the key is later pasted into, it cannot go ahead of a voice command."""
 
+QR_STYLE = "color(16) on color(231)"
+"""Black on white, in colours that no theme redefines."""
+
 _QUIET_MODULES = 2  # Half the standard's margin, so that the code fits 24 lines.
 _LONGEST_URL_BYTES = 500
 
@@ -27,7 +30,7 @@ class Invitation:
     url: str
     """The key is in its fragment, which browsers send to nobody."""
     qr: str
-    """Lines of half blocks, to be drawn black on white."""
+    """Lines of half blocks, to be drawn in QR_STYLE."""
     first_key: bool
     """From now on every app needs a key."""
     problems: tuple[str, ...]

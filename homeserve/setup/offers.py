@@ -12,6 +12,7 @@ from homeserve.models.catalog import read_catalog
 from homeserve.models.discover import find_models
 from homeserve.models.errors import OllamaOnlyError
 from homeserve.models.locate import STARTER, inspect_model, local_path
+from homeserve.setup.uses import can_see
 from homeserve.sizing.candidates import sketch_shape
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape
@@ -36,6 +37,8 @@ class ModelOffer:
     file_bytes: int | None = None
     room: Room = "unknown"
     fit: str = ""
+    sees: bool = False
+    """It has a projector, and photos are wanted."""
 
 
 def list_offers(settings: Settings, machine: Machine, named: bool) -> list[ModelOffer]:
@@ -46,9 +49,9 @@ def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Model
     if named:
         own = {settings.model: f"Your present choice: {settings.model}"} | own
     here: dict[str, ModelOffer] = {}
-    listed = {_file_of(offer.reference) for offer in catalog} | {_file_of(STARTER)}
+    listed = {file_of(offer.reference) for offer in catalog} | {file_of(STARTER)}
     for reference, about in own.items():
-        if (file := _file_of(reference)) not in listed:
+        if (file := file_of(reference)) not in listed:
             here.setdefault(file, _from_box(reference, about, settings, machine))
     starter = ModelOffer(
         STARTER, "Starter (SmolLM2 135M)", "starter", "Only proves the set-up: its answers are poor."
@@ -57,14 +60,19 @@ def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Model
 
 
 def default_offer(offers: list[ModelOffer], settings: Settings, named: bool) -> ModelOffer:
-    """The present choice; else the largest with ample room, on this box if any is; else the starter."""
+    """The present choice; else the largest with ample room, preferring one that sees and one on this box."""
     if named:
-        return next(offer for offer in offers if _file_of(offer.reference) == _file_of(settings.model))
+        return next(offer for offer in offers if file_of(offer.reference) == file_of(settings.model))
     suitable = (offer for offer in offers if offer.room == "ample")
-    return max(suitable, key=lambda offer: (offer.place == "here", offer.file_bytes or 0), default=offers[-1])
+    return max(
+        suitable,
+        key=lambda offer: (offer.sees, offer.place == "here", offer.file_bytes or 0),
+        default=offers[-1],
+    )
 
 
-def _file_of(reference: str) -> str:
+def file_of(reference: str) -> str:
+    """The same for every name of one file."""
     with suppress(HomeserveError, OSError, RuntimeError):
         if path := local_path(reference):
             return str(path.resolve())
@@ -74,13 +82,16 @@ def _file_of(reference: str) -> str:
 def _from_catalog(settings: Settings, machine: Machine) -> Iterator[ModelOffer]:
     for model in read_catalog():
         place: Place = "here" if local_path(model.reference) else "catalog"
+        projector = model.projector if settings.projector != "off" else None
+        kept_bytes = settings.memory.headroom_bytes + (projector.file_bytes if projector else 0)
         yield ModelOffer(
             model.reference,
             model.name,
             place,
             model.about,
             model.file_bytes,
-            *_mark(sketch_shape(model), settings, machine),
+            *_mark(sketch_shape(model), settings.changed({"memory.headroom_bytes": kept_bytes}), machine),
+            sees=projector is not None,
         )
 
 
@@ -95,7 +106,8 @@ def _from_box(reference: str, about: str, settings: Settings, machine: Machine) 
         return ModelOffer(reference, error.name, "here", str(error), None, "none", "only Ollama can load it")
     except HomeserveError as error:
         return ModelOffer(reference, short, "here", str(error), None, "none", "cannot be read")
-    return ModelOffer(reference, model.name, "here", about, model.file_bytes, *mark)
+    sees = can_see(settings.changed({"model": reference}))
+    return ModelOffer(reference, model.name, "here", about, model.file_bytes, *mark, sees=sees)
 
 
 def _mark(shape: Shape, settings: Settings, machine: Machine) -> tuple[Room, str]:

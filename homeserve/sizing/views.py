@@ -22,7 +22,7 @@ _TERMS = {
     "context": "the tokens (word pieces) that one conversation may hold",
     "pool": "the tokens of all conversations together",
 }
-_MEANINGS = {
+PART_MEANINGS = {
     "weights": "the model itself",
     "cache": "its notes on each token in the pool: the KV cache",
     "compute": "scratch space for one step",
@@ -132,7 +132,7 @@ def budget_lines(budget: Budget, width: int) -> list[Text]:
 def glossary_lines(budgets: Sequence[Budget]) -> list[Text]:
     """What the terms of the sum mean, and those of the parts that these budgets have."""
     used = {name for budget in budgets for name, size_bytes, _, _ in _parts(budget) if size_bytes}
-    meanings = _TERMS | {name: meaning for name, meaning in _MEANINGS.items() if name in used}
+    meanings = _TERMS | {name: meaning for name, meaning in PART_MEANINGS.items() if name in used}
     return [Text(f"{name:<12}{meaning}", "muted") for name, meaning in meanings.items()]
 
 

@@ -27,7 +27,7 @@ from homeserve.values.errors import HomeserveError
 
 LOAD_TIMEOUT_S = 900.0
 """A large model on a spinning disk takes minutes."""
-_CHILD = (sys.executable, "-P", "-m", "homeserve.tuning.launcher_child")
+CHILD_COMMAND = (sys.executable, "-P", "-m", "homeserve.tuning.launcher_child")
 _REFUSED_OR_KILLED = re.compile(r"Does not fit|cannot make a \w+ cache|SIGKILL")
 _POLL_S = 0.05
 _EXIT_TIMEOUT_S = 30.0
@@ -63,7 +63,7 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [*_CHILD, str(os.getpid()), "serve", "--config", config],
+                [*CHILD_COMMAND, str(os.getpid()), "serve", "--config", config],
                 env={**environment, "HOMESERVE_STATE_DIR": str(folder)},  # so: no keys, and its own socket
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -117,7 +117,7 @@ async def _wait_until_ready(
     async with Server(daemon.url) as server:
         while time.monotonic() < deadline:
             if process.poll() is not None:
-                raise StartError(_last_words(log) or f"The daemon {describe_end(process.returncode)}.")
+                raise StartError(last_words(log) or f"The daemon {describe_end(process.returncode)}.")
             # Another program may have taken the port meanwhile: only our own daemon's answer counts.
             if (status := await server.status()) and status.pid == daemon.pid:
                 if status.state == "restarting":
@@ -132,7 +132,7 @@ async def _wait_until_ready(
     )
 
 
-def _last_words(log: Path) -> str:
+def last_words(log: Path) -> str:
     text = log.read_text(errors="replace").strip()
     _, found, message = f"\n{text}".rpartition("\nhomeserve: ")
     return message if found else text.rpartition("\n")[2]

@@ -9,8 +9,10 @@ import yaml
 from homeserve.cli import setup
 from homeserve.cli.main import main
 from homeserve.setup import decisions
+from homeserve.tuning.launcher import free_port
 from homeserve.tuning.options import ReplayOptions
 from tests.support import boxes
+from tests.support.daemon import running_daemon
 
 SMALL = ["--threads", "1", "--context", "512", "--minutes", "0.02"]
 
@@ -38,6 +40,23 @@ def test_a_quick_yes_says_that_its_limits_are_unproven(tmp_path, tiny_dense, cap
     assert (saved["profile"], saved["device"], saved["limits"]["slots"]) == ("solo", "cpu", 1)
     assert "proof" not in saved
     assert "Warning: The limits are unproven" in capsys.readouterr().err
+
+
+def test_yes_keeps_the_owners_limits_lets_people_in_and_hears_an_answer(
+    tmp_path, tiny_dense, capsys, monkeypatch
+):
+    monkeypatch.setattr(setup, "ReplayOptions", lambda **given: ReplayOptions(levels=(1,), **given))
+    limits = {"slots": 1, "context": 512, "pool": 768}
+    with running_daemon(tiny_dense, tmp_path, {"limits": limits, "listen": {"port": free_port()}}) as daemon:
+        monkeypatch.setenv("HOMESERVE_STATE_DIR", str(daemon.state_dir))
+        answers = ["--use", "voice", "--invite", "maya", "--app", "karakeep", "--start", "reload"]
+        arguments = ["--quick", "--minutes", "0.02", "--config", str(daemon.config_path), *answers]
+        assert main(["setup", "--yes", *arguments]) == 0
+    said = capsys.readouterr().out
+    assert f"{daemon.url}/chat#key=hs-" in said
+    assert f"OPENAI_BASE_URL={daemon.url}/v1\n  OPENAI_API_KEY=hs-" in said
+    assert "to the key of maya" in said
+    assert yaml.safe_load(daemon.config_path.read_text())["limits"].items() >= limits.items()
 
 
 def test_prove_proves_a_hand_tuned_config_as_it_stands(tmp_path, tiny_hybrid, tiny_dense, capsys):
@@ -87,6 +106,14 @@ def test_an_interrupted_yes_saves_nothing_and_leaves_no_process(tmp_path, tiny_d
         (["--prove"], 1, "to prove"),
         (["--prove", "--context", "4k"], 2, "as it stands"),
         (["--yes", "--minutes", "nan"], 2, "--minutes is nan"),
+        (["--prove", "--invite", "maya"], 2, "as it stands"),
+        (["--start", "user"], 2, "goes with --yes"),
+        (["--yes", "--use", "chat,games"], 2, "voice, chat, documents"),
+        (["--yes", "--app", "home-asistant"], 2, "Did you mean home-assistant?"),
+        (["--yes", "--invite", "7up"], 2, "cannot name a key"),
+        (["--yes", "--reach", "network"], 2, "everyone needs a key"),
+        (["--yes", "--start", "system"], 1, "not running systemd"),
+        (["--yes", "--start", "reload"], 1, "nothing to reload"),
         (["--yes", "--profile", "fast"], 2, "household"),
         (["--yes", "--model", "/no/such.gguf"], 1, "/no/such.gguf"),
         (["--yes", "--config", f"{__file__}/config.yaml"], 1, "Cannot save"),

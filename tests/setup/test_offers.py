@@ -19,7 +19,7 @@ def models(monkeypatch, tmp_path):
 
 
 def offered(machine, **settings):
-    chosen, named = Settings(**settings), "model" in settings
+    chosen, named = Settings(**{"projector": "off", **settings}), "model" in settings
     offers = list_offers(chosen, machine, named)
     return {offer.name: offer for offer in offers}, default_offer(offers, chosen, named)
 
@@ -43,6 +43,11 @@ def test_the_catalog_holds_hub_references_smallest_first():
 def test_the_default_is_the_largest_with_ample_room(machine, default, too_large):
     offers, chosen = offered(machine)
     assert (chosen.name, offers[too_large].fit) == (default, "too large")
+
+
+def test_for_photos_the_default_is_one_that_sees():
+    offers, chosen = offered(box(card(16)), projector="auto")
+    assert (chosen.name, chosen.sees, offers["gpt-oss 20B"].sees) == ("Gemma 4 12B", True, False)
 
 
 def test_a_model_on_the_box_is_listed_once_and_preferred_to_a_download(models, tiny_dense):

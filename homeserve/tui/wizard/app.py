@@ -2,73 +2,74 @@
 
 import asyncio
 import signal
-from pathlib import Path
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from homeserve.setup.decisions import Setup
+from homeserve.setup.handover import Handover
 from homeserve.tui.roles import Shade
 from homeserve.tui.theme import ThemedApp
 from homeserve.tui.widgets import Confirm
 from homeserve.tui.wizard.choose import ChooseStep
 from homeserve.tui.wizard.hardware_step import BoxStep
-from homeserve.tui.wizard.household import HouseholdStep
 from homeserve.tui.wizard.memory import MemoryStep
 from homeserve.tui.wizard.model import ModelStep
 from homeserve.tui.wizard.replay import ReplayStep
-from homeserve.tui.wizard.save import DoneStep, SaveStep
+from homeserve.tui.wizard.save import SaveStep
+from homeserve.tui.wizard.sharing import SharingStep
+from homeserve.tui.wizard.start import ReadyStep, StartStep
 from homeserve.tui.wizard.step import TALL_LINES, WizardStep
+from homeserve.tui.wizard.uses import UsesStep
 
 STEPS: tuple[type[WizardStep], ...] = (
     BoxStep,
+    UsesStep,
     ModelStep,
-    HouseholdStep,
     MemoryStep,
     ReplayStep,
     ChooseStep,
+    SharingStep,
     SaveStep,
+    StartStep,
+    ReadyStep,
 )
 
 
-class WizardApp(ThemedApp[tuple[str, ...]]):
-    """Ends with the command to run next, if the owner picked one."""
+class WizardApp(ThemedApp[bool]):
+    """Ends with True unless it was interrupted. Either way, `handover` says what was saved and started."""
 
     TITLE = "homeserve setup"
     CSS_PATH = "wizard.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q", "leave", "Quit"),
         Binding("ctrl+c", "quit", show=False, priority=True),
+        Binding("ctrl+t", "toggle_shade", show=False),  # a footer of 80 columns has no room for it
     ]
 
-    def __init__(self, setup: Setup, shade: Shade = "dark") -> None:
+    def __init__(self, handover: Handover, shade: Shade = "dark") -> None:
         super().__init__(shade)
         self.HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (112, "-wide")]
         self.VERTICAL_BREAKPOINTS = [(0, "-short"), (TALL_LINES, "-tall")]
-        self.setup = setup
-        self.saved = False
-        self.backup: Path | None = None
+        self.handover = handover
 
     def on_mount(self) -> None:
         if not self.is_headless:
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
-        self.push_screen(STEPS[0](self.setup))
+        self.push_screen(STEPS[0](self.handover))
 
-    def on_wizard_step_left(self, left: WizardStep.Left) -> None:
-        if left.step is self.screen:  # a key that was pressed twice moves once
-            self.switch_screen(STEPS[left.step.position + left.by](self.setup))
-
-    def on_save_step_saved(self, saved: SaveStep.Saved) -> None:
-        if not self.saved:
-            self.saved, self.backup = True, saved.backup
-            self.switch_screen(DoneStep(self.setup))
+    async def on_wizard_step_left(self, left: WizardStep.Left) -> None:
+        if left.step not in self.screen_stack:  # a key that was pressed twice moves once
+            return
+        while self.screen is not left.step:  # its work ended under an explanation
+            await self.pop_screen()
+        self.switch_screen(STEPS[STEPS.index(type(left.step)) + left.by](self.handover))
 
     def action_leave(self) -> None:
         """Asks first if minutes of measuring would be lost."""
-        tuning = self.setup.tuning
-        if self.saved or not (tuning and (tuning.result.levels or tuning.result.worst_cases)):
-            self.exit()
+        tuning = self.handover.setup.tuning
+        if self.handover.saved or not (tuning and (tuning.result.levels or tuning.result.worst_cases)):
+            self.exit(True)
             return
         question = Confirm(
             "Quit without saving?",

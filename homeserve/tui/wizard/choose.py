@@ -1,4 +1,4 @@
-"""Step 6: take the recommendation or another level, and prove it on the worst case."""
+"""Take the recommendation or other slots, and prove it on the worst case."""
 
 from functools import partial
 from typing import ClassVar
@@ -7,21 +7,26 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from homeserve.sizing.views import verdict_line
 from homeserve.threads import in_thread
-from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
-from homeserve.tui.wizard.step import Page, WizardStep, marked
-from homeserve.tui.wizard.widgets import Item, Menu, Prose
+from homeserve.tui.wizard.levels import LEVEL_HEADING, LEVEL_TERMS, level_line
+from homeserve.tui.wizard.step import WizardStep
+from homeserve.tui.wizard.widgets import Item, Menu, Page, Prose, marked
 from homeserve.tuning.report.terminal import draw_sentences
 from homeserve.tuning.result import Recommendation
 from homeserve.values.errors import HomeserveError
-from homeserve.values.text import format_forecast
+from homeserve.values.text import format_bytes, format_forecast
 
 
 class ChooseStep(WizardStep):
     NAME = "Choose"
     INTRO = (
-        "Pick a level. The worst case then fills every slot to the brim, to prove that it cannot run out of "
-        "memory."
+        "Pick how many are answered at once. A trial of the worst case then fills the pool to the brim, to "
+        "prove that it cannot run out of memory."
+    )
+    TERMS = (
+        *("token", "slot", *LEVEL_TERMS, "worst case", "proven", "prompt", "step"),
+        *("batching", "replay", "level", "noise", "objective", "headroom"),
     )
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "prove", "Prove it"),
@@ -38,7 +43,7 @@ class ChooseStep(WizardStep):
 
     def on_mount(self) -> None:
         chosen = self.setup.chosen
-        self._fill(chosen.slots if chosen else self.setup.recommended_slots)
+        self._fill(chosen.slots if chosen else self.setup.default_slots)
 
     def _fill(self, at: int) -> None:
         self._options: dict[int, Recommendation | HomeserveError] = {}
@@ -58,9 +63,10 @@ class ChooseStep(WizardStep):
         elif option.proven:
             note = Text("✓ proven", "good")
         else:
-            label = "recommended" if self._tuning.result.levels else "estimated"
-            note = Text(label if slots == self.setup.recommended_slots else "", "accent")
-        return Text.assemble(level_line(self._tuning.result, slots), "  ", note)
+            labels = {self.setup.wishes.slots: "yours", self.setup.recommended_slots: "recommended"}
+            note = Text(labels.get(slots, ""), "accent")
+        limits = option.limits if isinstance(option, Recommendation) else None
+        return Text.assemble(level_line(self._tuning.result, slots, limits), "  ", note)
 
     @property
     def _option(self) -> Recommendation | HomeserveError:
@@ -74,7 +80,8 @@ class ChooseStep(WizardStep):
             reasons.show(marked(str(option), "bad"))
             self.say()
             return
-        reasons.show(Text(str(option.limits), "bold"), draw_sentences(option.reasons))
+        verdict = verdict_line(self.setup.box.estimate(option.limits))
+        reasons.show(verdict, draw_sentences([*self._since_memory(option), *option.reasons]))
         if option.proven:
             self.say(f"{option.limits} passed the worst case.", "good")
         elif seconds := self._tuning.worst_case_s(option.limits):
@@ -84,13 +91,23 @@ class ChooseStep(WizardStep):
                 "Nothing was measured, so these limits are unproven until the worst case has run.", "warn"
             )
 
+    def _since_memory(self, option: Recommendation) -> list[str]:
+        """Why a figure is not the one that the Memory step gave for these slots."""
+        shown = self.setup.limits
+        if option.slots != shown.slots or option.limits == shown:
+            return []
+        needed = format_bytes(self.setup.box.estimate(shown).plan.main.needed_bytes)
+        if str(option.limits) == str(shown):
+            return [f"The Memory step said {needed}, before steps were shortened to suit this box's speed."]
+        return [f"The Memory step said {needed} for {shown}, before this box was measured."]
+
     def allows(self, action: str) -> bool:
         proven = isinstance(self._option, Recommendation) and self._option.proven
         return {"next": proven, "prove": not proven, "skip": not proven}.get(action, True)
 
     def _take(self) -> bool:
         if isinstance(self._option, HomeserveError):
-            self.say("That level cannot fit. Pick another, or go back to Memory.", "bad")
+            self.say("Those slots cannot fit. Pick others, or go back to Memory.", "bad")
             return False
         self.setup.chosen = self._option
         return True
@@ -122,5 +139,7 @@ class ChooseStep(WizardStep):
         self._fill(proved.slots)
         if not proved.proven:
             self.say(f"{proved.reasons[-1]} Try again, or press s to go on.", "warn")
-        elif proved.limits != asked:
-            self.say(f"{asked} failed the worst case. {proved.limits} passed it.", "warn")
+        elif str(proved.limits) != str(asked):
+            failed = any(run.outcome == "failed" for run in self._tuning.result.worst_cases)
+            why = "failed the worst case" if failed else "did not suit this box's speed"
+            self.say(f"{asked} {why}. {proved.limits} passed.", "warn")

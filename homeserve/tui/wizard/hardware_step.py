@@ -1,4 +1,4 @@
-"""Step 1: what this box has, and whether the engine can use it."""
+"""What this box has, and whether the engine can use it."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -14,27 +14,37 @@ from homeserve.hardware.device import choose_device
 from homeserve.install.installed import check_installed
 from homeserve.threads import in_thread
 from homeserve.tui.text import meter
-from homeserve.tui.wizard.step import Page, WizardStep, marked, plain
-from homeserve.tui.wizard.widgets import Prose
+from homeserve.tui.wizard.step import WizardStep
+from homeserve.tui.wizard.widgets import Page, Prose, marked, plain
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import counted, format_bytes
+
+_RUNNING = (
+    "homeserve is running, and its memory counts as taken. Press u to unload its model until someone next "
+    "asks it something."
+)
 
 
 class BoxStep(WizardStep):
     NAME = "This box"
     INTRO = (
-        "Welcome. You will pick a model, measure how many people this box can answer at once, and save "
-        "limits that will not run out of memory.\n\n"
-        "Enter always takes a sensible default. Nothing is saved before the last step."
+        "Welcome. You will pick a model, measure how many people this box can answer at once, and let your "
+        "family and your apps in.\n\n"
+        "Enter always takes a sensible default, and ? explains the words on any screen. Nothing is saved "
+        "until you have seen it."
     )
+    TERMS = ("model", "engine", "GPU", "VRAM")
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("r", "look", "Check again"),
         Binding("c", "device('cpu')", "Use the CPU"),
         Binding("g", "gpu", "Use the GPU"),
+        Binding("u", "unload", "Unload it"),
     ]
 
     _machine: Machine | None = None
     _passed = False
+    _taken = False
+    """The owner's daemon holds memory."""
 
     def body(self) -> ComposeResult:
         with Page():
@@ -47,9 +57,8 @@ class BoxStep(WizardStep):
     def allows(self, action: str) -> bool:
         on_cpu = self.setup.settings.device == "cpu"
         has_gpu = bool(self._machine and (self._machine.cards or self._machine.backends))
-        return {"back": False, "device": not on_cpu and not self._passed, "gpu": on_cpu and has_gpu}.get(
-            action, True
-        )
+        devices = {"device": not on_cpu and not self._passed, "gpu": on_cpu and has_gpu}
+        return {"back": False, "unload": self._taken, **devices}.get(action, True)
 
     def action_next(self) -> None:
         if not self._passed:
@@ -70,6 +79,15 @@ class BoxStep(WizardStep):
     def action_look(self) -> None:
         self.start("Starting the engine to see what it can use", self._look)
 
+    def action_unload(self) -> None:
+        self.start("Asking homeserve to free its memory", self._unload)
+
+    async def _unload(self) -> None:
+        done = await in_thread(self.setup.unload_daemon)
+        await self._look()
+        if not done:
+            self.say("It is answering someone, and unloads when that ends. Press r then.", "warn")
+
     async def _look(self) -> None:
         device, verdict = self.setup.settings.device, self.query_one("#verdict", Prose)
         self._passed = False
@@ -79,11 +97,11 @@ class BoxStep(WizardStep):
         problem = await in_thread(lambda: check_installed(device, machine).problem)
         lines = [marked(problem, "bad") if problem else _ready(device, machine)]
         try:
-            if await in_thread(self.setup.check_box_is_free):
-                lines.append(marked("homeserve is running. Stop it first for a truer measurement.", "warn"))
-        except HomeserveError as error:
-            lines.append(marked(f"{error} Press r once it has stopped.", "warn"))
-        verdict.show(*lines)
+            self._taken = bool(await in_thread(self.setup.check_box_is_free))
+        except HomeserveError:  # it holds the GPU
+            self._taken = True
+        verdict.show(*lines, *[marked(_RUNNING, "warn")] * self._taken)
+        await in_thread(self.setup.read_household)
         self._passed = problem is None
 
 

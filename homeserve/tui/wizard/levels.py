@@ -1,39 +1,40 @@
-"""One level of a replay on one line, in an owner's words."""
+"""One number of slots on one line, in an owner's words."""
 
 from rich.text import Text
 
 from homeserve.tui.text import Column, heading_row, row
-from homeserve.tuning.result import GOOD_SHARE, ReplayResult
+from homeserve.tuning.result import GOOD_SHARE, CandidateLimits, ReplayResult
 from homeserve.values.text import MISSING, format_duration, format_rate, format_tokens
 
 _COLUMNS = (
     Column("slots", 5, "right"),
     Column("context", 7, "right"),
-    Column("total", 12, "right"),
-    Column("one reply", 12, "right"),
+    Column("pool", 6, "right"),
+    Column("total", 10, "right"),
+    Column("one reply", 10, "right"),
     Column("first word", 11, "right"),
-    Column("on time", 8, "right"),
+    Column("on time", 7, "right"),
 )
 LEVEL_HEADING = heading_row(_COLUMNS).plain
+LEVEL_TERMS = ("context", "pool", "total", "one reply", "first word", "on time")
+TOTAL_NOTE = "The total counts reading time too, so it can be below one reply's pace."
 
 
-def level_line(result: ReplayResult, slots: int) -> Text:
+def level_line(result: ReplayResult, slots: int, limits: CandidateLimits | None = None) -> Text:
+    """With the limits that were played, unless others are given."""
     fit, level = result.fit(slots), result.level(slots)
     trial = result.demand.trial(slots) if result.demand else None
-    on_time = Text(MISSING, "muted")
+    missing = on_time = Text(MISSING, "muted")
     if trial:
         on_time = Text(f"{trial.goodput:.0%}", "good" if trial.goodput >= GOOD_SHARE else "warn")
-    context = format_tokens(fit.limits.context) if fit and fit.limits else MISSING
-    if level is None:
-        return row(_COLUMNS, str(slots), context, *[Text(MISSING, "muted")] * 3, on_time)
+    limits = limits or (fit.limits if fit else None)
+    sizes = map(format_tokens, (limits.context, limits.pool)) if limits else (missing, missing)
+    speeds = (level.output_tokens_per_s, level.reply_tokens_per_s) if level else (None, None)
     return row(
         _COLUMNS,
         str(slots),
-        context,
-        *(
-            f"{format_rate(speed)} tok/s" if speed else MISSING
-            for speed in (level.output_tokens_per_s, level.reply_tokens_per_s)
-        ),
-        format_duration(level.ttft_s.p95) if level.ttft_s else MISSING,
+        *sizes,
+        *(f"{format_rate(speed)} tok/s" if speed else missing for speed in speeds),
+        format_duration(level.ttft_s.p95) if level and level.ttft_s else missing,
         on_time,
     )

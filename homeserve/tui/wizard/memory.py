@@ -1,35 +1,37 @@
-"""Step 4: four dials, and what they cost in memory."""
+"""Five dials, and what they cost in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Literal, TypeVar
 
-from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from homeserve.config.units import MIB
+from homeserve.setup.wishes import Wishes, traded
 from homeserve.sizing import views
-from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.search import GRID_SLOTS, GridRow, grid
-from homeserve.tui.wizard.step import TALL_LINES, Page, WizardStep, marked, plain
-from homeserve.tui.wizard.widgets import Item, Menu, Prose
+from homeserve.sizing.search import GRID_SLOTS, grid
+from homeserve.tui.wizard.memory_figures import describe_trade, figures
+from homeserve.tui.wizard.step import TALL_LINES, WizardStep
+from homeserve.tui.wizard.widgets import Item, Menu, Page, Prose
+from homeserve.tuning.result import CandidateLimits
 from homeserve.values.geometry import KvType
 from homeserve.values.text import format_bytes, format_tokens
 
-Dial = Literal["Slots", "Context", "Cache type", "Headroom"]
+Dial = Literal["Slots", "Context", "Pool", "Cache type", "Headroom"]
 Notch = TypeVar("Notch")
 
-_CONTEXTS = sorted(tokens for power in range(9, 21) for tokens in (2**power, 3 * 2 ** (power - 1)))
+_TOKENS = sorted(tokens for power in range(9, 24) for tokens in (2**power, 3 * 2 ** (power - 1)))
+_LONGEST_CONTEXT_TOKENS = 2**20
 _HEADROOMS = [size * MIB for size in (0, 256, 512, 1024, 1536, 2048, 3072, 4096, 8192)]
 _CACHE_TYPES: dict[KvType, str] = {
-    "q4_0": "a quarter of the memory; answers get worse",
-    "q8_0": "half the memory; answers differ slightly",
-    "f16": "full precision",
+    "q4_0": "notes in a quarter of the memory; worse answers",
+    "q8_0": "notes in half the memory; answers differ slightly",
+    "f16": "notes in full detail",
 }
 _WORDS_A_TOKEN = 0.75
-_THREE_KEY_COLUMNS = 78
 
 
 class MemoryStep(WizardStep):
@@ -38,14 +40,18 @@ class MemoryStep(WizardStep):
         "The model keeps notes on each token (word piece) of every open conversation: the KV cache. More "
         "people or longer conversations need more of it."
     )
+    TERMS = ("token", "slot", "context", "pool", "KV cache", "cache type", "the sum", *views.PART_MEANINGS)
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right,l", "turn(1)", "Change", key_display="←→"),
         Binding("left,h", "turn(-1)", show=False),
+        Binding("t", "trade", show=False),
         Binding("f", "fit", "Fit"),
+        Binding("a", "automatic", "Auto"),
     ]
 
     def body(self) -> ComposeResult:
         self._menu: Menu[Dial] = Menu()
+        self._estimate = self.setup.estimate()
         yield self._menu
         with Page():
             yield Prose(id="sums")
@@ -57,7 +63,8 @@ class MemoryStep(WizardStep):
         self._show()
 
     def allows(self, action: str) -> bool:
-        return action != "fit" or not self._estimate.fits
+        fits = self._estimate.fits
+        return {"fit": not fits, "automatic": fits and self.setup.wishes != Wishes()}.get(action, True)
 
     def action_next(self) -> None:
         if self._estimate.fits:
@@ -71,28 +78,47 @@ class MemoryStep(WizardStep):
             self._show()
             self.say(price, "warn")
 
+    def action_automatic(self) -> None:
+        self.setup.wish(Wishes())
+        self._show()
+
+    def action_trade(self) -> None:
+        if other := self._traded(self.setup.limits):
+            self.setup.wish(self.setup.wishes.fixed_at(other.slots, other.context, other.pool))
+            self._show()
+
+    def _traded(self, limits: CandidateLimits) -> CandidateLimits | None:
+        wanted = self.setup.objective.context_tokens
+        return traded(limits, min(wanted, self.setup.box.planner.shape.trained_tokens or wanted))
+
     def action_turn(self, by: int) -> None:
         setup = self.setup
-        slots, tokens, memory, shape = (
-            setup.slots,
-            setup.context_tokens,
+        wishes, limits, memory, shape = (
+            setup.wishes,
+            setup.limits,
             setup.settings.memory,
             setup.box.planner.shape,
         )
         with self.refusing():
             match self._menu.value:
                 case "Slots":
-                    setup.set_limits(_turned(sorted({*GRID_SLOTS, slots}), slots, by), tokens)
+                    setup.wish(
+                        replace(
+                            wishes, slots=_turned(sorted({*GRID_SLOTS, 3, 6, limits.slots}), limits.slots, by)
+                        )
+                    )
                 case "Context":
-                    most = shape.trained_tokens or _CONTEXTS[-1]
-                    notches = sorted({tokens, most, *(each for each in _CONTEXTS if each < most)})
-                    setup.set_limits(slots, _turned(notches, tokens, by))
+                    most = shape.trained_tokens or _LONGEST_CONTEXT_TOKENS
+                    tokens = _turned(_notches(0, limits.context, most), limits.context, by)
+                    pool = wishes.pool_tokens and max(wishes.pool_tokens, tokens)
+                    setup.wish(replace(wishes, context_tokens=tokens, pool_tokens=pool))
+                case "Pool":
+                    notches = _notches(limits.context, limits.pool, limits.slots * limits.context)
+                    setup.wish(
+                        wishes.fixed_at(limits.slots, limits.context, _turned(notches, limits.pool, by))
+                    )
                 case "Cache type":
-                    types = [
-                        kind
-                        for kind in dict.fromkeys([*_CACHE_TYPES, memory.kv_type])
-                        if shape.cache.supports(kind)
-                    ]
+                    types = list(filter(shape.cache.supports, dict.fromkeys([*_CACHE_TYPES, memory.kv_type])))
                     setup.change({"memory.kv_type": _turned(types, memory.kv_type, by)})
                 case "Headroom":
                     sizes = sorted({*_HEADROOMS, memory.headroom_bytes})
@@ -100,27 +126,32 @@ class MemoryStep(WizardStep):
             self._show()
 
     def _show(self) -> None:
-        estimate = self._estimate = self.setup.estimate()
-        geometry = estimate.geometry
-        words = float(f"{geometry.context_tokens * _WORDS_A_TOKEN:.2g}")
+        limits = self.setup.limits
+        estimate = self._estimate = self.setup.box.estimate(limits)
+        words, memory = float(f"{limits.context * _WORDS_A_TOKEN:.2g}"), estimate.settings.memory
         dials: dict[Dial, tuple[str, str]] = {
-            "Slots": (str(geometry.slots), "answered at once; others wait their turn"),
+            "Slots": (str(limits.slots), "answered at once; others wait their turn"),
             "Context": (
-                format_tokens(geometry.context_tokens),
-                f"tokens in a conversation: about {words:,.0f} words",
+                format_tokens(limits.context),
+                f"tokens in one conversation: about {words:,.0f} words",
             ),
-            "Cache type": (geometry.kv_type, _CACHE_TYPES.get(geometry.kv_type, "")),
-            "Headroom": (
-                format_bytes(estimate.settings.memory.headroom_bytes),
-                "left free for everything else",
-            ),
+            "Pool": (format_tokens(limits.pool), "tokens in all conversations together"),
+            "Cache type": (memory.kv_type, _CACHE_TYPES.get(memory.kv_type, "")),
+            "Headroom": (format_bytes(memory.headroom_bytes), "left free for other programs"),
         }
         self._menu.fill([Item(dial, partial(_dial, dial, *shown)) for dial, shown in dials.items()])
-        rows = grid(estimate.planner, estimate.settings, sorted({*GRID_SLOTS, geometry.slots}))
-        roomy = self.app.size.height >= TALL_LINES
-        self.query_one("#sums", Prose).draw(partial(_sums, estimate, rows, roomy))
+        rows = grid(estimate.planner, estimate.settings, sorted({*GRID_SLOTS, limits.slots}))
+        trade, roomy = describe_trade(limits, self._traded(limits)), self.app.size.height >= TALL_LINES
+        self.query_one("#sums", Prose).draw(
+            partial(figures, estimate, self.setup.box.house, trade, rows, roomy)
+        )
         self.query_one("#message", Prose).show(views.verdict_line(estimate))
         self.refresh_bindings()
+
+
+def _notches(least_tokens: int, now_tokens: int, most_tokens: int) -> list[int]:
+    between = (tokens for tokens in _TOKENS if least_tokens < tokens < most_tokens)
+    return sorted({least_tokens, now_tokens, most_tokens, *between} - {0})
 
 
 def _turned(notches: Sequence[Notch], now: Notch, by: int) -> Notch:
@@ -131,29 +162,3 @@ def _dial(name: str, value: str, meaning: str, width: int) -> Text:
     return Text.assemble(
         f"{name:<11}", ("‹", "accent"), (f"{value:^9}", "bold"), ("›", "accent"), (f"  {meaning}", "muted")
     )
-
-
-def _sums(estimate: Estimate, rows: Sequence[GridRow], roomy: bool, width: int) -> Iterator[RenderableType]:
-    """In a small window the sum, the bar and the grid come first, and the rest is a page down."""
-    geometry, plan = estimate.geometry, estimate.plan
-    the_sum, *details = views.cache_lines(estimate)
-    table = views.grid_table(rows, (geometry.slots, geometry.context_tokens))
-    others = [budget for budget in plan.budgets if budget is not plan.main]
-    if roomy:
-        yield from (Text("The KV cache", "bold"), the_sum, *details)
-        for budget in (plan.main, *others):
-            yield from (Text(), *views.budget_lines(budget, width))
-        yield Text.assemble("\n", ("Slots × context", "bold"), ("  GiB needed", "muted"))
-        yield table
-    else:
-        table.columns[0].header = "slots, GiB"
-        *corrections, worst, typical = details
-        _, _, *key = views.budget_lines(plan.main, _THREE_KEY_COLUMNS)
-        yield from (the_sum, *(corrections or [Text()]), views.memory_bar(plan.main, width), *key, Text())
-        yield table
-        yield from (Text(), worst, typical)
-        for budget in others:
-            yield from (Text(), *views.budget_lines(budget, width))
-    yield from (marked(note, "warn") for note in estimate.notes)
-    if estimate.advice:
-        yield from (Text(), plain("Any one of these makes it fit:"), *views.advice_lines(estimate))

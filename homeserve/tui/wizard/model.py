@@ -1,55 +1,31 @@
-"""Step 2: a model on this box, one from the catalog, or one that the owner names."""
+"""A model on this box, one from the catalog, or one that the owner names."""
 
 import threading
 import time
 from functools import partial
-from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
-from textual.containers import Vertical
-from textual.screen import ModalScreen
-from textual.widgets import Input, Label
 
 from homeserve.config import paths
 from homeserve.hardware import read_machine
-from homeserve.models.locate import fetch_model, resolve
-from homeserve.models.reference import HubReference
+from homeserve.setup.downloads import Files, missing_files
 from homeserve.setup.offers import ModelOffer, default_offer, list_offers
 from homeserve.threads import in_thread
 from homeserve.tui.text import Column, row
 from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.step import WizardStep, plain
-from homeserve.tui.wizard.widgets import Item, Menu, Prose
-from homeserve.tuning.capacity import BoxCapacity
+from homeserve.tui.wizard.dialogs import AskForText
+from homeserve.tui.wizard.step import WizardStep
+from homeserve.tui.wizard.widgets import Item, Menu, Prose, marked, plain
+from homeserve.tuning.capacity import BoxCapacity, fetch_models
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes, format_forecast
 
 _HEADINGS = {"here": "On this box", "catalog": "To download", "starter": "Something else"}
 _ROOMS = {"ample": ("✓", "good"), "tight": ("~", "warn"), "none": ("✗", "bad"), "unknown": (" ", "muted")}
 _OTHER = ModelOffer(
-    "", "A path or a hub reference…", "starter", "Any GGUF file, on this box or on Hugging Face."
+    "", "Another, by its path or link…", "starter", "Any GGUF file, on this box or on Hugging Face."
 )
-
-
-class AskForModel(ModalScreen[str]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss('')")]
-
-    def __init__(self, typed: str) -> None:
-        super().__init__()
-        self._typed = typed
-
-    def compose(self) -> ComposeResult:
-        with Vertical():
-            yield Label(
-                "[b]Which model?[/]\n[$role-muted]A .gguf file, an Ollama name, or a Hugging Face link[/]"
-            )
-            yield Input(self._typed, placeholder="~/models/model.gguf", select_on_focus=False)
-            yield Label("[b $primary]⏎[/] use it    [b $primary]esc[/] back")
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value.strip().strip("'\""))
 
 
 class ModelStep(WizardStep):
@@ -58,8 +34,7 @@ class ModelStep(WizardStep):
         "One model answers everyone. A larger one answers better, but more slowly, and leaves less room for "
         "conversations."
     )
-
-    _typed = ""
+    TERMS = ("model", "2B, 9B", "Hugging Face", "token", "slot", "projector", "embedder", "experts", "GPU")
 
     def body(self) -> ComposeResult:
         self._menu: Menu[ModelOffer] = Menu(scrolls=True)
@@ -86,40 +61,61 @@ class ModelStep(WizardStep):
 
     def on_menu_moved(self) -> None:
         offer = self._menu.value
-        source = [plain(offer.reference, "muted")] if offer.place == "catalog" else []
-        self.query_one("#message", Prose).show(plain(offer.about), *source)
+        blind = offer.reference and "photos" in (self.setup.uses or ()) and not offer.sees
+        self.query_one("#message", Prose).show(
+            plain(offer.about),
+            *[plain(offer.reference, "muted")] * (offer.place == "catalog"),
+            *[marked("No projector is known for it, so it may not see photos.", "warn")] * bool(blind),
+        )
 
     def action_next(self) -> None:
-        self.start("Reading the model", self._take)
-
-    async def _take(self) -> None:
-        reference = self._menu.value.reference
-        if not reference:
-            reference = self._typed = await self.app.push_screen_wait(AskForModel(self._typed))
-        if not reference:
+        if reference := self._menu.value.reference:
+            self.start("Reading the model", partial(self._take, reference))
             return
-        box = await in_thread(lambda: self.setup.read_box(reference))
-        if box.model.path is None:
-            if not await self.app.push_screen_wait(_ask_to_download(box)):
-                return
-            await self._download(reference)
-            box = await in_thread(lambda: self.setup.read_box(reference))
-        self.setup.use_box(box)
-        await in_thread(self.setup.read_history)
-        super().action_next()
+        hint = "A .gguf file, an Ollama name, or a Hugging Face link"
+        self.app.push_screen(
+            AskForText("Which model?", hint, "~/models/model.gguf", "", self._read), self._offer
+        )
 
-    async def _download(self, reference: str) -> None:
+    async def _read(self, reference: str) -> tuple[BoxCapacity, Files]:
+        if not reference:
+            raise HomeserveError("Type a model, or press Esc to go back.")
+        box = await in_thread(lambda: self.setup.read_box(reference))
+        return box, await in_thread(lambda: missing_files(box))
+
+    async def _take(self, reference: str) -> None:
+        self.call_later(self._offer, await self._read(reference))
+
+    def _offer(self, found: tuple[BoxCapacity, Files] | None) -> None:
+        if found is None:
+            return
+        box, files = found
+
+        def download(sure: bool | None) -> None:
+            if sure:
+                self.start("Starting the download", partial(self._download, box))
+
+        if files:
+            self.app.push_screen(_ask_to_download(box, files), download)
+        else:
+            self._use(box)
+
+    def _use(self, box: BoxCapacity) -> None:
+        with self.refusing():
+            self.setup.use_box(box)
+            super().action_next()
+
+    async def _download(self, box: BoxCapacity) -> None:
         stopped = threading.Event()
-        first: tuple[float, int] | None = None
+        began: dict[str, tuple[float, int]] = {}
 
         def progress(label: str, done_bytes: int, total_bytes: int) -> None:
-            nonlocal first
             if stopped.is_set():
                 raise HomeserveError("The download was cancelled.")
             if not total_bytes:
                 self.report(label)
                 return
-            began_s, resumed_bytes = first = first or (time.monotonic(), done_bytes)
+            began_s, resumed_bytes = began.setdefault(label, (time.monotonic(), done_bytes))
             note = f"{format_bytes(done_bytes)} of {format_bytes(total_bytes)}"
             if done_bytes > resumed_bytes:
                 left_s = (
@@ -130,22 +126,25 @@ class ModelStep(WizardStep):
 
         self.say("If you cancel, a later download carries on from where this one stopped.")
         try:
-            await in_thread(lambda: fetch_model(reference, progress))
+            await in_thread(lambda: fetch_models(box.settings, progress))
         finally:
             stopped.set()
+        self.report("Reading the model")
+        self._use(await in_thread(lambda: self.setup.read_box(box.settings.model)))
 
 
-def _ask_to_download(box: BoxCapacity) -> Confirm:
-    detail = f"It is {format_bytes(box.model.file_bytes)}."
-    if isinstance(resolve(box.settings.model), HubReference):
-        detail += f" It goes to {paths.models_dir()}."
+def _ask_to_download(box: BoxCapacity, files: Files) -> Confirm:
+    lines = [*(f"{format_bytes(size_bytes):>9}  {what}" for what, size_bytes in files), ""]
+    lines.append(f"Models are kept in {paths.models_dir()}.")
     if not box.planner.plan(box.settings).fits:
-        detail += "\n\nIt does not fit in the memory that is free now, even for one person."
-    return Confirm(plain(f"Download {box.model.name}?").plain, detail, "download", "choose another")
+        lines.append("It does not fit in the memory that is free now, even for one person.")
+    total = format_bytes(sum(size_bytes for _, size_bytes in files))
+    return Confirm(f"Download {total}?", plain("\n".join(lines)).plain, "download", "choose another")
 
 
 def _line(offer: ModelOffer, width: int) -> Text:
     mark, role = _ROOMS[offer.room]
-    columns = (Column("", min(44, width - 39)), Column("", 9, "right"), Column("", 28))
+    columns = (Column("", min(44, width - 44)), Column("", 4), Column("", 9, "right"), Column("", 28))
     size = format_bytes(offer.file_bytes) if offer.file_bytes else ""
-    return row(columns, plain(offer.name), Text(size, "muted"), Text(f"  {mark} {offer.fit}", role))
+    facts = (Text("sees" if offer.sees else "", "accent"), Text(size, "muted"))
+    return row(columns, plain(offer.name), *facts, Text(f"  {mark} {offer.fit}", role))

@@ -1,4 +1,4 @@
-"""Step 5: play the household at 1, 2, 4 and 8 at once, and chart what happens."""
+"""Play the household at 1, 2, 4 and 8 at once, and chart what happens."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,9 +13,9 @@ from textual.containers import Horizontal
 from homeserve.loadgen.metrics import Measurement
 from homeserve.threads import in_thread
 from homeserve.tui.wizard.chart import Chart
-from homeserve.tui.wizard.levels import LEVEL_HEADING, level_line
-from homeserve.tui.wizard.step import Page, WizardStep, plain
-from homeserve.tui.wizard.widgets import Item, Menu, Prose
+from homeserve.tui.wizard.levels import LEVEL_HEADING, LEVEL_TERMS, TOTAL_NOTE, level_line
+from homeserve.tui.wizard.step import WizardStep
+from homeserve.tui.wizard.widgets import Menu, Page, Prose, labelled, plain
 from homeserve.tuning.caveats import batching_pays, describe_batching
 from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.report import tables
@@ -25,7 +25,7 @@ from homeserve.values.text import format_forecast
 
 _CHARTS: dict[str, Callable[[Measurement], float | None]] = {
     "Total tokens a second": lambda play: play.output_tokens_per_s,
-    "Seconds to first token, p95": lambda play: play.ttft_s.p95 if play.ttft_s else None,
+    "Seconds to the first word": lambda play: play.ttft_s.p95 if play.ttft_s else None,
 }
 
 
@@ -34,6 +34,11 @@ class ReplayStep(WizardStep):
     INTRO = (
         "Answering several requests together (batching) raises the total, and never speeds up one reply. The"
         " replay measures by how much, on this box."
+    )
+    TERMS = (
+        *("replay", "token", "slot", "level", "batching", "static"),
+        *LEVEL_TERMS,
+        *("p95", "class", "noise", "proven"),
     )
     BINDINGS: ClassVar[list[BindingType]] = [Binding("r", "again", "Run again")]
 
@@ -53,10 +58,13 @@ class ReplayStep(WizardStep):
         ways = {
             "full": ("Full replay", f"up to about {full}; the surest figures"),
             "quick": ("Quick replay", "about a minute; shorter requests, rougher figures"),
-            "skip": ("Skip it", "the limits come from the estimate, and are unproven"),
+            "skip": ("Skip it", "go by memory alone, with no measure of speed"),
         }
-        items = [Item(way, _way(*words)) for way, words in ways.items()]
-        self._menu.fill(items, "quick" if options.quick else "full")
+        items = [labelled(way, *words, 14) for way, words in ways.items()]
+        # A rerun that only lets someone in has nothing to measure.
+        self._menu.fill(
+            items, "quick" if options.quick else "skip" if self.setup.keeps_files_limits else "full"
+        )
         self._show()
 
     @property
@@ -141,16 +149,13 @@ class ReplayStep(WizardStep):
         )
 
 
-def _way(name: str, words: str) -> Callable[[int], Text]:
-    return lambda width: Text.assemble(f"{name:<14}", (words, "muted"))
-
-
 def _figures(result: ReplayResult | None) -> Iterator[RenderableType]:
     if not (result and result.levels):
         yield Text("The charts fill in as each level finishes: slots run along the bottom.", "muted")
         return
     yield Text(f"  {LEVEL_HEADING}", "muted")
     yield from (Text.assemble("  ", level_line(result, level.concurrency)) for level in result.levels)
+    yield Text(TOTAL_NOTE, "muted")
     if result.stopped_by:
         yield plain(f"Stopped at {result.stopped_by.concurrency}. {result.stopped_by.reason}", "muted")
     yield draw_sentences(result.remarks(), "muted")

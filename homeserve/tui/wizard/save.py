@@ -1,26 +1,17 @@
-"""Step 7: preview the config, save it, and offer what comes next."""
+"""Preview the config, and save it with the keys."""
 
-import shlex
-import subprocess
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
 from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.message import Message
 
 from homeserve.config.write import Draft
-from homeserve.setup.next_steps import NextStep, next_steps
-from homeserve.threads import in_thread
-from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.step import Page, WizardStep, plain
-from homeserve.tui.wizard.widgets import Item, Menu, Prose
+from homeserve.tui.wizard.step import WizardStep
+from homeserve.tui.wizard.widgets import Page, Prose, plain
 
 _DIFF_ROLES = {"+": "good", "-": "bad", "@": "faint"}
-_FINISH = NextStep("Finish", "The commands for later are printed as you leave.", ())
 
 
 class SaveStep(WizardStep):
@@ -28,15 +19,14 @@ class SaveStep(WizardStep):
     INTRO = (
         "This is your config: plain text, yours to edit. Running setup again keeps your edits and comments."
     )
+    TERMS = (
+        *("config", "objective", "token", "slot", "context", "pool", "step", "cache type", "headroom"),
+        *("worst case", "proven", "model", "engine", "projector", "key"),
+    )
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "next", "Save"),
-        Binding("d", "flip", "Changes / whole file"),
+        Binding("d", "flip", "Whole file"),
     ]
-
-    class Saved(Message):
-        def __init__(self, backup: Path | None) -> None:
-            super().__init__()
-            self.backup = backup
 
     _draft: Draft | None = None
     _whole = False
@@ -84,7 +74,8 @@ class SaveStep(WizardStep):
     def action_next(self) -> None:
         with self.refusing():
             if self._draft:
-                self.post_message(self.Saved(self._draft.save()))
+                self.handover.save(self._draft)
+                super().action_next()
                 return
         self._preview()  # of the file as it is now, in case someone changed it meanwhile
 
@@ -99,63 +90,3 @@ def _yaml_lines(text: str) -> Iterator[Text]:
 def _diff_lines(diff: str) -> Iterator[Text]:
     for line in diff.splitlines()[2:]:
         yield plain("⋯" if line.startswith("@") else line, _DIFF_ROLES.get(line[:1], "muted"))
-
-
-class DoneStep(WizardStep):
-    """The app ends with the command that the owner picked, since it needs the terminal to itself."""
-
-    NAME = "Save"
-    INTRO = "Saved. What next?"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "next", "Do it")]
-
-    def body(self) -> ComposeResult:
-        self._menu: Menu[NextStep] = Menu()
-        yield self._menu
-        with Page():
-            yield Prose(id="detail")
-
-    def on_mount(self) -> None:
-        self._fill([])
-        self.start("Looking for the service", self._look)
-
-    async def _look(self) -> None:
-        self._fill(await in_thread(lambda: next_steps(self.setup)))
-
-    def _fill(self, steps: list[NextStep]) -> None:
-        steps = [*steps, _FINISH]
-        self._menu.fill([Item(step, partial(_title, step)) for step in steps], steps[0])
-        self.on_menu_moved()
-
-    def allows(self, action: str) -> bool:
-        return action != "back"
-
-    def on_menu_moved(self) -> None:
-        step, detail = self._menu.value, self.query_one("#detail", Prose)
-        self.workers.cancel_group(self, "output")
-        if step.only_prints:
-            detail.show(plain(f"$ {step.detail}", "muted"), Text("Enter shows what to type into the app."))
-        else:
-            detail.show(plain(step.detail))
-
-    def action_next(self) -> None:
-        step = self._menu.value
-        if step.only_prints:
-            self.run_worker(self._show_output(step), group="output", exclusive=True)
-        elif step.installs:
-            question = Confirm(f"{step.title}?", shlex.join(step.command), "run this", "not now")
-            self.app.push_screen(question, lambda sure: self.app.exit(step.command) if sure else None)
-        else:
-            self.app.exit(step.command)
-
-    async def _show_output(self, step: NextStep) -> None:
-        detail, heading = self.query_one("#detail", Prose), plain(f"$ {step.detail}", "muted")
-        detail.show(heading)
-        run = partial(
-            subprocess.run, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-        )
-        done = await in_thread(lambda: run(step.command))
-        detail.show(heading, plain(done.stderr, "bad") if done.returncode else plain(done.stdout))
-
-
-def _title(step: NextStep, width: int) -> Text:
-    return Text(step.title)

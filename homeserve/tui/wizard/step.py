@@ -7,41 +7,28 @@ from typing import Any, ClassVar
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical
 from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 from textual.worker import Worker
 
 from homeserve.setup.decisions import Setup
+from homeserve.setup.handover import Handover
+from homeserve.setup.uses import USES
 from homeserve.tui.text import fit, meter, spread_apart
 from homeserve.tui.widgets import Lines
-from homeserve.tui.wizard.widgets import Prose
+from homeserve.tui.wizard.dialogs import Sheet
+from homeserve.tui.wizard.glossary import explain
+from homeserve.tui.wizard.widgets import Page, Prose, marked
 from homeserve.tuning.progress import ReplayProgress
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_forecast, format_tokens, inert
 
-NAMES = ("This box", "Model", "Household", "Memory", "Replay", "Choose", "Save")
+NAMES = ("This box", "Uses", "Model", "Memory", "Replay", "Choose", "Sharing", "Save", "Start")
 TALL_LINES = 34
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK_S = 0.2
-_MARKS = {"good": "✓ ", "warn": "! ", "bad": "✗ "}
-
-
-def plain(text: str, role: str = "") -> Text:
-    """Text from files, models and errors, which may hold anything."""
-    return Text("\n".join(map(inert, text.splitlines())), role)
-
-
-def marked(text: str, role: str) -> Text:
-    return plain(_MARKS.get(role, "") + text, role)
-
-
-class Page(VerticalScroll, can_focus=False):
-    """Scrolled by the step's keys, so that the focus can stay on its menu."""
-
-    def on_mount(self) -> None:
-        self.watch(self, "show_vertical_scrollbar", self.screen.refresh_bindings, init=False)
 
 
 class WizardStep(Screen[None]):
@@ -49,11 +36,14 @@ class WizardStep(Screen[None]):
 
     NAME: ClassVar[str]
     INTRO: ClassVar[str]
+    TERMS: ClassVar[tuple[str, ...]]
+    """Those on its screen that are not everyday words, for `?` to explain."""
     AUTO_FOCUS = "Menu"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "next", "Continue"),
         Binding("escape", "back", "Back"),
         Binding("escape", "stop", "Cancel"),
+        Binding("question_mark", "explain", "Explain", key_display="?"),
         Binding("pagedown", "scroll(10)", "More", key_display="PgDn"),
         Binding("pageup", "scroll(-10)", show=False),
         Binding("down,j", "scroll(1)", show=False),
@@ -65,9 +55,9 @@ class WizardStep(Screen[None]):
             super().__init__()
             self.step, self.by = step, by
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, handover: Handover) -> None:
         super().__init__()
-        self.setup = setup
+        self.handover, self.setup = handover, handover.setup
         self._job: Worker[None] | None = None
         self._doing: tuple[str, float | None, str] = ("", None, "")
         self._ticks = 0
@@ -102,6 +92,8 @@ class WizardStep(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "scroll":
             return any(page.show_vertical_scrollbar for page in self.query(Page))
+        if action == "explain":
+            return True
         if action == "stop":
             return self.busy
         return not self.busy and self.allows(action)
@@ -120,6 +112,9 @@ class WizardStep(Screen[None]):
         if self._job:
             self._job.cancel()
             self.say("Cancelled.", "warn")
+
+    def action_explain(self) -> None:
+        self.app.push_screen(Sheet("What the words on this screen mean", explain(self.TERMS)))
 
     def action_scroll(self, lines: int) -> None:
         self.query_one(Page).scroll_relative(y=lines, animate=False)
@@ -188,7 +183,7 @@ class WizardStep(Screen[None]):
             Text(name, "good" if number < self.position else "muted") for number, name in enumerate(NAMES)
         ]
         names[self.position] = Text.assemble((self.NAME, "accent"), style="bold")
-        return [spread_apart(Text(" › ", "faint").join(names), Text("homeserve", "muted"), width)]
+        return [fit(Text(" › ", "faint").join(names), width)]
 
     def _rail(self, width: int, height: int) -> Sequence[Text]:
         lines = [Text.assemble(("homeserve", "bold"), (" setup", "muted")), Text()]
@@ -198,27 +193,28 @@ class WizardStep(Screen[None]):
             lines.append(
                 Text.assemble(("✓" if done else str(number + 1), role), "  ", (name, "" if done else role))
             )
-            lines += [fit(plain(f"   {_decided(self.setup, name) if done else ''}", "muted"), width), Text()]
+            lines.append(fit(Text(f"   {inert(_decided(self.setup, name)) if done else ''}", "muted"), width))
+            lines += [Text()] * (height >= 2 + 3 * len(NAMES))
         return lines
 
 
 def _decided(setup: Setup, name: str) -> str:
+    chosen = setup.chosen
     match name:
         case "This box":
             return f"device: {setup.settings.device}"
+        case "Uses":
+            return ", ".join(use for use in USES if use in (setup.uses or ()))
         case "Model":
             return setup.box.model.name
-        case "Household":
-            return setup.settings.profile
         case "Memory":
-            return f"{format_tokens(setup.context_tokens)} tokens, {setup.settings.memory.kv_type}"
+            return f"{setup.settings.memory.kv_type} cache"
         case "Replay":
             levels = setup.tuning.result.levels if setup.tuning else []
             return f"{', '.join(str(level.concurrency) for level in levels)} at once" if levels else "skipped"
+        case "Choose" if chosen:
+            return f"{chosen.slots} × {format_tokens(chosen.context)}, {'' if chosen.proven else 'un'}proven"
+        case "Sharing":
+            return "the home network" if setup.sharing.network else "this box only"
         case _:
-            chosen = setup.chosen
-            return (
-                f"{chosen.slots} × {format_tokens(chosen.context)}, {'' if chosen.proven else 'un'}proven"
-                if chosen
-                else ""
-            )
+            return setup.path.name

@@ -1,4 +1,4 @@
-"""The wizard's two building blocks: text that wraps, and a list to move through."""
+"""The wizard's building blocks: text that wraps, a page that scrolls, and a list to move through."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
 from textual.geometry import Size
 from textual.message import Message
 from textual.strip import Strip
@@ -15,10 +16,29 @@ from textual.widget import Widget
 from homeserve.tui.roles import Shade, screen_console
 from homeserve.tui.text import fit
 from homeserve.tui.widgets import Lines
+from homeserve.values.text import inert
 
 Value = TypeVar("Value")
 Parts = Callable[[int], Iterable[RenderableType]]
 """Renderables in the theme's roles, for a width."""
+
+_MARKS = {"good": "✓ ", "warn": "! ", "bad": "✗ "}
+
+
+def plain(text: str, role: str = "") -> Text:
+    """Text from files, models and errors, which may hold anything."""
+    return Text("\n".join(map(inert, text.splitlines())), role)
+
+
+def marked(text: str, role: str) -> Text:
+    return plain(_MARKS.get(role, "") + text, role)
+
+
+class Page(VerticalScroll, can_focus=False):
+    """Scrolled by the screen's keys, so that the focus can stay on its menu."""
+
+    def on_mount(self) -> None:
+        self.watch(self, "show_vertical_scrollbar", self.screen.refresh_bindings, init=False)
 
 
 class Prose(Widget):
@@ -63,12 +83,26 @@ class Item(Generic[Value]):
     """Its line, for a width."""
 
 
+def labelled(value: Value, name: str, words: str = "", name_width: int = 0) -> Item[Value]:
+    return Item(value, lambda width: Text.assemble(f"{name:<{name_width}}", (words, "muted")))
+
+
+def tickable(value: Value, box: str, on: bool, name: str, words: str, name_width: int) -> Item[Value]:
+    """`box` is how it looks when it is on: "[✓]" for any of several, or "(●)" for one."""
+    left, mark, right = tuple(box)
+    drawn = Text.assemble((left, "muted"), (mark if on else " ", "accent"), (right, "muted"))
+    line = Text.assemble(drawn, f" {name:<{name_width}}", (words, "" if on else "muted"))
+    return Item(value, lambda width: line)
+
+
 class Menu(Lines, Generic[Value], can_focus=True):
     """Items to move through, among plain lines such as headings."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", "Move", key_display="↑↓"),
         Binding("up,k", "move(-1)", show=False),
+        Binding("home", "jump(0)", show=False),
+        Binding("end", "jump(-1)", show=False),
     ]
 
     class Moved(Message):
@@ -97,8 +131,11 @@ class Menu(Lines, Generic[Value], can_focus=True):
         self.show(self._draw)
 
     def action_move(self, by: int) -> None:
+        self.action_jump(self._cursor + by)
+
+    def action_jump(self, to: int) -> None:
         if self._items:
-            self._cursor = (self._cursor + by) % len(self._items)
+            self._cursor = to % len(self._items)
             self.show(self._draw)
             self.post_message(self.Moved())
 

@@ -1,0 +1,26 @@
+"""The files that a set-up has yet to fetch, so that the owner is asked first."""
+
+from contextlib import suppress
+
+from homeserve.models.locate import ModelInfo, inspect_model
+from homeserve.models.projector import PROJECTOR, choose_reference
+from homeserve.tuning.capacity import BoxCapacity
+from homeserve.values.errors import HomeserveError
+
+Files = list[tuple[str, int]]
+"""What each is, and its bytes."""
+
+
+def missing_files(box: BoxCapacity) -> Files:
+    """Blocks."""
+    files: list[tuple[str, ModelInfo]] = []
+    for model in box.house.models:
+        files.append(
+            (model.name if model.kind == "chat" else f"{model.name}, to search documents", model.info)
+        )
+        with suppress(HomeserveError):  # the estimate has a note on a projector that cannot be used
+            if model.kind == "chat" and (
+                found := choose_reference(model.settings, ask_hub=not model.info.path)
+            ):
+                files.append(("Its projector, to see photos", inspect_model(found, PROJECTOR)))
+    return [(what, info.file_bytes) for what, info in files if info.path is None]

@@ -1,0 +1,88 @@
+"""What the box is for. That chooses the replay's requests, the embedder and the projector."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from homeserve.config.load import LoadedConfig
+from homeserve.config.settings import Settings
+from homeserve.loadgen.workload import Workload, load_workload
+from homeserve.models.catalog import CatalogSearchModel, read_search_catalog
+from homeserve.models.header import SERVABLE
+from homeserve.models.locate import inspect_model
+from homeserve.models.projector import choose_reference
+from homeserve.values.errors import HomeserveError
+from homeserve.values.jobs import RequestClass
+
+Use = Literal["voice", "chat", "documents", "photos", "code"]
+
+
+@dataclass(frozen=True, slots=True)
+class UseFacts:
+    about: str
+    classes: tuple[RequestClass, ...]
+    """The requests that it brings. Titles and tags come as background work."""
+    apps: tuple[str, ...]
+
+
+USES: dict[Use, UseFacts] = {
+    "voice": UseFacts("Spoken commands, as from Home Assistant", ("voice",), ("home-assistant",)),
+    "chat": UseFacts("Conversations, on a phone or in Open WebUI", ("chat", "background"), ("open-webui",)),
+    "documents": UseFacts(
+        "Reading, tagging and searching, as in Paperless",
+        ("document", "background"),
+        ("paperless", "karakeep"),
+    ),
+    "photos": UseFacts("Questions about pictures, and cameras", ("chat",), ("frigate",)),
+    "code": UseFacts("Help in an editor, and coding agents", ("code",), ("continue", "codex", "anthropic")),
+}
+
+
+def embedders() -> list[CatalogSearchModel]:
+    """Smallest first."""
+    return [model for model in read_search_catalog() if model.kind == "embedding"]
+
+
+def present_embedder(settings: Settings) -> str | None:
+    """Its name under `models`. Blocks."""
+    for name, entry in settings.models.items():
+        with suppress(HomeserveError):
+            if inspect_model(entry.model, SERVABLE).header.kind == "embedding":
+                return name
+    return None
+
+
+def present_uses(loaded: LoadedConfig) -> frozenset[Use]:
+    """Those that cost no download and no memory, and those that the config already pays for. Blocks."""
+    uses: set[Use] = {"voice", "chat", "code"}
+    if present_embedder(loaded.settings):
+        uses.add("documents")
+    if can_see(loaded.settings):
+        uses.add("photos")
+    return frozenset(uses)
+
+
+def can_see(settings: Settings) -> bool:
+    """Without asking the hub, as the daemon decides it once the model is on the box."""
+    with suppress(HomeserveError):
+        return choose_reference(settings, ask_hub=False) is not None
+    return False
+
+
+def changes_for(uses: Collection[Use], own: Settings, embedder: str | None) -> dict[str, object]:
+    """To the owner's `own` settings. None of their models is ever removed: an index may depend on it."""
+    changes: dict[str, object] = {}
+    if ("photos" in uses) == (own.projector == "off"):
+        changes["projector"] = "auto" if "photos" in uses else "off"
+    if "documents" in uses and embedder:
+        # Named after the model, so that no other model's vectors ever answer to the name.
+        changes[f"models.{embedder.partition(':')[0]}.model"] = embedder
+    return changes
+
+
+def workload_for(uses: Collection[Use]) -> Workload:
+    household = load_workload("household")
+    classes = {each for use in uses for each in USES[use].classes}
+    kinds = tuple(kind for kind in household.requests if kind.request_class in classes)
+    return household.model_copy(update={"requests": kinds})

@@ -1,0 +1,76 @@
+"""The limits that the owner has set, in the file, by a flag or on a dial. The rest are found for them."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Self
+
+from homeserve.config.documents import Document
+from homeserve.config.dotted import flatten
+from homeserve.config.load import VARIABLE_KEYS, LoadedConfig
+from homeserve.config.settings import MAX_TOKENS
+from homeserve.sizing.cache import CELL_PADDING
+from homeserve.tuning.capacity import BoxCapacity, Wanted
+from homeserve.tuning.objective import Objective
+from homeserve.tuning.result import CandidateLimits
+
+FULL_POOL = MAX_TOKENS
+"""As a wish: room for every slot to be full at once, whatever the slots and the context."""
+
+_SHORTEST_DEFAULT_TOKENS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    slots: int | None = None
+    context_tokens: int | None = None
+    pool_tokens: int | None = None
+    step_tokens: int | None = None
+
+    @classmethod
+    def given(cls, loaded: LoadedConfig, *, with_file: bool) -> Self:
+        """By flags and variables, and perhaps by the file. A profile's defaults are nobody's wish."""
+        keys = {*loaded.overrides, *(key for name, key in VARIABLE_KEYS.items() if os.environ.get(name))}
+        data = Document.read(loaded.path).data if loaded.path and with_file else None
+        in_file = {key for key, _ in flatten(data)} if isinstance(data, dict) else set()
+        limits = loaded.settings.limits
+        named = ("slots", "context", "pool")
+        wishes = cls(
+            *(getattr(limits, name) if f"limits.{name}" in keys | in_file else None for name in named)
+        )
+        if "limits.context" in keys:  # the file's pool suited the file's context
+            return wishes if "limits.pool" in keys else replace(wishes, pool_tokens=None)
+        if wishes.slots and wishes.context_tokens:
+            return replace(wishes, pool_tokens=limits.pool or FULL_POOL, step_tokens=limits.step_tokens)
+        return wishes
+
+    @property
+    def complete(self) -> bool:
+        """Nothing is left to find, so these limits are taken exactly as they are."""
+        return bool(self.slots and self.context_tokens and self.pool_tokens)
+
+    def fixed_at(self, slots: int, context_tokens: int, pool_tokens: int) -> Self:
+        pool_tokens = FULL_POOL if pool_tokens == slots * context_tokens else pool_tokens
+        return replace(self, slots=slots, context_tokens=context_tokens, pool_tokens=pool_tokens)
+
+    def limits(self, box: BoxCapacity, objective: Objective, usual_slots: int) -> CandidateLimits:
+        """Each wish, whether or not it fits, and for the rest the most that does."""
+        slots, step_tokens = self.slots or usual_slots, self.step_tokens or box.settings.limits.step_tokens
+        fitted = box.fit(
+            slots, step_tokens, Wanted.of(objective, self.context_tokens, self.pool_tokens)
+        ).limits
+        context = self.context_tokens or max(fitted.context if fitted else 0, _SHORTEST_DEFAULT_TOKENS)
+        if not self.complete:
+            context = min(context, box.planner.shape.trained_tokens or context)
+        pool = self.pool_tokens or (fitted.pool if fitted and fitted.context == context else context)
+        limits = CandidateLimits(slots=slots, context=context, pool=pool, step_tokens=step_tokens)
+        return limits.with_pool(slots * context if pool == FULL_POOL else pool)
+
+
+def traded(limits: CandidateLimits, longest_tokens: int) -> CandidateLimits | None:
+    """The other use of the same pool: long conversations that may pause, or shorter ones that never do."""
+    if limits.shares_pool:
+        context = limits.pool // limits.slots // CELL_PADDING * CELL_PADDING
+        other = {"context": context, "pool": limits.slots * context}
+    else:
+        other = {"context": max(limits.context, min(limits.pool, longest_tokens))}
+    return limits.model_copy(update=other) if other["context"] not in (0, limits.context) else None

@@ -1,0 +1,132 @@
+"""Who should reach it: from where, which people, and which apps."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from homeserve.access.keys import find_active
+from homeserve.client import Endpoint
+from homeserve.client.apps import APPS
+from homeserve.config.image import in_image
+from homeserve.setup.sharing import check_people, split_names
+from homeserve.setup.uses import USES
+from homeserve.tui.wizard.dialogs import AskForText
+from homeserve.tui.wizard.step import WizardStep
+from homeserve.tui.wizard.widgets import Item, Menu, Prose, labelled, marked, plain, tickable
+from homeserve.values.text import format_tokens, inert
+
+_NOTES = {
+    "box": "Phones and other computers are shut out, and so are containers on this box.",
+    "network": "Each person and app then needs a key, which is made for you.",
+    "people": "Each gets a link and a QR code that open the chat page. Space changes the names.",
+    "url": "Space changes it, if others know this box by a name, or reach it through a proxy.",
+}
+_NAME_WIDTH = 26
+
+
+class SharingStep(WizardStep):
+    NAME = "Sharing"
+    INTRO = "Space ticks a line. You get the invitations and the apps' settings at the end."
+    TERMS = ("key", "invitation", "address", "token", "context")
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "tick", "Tick")]
+
+    _asked_for_people = False
+
+    def body(self) -> ComposeResult:
+        self._menu: Menu[str] = Menu(scrolls=True)
+        yield self._menu
+
+    def on_mount(self) -> None:
+        self._fill("url" if in_image() else "network" if self.setup.sharing.network else "box")
+
+    def action_tick(self) -> None:
+        sharing, choice = self.setup.sharing, self._menu.value
+        if choice == "people":
+            self._asked_for_people = True
+            hint, typed = "First names, with commas between them.", ", ".join(sharing.people)
+            self._ask(AskForText("Who is invited to the chat page?", hint, "maya, sam", typed, self._invite))
+        elif choice == "url":
+            hint, typed = "Leave it empty for this box's own address.", sharing.url or ""
+            self._ask(AskForText("What must others type?", hint, "http://nas:11435", typed, self._set_url))
+        elif choice in APPS:
+            apps = {*sharing.apps} ^ {choice}
+            self.setup.sharing = replace(sharing, apps=tuple(name for name in APPS if name in apps))
+        else:
+            self.setup.sharing = replace(sharing, network=choice == "network")
+        self._fill(choice)
+
+    def _ask(self, question: AskForText[None]) -> None:
+        self.app.push_screen(question, lambda _: self._fill(self._menu.value))
+
+    async def _invite(self, typed: str) -> None:
+        check_people(people := split_names([typed]))
+        self.setup.sharing = replace(self.setup.sharing, people=people)
+
+    async def _set_url(self, typed: str) -> None:
+        self.setup.sharing = replace(self.setup.sharing, url=Endpoint.remote(typed).url if typed else None)
+
+    def action_next(self) -> None:
+        setup, choice = self.setup, self._menu.value
+        # Whoever moves to a line and presses Enter means that one.
+        if choice in ("box", "network"):
+            self.action_tick()
+        with self.refusing():
+            nobody_gets_in = setup.sharing.network and not (setup.keys or setup.sharing.apps)
+            if (choice == "people" or nobody_gets_in) and not (
+                setup.sharing.people or self._asked_for_people
+            ):
+                self._fill("people")
+                self.action_tick()
+                return
+            setup.sharing.check(setup.settings.listen, setup.keys)
+            super().action_next()
+
+    def _fill(self, at: str) -> None:
+        setup, sharing = self.setup, self.setup.sharing
+        rows: list[Item[str] | Text] = [Text("Who should reach it?", "bold")]
+        if not in_image():  # where the published port decides
+            rows += [
+                tickable("box", "(●)", not sharing.network, "Only this box", "", _NAME_WIDTH),
+                tickable(
+                    "network", "(●)", sharing.network, "Everyone at home", "on your network", _NAME_WIDTH
+                ),
+            ]
+        unknown = in_image() and not sharing.url
+        address = "not known yet" if unknown else inert(sharing.address(setup.settings.listen))
+        names = ", ".join(sharing.people) or "nobody yet"
+        rows += [
+            labelled("url", "    Its address…", address, _NAME_WIDTH + 4),
+            Text(),
+            Text("Who is invited to the chat page?", "bold"),
+            tickable("people", "[✓]", bool(sharing.people), "People…", names, _NAME_WIDTH),
+            Text(),
+            Text("Which apps will use it?", "bold"),
+        ]
+        suited = [name for use, facts in USES.items() if use in (setup.uses or ()) for name in facts.apps]
+        for name in dict.fromkeys([*suited, *APPS]):
+            rows.append(tickable(name, "[✓]", name in sharing.apps, APPS[name].title, "", _NAME_WIDTH))
+        self._menu.fill(rows, at)
+        self.on_menu_moved()
+
+    def on_menu_moved(self) -> None:
+        choice = self._menu.value
+        with self.refusing():
+            cautions = [*self._too_short(choice), *self.setup.sharing.cautions(self.setup.keys)]
+            note = plain(_NOTES.get(choice) or self._about_app(choice), "muted")
+            self.query_one("#message", Prose).show(note, *(marked(each, "warn") for each in cautions[:1]))
+
+    def _about_app(self, name: str) -> str:
+        if find_active(self.setup.keys, name):
+            return "It has a key already, which stays. Tick it to see its settings again."
+        if not self.setup.sharing.network:
+            return "It must run on this box, and not in a container. Otherwise choose Everyone at home."
+        return "It gets a key of its own."
+
+    def _too_short(self, name: str) -> list[str]:
+        assert self.setup.chosen is not None
+        has, wants = self.setup.chosen.context, APPS[name].least_context_tokens if name in APPS else 0
+        sizes = f"It wants a context of {format_tokens(wants)} tokens, and yours is {format_tokens(has)}."
+        return [f"{sizes} See the Memory step."] * (has < wants)

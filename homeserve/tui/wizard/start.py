@@ -1,0 +1,190 @@
+"""Start the daemon and hear it answer, then hand out the invitations and each app's settings."""
+
+import asyncio
+import contextlib
+import shlex
+from collections.abc import Iterator
+from functools import partial
+from typing import ClassVar
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from homeserve.client.apps import APPS
+from homeserve.client.instructions import Instruction
+from homeserve.config.image import in_image
+from homeserve.models.locate import STARTER, STARTER_NOTICE
+from homeserve.setup import starting
+from homeserve.setup.invitation import QR_STYLE, Invitation
+from homeserve.setup.starting import Start
+from homeserve.threads import in_thread
+from homeserve.tui.wizard.dialogs import Sheet
+from homeserve.tui.wizard.step import WizardStep
+from homeserve.tui.wizard.widgets import Item, Menu, Page, Prose, labelled, marked, plain
+from homeserve.values.errors import HomeserveError
+from homeserve.values.text import inert
+
+
+class StartStep(WizardStep):
+    NAME = "Start"
+    INTRO = "Saved. Now start it, and it will be asked a first question."
+    TERMS = ("service", "sandbox", "model")
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "next", "Do it")]
+
+    def body(self) -> ComposeResult:
+        self._menu: Menu[Start | None] = Menu()
+        yield self._menu
+        with Page():
+            yield Prose(id="detail")
+
+    def on_mount(self) -> None:
+        self._fill([])
+        self.start("Looking for the service", self._look)
+
+    async def _look(self) -> None:
+        self._fill(await in_thread(lambda: starting.ways_to_start(self.handover.loaded, self.setup.path)))
+
+    def _fill(self, ways: list[Start]) -> None:
+        items: list[Item[Start | None]] = [labelled(way, way.title) for way in ways]
+        self._menu.fill([*items, labelled(None, "Not now")], next(iter(ways), None))
+        self.on_menu_moved()
+
+    def allows(self, action: str) -> bool:
+        return action != "back"
+
+    def on_menu_moved(self) -> None:
+        way, detail = self._menu.value, self.query_one("#detail", Prose)
+        if way is None:
+            detail.show(
+                Text("The settings hold from the next start. You still get your invitations and keys.")
+            )
+        elif way.kind in ("system", "user"):
+            command = shlex.join(starting.service_command(way.kind, self.setup.path))
+            detail.show(Text(way.detail), Text(), plain(f"$ {command}", "muted"))
+        else:
+            detail.show(Text(way.detail))
+
+    def action_next(self) -> None:
+        if (way := self._menu.value) is None:
+            super().action_next()
+            return
+        with self.refusing():
+            if way.kind in ("system", "user"):
+                self._install(way)
+            self.start("Loading the model", partial(self._hear, way))
+
+    def _install(self, way: Start) -> None:
+        """What the installer printed is left on the screen for as long as it takes to read a failure."""
+        failure = None
+        with contextlib.nullcontext() if self.app.is_headless else self.app.suspend():
+            try:
+                starting.install_service(way.kind, self.setup.path)
+            except HomeserveError as error:
+                failure = error  # raised through `suspend`, it would leave the screen off
+                if not self.app.is_headless:
+                    with starting.interrupts_ignored(), contextlib.suppress(EOFError):
+                        input("\nPress Enter to go back to the wizard. ")
+        if failure:
+            raise failure
+
+    async def _hear(self, way: Start) -> None:
+        handover = self.handover
+        try:
+            if way.kind == "terminal":
+                await handover.terminal_daemon.start(handover.loaded)
+            elif way.kind == "reload":
+                await in_thread(lambda: starting.reload_daemon(handover.loaded))
+            self.report("Asking it to say hello")
+            await handover.ask(way.kind)
+        except asyncio.CancelledError:
+            handover.terminal_daemon.stop()
+            raise
+        except HomeserveError:
+            handover.terminal_daemon.stop()
+            await self._look()  # the way to start it may have changed
+            raise
+        super().action_next()
+
+
+class ReadyStep(WizardStep):
+    NAME = "Start"
+    INTRO = ""
+    TERMS = ("key", "invitation", "address", "model")
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "next", "Open")]
+
+    def body(self) -> ComposeResult:
+        self._menu: Menu[Invitation | str | None] = Menu(scrolls=True)
+        yield self._menu
+
+    def on_mount(self) -> None:
+        handover = self.handover
+        self.query_one("#intro", Prose).show(*self._news())
+        names: dict[Invitation | str | None, str] = {
+            **{each: f"{each.name}'s invitation" for each in handover.invitations},
+            **{name: f"Settings for {APPS[name].title}" for name in handover.app_settings},
+            None: "Finish",
+        }
+        self._menu.fill([labelled(*each) for each in names.items()], next(iter(names)))
+        printed = "Finish prints all of these too, for copying. A key cannot be shown after that."
+        self.query_one("#message", Prose).show(
+            *(marked(caution, "warn") for caution in handover.cautions),
+            *[Text(printed, "muted")] * (len(names) > 1),
+        )
+
+    def _news(self) -> Iterator[RenderableType]:
+        handover, answer = self.handover, self.handover.answer
+        if answer is None:
+            yield marked(f"Saved. Once it is started, it will be at {handover.address}.", "warn")
+            return
+        known = handover.setup.sharing.url or not in_image()
+        yield marked(f"homeserve is running{f' at {handover.address}' if known else ''}.", "good")
+        if handover.open_chat_page:
+            yield plain(f"  Chat with it at {handover.open_chat_page}")
+        talk = Table.grid(padding=(0, 2))
+        talk.add_row(Text("  Asked", "muted"), Text(starting.QUESTION))
+        talk.add_row(Text("  It said", "muted"), plain(answer.text, "bold"))
+        talk.add_row("", plain(answer.how, "muted"))
+        yield from (Text(), talk)
+        if self.setup.settings.model == STARTER:
+            yield from (Text(), Text(STARTER_NOTICE, "muted"))
+
+    def allows(self, action: str) -> bool:
+        return action != "back"
+
+    def action_next(self) -> None:
+        choice = self._menu.value
+        if choice is None:
+            self.app.exit(True)
+            return
+        if isinstance(choice, Invitation):
+            sheet = Sheet("", _invitation(choice, self.handover.typed("key", "revoke", choice.name)))
+        else:
+            sheet = Sheet(APPS[choice].title, *_instructions(self.handover.app_settings[choice]))
+        self.app.push_screen(sheet, lambda _: self._menu.action_move(1))
+
+
+def _invitation(invitation: Invitation, revoke: str) -> Table:
+    """Side by side, since the code is as tall as a small window."""
+    words = Text("\n\n").join(
+        [
+            Text(f"{invitation.name}'s invitation", "bold"),
+            Text("Scan this with their phone, or send them the link:"),
+            plain(invitation.url, "accent"),
+            plain(f"Whoever has it can chat, until you run `{revoke}`.", "muted"),
+        ]
+    )
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    table.add_row(Text(invitation.qr, QR_STYLE), words)
+    return table
+
+
+def _instructions(steps: list[Instruction]) -> Iterator[Text]:
+    for step in steps:
+        yield plain(step.where)
+        yield from (Text(inert(line), "accent", overflow="fold") for line in step.lines_to_type())
+        yield Text()

@@ -1,0 +1,13 @@
+import pytest
+
+from homeserve.models import discover
+
+
+@pytest.fixture(autouse=True)
+def no_other_models(monkeypatch):
+    monkeypatch.setattr(discover, "candidates", tuple)
+
+
+@pytest.fixture
+def config(tmp_path):
+    return tmp_path / "config.yaml"
