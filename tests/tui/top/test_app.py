@@ -25,8 +25,9 @@ def screen_text(app):
 
 
 async def see(pilot, *texts):
+    """Across the ends of lines too: where a message wraps depends on the length of the path in it."""
     deadline = time.monotonic() + PATIENCE_S
-    while not all(text in (shown := screen_text(pilot.app)) for text in texts):
+    while not all(text in (shown := screen_text(pilot.app)) + " ".join(shown.split()) for text in texts):
         assert time.monotonic() < deadline, f"waiting for {texts} on\n{shown}"
         await asyncio.sleep(0.03)
     return shown
