@@ -1,5 +1,7 @@
 """The dark and the light theme. In CSS, the roles are `$role-voice` and so on."""
 
+import os
+import termios
 from typing import ClassVar, TypeVar
 
 from textual.app import App
@@ -38,6 +40,12 @@ DARK = _theme("dark", foreground="#dde2ec", background="#14171f", surface="#1d22
 LIGHT = _theme("light", foreground="#222834", background="#fbfbfc", surface="#eceff4", panel="#dfe3ea")
 
 
+def _give_the_terminal_a_size() -> None:
+    """A serial console, or a container's, may report none. Textual then redraws for ever, deaf to keys."""
+    if os.isatty(1) and not all(termios.tcgetwinsize(1)):
+        termios.tcsetwinsize(1, (24, 80))
+
+
 class ThemedApp(App[ResultT]):
     """An app that has our two themes and no others. `action_toggle_shade` switches between them."""
 
@@ -45,6 +53,7 @@ class ThemedApp(App[ResultT]):
     BINDINGS: ClassVar[list[BindingType]] = [("ctrl+t", "toggle_shade", "Theme")]
 
     def __init__(self, shade: Shade = "dark") -> None:
+        _give_the_terminal_a_size()
         super().__init__()
         self.register_theme(DARK)
         self.register_theme(LIGHT)
