@@ -81,6 +81,8 @@ class Image:
     ) -> Iterator["Container"]:
         """A new one each time, so only the mounts carry anything over. `alter` is given its root folder."""
         name, config = self.buildah("from", "--pull=false", "homeserve"), self.config()
+        if any(mount.split(":")[1] == "/data" for mount in mounts):
+            self.buildah("config", "--volume=/data-", name)  # or buildah mounts the image's own in its place
         if alter:
             alter(Path(self.buildah("mount", name)))
         uid, gid = user.split(":")

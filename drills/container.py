@@ -13,6 +13,7 @@ import select
 import shutil
 import socket
 import subprocess
+import termios
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -86,6 +87,7 @@ def stalling_hub(stalled: threading.Event, resumed: threading.Event) -> Iterator
 def shows(container: Container, command: str, words: str, leave: bytes) -> bool:
     """Whether the command, in a terminal, draws these words and then ends on the keys `leave`."""
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
     options = container.exec_options("homeserve", command)
     with subprocess.Popen(**options, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         drawn = b""
