@@ -173,7 +173,9 @@ def after_a_power_cut(nas: Nas, revoked: str, key: str) -> None:
         container.wait_ready()
         expect(nas.owners_files() == before, "a new container leaves the config and the keys as they were")
         expect("Paris" in nas.chat(key).text, "it serves the same model, with no hub")
-        expect({nas.chat(each).status_code for each in (revoked, another)} == {401}, "no other key gets in")
+        # Without a valid key, the service's name is refused before the key is.
+        statuses = [nas.chat(each).status_code for each in (revoked, another)]
+        expect(statuses == [403, 403], f"no other key gets in: {statuses}")
 
 
 def within_limits(nas: Nas) -> None:
