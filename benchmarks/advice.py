@@ -151,6 +151,8 @@ async def calibrate(box: Box) -> Findings:
     async with private_server(private_daemon, settings, REQUEST_TIMEOUT_S) as (server, _):
         estimator, tokens_per_s = (await measure_speed(server)).estimator, await reply_tokens_per_s(server)
     haste = tokens_per_s / (box.stands_for_tokens_per_s or tokens_per_s)
+    if haste < 1:
+        sys.exit(f"A tiny model wrote only {tokens_per_s:.1f} tokens/s. Try again on a quiet machine.")
     return Findings(haste=haste, estimator=estimator, speeds=[tokens_per_s])
 
 
