@@ -120,7 +120,7 @@ class Handover:
             yield f"It answered {answer.how}: {answer.text}"
         commands: dict[str, tuple[str, ...]] = {}
         if answer is None and in_image():
-            commands["Take it up"] = ("reload",)
+            commands["Reload it"] = ("reload",)
         elif answer is None:
             commands |= {"Start it now": ("serve",), "Start at boot": ("service", "install")}
         commands |= {"Invite a person": ("invite", "NAME"), "Connect an app": ("connect", "APP")}

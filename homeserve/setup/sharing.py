@@ -29,6 +29,10 @@ class Sharing:
             return present
         return present.model_copy(update={"host": "0.0.0.0" if self.network else "127.0.0.1"})
 
+    @property
+    def knows_address(self) -> bool:
+        return bool(self.url) or not in_image()
+
     def address(self, present: Listen) -> str:
         listen = self.listen(present)
         addresses = reach(listen.host, listen.port)
@@ -48,7 +52,7 @@ class Sharing:
                     "On the network everyone needs a key, and there is none yet. Invite a person, or choose "
                     "an app."
                 )
-        elif in_image() and not self.url:
+        elif not self.knows_address:
             raise UsageError(
                 "A container does not know its host's address. Give the one that others must type, such as "
                 f"http://nas:{present.port}."

@@ -5,13 +5,18 @@ from dataclasses import replace
 import pytest
 
 from homeserve.config.settings import Listen
+from homeserve.models.progress import no_progress
 from homeserve.setup.decisions import Setup
+from homeserve.setup.downloads import missing_files
 from homeserve.setup.handover import Handover
 from homeserve.setup.sharing import Sharing, split_names
 from homeserve.setup.wishes import FULL_POOL, Wishes, traded
+from homeserve.tuning.capacity import fetch_models
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.result import CandidateLimits
 from homeserve.values.errors import UsageError
+from tests.support.hub import running_hub
+from tests.support.projectors import write_random_projector
 
 BY_HAND = "limits: {slots: 3, context: 2k, pool: 4k}"
 
@@ -110,3 +115,20 @@ def test_a_container_must_be_told_its_hosts_address(monkeypatch):
     with pytest.raises(UsageError, match="does not know its host's address"):
         sharing.check(Listen(), [])
     replace(sharing, url="http://nas:11435").check(Listen(), [])
+
+
+def test_a_projector_is_asked_about_and_counted_only_for_photos(tmp_path, tiny_hybrid, monkeypatch):
+    projector = write_random_projector(tmp_path / "mmproj-F16.gguf", "qwen3vl_merger")
+    with running_hub(monkeypatch) as hub:
+        reference = hub.publish(tiny_hybrid)
+        hub.publish(projector)
+        setup = over(tmp_path, "")
+        setup.set_uses(["chat"])
+        assert missing_files(setup.read_box(reference)) == [("tiny-hybrid", tiny_hybrid.stat().st_size)]
+        setup.set_uses(["photos"])
+        box = setup.read_box(reference)
+        assert missing_files(box)[1] == ("Its projector, to see photos", projector.stat().st_size)
+        fetch_models(box.settings, no_progress)
+        setup.use_box(setup.read_box(reference))
+    assert missing_files(setup.box) == []
+    assert setup.estimate().plan.main.pictures_bytes

@@ -64,7 +64,8 @@ class Owner:
             await self.press(key)
             await self.settle()
             await self.settle()  # the step that it led to may start work of its own
-            if isinstance(step := self.app.screen, WizardStep):
+            # A model's answer may hold any word.
+            if isinstance(step := self.app.screen, WizardStep) and not self.handover.answer:
                 explained = " ".join(f"{term} {GLOSSARY[term]}" for term in step.TERMS)
                 self.unexplained |= {
                     (step.NAME, word) for word in re.findall(JARGON, self.screen) if word not in explained

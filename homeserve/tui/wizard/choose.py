@@ -26,7 +26,7 @@ class ChooseStep(WizardStep):
     )
     TERMS = (
         *("token", "slot", *LEVEL_TERMS, "worst case", "proven", "prompt", "step"),
-        *("batching", "replay", "level", "noise", "objective", "headroom"),
+        *("batching", "replay", "level", "noise", "objective", "headroom", "class", "p95", "quantization"),
     )
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "prove", "Prove it"),

@@ -11,7 +11,7 @@ _COLUMNS = (
     Column("context", 7, "right"),
     Column("pool", 6, "right"),
     Column("total", 10, "right"),
-    Column("one reply", 10, "right"),
+    Column("one reply", 11, "right"),
     Column("first word", 11, "right"),
     Column("on time", 7, "right"),
 )

@@ -34,7 +34,18 @@ class ModelStep(WizardStep):
         "One model answers everyone. A larger one answers better, but more slowly, and leaves less room for "
         "conversations."
     )
-    TERMS = ("model", "2B, 9B", "Hugging Face", "token", "slot", "projector", "embedder", "experts", "GPU")
+    TERMS = (
+        "model",
+        "2B, 9B",
+        "quantization",
+        "Hugging Face",
+        "token",
+        "slot",
+        "projector",
+        "embedder",
+        "experts",
+        "GPU",
+    )
 
     def body(self) -> ComposeResult:
         self._menu: Menu[ModelOffer] = Menu(scrolls=True)

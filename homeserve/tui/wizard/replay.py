@@ -38,7 +38,7 @@ class ReplayStep(WizardStep):
     TERMS = (
         *("replay", "token", "slot", "level", "batching", "static"),
         *LEVEL_TERMS,
-        *("p95", "class", "noise", "proven"),
+        *("p95", "class", "noise", "prompt", "headroom"),
     )
     BINDINGS: ClassVar[list[BindingType]] = [Binding("r", "again", "Run again")]
 

@@ -21,7 +21,7 @@ from homeserve.values.text import format_tokens, inert
 _NOTES = {
     "box": "Phones and other computers are shut out, and so are containers on this box.",
     "network": "Each person and app then needs a key, which is made for you.",
-    "people": "Each gets a link and a QR code that open the chat page. Space changes the names.",
+    "people": "Each gets a link and a QR code. Space changes the names.",
     "url": "Space changes it, if others know this box by a name, or reach it through a proxy.",
 }
 _NAME_WIDTH = 26
@@ -49,7 +49,10 @@ class SharingStep(WizardStep):
             hint, typed = "First names, with commas between them.", ", ".join(sharing.people)
             self._ask(AskForText("Who is invited to the chat page?", hint, "maya, sam", typed, self._invite))
         elif choice == "url":
-            hint, typed = "Leave it empty for this box's own address.", sharing.url or ""
+            hint = (
+                "A container cannot tell its host's address." if in_image() else "Empty means this box's own."
+            )
+            typed = sharing.url or ""
             self._ask(AskForText("What must others type?", hint, "http://nas:11435", typed, self._set_url))
         elif choice in APPS:
             apps = {*sharing.apps} ^ {choice}
@@ -74,15 +77,20 @@ class SharingStep(WizardStep):
         if choice in ("box", "network"):
             self.action_tick()
         with self.refusing():
-            nobody_gets_in = setup.sharing.network and not (setup.keys or setup.sharing.apps)
-            if (choice == "people" or nobody_gets_in) and not (
-                setup.sharing.people or self._asked_for_people
-            ):
-                self._fill("people")
+            if unanswered := self._unanswered(choice):
+                self._fill(unanswered)
                 self.action_tick()
-                return
-            setup.sharing.check(setup.settings.listen, setup.keys)
-            super().action_next()
+            else:
+                setup.sharing.check(setup.settings.listen, setup.keys)
+                super().action_next()
+
+    def _unanswered(self, choice: str) -> str | None:
+        """A line whose question is better asked than met with a refusal."""
+        sharing = self.setup.sharing
+        nobody_gets_in = sharing.network and not (self.setup.keys or sharing.apps)
+        if (choice == "people" or nobody_gets_in) and not (sharing.people or self._asked_for_people):
+            return "people"
+        return "url" if (sharing.people or sharing.apps) and not sharing.knows_address else None
 
     def _fill(self, at: str) -> None:
         setup, sharing = self.setup, self.setup.sharing
@@ -94,8 +102,7 @@ class SharingStep(WizardStep):
                     "network", "(●)", sharing.network, "Everyone at home", "on your network", _NAME_WIDTH
                 ),
             ]
-        unknown = in_image() and not sharing.url
-        address = "not known yet" if unknown else inert(sharing.address(setup.settings.listen))
+        address = inert(sharing.address(setup.settings.listen)) if sharing.knows_address else "not known yet"
         names = ", ".join(sharing.people) or "nobody yet"
         rows += [
             labelled("url", "    Its address…", address, _NAME_WIDTH + 4),

@@ -15,7 +15,6 @@ from textual.binding import Binding, BindingType
 
 from homeserve.client.apps import APPS
 from homeserve.client.instructions import Instruction
-from homeserve.config.image import in_image
 from homeserve.models.locate import STARTER, STARTER_NOTICE
 from homeserve.setup import starting
 from homeserve.setup.invitation import QR_STYLE, Invitation
@@ -136,11 +135,11 @@ class ReadyStep(WizardStep):
 
     def _news(self) -> Iterator[RenderableType]:
         handover, answer = self.handover, self.handover.answer
+        where = f" at {handover.address}" if self.setup.sharing.knows_address else ""
         if answer is None:
-            yield marked(f"Saved. Once it is started, it will be at {handover.address}.", "warn")
+            yield marked(f"Saved. Once it is started, it will answer{where}.", "warn")
             return
-        known = handover.setup.sharing.url or not in_image()
-        yield marked(f"homeserve is running{f' at {handover.address}' if known else ''}.", "good")
+        yield marked(f"homeserve is running{where}.", "good")
         if handover.open_chat_page:
             yield plain(f"  Chat with it at {handover.open_chat_page}")
         talk = Table.grid(padding=(0, 2))

@@ -153,3 +153,16 @@ async def test_the_pool_is_traded_against_the_context_and_back(config, tiny_dens
         assert "Pool ‹ 2k ›" in owner.screen
         await owner.do("t")
         assert "Fits: 4 × 512 tokens need" in owner.screen
+
+
+@asynchronous
+async def test_in_a_container_the_hosts_address_is_asked_for(config, tiny_dense, monkeypatch):
+    monkeypatch.setenv("HOMESERVE_IMAGE", "cpu")
+    async with running_wizard(begin(config, tiny_dense)) as owner:
+        await owner.do("enter", "enter", "enter", "enter", "up", "enter", "s", "enter")
+        await owner.answer("maya")
+        await owner.do("enter")
+        await owner.answer("nas:11435")
+        await owner.do("enter", "enter")
+        assert "▌ Not now" in owner.screen  # there is no systemd, and no daemon to reload
+    assert owner.handover.invitations[0].url.startswith("http://nas:11435/chat#key=")
