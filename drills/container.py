@@ -1,4 +1,4 @@
-"""Build the CPU image and use it as a NAS's owner would. See docs/container.md.
+"""Build the CPU image and use it as a NAS's owner would. See docs/architecture.md#drills.
 
 Needs root, buildah, debootstrap and qemu-user-static. The model is the starter, from a hub on loopback.
 """
