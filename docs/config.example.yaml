@@ -61,7 +61,7 @@ gpu:
   layers: all # Layers on the GPU. The rest run on the CPU.
   experts_in_ram: 0 # How many of the first layers keep their experts in host RAM, or all.
   split: [] # Each device's share of the layers, lent ones first, such as [3, 1]. Empty goes by their bytes.
-  remote: [] # Where `homeserve lend` answers, such as 127.0.0.1:50052 through an SSH tunnel. See docs/gpu.md.
+  remote: [] # Where `homeserve lend` answers, such as 127.0.0.1:50052 through an SSH tunnel. See docs/reference/gpu.md.
 
 memory:
   kv_type: f16 # f32, f16, bf16, q8_0, q5_1, q5_0, q4_1 or q4_0.

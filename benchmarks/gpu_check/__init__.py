@@ -1,1 +1,1 @@
-"""`make gpu-check`: what only a card can show, in one report. docs/gpu.md explains each part."""
+"""`make gpu-check`: what only a card can show, in one report. docs/reference/gpu.md explains each part."""

@@ -1,4 +1,4 @@
-"""Every setting, with its default. `docs/configuration.md` explains them."""
+"""Every setting, with its default. `docs/reference/configuration.md` explains them."""
 
 from collections.abc import Mapping
 from operator import attrgetter

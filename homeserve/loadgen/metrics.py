@@ -1,4 +1,4 @@
-"""Samples reduced to figures. Field names are public, in `--json`; `docs/tuning.md` defines each."""
+"""Samples reduced to figures. Field names are public, in `--json`: see `docs/reference/tuning.md`."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence

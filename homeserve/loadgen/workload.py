@@ -1,4 +1,4 @@
-"""The workload file: which requests a household sends, and when. `docs/tuning.md` explains each key."""
+"""The workload file: which requests a household sends, and when. See `docs/reference/tuning.md`."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self

@@ -76,5 +76,5 @@ def test_the_engine_is_read_at_the_scrape():
 def test_the_manual_lists_every_metric():
     metrics = Metrics([MODEL])
     declared = re.findall(r"# TYPE homeserve:(\w+)", metrics.render(make_status()).decode())
-    manual = (Path(__file__).parents[2] / "docs/dashboard.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/dashboard.md").read_text()
     assert declared and [name for name in declared if f"`{name}`" not in manual] == []

@@ -1,4 +1,4 @@
-// Chats as they are stored and exported. docs/chat-format.md has the format; change both, and its version.
+// Chats as they are stored and exported. docs/reference/chat-format.md has the format; change both, and its version.
 
 export const VERSION = 1;
 const FORMAT = "homeserve-chats";
