@@ -73,18 +73,11 @@ class Image:
 
     @contextmanager
     def container(
-        self,
-        user: str,
-        mounts: Sequence[str],
-        variables: Mapping[str, str],
-        alter: Callable[[Path], None] | None = None,
+        self, user: str, mounts: Sequence[str], variables: Mapping[str, str]
     ) -> Iterator["Container"]:
-        """A new one each time, so only the mounts carry anything over. `alter` is given its root folder."""
+        """A new one each time, so only the mounts carry anything over."""
         name, config = self.buildah("from", "--pull=false", "homeserve"), self.config()
-        if any(mount.split(":")[1] == "/data" for mount in mounts):
-            self.buildah("config", "--volume=/data-", name)  # or buildah mounts the image's own in its place
-        if alter:
-            alter(Path(self.buildah("mount", name)))
+        self.buildah("config", "--volume=/data-", name)  # or buildah mounts the image's own in its place
         uid, gid = user.split(":")
         options = ["--isolation=chroot", "--user=0", "--cap-add=CAP_SYS_ADMIN"]  # for `unshare` alone
         options += [f"--volume={mount}" for mount in mounts]

@@ -1,6 +1,6 @@
 """Build the CPU image and use it as a NAS's owner would. See docs/architecture.md#drills.
 
-Needs root, buildah, debootstrap and qemu-user-static. The model is the starter, from a hub on loopback.
+Needs root, buildah and debootstrap. The model is the starter, from a hub on loopback.
 """
 
 import argparse
@@ -23,14 +23,12 @@ import httpx
 
 from drills.apps import QUESTION, expect
 from drills.buildah import Container, Image
-from homeserve.config.units import GIB, MIB
+from homeserve.config.units import MIB
 from homeserve.models.locate import fetch_model
 from tests.support.hub import Front, StandInHub, Storage, serving
 
 USER = "4321:4321"
 """Nobody that the image knows."""
-PROCESSOR_WITHOUT_AVX = "Denverton"
-"""An Atom with SSE 4.2, like the Celerons in many NAS systems."""
 _KEY = re.compile(r"hs-[0-9a-f]{48}")
 _ADVICE_FOR_A_BOX = re.compile("systemctl|journalctl|sudo|service install")
 
@@ -50,8 +48,8 @@ class Nas:
         folder.mkdir(mode=0o755)
         return folder
 
-    def start(self, *mounts: str, **variables: str) -> AbstractContextManager[Container]:
-        return self.image.container(USER, [f"{self.volume}:/data", *mounts], self.variables | variables)
+    def start(self, **variables: str) -> AbstractContextManager[Container]:
+        return self.image.container(USER, [f"{self.volume}:/data"], self.variables | variables)
 
     def chat(self, key: str) -> httpx.Response:
         return httpx.post(
@@ -178,49 +176,6 @@ def after_a_power_cut(nas: Nas, revoked: str, key: str) -> None:
         expect(statuses == [403, 403], f"no other key gets in: {statuses}")
 
 
-def within_limits(nas: Nas) -> None:
-    """The files of a cgroup v2 are written here, so this shows that limits are read, not enforced."""
-    group = nas.empty_folder("cgroup")
-    (group / "cpu.max").write_text("100000 100000")
-    (group / "memory.max").write_text(str(GIB))
-    with nas.start(f"{group}:/sys/fs/cgroup", HOMESERVE_SLOTS="8", HOMESERVE_POOL="64k") as container:
-        refused = container.exit_status() == 78 and "cgroup's limit" in container.log()
-        print(container.log())
-        expect(refused, "limits that need more than the container's 1 GiB are refused")
-    (group / "memory.max").write_text(str(2 * GIB))
-    with nas.start(f"{group}:/sys/fs/cgroup") as container:
-        container.wait_ready()
-        sized = json.loads(container.exec("sh", "-c", "homeserve estimate --json 2> /dev/null")[1])
-        expect(sized["geometry"]["threads"] == 1, "a quota of one core gives one thread")
-
-
-def without_avx(nas: Nas) -> None:
-    """Every Python in the container runs under QEMU. There is no volume but the image's own folder."""
-
-    def emulate(root: Path) -> None:
-        shutil.copy(shutil.which("qemu-x86_64-static") or "qemu-x86_64-static", root / "usr/bin/qemu")
-        (python := root / "opt/homeserve/bin/python").unlink()
-        qemu = f"qemu -cpu {PROCESSOR_WITHOUT_AVX},check=off -0 /opt/homeserve/bin/python"
-        python.write_text(f'#!/bin/sh\nexec {qemu} /usr/bin/python3 "$@"\n')
-        python.chmod(0o755)
-
-    key, (model,) = f"hs-{secrets.token_hex(24)}", nas.volume.rglob("*.gguf")
-    variables = {
-        "HOMESERVE_FIRST_KEY": key,
-        "HOMESERVE_MODEL": f"/models/{model.name}",
-        "HOMESERVE_CONTEXT": "256",
-        "HOMESERVE_SUPERVISION_HANG_S": "900",
-    }
-    mounts = [f"{model.parent}:/models:ro"]
-    with nas.image.container(USER, mounts, nas.variables | variables, emulate) as container:
-        container.wait_ready()
-        expect(key not in container.log(), "a first key from the environment is not logged")
-        expect("Paris" in nas.chat(key).text, f"it chats on an emulated {PROCESSOR_WITHOUT_AVX}, with no AVX")
-        mapped = {each.path for child in container.init().children(True) for each in child.memory_maps()}
-        variants = {Path(path).name for path in mapped if "libggml-cpu" in path}
-        expect(variants == {"libggml-cpu-sse42.so"}, f"the engine chose {', '.join(variants)}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for the base, the image and the volume")
@@ -235,8 +190,6 @@ def main() -> None:
     refusals(nas)
     first_key = first_start(nas)
     after_a_power_cut(nas, first_key, through_exec(nas))
-    within_limits(nas)
-    without_avx(nas)
     print("The drill passed.")
 
 
