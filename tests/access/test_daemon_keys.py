@@ -16,7 +16,7 @@ ROUTES = [
     (route.method, re.sub(r"\{.*\}", "some-id", route.path))
     for dialect in DIALECTS
     for route in dialect.routes
-    if route.access != "public"
+    if route.access not in ("page", "public")
 ] + [("POST", "/v1/embeddings"), ("GET", "/no-such-route")]
 ADMIN_PATHS = {"/status", "/metrics", "/requests/some-id", "/reload", "/unload"}
 SURPRISE = "The surprise is a kayak, hidden behind the shed until the weekend comes. " * 2

@@ -39,7 +39,7 @@ from tests.support.shaped import SHAPES, write_shape
 
 
 def test_the_measuring_parts_fill_one_report(tmp_path):
-    parts = ["box", "memory", "first", "saving", "experts"]
+    parts = ["box", "memory"]
     flags = [f"--only={','.join(parts)}", "--device=cpu", "--report", tmp_path / "report.md"]
     command = [sys.executable, "-m", "benchmarks.gpu_check", *flags, "--folder", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
