@@ -56,16 +56,16 @@ def announced_bytes(request: Request, limit_bytes: int) -> int:
 
 
 async def read_body(request: Request, limit_bytes: int) -> bytes:
-    parts, size_bytes = [], 0
+    body = bytearray()  # a list of small parts would leave the heap in pieces that are never given back
     try:
         async with asyncio.timeout(UPLOAD_S):
             async for part in request.stream():
-                parts.append(part)
-                _check_size(size_bytes := size_bytes + len(part), limit_bytes)
+                _check_size(len(body) + len(part), limit_bytes)
+                body += part
     except TimeoutError:
         message = f"The body had not arrived after {UPLOAD_S:g} s. Check Content-Length and the network."
         raise RequestError(message, 408, "body_timeout") from None
-    return b"".join(parts)
+    return bytes(body)
 
 
 def parse_json(data: bytes) -> Any:

@@ -23,6 +23,7 @@ OWN_BYTES = 256 * 1024
 BODY_WAIT_S = 30.0
 _TICK_S = 0.25
 _TEXT_SHARE = 8
+_CROWD, _DOORWAY_S = 32, 0.002
 # A client that hangs up and resends can arrive just before its last request is seen to end.
 _CAP_GRACE_POLLS, _CAP_POLL_S = 10, 0.025
 
@@ -37,6 +38,7 @@ class OpenRequests:
         self._by_sender: Counter[tuple[str, bool]] = Counter()
         """By sender, and by whether it asks for text."""
         self._bodies = Turns(self._body_fits)
+        self._doorway = asyncio.Lock()
         self._watch: asyncio.Task[None] | None = None
 
     def __iter__(self) -> Iterator[Generation]:
@@ -57,6 +59,8 @@ class OpenRequests:
             self._watch = asyncio.create_task(self._watch_open())
         try:
             with generation.cancellable():
+                if not wants_text and self._by_sender[share] > _CROWD:
+                    await self._file_in()
                 yield
         finally:
             del self._open[generation]
@@ -178,6 +182,11 @@ class OpenRequests:
                         "`limits.queue_wait_s` or `limits.slots`."
                     )
                     generation.cancel(unavailable(message, "queue_timeout"))
+
+    async def _file_in(self) -> None:
+        """A crowd enters one by one. The event loop accepts in order, and does that in the rests."""
+        async with self._doorway:
+            await asyncio.sleep(_DOORWAY_S)
 
     def _body_fits(self, claim: Claim, held: Sequence[Claim]) -> bool:
         """A body may take half of what is free. So large ones always leave room for smaller ones."""
