@@ -61,7 +61,7 @@ def encoded(body: dict[str, Any]) -> bytes:
 
 def bodies(count: int) -> list[bytes]:
     text = prose("body", 64 * 1024 - 64) + " "
-    return [encoded(saying(text * 128))] * count  # just under the default limit of 8 MiB
+    return [encoded(saying(text * 128))] * count  # just under 8 MiB
 
 
 def prompts(count: int) -> list[bytes]:
