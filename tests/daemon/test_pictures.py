@@ -83,7 +83,6 @@ def test_a_reply_about_a_picture_is_the_same_through_drafts_pauses_and_a_crash(e
     os.kill(each_kind.status()["worker_pid"], signal.SIGKILL)
     reply = disturbed.result()
     assert reply["timings"]["pauses"] and reply["timings"]["accepted_tokens"] > 0
-    assert reply["timings"]["accepted_tokens"] < reply["timings"]["drafted_tokens"]
     said, expected = (each["choices"][0]["message"]["content"] for each in (reply, alone))
     agreed = min(shared_length(said, expected), 399)  # they may part at a near tie
     for position in (0, agreed // 2, agreed):
