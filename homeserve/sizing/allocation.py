@@ -22,7 +22,8 @@ _PROCESS_BYTES = 48 * MIB
 _VOCABULARY_BYTES_PER_TOKEN = 350
 _BOOKKEEPING_BYTES_PER_CELL = 200
 _DAEMON_BYTES = 70 * MIB
-# Fitted to NVML's readings of an H200, which `make gpu-check` takes on any card.
+# Fitted to NVML's readings of an H200, which `make gpu-check` takes on any card. Its context took 526 MiB,
+# and scratch 85 MiB with steps of 512 tokens and 206 MiB with 2,048.
 CONTEXT_BYTES = 530 * MIB
 """For a card that no dry run has measured. Smaller cards take less."""
 _SCRATCH_BYTES, _SCRATCH_BYTES_PER_STEP_TOKEN = 48 * MIB, 80 * KIB

@@ -17,6 +17,7 @@ from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placem
 
 DEFAULT_CONTEXT_TOKENS = 8192
 MOST_SPARES = 4
+"""They keep conversations on the card, since moving a long one to RAM takes tenths of a second."""
 DRAFT_ROWS = 24
 _ROLLBACK_TOKENS = (7, 3, 1)
 _LEAST_STEP_TOKENS_PER_SEQUENCE = 2  # so that a prompt advances even while every sequence decodes
