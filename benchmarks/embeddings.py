@@ -20,10 +20,10 @@ import uvloop
 
 from benchmarks.peers.build import build_llama_server
 from benchmarks.peers.servers import environment_without, serving
+from benchmarks.voice import Voice
 from homeserve.config.settings import Settings
 from homeserve.daemon.connections import raise_file_limit
 from homeserve.hardware.host import count_cores
-from homeserve.loadgen.sample import PlannedRequest
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.text import prose
 from homeserve.models.locate import fetch_model
@@ -38,7 +38,7 @@ SHAPES: dict[str, tuple[int, int, int, int | None]] = {
 }
 PEER_FLAGS = ("-np 1 -b 512 -ub 512", "-np 4 -kvu -b 512 -ub 512", "-np 16 -kvu -b 2048 -ub 2048")
 """llama-server is credited with the best of these for each shape."""
-VOICE_TIMES, VOICE_MARGIN_S, LEAST_RATIO = 3, 0.3, 0.95
+LEAST_RATIO = 0.95
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,32 +129,16 @@ async def compare(given: argparse.Namespace, embedder: Path) -> None:
         )
 
 
-async def first_token_s(server: Server, number: int) -> float:
-    message = {"role": "user", "content": prose(f"command {number}", 40)}
-    sample = await server.send(PlannedRequest((message,), max_tokens=8, request_class="voice"))
-    if sample.ttft_s is None:
-        raise SystemExit(f"A voice command failed: {sample.error}")
-    return sample.ttft_s
-
-
 async def flood(given: argparse.Namespace, embedder: Path) -> None:
     async with homeserve(given.chat_model, embedder, given.threads) as url, Server(url) as server:
         await embed(url, texts_of(8, 1000), 4, 1)
-        alone_s = statistics.median([await first_token_s(server, number) for number in range(7)])
+        voice = await Voice.alone(server)
         sending = asyncio.create_task(embed(url, texts_of(given.chunks, 1000), 1, None))
         await asyncio.sleep(0.05)  # the first command comes while the connections are still arriving
-        during_s: list[float] = []
-        while not sending.done():
-            during_s.append(await first_token_s(server, 100 + len(during_s)))
-            await asyncio.wait([sending], timeout=1)
-        done = sending.result()
+        done = await voice.speak_during(sending)
     succeeded = given.chunks - done.failed
     print(f"{succeeded:,} of {given.chunks:,} chunks sent at once succeeded, in {done.duration_s:.1f} s.")
-    print(
-        f"Voice's first token: {alone_s:.3f} s alone. In {len(during_s)} commands meanwhile: "
-        f"{during_s[0]:.3f} s for the first, {statistics.median(during_s):.3f} s median, "
-        f"{max(during_s):.3f} s at worst. The target is {VOICE_TIMES * alone_s + VOICE_MARGIN_S:.3f} s."
-    )
+    print(voice.report())
 
 
 def main() -> None:

@@ -2,13 +2,12 @@
 
 import argparse
 import asyncio
-import statistics
 from typing import Any
 
 import httpx
 import uvloop
 
-from benchmarks.embeddings import VOICE_MARGIN_S, VOICE_TIMES, first_token_s
+from benchmarks.voice import Voice
 from homeserve.config.settings import Settings
 from homeserve.loadgen.server import Server
 from homeserve.tuning.launcher import private_daemon
@@ -27,20 +26,12 @@ async def answer_s(url: str, *messages: dict[str, Any]) -> float:
 async def measure(model: str) -> None:
     photo = asking_about("What is this?", saved(noise(1, (252, 189)).resize(PHOTO_SIZE), "JPEG", quality=90))
     async with private_daemon(Settings(model=model)) as daemon, Server(daemon.url) as server:
-        alone_s = statistics.median([await first_token_s(server, number) for number in range(7)])
-        looking = asyncio.create_task(answer_s(daemon.url, photo))
-        during_s: list[float] = []
-        while not looking.done():
-            during_s.append(await first_token_s(server, 100 + len(during_s)))
-            await asyncio.wait([looking], timeout=1)
+        voice = await Voice.alone(server)
+        first_s = await voice.speak_during(asyncio.create_task(answer_s(daemon.url, photo)))
         reply = {"role": "assistant", "content": "A blur."}
         again_s = await answer_s(daemon.url, photo, reply, asking_about("Of what?"))
-    print(f"A 12-megapixel photo: {looking.result():.1f} s to a token, {again_s:.2f} s in the next turn.")
-    print(
-        f"Voice's first token: {alone_s:.3f} s alone. In {len(during_s)} commands meanwhile: "
-        f"{statistics.median(during_s):.3f} s median, {max(during_s):.3f} s at worst. "
-        f"The target is {VOICE_TIMES * alone_s + VOICE_MARGIN_S:.3f} s."
-    )
+    print(f"A 12-megapixel photo: {first_s:.1f} s to a token, {again_s:.2f} s in the next turn.")
+    print(voice.report())
 
 
 def main() -> None:

@@ -4,12 +4,12 @@
 
 It prints a verdict for each shape, and exits with 1 unless every reply equals its solo run, nothing failed,
 nothing is left in the ledger, and memory stayed flat. Weights and cache are f32, since with anything coarser
-a batch's shape changes the rounding enough to change a token.
+a batch's shape changes the rounding enough to change a token. The window shape stays inexact even so, because
+llama.cpp looks its GELU up in an f16 table. There a reply may part from its solo run at a near tie.
 """
 
 import argparse
 import asyncio
-import itertools
 import json
 import random
 import string
@@ -37,11 +37,13 @@ QUEUE, CLIENTS, ROUND, BURST = 8, 8, 500, 40
 KILLED_SHARE = 0.75
 """Kills fall in this first part, so that the last worker lives long enough to show a leak."""
 GROWTH_LIMIT_MB = 5
-GOOD_OUTCOMES = {"equal", "too_long", "hung_up", "queue_full"}
+GOOD_OUTCOMES = {"equal", "near_tie", "too_long", "hung_up", "queue_full"}
+NEAR_TIE_LOGITS = {"window": 0.002}
 SETTINGS = {
     "limits": {"slots": 4, "context": 256, "pool": 512, "queue_length": QUEUE},
     "memory": {"host_cache_bytes": 4 * 2**20, "kv_type": "f32"},
 }
+_MOST_EXCUSED = 10
 _SYSTEM_PROMPTS = ("Be brief.", "Be kind. " * 3, "Run the house. " * 4)
 _LETTERS = string.ascii_lowercase[:16]
 _TOWARD_LETTERS = {shaped.FIRST_BYTE_TOKEN + ord(letter): 6 for letter in _LETTERS}
@@ -114,6 +116,14 @@ def solo_answers(model: Path, folder: Path, bodies: list[dict[str, Any]]) -> lis
         ]
 
 
+def nudged(body: dict[str, Any], logits: float) -> list[dict[str, Any]]:
+    """The request with each letter in turn favoured a little. One of them tips a near tie the other way."""
+    return [
+        body | {"logit_bias": _TOWARD_LETTERS | {token: bias + logits}}
+        for token, bias in _TOWARD_LETTERS.items()
+    ]
+
+
 @dataclass
 class Soak:
     daemon: Daemon
@@ -121,8 +131,8 @@ class Soak:
     expected: list[tuple[dict[str, Any], Answer]]
     rng: random.Random
     outcomes: Counter[str] = field(default_factory=Counter)
-    differences: dict[str, str] = field(default_factory=dict)
-    """The first for each distinct request."""
+    differences: Counter[tuple[int, Answer]] = field(default_factory=Counter)
+    """By the request's place in `expected`, and what it got instead."""
     kills: int = 0
     memory_mb: list[tuple[float, float]] = field(default_factory=list)
     """Of the HTTP process and the worker, after each round."""
@@ -148,7 +158,7 @@ class Soak:
 
     async def _ask(self) -> str:
         rng = self.rng
-        body, solo = rng.choice(self.expected)
+        body, solo = self.expected[index := rng.randrange(len(self.expected))]
         sent = body | {"model": f"any:{rng.choice(REQUEST_CLASSES)}"}
         if rng.random() < 0.7:
             sent |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -163,7 +173,7 @@ class Soak:
             return "equal"
         if answer.ending not in ("stop", "length"):
             return "too_long" if answer == solo == Answer("context_length_exceeded") else answer.ending
-        self.differences.setdefault(json.dumps(body), f"{answer} instead of {solo}")
+        self.differences[index, answer] += 1
         return "different"
 
     async def _kill_after(self, moments: list[int]) -> None:
@@ -180,6 +190,14 @@ class Soak:
         while not (pid := (await asyncio.to_thread(self.daemon.status))["worker_pid"]):
             await asyncio.sleep(0.05)
         return int(pid)
+
+    def excuse_near_ties(self, model: Path, folder: Path, logits: float) -> None:
+        """Only those replies that a solo run gives whole, once a letter is favoured by so little."""
+        for number, ((index, answer), count) in enumerate(self.differences.most_common(_MOST_EXCUSED)):
+            if answer in solo_answers(model, folder / str(number), nudged(self.expected[index][0], logits)):
+                del self.differences[index, answer]
+                self.outcomes += Counter(near_tie=count)
+                self.outcomes -= Counter(different=count)
 
     def growth_mb(self) -> tuple[float, float]:
         """The HTTP process's over the second half, and the last worker's from a while after it began."""
@@ -208,6 +226,8 @@ def judge(shape: str, folder: Path, arguments: argparse.Namespace) -> bool:
         run = asyncio.run(soak(daemon, expected, arguments))
         daemon.wait_for(lambda: not daemon.status()["requests"])
         status = daemon.status()
+    if shape in NEAR_TIE_LOGITS:
+        run.excuse_near_ties(model, folder / "ties", NEAR_TIE_LOGITS[shape])
 
     totals, (http_mb, worker_mb) = status["totals"], run.growth_mb()
     misses = sorted(run.outcomes.keys() - GOOD_OUTCOMES)
@@ -222,10 +242,9 @@ def judge(shape: str, folder: Path, arguments: argparse.Namespace) -> bool:
         f"{http_mb:.1f} MB (HTTP) and {worker_mb:.1f} MB (worker); {time.monotonic() - began_s:.0f} s",
         flush=True,
     )
-    for body, difference in itertools.islice(run.differences.items(), 3):
-        print(
-            f"    One of {len(run.differences)} distinct requests that differed: {difference}\n      {body}"
-        )
+    for (index, answer), count in run.differences.most_common(3):
+        body, solo = expected[index]
+        print(f"    {count:,} times {answer} instead of {solo}\n      {json.dumps(body)}")
     return not misses
 
 
