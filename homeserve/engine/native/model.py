@@ -77,12 +77,9 @@ def create_context(model: Pointer, geometry: Geometry, head_of: Pointer = None) 
             f"model ({take_error() or 'no reason given'}).",
             "`homeserve estimate` says what fits.",
         )
-    unbound("llama_attach_threadpool", None, Handle, Handle, Handle)(
-        context, _threadpool(geometry.threads), None
-    )
-    if (
-        head_of or geometry.mtp_head
-    ):  # the model gives a hidden row for every token, its head only for outputs
+    _attach_threads(context, geometry.threads)
+    if head_of or geometry.mtp_head:
+        # The model gives a hidden row for every token, its head only for outputs.
         llama_cpp.llama_set_embeddings_nextn(context, True, bool(head_of))
     return context
 
@@ -102,10 +99,12 @@ def create_pooling_context(model: Pointer, geometry: Geometry, reranks: bool) ->
             f"({take_error() or 'no reason given'}).",
             "Lower its `limits.context`.",
         )
-    unbound("llama_attach_threadpool", None, Handle, Handle, Handle)(
-        context, _threadpool(geometry.threads), None
-    )
+    _attach_threads(context, geometry.threads)
     return context
+
+
+def _attach_threads(context: Pointer, threads: int) -> None:
+    unbound("llama_attach_threadpool", None, Handle, Handle, Handle)(context, _threadpool(threads), None)
 
 
 @functools.cache
