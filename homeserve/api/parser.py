@@ -40,9 +40,6 @@ class _BodyAnswerer:
         read, data = question
         return read(parse_json(data))
 
-    def warm_up(self) -> None:
-        pass
-
 
 if __name__ == "__main__":
     answer_questions(lambda _: _BodyAnswerer())

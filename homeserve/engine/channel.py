@@ -17,7 +17,6 @@ from homeserve.orphans import die_with_parent
 from homeserve.values.errors import EngineError, HomeserveError, RequestError
 
 _LENGTH = struct.Struct("<I")
-_QUIET_S = 1.0
 
 
 def frame(message: object) -> bytes:
@@ -97,9 +96,6 @@ class Answerer(Protocol):
     def answer(self, question: Any) -> object:
         """May raise RequestError."""
 
-    def warm_up(self) -> object:
-        """Do ahead of time what would slow some later answer."""
-
 
 def answer_questions(start: Callable[[Any], Answerer]) -> None:
     """The whole life of a `Lane`'s child."""
@@ -111,9 +107,7 @@ def answer_questions(start: Callable[[Any], Answerer]) -> None:
             return parent.send(error)
         parent.send(answerer.greeting)
         while True:
-            if (question := parent.receive(_QUIET_S)) is None:
-                answerer.warm_up()
-                question = parent.receive()
+            question = parent.receive()
             try:
                 parent.send(answerer.answer(question))
             except RecursionError:

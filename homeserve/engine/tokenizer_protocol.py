@@ -19,7 +19,7 @@ class LoadVocabulary:
     override: tuple[Path, str] | None
     """A template to use in place of the model's own, and the file it came from."""
     warm_grammars: bool = False
-    """Get ready for a first grammar while idle, which takes a second with a large vocabulary."""
+    """Get ready for grammars while the weights load. Later, that second of work would stall the replies."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,9 +27,6 @@ class Encoder:
             os.pwrite(self._rows_file, rows, (question.first_row + block.start) * self._row_bytes)
         return True
 
-    def warm_up(self) -> None:
-        pass
-
 
 if __name__ == "__main__":
     answer_questions(Encoder)

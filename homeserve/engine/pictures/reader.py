@@ -68,9 +68,6 @@ class Reader:
         picture = read_picture(question.file)
         return Pixels(picture.size, b"" if question.size_only else picture.tobytes())
 
-    def warm_up(self) -> None:
-        pass
-
 
 if __name__ == "__main__":
     answer_questions(Reader)

@@ -1,13 +1,11 @@
 """The child process that holds the model's vocabulary, and no weights. It answers one question at a time."""
 
 import ctypes
-from functools import cached_property
 from pathlib import Path
 
 import llama_cpp
 import numpy as np
 from jinja2 import TemplateSyntaxError
-from llguidance import LLTokenizer
 
 from homeserve.chat.prompts import Prompter
 from homeserve.chat.schemas.validation import check_reply, compile_failure, unusable_schema
@@ -105,7 +103,8 @@ class VocabularyAnswerer:
                 f"{load.model.path} has no vocabulary, so it cannot read text. Choose another model."
             )
         vocabulary = read_vocabulary(self._vocab)
-        self._vocabulary_size, self._warm = vocabulary.size, load.warm_grammars
+        self._vocabulary_size = vocabulary.size
+        self._for_grammars = ll_tokenizer(self._vocab) if load.warm_grammars else None
 
         def built_in(name: bytes | None) -> str:
             return (llama_cpp.llama_model_chat_template(model, name) or b"").decode(errors="replace")
@@ -135,23 +134,17 @@ class VocabularyAnswerer:
                 return self._prompter.prepare(question)
         return True
 
-    def warm_up(self) -> object:
-        return self._warm and self._grammar_tokenizer
-
     def _check(self, question: CheckGrammar) -> None:
         """Takes the worker's own first step, since some grammars only fail there."""
+        self._for_grammars = self._for_grammars or ll_tokenizer(self._vocab)
         try:
-            GrammarConstraint(self._grammar_tokenizer, question.grammar).mask(
+            GrammarConstraint(self._for_grammars, question.grammar).mask(
                 np.zeros(self._vocabulary_size, np.float32)
             )
         except GrammarError as error:
             parts = [(None, question.schema or {}), *question.tools.items()]
             failures = (compile_failure(schema, tool) for tool, schema in parts)
             raise next(filter(None, failures), unusable_schema(str(error))) from None
-
-    @cached_property
-    def _grammar_tokenizer(self) -> LLTokenizer:
-        return ll_tokenizer(self._vocab)
 
 
 def main() -> None:
