@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import threading
 import time
 from collections.abc import Mapping
 from typing import Protocol
@@ -45,26 +46,33 @@ class Notifier:
         self._stopping = False
         self._reload_problem = ""
         self._warned = False
+        self._progress_at = 0.0
+        self._prepared = threading.Event()
         self.serving_status = ""
         """What to show while all is well."""
 
     def preparing(self, status: str) -> Progress:
         """For the slow work before the engine exists. Only progress holds off the start timeout."""
-        self._send(_status(status), _extension(STALL_S))
         last: tuple[str, int] | None = None
-        extended_at = time.monotonic()
 
-        def extend(label: str, done_bytes: int, total_bytes: int) -> None:
-            nonlocal last, extended_at
+        def note(label: str, done_bytes: int, total_bytes: int) -> None:
+            nonlocal last
             if last is None or label != last[0]:
-                self._send(_status(label), _extension(STALL_S))
-            elif done_bytes != last[1] and time.monotonic() - extended_at >= POLL_S:
-                self._send(_extension(STALL_S))
-            else:
-                return
-            last, extended_at = (label, done_bytes), time.monotonic()
+                self._send(_status(label))
+            if (label, done_bytes) != last:
+                last, self._progress_at = (label, done_bytes), time.monotonic()
 
-        return extend
+        self._send(_status(status), _extension(EXTENSION_S))
+        self._progress_at = time.monotonic()
+        if self._address:
+            threading.Thread(target=self._extend_while_preparing, daemon=True).start()
+        return note
+
+    def _extend_while_preparing(self) -> None:
+        """In short steps: systemd never takes time back, so a long one would outlast the preparations."""
+        while not self._prepared.wait(EXTENSION_S / 4):
+            if time.monotonic() - self._progress_at <= STALL_S - EXTENSION_S:
+                self._send(_extension(EXTENSION_S))
 
     async def follow(self, engine: EngineHealth, serving_status: str) -> None:
         """Report readiness, status and signs of life until cancelled. Start it once the sockets listen.
@@ -72,6 +80,7 @@ class Notifier:
         It shares the requests' event loop on purpose: a blocked loop must starve the watchdog too.
         """
         self.serving_status = serving_status
+        self._prepared.set()
         if not self._address:
             return
         beat_s = min(self._watchdog_s or EXTENSION_S, EXTENSION_S) / 4

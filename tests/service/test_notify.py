@@ -125,21 +125,51 @@ def test_a_load_that_ends_during_a_stop_is_not_ready(systemd):
     assert systemd.values("READY") == []
 
 
+def stop_preparing(notifier):
+    async def scenario():
+        async with following(notifier, engine_that_is("restarting", "No GPU.")):
+            await several_beats()
+
+    asyncio.run(scenario())
+
+
 def test_only_progress_extends_the_preparations(systemd, monkeypatch):
-    monkeypatch.setattr(notify, "POLL_S", 0)
-    progress = Notifier(systemd.environment).preparing("Finding the model")
+    clock = SimpleNamespace(now_s=0.0, monotonic=lambda: clock.now_s)
+    monkeypatch.setattr(notify, "time", clock)
+    monkeypatch.setattr(notify, "EXTENSION_S", 0.02)
+    notifier = Notifier(systemd.environment)
+    progress = notifier.preparing("Finding the model")
 
-    def extensions_for(label, *steps):
+    def extends_after(label, done_bytes):
+        clock.now_s += notify.STALL_S
+        progress(label, done_bytes, 100)
+        asyncio.run(several_beats())
         start = systemd.settle()
-        for done_bytes in steps:
-            progress(label, done_bytes, 100)
+        asyncio.run(several_beats())
         systemd.settle()
-        return len(systemd.values("EXTEND_TIMEOUT_USEC", start))
+        return systemd.values("EXTEND_TIMEOUT_USEC", start)
 
-    assert extensions_for("Waiting for another download", 0, 0, 0, 0) == 1
-    assert extensions_for("Downloading", 0, 10, 20) == 3
-    assert extensions_for("Downloading", 20, 20) == 0
+    for label, done_bytes in (("Waiting for another download", 0), ("Downloading", 0), ("Downloading", 20)):
+        clock.now_s += notify.STALL_S
+        progress(label, done_bytes, 100)
+        systemd.wait_for("EXTEND_TIMEOUT_USEC", start=systemd.settle(), times=2)
+        assert not extends_after(label, done_bytes)
     assert systemd.values("STATUS") == ["Finding the model", "Waiting for another download", "Downloading"]
+    stop_preparing(notifier)
+
+
+def test_the_preparations_leave_no_long_deadline_to_the_wait_for_a_gpu(systemd, monkeypatch):
+    """systemd never shortens a deadline."""
+    monkeypatch.setattr(notify, "EXTENSION_S", 0.02)
+    notifier = Notifier(systemd.environment)
+    notifier.preparing("Finding the model")("Downloading", 1, 100)
+    systemd.wait_for("EXTEND_TIMEOUT_USEC", times=3)
+    stop_preparing(notifier)
+    start = systemd.settle()
+    asyncio.run(several_beats())
+    systemd.settle()
+    assert systemd.values("EXTEND_TIMEOUT_USEC", start) == []
+    assert set(systemd.values("EXTEND_TIMEOUT_USEC")) == {"20000"}
 
 
 def test_a_status_is_one_field_of_bounded_size(systemd):

@@ -45,8 +45,7 @@ def ask(daemon):
 def test_a_download_is_reported_as_progress(under_systemd, systemd, tiny_dense, monkeypatch):
     with running_hub(monkeypatch) as hub, under_systemd(model=hub.publish(tiny_dense)):
         systemd.wait_for("READY")
-    (told,) = [each for each in systemd.messages if each.get("STATUS") == "Downloading tiny-dense"]
-    assert "EXTEND_TIMEOUT_USEC" in told
+    assert systemd.values("STATUS").count("Downloading tiny-dense") == 1
 
 
 def test_a_whole_life_from_start_to_stop(under_systemd, systemd):
