@@ -12,6 +12,8 @@ from homeserve.daemon.connections import IDLE_S, BoundedHttp
 
 FAREWELL_S = 2
 """For the last bytes of the last replies to leave."""
+_ACCEPTS_A_ROUND = 16
+"""libuv accepts one connection a round from each descriptor, so one arrival would wait behind a flood's."""
 
 
 @asynccontextmanager
@@ -31,8 +33,9 @@ async def serving_http(app: ASGIApp, sockets: list[socket.socket]) -> AsyncItera
     config.load()
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
+    copies = [each.dup() for each in sockets for _ in range(_ACCEPTS_A_ROUND - 1)]
     # Not `serve`, which takes over the signals and wakes ten times a second.
-    await server.startup(sockets)
+    await server.startup(sockets + copies)
     try:
         yield
     finally:

@@ -13,6 +13,8 @@ from homeserve.values.errors import ConfigError, HomeserveError
 
 OLLAMA_PORT = 11434
 OWNER_AND_GROUP = 0o660
+_RECEIVE_BYTES = 64 * 1024
+"""Linux doubles it. It bounds what an upload holds in the kernel, and what it adds to a round of the loop."""
 
 
 def bind_port(listen: Listen) -> socket.socket:
@@ -22,6 +24,7 @@ def bind_port(listen: Listen) -> socket.socket:
         family, *_, address = min(found, key=lambda option: option[0])  # `localhost` means 127.0.0.1
         tcp = socket.socket(family, socket.SOCK_STREAM)
         tcp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BYTES)
         try:
             tcp.bind(address)
         except OSError:

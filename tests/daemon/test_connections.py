@@ -5,7 +5,8 @@ import contextlib
 import socket
 
 import pytest
-from starlette.responses import StreamingResponse
+import uvloop
+from starlette.responses import Response, StreamingResponse
 
 from homeserve.daemon import connections
 from homeserve.daemon.http_server import serving_http
@@ -56,3 +57,24 @@ async def test_a_reader_that_stops_reading_is_dropped(monkeypatch):
         writer.write(GET % b"endless")
         await until(lambda: ended)
         assert ended == ["/endless"]
+
+
+def test_an_arrival_does_not_wait_a_round_of_the_loop_for_each_one_before_it():
+    arrivals, served = 100, []
+
+    async def app(scope, receive, send):
+        served.append(scope["path"])
+        await Response()(scope, receive, send)
+
+    async def count_rounds():
+        with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as held:
+            async with serving_http(app, [listener]):
+                for _ in range(arrivals):
+                    held.enter_context(socket.create_connection(listener.getsockname())).sendall(GET % b"")
+                rounds = 0
+                while len(served) < arrivals:
+                    rounds += 1
+                    await asyncio.sleep(0)
+                return rounds
+
+    assert uvloop.run(count_rounds()) < arrivals / 4
