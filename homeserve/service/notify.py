@@ -43,6 +43,7 @@ class Notifier:
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._watchdog_s = _watchdog_period_s(environment)
         self._ready = False
+        self._first_load = True
         self._stopping = False
         self._reload_problem = ""
         self._warned = False
@@ -88,6 +89,7 @@ class Notifier:
         shown = ""
         while True:
             fields = []
+            self._first_load &= engine.state != "restarting"
             if not self._stopping:
                 if engine.serving and not self._ready:
                     self._ready = True
@@ -133,8 +135,8 @@ class Notifier:
             return []
         if self._ready:
             return ["WATCHDOG=1"] if self._watchdog_s else []
-        # Waiting for a GPU earns no more time: the boot's targets are queued behind this start.
-        return [_extension(EXTENSION_S)] if engine.state == "loading" else []
+        # Trying again for a GPU earns no more time: the boot's targets are queued behind this start.
+        return [_extension(EXTENSION_S)] if self._first_load and engine.state == "loading" else []
 
     def _describe(self, engine: EngineHealth) -> str:
         status = self.serving_status if engine.state == "ready" else engine.detail

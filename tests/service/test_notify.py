@@ -49,9 +49,10 @@ def test_a_load_extends_the_timeout_and_only_its_end_is_ready(systemd):
 
 def test_waiting_for_a_gpu_says_why_and_does_not_hold_up_the_boot(systemd):
     async def scenario():
-        async with following(
-            Notifier(systemd.environment | WATCHDOG), engine_that_is("restarting", "No GPU.")
-        ):
+        engine = engine_that_is("restarting", "No GPU.")
+        async with following(Notifier(systemd.environment | WATCHDOG), engine):
+            await several_beats()
+            engine.state = "loading"  # its next try
             await several_beats()
 
     asyncio.run(scenario())
