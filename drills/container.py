@@ -23,6 +23,7 @@ import httpx
 
 from drills.apps import QUESTION, expect
 from drills.buildah import Container, Image
+from homeserve.api.page.files import FOLDER as PAGE_FOLDER
 from homeserve.config.units import MIB
 from homeserve.models.locate import fetch_model
 from tests.support.hub import Front, StandInHub, Storage, serving
@@ -51,14 +52,29 @@ class Nas:
     def start(self, **variables: str) -> AbstractContextManager[Container]:
         return self.image.container(USER, [f"{self.volume}:/data"], self.variables | variables)
 
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.variables['HOMESERVE_PORT']}"
+
     def chat(self, key: str) -> httpx.Response:
         return httpx.post(
-            f"http://127.0.0.1:{self.variables['HOMESERVE_PORT']}/v1/chat/completions",
+            f"{self.url}/v1/chat/completions",
             json={"messages": [{"role": "user", "content": QUESTION}], "temperature": 0, "max_tokens": 10},
             headers={"Host": "homeserve:11435", "Authorization": f"Bearer {key}"} if key else {},
             timeout=900,
             trust_env=False,
         )
+
+    def serves_the_page(self) -> bool:
+        """Each of the checkout's files, with no key, to a browser that was given only the address."""
+        with httpx.Client(base_url=self.url, headers={"Accept": "text/html"}, trust_env=False) as browser:
+            return all(
+                browser.get(
+                    "/" if path.name == "index.html" else f"/chat/{path.name}", follow_redirects=True
+                ).content
+                == path.read_bytes()
+                for path in PAGE_FOLDER.iterdir()
+            )
 
     def owners_files(self) -> list[bytes]:
         return [(self.volume / name).read_bytes() for name in ("config.yaml", "state/keys.json")]
@@ -133,6 +149,7 @@ def first_start(nas: Nas) -> str:
             expect(container.exec(*nas.health_check)[0] == 0, "the health check passes")
             expect(nas.chat("").status_code == 401, "a chat without a key is refused")
             expect("Paris" in nas.chat(keys[0]).text, "with the key, under a compose service's name: Paris")
+            expect(nas.serves_the_page(), "the chat page is served whole")
             expect(container.stop() == 0 and "Stopped." in container.log(), "a stop is clean, within 10 s")
     return str(keys[0])
 
