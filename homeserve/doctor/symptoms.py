@@ -190,6 +190,6 @@ def _missed_targets(
             "speed",
             f"{name}: replies stall for {pause_s:.2f} s at p95, against {targets.pause_s:g} s.",
             "Raise `limits.slots`, so that urgent requests need not pause others.",
-            "Raise `limits.pool`, if it is less than slots × context, for the same reason.",
+            "Raise `limits.pool`, if it is less than slots × context, so that no reply waits for room.",
             "Lower `limits.step_tokens`, so that long prompts are read in smaller steps.",
         )
