@@ -52,6 +52,7 @@ def daemon_for(
     settings = {
         "listen": {"port": port},
         "limits": {"slots": 2, "context": context_tokens, "reply_tokens": 64},
+        "sampling": {"temperature": 0},
         **more,
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -134,11 +135,11 @@ def open_webui(environment: Path, connection: str) -> None:
 
 def open_webui_documents(environment: Path, connection: str) -> None:
     """With its own defaults, each chunk is a request, and all are sent at once."""
-    fact, question = "The spare key is under the blue flowerpot.", "Where is the spare key?"
+    fact, question = "The passport is under the blue flowerpot.", "Where is the passport?"
     pages = [prose(f"page {number}", 900) for number in range(120)]
     pages[77] = f"{fact} {pages[77][:300]}"
     replies = {
-        "concise title": '{"title": "The key"}',
+        "concise title": '{"title": "The passport"}',
         "broad tags": '{"tags": ["House"]}',
         "follow-up questions": '{"follow_ups": []}',
         "search queries": json.dumps({"queries": [question]}),
