@@ -10,8 +10,8 @@ url=http://127.0.0.1:11435
 
 trap '{ echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl -b -u homeserve -n 40 --no-pager; } >&2' ERR
 
-step() { printf '\n== %s\n' "$*"; }
-as_owner() { runuser --login owner --command "${*@Q}"; }
+step() { printf '\n== %s (%d s into this boot)\n' "$*" $SECONDS; }
+as_owner() { runuser --login owner --command "TERM=dumb ${*@Q}"; }
 property() { systemctl show homeserve --value --property "$1"; }
 is() { [ "$(property "$1")" = "$2" ]; }
 exceeds() { [ "$(property "$1")" -gt "$2" ]; }
@@ -44,9 +44,31 @@ hold_a_reply() { # by freezing the worker once the first tokens are out
 finish_the_reply() { kill -CONT "$worker" && wait $! && ended_well /tmp/held; }
 next_boot() { echo "$1" > /root/next-boot && systemctl reboot; }
 
-installing() {
-    step "Install from the wheel, on $(systemctl --version | head -1)"
+setting_up() {
+    step "Install from the wheel, on $(systemctl --version | head -1), with no AVX"
+    fails_saying '^0$' grep --count avx /proc/cpuinfo
     as_owner venv/bin/pip install --quiet --no-index --no-deps /home/owner/homeserve-*.whl
+    as_owner $homeserve engine install
+
+    step "One command goes from a bare box to the system service's first answer"
+    as_owner $homeserve setup --yes --quick --model "$model" --use chat --context 1k \
+        --reach network --url http://nas:11435 --invite maya --start system | tee /tmp/setup
+    grep -q '^It answered .*to the key of maya' /tmp/setup
+    is ActiveState active
+    is UnitFileState enabled
+    [ "$(status '["context"]')" = 1024 ]
+    answers "$(grep -Eom1 'hs-[0-9a-f]{48}' /tmp/setup)"
+    curl -fsS http://nas:11435/chat | grep '<title>'
+
+    step "Remove every trace, as the manual says"
+    as_owner sudo $homeserve service uninstall
+    rm -r /etc/homeserve /var/lib/homeserve /var/cache/homeserve /home/owner/{.config,.local/state}/homeserve
+    userdel homeserve
+    groupdel homeserve
+}
+
+installing() {
+    step "A config and a key of the owner's own"
     as_owner mkdir -p .config/homeserve
     as_owner tee .config/homeserve/config.yaml << YAML
 version: 1
@@ -167,7 +189,30 @@ surviving() {
     fails_saying '^0$' grep --count --fixed-strings --file /root/key /tmp/journal
 }
 
+downloading() {
+    step "The service downloads a model, from a hub on loopback, and answers with it"
+    # Emulated, even its idle polling would take half of the processor.
+    systemd-run --quiet --unit hub --property CPUWeight=5 --working-directory /srv/hub \
+        /home/owner/venv/bin/python -c '
+import pathlib, signal, sys
+from hub import Front, StandInHub, Storage, serving
+hub = StandInHub()
+hub.publish(pathlib.Path(sys.argv[1]), "tiny.gguf")
+with serving(Front, hub=hub) as hub.url, serving(Storage, hub=hub) as hub.storage_url:
+    pathlib.Path("/etc/default/homeserve").write_text(f"HF_ENDPOINT={hub.url}\n")
+    signal.pause()' "$model"
+    eventually test -s /etc/default/homeserve
+    mkdir -p /run/systemd/system/homeserve.service.d
+    printf '[Service]\nEnvironmentFile=/etc/default/homeserve\n' > /run/systemd/system/homeserve.service.d/hub.conf
+    sed -i 's|^model: .*|model: hf:acme/tiny/tiny.gguf|' $config
+    as_owner sudo $homeserve service install
+    find /var/lib/homeserve -name tiny.gguf -exec cmp {} "$model" \; -print | grep .
+    answers
+    systemctl stop hub
+}
+
 first_boot() {
+    setting_up
     installing
     reloading
     surviving
@@ -178,6 +223,7 @@ second_boot() {
     step "After a reboot it answers"
     eventually is ActiveState active
     answers
+    downloading
 
     step "Uninstall, twice; the model, the keys and the config stay"
     as_owner sudo $homeserve service uninstall
@@ -186,9 +232,12 @@ second_boot() {
     fails_saying '^0$' pgrep --count --uid homeserve
     ls -l "$model" $config /var/lib/homeserve/keys.json
 
-    step "Install the user service"
+    step "The same command sets up the user service"
+    mv $config $config.old
     loginctl enable-linger owner
-    as_owner $homeserve service install --user
+    as_owner $homeserve setup --yes --quick --use chat --start user | tee /tmp/setup
+    grep -q '^It answered ' /tmp/setup
+    as_owner systemctl --user is-active homeserve
     answers
     as_owner systemctl --user reload homeserve
     next_boot third_boot
