@@ -52,7 +52,7 @@ UNIT
 chroot "$tree" systemctl --quiet enable drill.service
 
 mkfs.ext4 -q -d "$tree" "$work/disk" 4G > /dev/null
-timeout --foreground 1h qemu-system-x86_64 -accel tcg -cpu Denverton,check=off -smp 1 -m 2G \
+timeout --foreground 2h qemu-system-x86_64 -accel tcg -cpu Denverton,check=off -smp 1 -m 2G \
     -nic none -display none -monitor none -serial stdio \
     -kernel "$tree"/boot/vmlinuz-* -initrd "$tree"/boot/initrd.img-* \
     -append 'root=/dev/vda rw quiet homeserve.drill' \
