@@ -105,8 +105,8 @@ def _generated(kind: str, layers: int, width: int) -> Path:
 
 BOXES = {
     "brisk": Box(lambda: _generated("dense", 4, 512), 2, stands_for_tokens_per_s=50),
-    "middling": Box(lambda: _generated("hybrid", 4, 384), 1, ram_mib=1200, stands_for_tokens_per_s=25),
-    "slow": Box(lambda: _generated("window", 6, 384), 1, ram_mib=900, stands_for_tokens_per_s=12),
+    "middling": Box(lambda: _generated("hybrid", 4, 640), 1, ram_mib=1200, stands_for_tokens_per_s=25),
+    "slow": Box(lambda: _generated("window", 6, 768), 1, ram_mib=900, stands_for_tokens_per_s=12),
 }
 REAL_BOXES = {
     "small": Box(lambda: fetch_model(STARTER), 2),
