@@ -12,6 +12,7 @@ import argparse
 import asyncio
 import json
 import random
+import re
 import string
 import sys
 import tempfile
@@ -44,6 +45,9 @@ SETTINGS = {
     "memory": {"host_cache_bytes": 4 * 2**20, "kv_type": "f32"},
 }
 _MOST_EXCUSED = 10
+_FAULT = re.compile(
+    r"The cache was lost|The ledger and llama.cpp disagree|The engine (?!was ended by SIGKILL).*"
+)
 _SYSTEM_PROMPTS = ("Be brief.", "Be kind. " * 3, "Run the house. " * 4)
 _LETTERS = string.ascii_lowercase[:16]
 _TOWARD_LETTERS = {shaped.FIRST_BYTE_TOKEN + ord(letter): 6 for letter in _LETTERS}
@@ -226,6 +230,7 @@ def judge(shape: str, folder: Path, arguments: argparse.Namespace) -> bool:
         run = asyncio.run(soak(daemon, expected, arguments))
         daemon.wait_for(lambda: not daemon.status()["requests"])
         status = daemon.status()
+        faults = Counter(_FAULT.findall(daemon.log()))
     if shape in NEAR_TIE_LOGITS:
         run.excuse_near_ties(model, folder / "ties", NEAR_TIE_LOGITS[shape])
 
@@ -233,6 +238,7 @@ def judge(shape: str, folder: Path, arguments: argparse.Namespace) -> bool:
     misses = sorted(run.outcomes.keys() - GOOD_OUTCOMES)
     misses += ["most requests were not answered"] * (2 * run.outcomes["equal"] < arguments.requests)
     misses += ["workers died unkilled"] * (totals["restarts"] > run.kills)
+    misses += [f"{count} times in the log: {fault}" for fault, count in faults.items()]
     misses += ["cells still held"] * bool(status["pool"]["active_tokens"])
     misses += ["memory grew"] * (max(http_mb, worker_mb) > GROWTH_LIMIT_MB)
     print(f"tiny-{shape}: {'MISSED ' + ', '.join(misses) if misses else 'met'}")

@@ -67,7 +67,7 @@ class Drafting:
         best_rate, best = _LEAST_GAIN * len(decoding) / plain_s, None
         for candidates in _mixes(decoding, offers):
             gains = [candidate.gains for candidate in candidates]
-            for extra in self._lengths(gains, most):
+            for extra in self._lengths(candidates, most):
                 passes = len(set(extra)) if self._traits.recurrent else 1
                 rows = plain.rows + sum(extra)
                 drafts = [max(count - each.forced, 0) for count, each in zip(extra, candidates, strict=True)]
@@ -100,19 +100,22 @@ class Drafting:
         cut = (o._replace(odds=[p for p in o.odds[:room] if p >= _LEAST_ODDS]) for o in self._offers(request))
         return [offer for offer in cut if offer.odds]
 
-    def _lengths(self, gains: list[list[float]], most: int) -> Iterator[list[int]]:
+    def _lengths(self, candidates: list[_Candidate], most: int) -> Iterator[list[int]]:
         """Extra rows for each request: the likeliest row first, then the likeliest two, and so on.
 
-        Recurrent memory takes a pass for each length in a step, so it is offered equal lengths as well.
+        Recurrent memory can undo the drafts of one pass only, so there they all end at one length.
         """
+        gains = [candidate.gains for candidate in candidates]
+        if self._traits.recurrent:
+            for length in range(1, max(map(len, gains)) + 1):
+                extra = [length if len(each.gains) >= length else each.forced for each in candidates]
+                if sum(extra) <= most:
+                    yield extra
+            return
         extra = [0] * len(gains)
-        rows = sorted(((-gain, index) for index, each in enumerate(gains) for gain in each))
-        for _, index in rows[:most]:
+        for _, index in sorted((-gain, index) for index, each in enumerate(gains) for gain in each)[:most]:
             extra[index] += 1
             yield extra.copy()
-        if self._traits.recurrent and len(gains) > 1:
-            for length in range(1, min(max(map(len, gains)), most // len(gains)) + 1):
-                yield [min(length, len(each)) for each in gains]
 
 
 def _mixes(decoding: list[Request], offers: list[list[Offer]]) -> Iterator[list[_Candidate]]:

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import random
 import signal
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -12,9 +15,13 @@ import pytest
 from llguidance import LLMatcher
 
 from homeserve.config.settings import Settings
+from homeserve.engine.worker.executor import Executor
+from homeserve.engine.worker.runner import LlamaRunner
 from homeserve.models.locate import inspect_model
+from homeserve.scheduler.plan import Chunk, Draft, Plan, Trim
 from homeserve.sizing.estimate import estimate
 from homeserve.values.errors import ConfigError
+from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Sampling
 from tests.support import shaped
 from tests.support.boxes import box
@@ -65,6 +72,25 @@ async def test_replies_are_the_same_through_pauses_penalties_grammars_and_a_cras
         drafted, accepted = drafted_and_accepted(generations[:2])
         assert 0 < accepted < drafted and generations[2].timings.accepted_tokens > 50
         assert engine.status().totals.pauses and engine.status().totals.restarts == 1
+
+
+def test_drafts_of_any_lengths_can_be_taken_back_whoever_shares_the_step(tiny_model):
+    geometry = Geometry(4, 256, 2048, sequences=8, draft_rows=24, rollback_tokens=3)
+    rng, runner = random.Random(0), LlamaRunner(tiny_model, geometry)
+    junk = SimpleNamespace(name="junk", draft=lambda wanted: {key: [9] * rng.randint(0, 3) for key in wanted})
+    runner.draft_sources = [junk]
+    executor = Executor(runner, geometry, lambda: None, time.monotonic)
+    jobs, lengths, trims = [job(words(1, n)) for n in range(8)], [0] * 8, []
+    for each in jobs:
+        executor.prepare(each)
+    list(executor.take_prepared())
+    for _ in range(200):
+        chunks = [Chunk(jobs[n].id, n, lengths[n], [70], 1) for n in rng.sample(range(8), 4)]
+        drafts = {chunk.request_id: Draft("junk", 3) for chunk in chunks}
+        assert not executor.execute(Plan(trims, chunks, drafts=drafts)).cache_lost
+        trims = [Trim(chunk.sequence, chunk.end) for chunk in chunks]
+        for chunk in chunks:
+            lengths[chunk.sequence] = chunk.end
 
 
 @in_event_loop

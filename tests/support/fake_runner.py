@@ -205,9 +205,11 @@ class FakeRunner:
             on_grid = chunk.block and chunk.block.columns
             indexes = [chunk.block.start] * len(chunk.tokens) if on_grid else range(chunk.start, chunk.end)
             cells += (Cell(token, at - chunk.lag) for token, at in zip(chunk.tokens, indexes, strict=True))
-            self.undoable[chunk.sequence] = (len(chunk.tokens) - 1) * (
-                len(chunk.tokens) <= self.traits.rollback_tokens + 1
-            )
+            last_pass = all(len(later.tokens) == len(chunk.tokens) for later in chunks[chunks.index(chunk) :])
+            if len(chunk.tokens) <= self.traits.rollback_tokens + 1 and (
+                last_pass or not self.traits.recurrent
+            ):
+                self.undoable[chunk.sequence] = len(chunk.tokens) - 1
             self.state[chunk.sequence] += tuple(chunk.tokens)
             held = [cell.token for cell in cells]
             ends = range(len(held) - chunk.outputs + 1, len(held) + 1)

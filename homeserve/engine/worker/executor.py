@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
+from homeserve.engine.channel import log_to_parent
 from homeserve.engine.worker.drafts.lookup import Lookup
 from homeserve.engine.worker.drafts.source import DraftSource
 from homeserve.engine.worker.sampling import Logits, Sampler, SamplingError, log_softmax, top_tokens
@@ -122,11 +123,14 @@ class Executor:
     def execute(self, plan: Plan) -> Result:
         drafts = self._draft(plan)
         chunks = [_with_draft(chunk, drafts.get(chunk.request_id)) for chunk in plan.chunks]
+        if self._runner.traits.recurrent:
+            chunks = _drafts_in_last_pass(chunks)
         began_s = self._clock()
         try:
             self._runner.rearrange(plan.operations)
             outputs = self._runner.compute(chunks) if chunks else []
-        except CacheLostError:
+        except CacheLostError as error:
+            log_to_parent("warning", f"The cache was lost: {error}. Starting it afresh.")
             if began_s - self._lost_s < _LOSS_INTERVAL_S:
                 raise
             self._lost_s = began_s
@@ -134,9 +138,7 @@ class Executor:
             return Result(cache_lost=True)
         self.native_s = self._clock() - began_s
         said = {
-            chunk.request_id: self._verify(
-                self._samplers[chunk.request_id], drafts.get(chunk.request_id, []), rows
-            )
+            chunk.request_id: self._verify(self._samplers[chunk.request_id], _draft_in(chunk), rows)
             for chunk, rows in zip(chunks, outputs, strict=True)
         }
         return Result(self.native_s, said)
@@ -186,6 +188,29 @@ class Executor:
 
 def _with_draft(chunk: Chunk, draft: list[int] | None) -> Chunk:
     return chunk._replace(tokens=chunk.tokens + draft, outputs=1 + len(draft)) if draft else chunk
+
+
+def _draft_in(chunk: Chunk) -> list[int]:
+    return chunk.tokens[len(chunk.tokens) - chunk.outputs + 1 :]
+
+
+def _drafts_in_last_pass(chunks: list[Chunk]) -> list[Chunk]:
+    """Cut the chunks that hold drafts to one length, and put them last.
+
+    Recurrent memory takes a pass for each length. A pass may move other sequences' states, and llama.cpp
+    leaves their copies behind: a draft from an earlier pass is then not undone, or undone to another's state.
+    """
+    rows = min((len(chunk.tokens) for chunk in chunks if chunk.outputs > 1), default=0)
+
+    def cut(chunk: Chunk) -> Chunk:
+        excess = min(len(chunk.tokens) - rows, len(_draft_in(chunk)))
+        return (
+            chunk._replace(tokens=chunk.tokens[:-excess], outputs=chunk.outputs - excess)
+            if excess > 0
+            else chunk
+        )
+
+    return sorted(map(cut, chunks), key=lambda chunk: (chunk.outputs > 1, len(chunk.tokens)))
 
 
 def _give_way() -> None:
