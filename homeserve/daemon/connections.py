@@ -15,6 +15,8 @@ IDLE_S = 75
 WRITE_S = 30.0
 """For a client to read some of what is waiting for it."""
 _WANTED_FILES = 16_384
+_OWN_FILES = 64
+"""For the listeners, the children, the keys and the history."""
 
 
 def raise_file_limit() -> None:
@@ -23,8 +25,9 @@ def raise_file_limit() -> None:
 
 
 def most_connections() -> int:
-    """The rest of the file limit is for the keys, the history, the children, and a burst of arrivals."""
-    return min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _WANTED_FILES) // 2
+    """Half of the files to spare. A burst of arrivals needs some too, before older connections make way."""
+    files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _WANTED_FILES)
+    return max((files - _OWN_FILES) // 2, 2)
 
 
 class BoundedHttp(HttpToolsProtocol):

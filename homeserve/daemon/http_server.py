@@ -33,7 +33,8 @@ async def serving_http(app: ASGIApp, sockets: list[socket.socket]) -> AsyncItera
     config.load()
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
-    copies = [each.dup() for each in sockets for _ in range(_ACCEPTS_A_ROUND - 1)]
+    public = [each for each in sockets if each.family != socket.AF_UNIX]
+    copies = [each.dup() for each in public for _ in range(_ACCEPTS_A_ROUND - 1)]
     # Not `serve`, which takes over the signals and wakes ten times a second.
     await server.startup(sockets + copies)
     try:

@@ -10,6 +10,7 @@ import sys
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+import httpx
 import psutil
 import pytest
 
@@ -149,12 +150,20 @@ def test_more_idle_connections_than_the_file_limit_lock_nobody_out(daemon):
     process.rlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
     try:
         with ExitStack() as stack:
-            for number in range(300):
-                stack.enter_context(connect(daemon)).sendall(b"GET /health HTTP/1.1\r\n" * (number % 2))
-                if number % 20 == 0:
-                    assert daemon.http.get("/health").status_code == 200
-            with unread_request(daemon, saying("Hi", max_tokens=1), headers=bearer(daemon.kitchen)) as voice:
+            for _ in range(3):
+                process.suspend()  # so that the command arrives in one burst with the flood
+                try:
+                    for number in range(100):
+                        idle = stack.enter_context(connect(daemon))
+                        idle.sendall(b"GET /health HTTP/1.1\r\n" * (number % 2))
+                    command = unread_request(
+                        daemon, saying("Hi", max_tokens=1), headers=bearer(daemon.kitchen)
+                    )
+                    voice = stack.enter_context(command)
+                finally:
+                    process.resume()
                 assert voice.recv(99).startswith(b"HTTP/1.1 200")
+                assert httpx.get(f"{daemon.url}/health", trust_env=False).status_code == 200
     finally:
         process.rlimit(resource.RLIMIT_NOFILE, limits)
 
