@@ -15,7 +15,12 @@ from tests.support.shaped import SHAPES, write_shape
 
 CHECKOUT = Path(__file__).parents[2]
 _ENGINE = "llama-cpp-python"
-_CMAKE_FLAGS = ("-DCMAKE_BUILD_TYPE=Release", "-DLLAMA_OPENSSL=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF")
+_CMAKE_FLAGS = (
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DLLAMA_OPENSSL=OFF",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+    "-DCMAKE_CXX_FLAGS=-U__AMX_INT8__",  # homeserve leaves AMX unused, and GCC 12 miscompiles it
+)
 _STARTER_SIZE = {
     "embedding_length": 576,
     "feed_forward_length": 1536,

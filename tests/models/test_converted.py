@@ -1,6 +1,7 @@
 import json
 import math
 import struct
+from unittest import mock
 
 import gguf
 import numpy as np
@@ -87,25 +88,26 @@ def test_a_conversion_that_dies_leaves_no_model(hub, tmp_path):
     assert local_path("starter") is None
 
 
-def test_the_real_starter_talks_sense(starter_model):
+def load(path, **options):
     import llama_cpp
 
-    model = llama_cpp.Llama(str(starter_model), n_ctx=128, n_threads=1, n_threads_batch=1, verbose=False)
-    question = [{"role": "user", "content": "What is the capital of France?"}]
+    params = llama_cpp.llama_model_default_params()
+    params.use_extra_bufts = False  # no AMX, as in the worker
+    with mock.patch.object(llama_cpp.llama_cpp, "llama_model_default_params", return_value=params):
+        return llama_cpp.Llama(str(path), n_threads=1, n_threads_batch=1, verbose=False, **options)
+
+
+def test_the_real_starter_talks_sense(starter_model):
+    model = load(starter_model, n_ctx=128)
+    question = [{"role": "user", "content": "What is the capital of France? Answer in one short sentence."}]
 
     (choice,) = model.create_chat_completion(question, max_tokens=32, temperature=0)["choices"]
 
     assert "Paris" in choice["message"]["content"] and choice["finish_reason"] == "stop"
 
 
-def load_encoder(path):
-    import llama_cpp
-
-    return llama_cpp.Llama(str(path), embedding=True, n_threads=1, n_threads_batch=1, verbose=False)
-
-
 def test_the_real_embedder_agrees_with_its_publishers_weights(embedder_model, embedder_reference):
-    model = load_encoder(embedder_model)
+    model = load(embedder_model, embedding=True)
 
     assert read_header(embedder_model).kind == "embedding"
     for text in ("The boiler was serviced in March.", "Zoë's café: crème brûlée, 4.50 € (unbelievably 好)"):

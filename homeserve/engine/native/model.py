@@ -34,6 +34,9 @@ def load_model(
     # Read, not mapped: only then can weights in RAM lie in huge pages, be pinned for a card to copy from,
     # and outlive their file being overwritten.
     params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+    # Weights repacked for AMX take more than a dry run says, abort some architectures, and end in SIGILL if
+    # GCC 12 compiled the engine. llama.cpp has one switch for all repacking.
+    params.use_extra_bufts = b"AMX_INT8" not in llama_cpp.llama_print_system_info()
 
     handles = (Handle * (len(devices) + 1))(*devices)
     params.devices = ctypes.addressof(handles)
