@@ -37,6 +37,7 @@ def _options(
 ) -> dict[str, Any]:
     defaults = {
         "GGML_NO_BACKTRACE": "1",  # or an abort forks a debugger
+        "GGML_VK_KEEPALIVE": "2",  # seconds; a Radeon with no display suspends after 5, and evicts the model
         "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
     }
     imports = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -40,7 +40,7 @@ def open_devices(placement: Placement) -> dict[int, Device]:
     The first call starts llama.cpp, and so settles which cards this process can ever see.
     """
     os.environ.update(visibility(placement))
-    library.start()
+    library.start(cards_hidden=not placement.gpu)
     cards = _local_cards(placement.cards) if placement.gpu else {}
     return {handle: lent for address in placement.remote for handle, lent in _borrow(address).items()} | cards
 
@@ -68,8 +68,9 @@ def _local_cards(names: Sequence[str]) -> dict[int, Device]:
     kind = unbound("ggml_backend_dev_type", ctypes.c_int, Handle)
     handles = map(handle_at, range(unbound("ggml_backend_dev_count", ctypes.c_size_t)()))
     cards = [handle for handle in handles if kind(handle) in (_GPU, _INTEGRATED_GPU)]
+    error = library.take_error()  # forgotten if another backend has found a card
     if not cards:
-        cause = library.take_error() or "its driver is not loaded, or the engine was built without it"
+        cause = error or "its driver is not loaded, or the engine was built without it"
         raise NoGpuError(
             f"A GPU is expected, but llama.cpp finds none: {cause}. Run `homeserve doctor` for the fix, or "
             "set `device: cpu` to run without one."

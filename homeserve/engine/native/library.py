@@ -21,6 +21,7 @@ _FALSE_ALARM = "possible training context overflow"
 
 _errors: deque[str] = deque(maxlen=8)
 _warned: set[str] = set()
+_ignore_log = llama_cpp.llama_log_callback(lambda *_: None)
 
 
 @functools.cache
@@ -37,14 +38,18 @@ def backend_function(backend: str, name: str, result: Any, *arguments: Any) -> A
     return ctypes.CFUNCTYPE(result, *arguments)(address) if address else None
 
 
-@functools.cache
-def start() -> None:
-    """This opens every driver that the environment lets it see, once and for the life of the process."""
-    llama_cpp.llama_log_set(on_log, None)
+def start(cards_hidden: bool) -> None:
+    """Load the backends. The first call opens every driver that the environment lets this process see.
+
+    CUDA and ROCm log an error when they find no card. With the cards hidden on purpose it is left out,
+    or it would be quoted as the cause of a later failure.
+    """
+    llama_cpp.llama_log_set(_ignore_log if cards_hidden else on_log, None)
     if not unbound("ggml_backend_reg_count", ctypes.c_size_t)():
         # Left alone, ggml would look beside the interpreter and in the working directory.
         unbound("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(os.fsencode(engine_folder()))
     llama_cpp.llama_backend_init()
+    llama_cpp.llama_log_set(on_log, None)
 
 
 def take_error() -> str | None:
