@@ -1,7 +1,8 @@
-"""No child process may outlive the one that started it: it would keep a model in memory for nobody."""
+"""What a process must not leave behind when it dies: running children, and a core dump."""
 
 import ctypes
 import os
+import resource
 import signal
 import sys
 
@@ -17,3 +18,13 @@ def die_with_parent(parent_pid: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent_pid:  # it was gone already
         sys.exit()
+
+
+def forbid_core_dumps() -> None:
+    """Keep a crash of this process, or of its children, from writing people's conversations to the disk.
+
+    The limit is 1 byte, since Linux ignores a limit of 0 when it pipes dumps to a program such as apport.
+    """
+    _, hard_bytes = resource.getrlimit(resource.RLIMIT_CORE)
+    limit_bytes = 1 if hard_bytes else 0
+    resource.setrlimit(resource.RLIMIT_CORE, (limit_bytes, limit_bytes))

@@ -21,6 +21,7 @@ from homeserve.daemon.preflight import preflight
 from homeserve.daemon.reload import Reloader
 from homeserve.daemon.sockets import bind_port, command_socket, explaining_bind
 from homeserve.history.recorder import Recorder
+from homeserve.orphans import forbid_core_dumps
 from homeserve.service.notify import Notifier
 from homeserve.serving.registry import Lineup, Models
 from homeserve.serving.requests import OpenRequests
@@ -36,6 +37,7 @@ def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> 
     """Returns once it has been told to stop and has drained. The quick checks come before the slow ones."""
     early_reloads: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: early_reloads.append(number))
+    forbid_core_dumps()
     raise_file_limit()
     # Left alone, malloc learns to keep large blocks, and a flood of bodies would stay resident for good.
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)

@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from homeserve.config import paths
@@ -78,7 +78,8 @@ def command_socket(state_dir: Path, configured_port: int, actual_port: int) -> I
         finally:
             unix.close()
             if not _is_served(path):  # Or a successor has taken the name.
-                path.unlink(missing_ok=True)
+                with suppress(OSError):  # A disk that has become read-only. The next start removes it.
+                    path.unlink()
 
 
 def _is_served(path: Path) -> bool:

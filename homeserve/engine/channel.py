@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Literal, Protocol
 
-from homeserve.orphans import die_with_parent
+from homeserve.orphans import die_with_parent, forbid_core_dumps
 from homeserve.values.errors import EngineError, HomeserveError, RequestError
 
 _LENGTH = struct.Struct("<I")
@@ -75,6 +75,7 @@ def connect_to_parent() -> Channel:
     """Call first in a module started by `engine.child`. From here on it cannot outlive its parent."""
     descriptor, parent_pid = map(int, sys.argv[1:3])
     die_with_parent(parent_pid)
+    forbid_core_dumps()
     sys.excepthook = _log_frames
     return Channel(socket.socket(fileno=descriptor))
 

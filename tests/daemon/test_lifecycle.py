@@ -1,5 +1,6 @@
 """Starting, failing and stopping."""
 
+import errno
 import os
 import signal
 import socket
@@ -8,6 +9,8 @@ import stat
 import psutil
 
 from homeserve.access import KeyStore, Rights
+from homeserve.config import paths
+from homeserve.daemon.sockets import command_socket
 from tests.support.daemon import PATIENCE_S, running_daemon
 from tests.support.shaped import Vocabulary, write_shape
 from tests.support.waiting import wait_until_ended
@@ -60,6 +63,22 @@ def test_the_log_has_the_estimate_beside_the_allocation(daemon):
 
 def test_only_the_owner_and_group_can_open_the_socket(daemon):
     assert stat.S_IMODE(daemon.socket_path.stat().st_mode) == 0o660
+
+
+def test_the_daemon_may_dump_no_core(daemon):
+    assert set(psutil.Process(daemon.process.pid).rlimit(psutil.RLIMIT_CORE)) <= {0, 1}
+
+
+def test_a_socket_that_cannot_be_removed_does_not_spoil_a_stop(tmp_path, monkeypatch):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    with command_socket(tmp_path, 1, 1) as unix:
+        monkeypatch.setattr("pathlib.Path.unlink", read_only)
+    monkeypatch.undo()
+    assert unix.fileno() == -1
+    with command_socket(tmp_path, 1, 1) as successor:
+        assert successor.getsockname() == str(paths.socket_path(tmp_path, 1))
 
 
 ALPHABET = "abcdefghijklmnopqrstuvwxyz" * 6

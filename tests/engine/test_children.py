@@ -1,4 +1,4 @@
-"""What a child says reaches the log, and which cards it may touch."""
+"""What a child says reaches the log, what it leaves behind, and which cards it may touch."""
 
 import pytest
 
@@ -40,6 +40,49 @@ async def test_the_first_error_is_the_cause_of_an_abort(tmp_path, monkeypatch, c
         ("ERROR", "doomed: CUDA error: out of memory"),
         ("ERROR", "doomed: current device: 0"),
     ]
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+@in_event_loop
+async def test_finding_no_card_is_an_error_only_where_one_is_wanted(gpu, tmp_path, monkeypatch, caplog):
+    """The first message is what a CUDA engine logs while it starts."""
+    source = f"""
+import contextlib, ctypes, llama_cpp
+from homeserve.engine.native import devices, library
+from homeserve.values.geometry import Placement
+log = library.unbound("ggml_log_internal", None, ctypes.c_int, ctypes.c_char_p)
+llama_cpp.llama_backend_init = lambda: log(4, b"ggml_cuda_init: no CUDA-capable device is detected")
+with contextlib.suppress(HomeserveError):
+    devices.open_devices(Placement(gpu={gpu}))
+log(4, b"the file is cut short")
+log_to_parent("warning", "cause: " + library.take_error())
+"""
+    await ending_of(source, tmp_path, monkeypatch)
+    assert "cause: the file is cut short" in caplog.text
+    assert ("no CUDA-capable device" in caplog.text) == gpu
+
+
+@in_event_loop
+async def test_a_crash_dumps_no_core(tmp_path, monkeypatch):
+    source = (
+        "from resource import *\n"
+        "setrlimit(RLIMIT_CORE, [getrlimit(RLIMIT_CORE)[1]] * 2)\n"  # as high as it may go, as in Docker
+        "if not (child := os.fork()): os.abort()\n"
+        "sys.exit(f'dumped: {os.WCOREDUMP(os.waitpid(child, 0)[1])}')\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    ending = await ending_of(source, tmp_path, monkeypatch)
+    assert ending == "exited with code 1 (dumped: False)"
+
+
+@pytest.mark.parametrize(("chosen", "seen"), [(None, "2"), ("0", "0")])
+@in_event_loop
+async def test_a_vulkan_card_is_kept_awake_unless_the_owner_says_not(chosen, seen, tmp_path, monkeypatch):
+    monkeypatch.delenv("GGML_VK_KEEPALIVE", raising=False)
+    if chosen:
+        monkeypatch.setenv("GGML_VK_KEEPALIVE", chosen)
+    ending = await ending_of("sys.exit(os.environ['GGML_VK_KEEPALIVE'])", tmp_path, monkeypatch)
+    assert ending == f"exited with code 1 ({seen})"
 
 
 @pytest.mark.parametrize(
