@@ -9,7 +9,6 @@ import time
 from dataclasses import replace
 from types import SimpleNamespace
 
-import gguf
 import numpy as np
 import pytest
 from llguidance import LLMatcher
@@ -23,10 +22,9 @@ from homeserve.sizing.estimate import estimate
 from homeserve.values.errors import ConfigError
 from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Sampling
-from tests.support import shaped
 from tests.support.boxes import box
 from tests.support.engine import assert_same_reply, in_event_loop, job, read_all, running_engine, until, words
-from tests.support.shaped import FIRST_BYTE_TOKEN, SHAPES, Vocabulary, write_shape
+from tests.support.shaped import FIRST_BYTE_TOKEN, SHAPES, Vocabulary, with_head, write_shape
 
 DRAFTING = {"draft_rows": 24, "rollback_tokens": 3, "worker": "tests.support.fake_worker"}
 CYCLE = 64
@@ -111,31 +109,23 @@ def counter(tmp_path_factory):
 
     So the head is right only if it is handed the very row before each token, its own guesses included.
     """
-    shape = SHAPES["tiny-hybrid"] | {"block_count": 5, "nextn_predict_layers": 1}
-    width, last, plan, random_data = shape["embedding_length"], "blk.4.", shaped.tensors, shaped.random_data
+    shape = with_head(SHAPES["tiny-hybrid"])
+    width = shape["embedding_length"]
     following = np.zeros((width, width), np.float32)
     following[(np.arange(CYCLE) + 1) % CYCLE, np.arange(CYCLE)] = 1
 
-    def tensors(arch, meta):
-        found = {name: size for name, size in plan(arch, meta).items() if not name.startswith(last)}
-        found |= {last + name[6:]: size for name, size in found.items() if name.startswith("blk.3.")}
-        norms = {f"{last}nextn.{name}.weight": (width,) for name in ("enorm", "hnorm")}
-        return found | norms | {f"{last}nextn.eh_proj.weight": (2 * width, width)}
-
-    def data(name, size, rng):
-        values = np.zeros(size[::-1], np.float32)
+    def weights(name, size):
+        values = np.zeros(size, np.float32)
         if name in ("token_embd.weight", "output.weight"):
             values[FIRST_BYTE_TOKEN:][:CYCLE] = (np.eye(width) if "embd" in name else following)[:CYCLE]
         elif "eh_proj" in name:
             values[:, width:] = following
         elif not name.endswith(("attn_output.weight", "ssm_out.weight", "ffn_down.weight")):
-            return random_data(name, size, rng)
-        return gguf.quants.quantize(values, shaped.kind(name, size))
+            return None
+        return values
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shaped, "tensors", tensors)
-        patch.setattr(shaped, "random_data", data)
-        return write_shape(shape, tmp_path_factory.mktemp("models") / "counter.gguf", Vocabulary())
+    path = tmp_path_factory.mktemp("models") / "counter.gguf"
+    return write_shape(shape, path, Vocabulary(), weights=weights)
 
 
 def planned(model, **settings):

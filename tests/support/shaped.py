@@ -4,6 +4,7 @@
     write_shape("tiny-dense", path, Vocabulary())     random weights, one token a byte: it runs
     write_shape("llama-3.2-1b", path, starter_path)   random weights with another GGUF's tokenizer
     write_shape(SHAPES["tiny-window"] | {"block_count": 12}, path)
+    write_shape(eagle_for(SHAPES["tiny-gpt-oss"]), path, Vocabulary())     a drafter for that shape
 
 From a shell: python -m tests.support.shaped SHAPE OUT.gguf [--runnable | --like OTHER.gguf] [--layers N]
 """
@@ -13,6 +14,7 @@ import functools
 import json
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,13 +70,38 @@ class Vocabulary:
         return len(types)
 
 
+def with_head(shape: dict) -> dict:
+    """A Qwen3.5 shape whose file also holds a multi-token prediction head."""
+    return shape | {"block_count": shape["block_count"] + 1, "nextn_predict_layers": 1}
+
+
+def gemma_head_for(shape: dict) -> dict:
+    """The shape of Gemma 4's separate head. Its two layers attend to the caches of the model's last two."""
+    last_two = {key: value[-2:] for key, value in shape.items() if isinstance(value, list)}
+    width = shape["embedding_length"]
+    own = {"embedding_length": width // 2, "embedding_length_out": width, "nextn_predict_layers": 2}
+    return shape | last_two | own | {"architecture": "gemma4-assistant", "block_count": 2}
+
+
+def eagle_for(shape: dict) -> dict:
+    """The shape of an EAGLE-3 drafter, which reads the inputs of three of the model's layers."""
+    copied = ("context_length", "embedding_length", "feed_forward_length", "vocab_size", "attention.")
+    layers = shape["block_count"]
+    return {key: value for key, value in shape.items() if key.startswith(copied) and "window" not in key} | {
+        "architecture": "eagle3",
+        "block_count": 1,
+        "target_layers": [1, layers // 2, layers - 1],
+        "target_hidden_size": shape["embedding_length"],
+    }
+
+
 def layer_tensors(arch: str, m: dict, i: int) -> dict[str, tuple[int, ...]]:
     """Tensor shapes of layer `i`, innermost dimension first, as llama.cpp expects them."""
     e, heads, ff = m["embedding_length"], m["attention.head_count"], m["feed_forward_length"]
     kv = m["attention.head_count_kv"]
     kv = kv[i] if isinstance(kv, list) else kv
     d = m.get("attention.key_length", e // heads)
-    windowed = arch == "gemma4" and m["attention.sliding_window_pattern"][i]
+    windowed = arch.startswith("gemma4") and m["attention.sliding_window_pattern"][i]
     d = m["attention.key_length_swa"] if windowed else d
     attention = {
         "attn_q": (e, heads * d),
@@ -93,6 +120,9 @@ def layer_tensors(arch: str, m: dict, i: int) -> dict[str, tuple[int, ...]]:
     }
     post = {"post_attention_norm": (e,)}
 
+    def shared_expert(width: int) -> dict[str, tuple[int, ...]]:
+        return {"ffn_gate_shexp": (e, width), "ffn_up_shexp": (e, width), "ffn_down_shexp": (width, e)}
+
     if arch in ("llama", "qwen2", "mistral3"):
         return attention | dense
     if arch == "phi3":
@@ -103,6 +133,12 @@ def layer_tensors(arch: str, m: dict, i: int) -> dict[str, tuple[int, ...]]:
         return attention | qk_norm | experts | {"ffn_norm": (e,)}
     if arch in ("gemma2", "gemma3", "gemma4"):
         return attention | dense | post | {"post_ffw_norm": (e,)} | ({} if arch == "gemma2" else qk_norm)
+    if arch == "gemma4-assistant":
+        queries = {name: attention[name] for name in ("attn_q", "attn_output")} | {"attn_q_norm": (d,)}
+        return queries | dense | post | {"post_ffw_norm": (e,), "layer_output_scale": (1,)}
+    if arch == "eagle3":
+        paired = {name: (2 * e, attention[name][1]) for name in ("attn_q", "attn_k", "attn_v")}
+        return attention | paired | dense | {"attn_norm_2": (e,)}
     if arch == "gpt-oss":
         biases = {"attn_output.bias": (e,), "ffn_gate_inp.bias": (n,), "ffn_down_exps.bias": (e, n)}
         biases |= {"ffn_gate_exps.bias": (xf, n), "ffn_up_exps.bias": (xf, n)}
@@ -116,28 +152,25 @@ def layer_tensors(arch: str, m: dict, i: int) -> dict[str, tuple[int, ...]]:
         return dense | (attention | qk_norm if kv else conv)
     if arch == "deepseek2":
         rank, rope = m["attention.kv_lora_rank"], m["rope.dimension_count"]
-        k, v, shared = (
-            m["attention.key_length_mla"],
-            m["attention.value_length_mla"],
-            xf * m["expert_shared_count"],
-        )
+        k, v = m["attention.key_length_mla"], m["attention.value_length_mla"]
         latent = {"attn_q": (e, heads * k), "attn_kv_a_norm": (rank,), "attn_kv_a_mqa": (e, rank + rope)}
         latent |= {
             "attn_k_b": (k - rope, rank, heads),
             "attn_v_b": (rank, v, heads),
             "attn_output": (heads * v, e),
         }
-        moe = experts | {
-            "ffn_norm": (e,),
-            "ffn_gate_shexp": (e, shared),
-            "ffn_up_shexp": (e, shared),
-            "ffn_down_shexp": (shared, e),
-        }
+        moe = experts | {"ffn_norm": (e,)} | shared_expert(xf * m["expert_shared_count"])
         return latent | (dense if i < m["leading_dense_block_count"] else moe)
-    if arch == "qwen35":
+    if arch in ("qwen35", "qwen35moe"):
         del dense["ffn_norm"]
+        if n:
+            shared = shared_expert(m["expert_shared_feed_forward_length"])
+            dense = experts | shared | {"ffn_gate_inp_shexp": (e,)}
+        attending = attention | qk_norm | dense | post | {"attn_q": (e, 2 * heads * d)}
+        if i >= m["block_count"] - m.get("nextn_predict_layers", 0):
+            return attending | {"nextn.enorm": (e,), "nextn.hnorm": (e,), "nextn.eh_proj": (2 * e, e)}
         if (i + 1) % m["full_attention_interval"] == 0:
-            return attention | qk_norm | dense | post | {"attn_q": (e, 2 * heads * d)}
+            return attending
         state, v_heads = m["ssm.state_size"], m["ssm.time_step_rank"]
         values = state * v_heads
         mixed = 2 * state * m["ssm.group_count"] + values
@@ -161,27 +194,38 @@ def tensors(arch: str, m: dict) -> dict[str, tuple[int, ...]]:
     found = {"token_embd": (e, vocab), "token_embd_norm" if arch == "lfm2" else "output_norm": (e,)}
     if not arch.startswith("gemma"):
         found["output"] = (e, vocab)
-    if arch == "gemma4":
+    if arch.startswith("gemma4"):
         found["rope_freqs"] = (m["attention.key_length"] // 2,)
+    if arch == "gemma4-assistant":
+        outer = m["embedding_length_out"]
+        found |= {"nextn.pre_projection": (2 * outer, e), "nextn.post_projection": (e, outer)}
+    if arch == "eagle3":  # like real ones, it borrows the model's embeddings and drafts only some tokens
+        del found["token_embd"]
+        drafted = vocab * 3 // 4
+        found |= {"fc": (3 * m["target_hidden_size"], e), "output": (e, drafted), "d2t": (drafted,)}
     for i in range(m["block_count"]):
         found |= {
             f"blk.{i}.{name}": shape
             for name, shape in ({"attn_norm": (e,)} | layer_tensors(arch, m, i)).items()
         }
     return {
-        name if name.endswith((".bias", "ssm_a")) else f"{name}.weight": shape
+        name if name.endswith((".bias", "ssm_a", "d2t")) else f"{name}.weight": shape
         for name, shape in found.items()
     }
 
 
 def kind(name: str, shape: tuple[int, ...]) -> gguf.GGMLQuantizationType:
+    if name == "d2t":
+        return gguf.GGMLQuantizationType.I64
     small = len(shape) == 1 or shape[0] % 32 or name.endswith(".bias") or "gate_inp" in name
     return F32 if small else Q8
 
 
 def random_data(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    if "norm" in name or "rope_freqs" in name:
+    if "norm" in name or "rope_freqs" in name or "output_scale" in name:
         return np.ones(shape, np.float32)
+    if name == "d2t":
+        return np.arange(shape[0], dtype=np.int64)
     if name.endswith("ssm_a"):
         return np.full(shape, -0.05, np.float32)
     if kind(name, shape) == Q8 and shape[0] >= WIDE_ROW:
@@ -231,8 +275,12 @@ def write_shape(
     *,
     metadata: dict | None = None,
     shard_tensors: int = 0,
+    weights: Callable[[str, tuple[int, ...]], np.ndarray | None] = lambda name, shape: None,
 ) -> Path:
-    """Return the file to load. `metadata` has whole keys; `shard_tensors` is the most that a file holds."""
+    """Return the file to load. `metadata` has whole keys; `shard_tensors` is the most that a file holds.
+
+    `weights` is given each tensor's name and numpy shape, and returns its values, or None for random ones.
+    """
     meta = dict(SHAPES[shape] if isinstance(shape, str) else shape)
     arch = meta.pop("architecture")
     writer = gguf.GGUFWriter(out, arch, split_max_tensors=shard_tensors)
@@ -258,7 +306,10 @@ def write_shape(
     if vocabulary is not None:
         rng = np.random.default_rng(0)
         for name, dimensions in plan.items():
-            writer.write_tensor_data(random_data(name, dimensions, rng))
+            if (values := weights(name, dimensions[::-1])) is None:
+                writer.write_tensor_data(random_data(name, dimensions, rng))
+            else:
+                writer.write_tensor_data(gguf.quants.quantize(values, kind(name, dimensions)))
     writer.close()
     if vocabulary is None:
         for file, size_bytes in zip(files, data_bytes, strict=True):
