@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from homeserve.chat.constraints import answer_schema, reply_grammar, strict_schemas
@@ -14,7 +14,7 @@ from homeserve.chat.messages import Conversation, opening_length
 from homeserve.chat.pictures import with_pictures_as_text
 from homeserve.chat.probing import thinking_switches
 from homeserve.chat.reply import Prepared, ReplyFormat
-from homeserve.chat.requests import ChatRequest, Message, NamedTool, Tool
+from homeserve.chat.requests import EFFORTS, ChatRequest, Message, NamedTool, Tool
 from homeserve.chat.sandbox import TemplateRefusal
 from homeserve.chat.schemas.enforceable import enforceable_arguments, outline
 from homeserve.chat.stops import checked_stops
@@ -24,7 +24,7 @@ from homeserve.chat.thinking import THINK
 from homeserve.chat.truncation import Measures, reply_room_tokens, truncated
 from homeserve.chat.vocabulary import Encoder, Vocabulary, shared_length, valid_unicode
 from homeserve.values.errors import ContextExceededError, RequestError
-from homeserve.values.jobs import Prompt
+from homeserve.values.jobs import Prompt, ThoughtBudget
 
 _PLACEHOLDER = "\ue000"
 # Two texts may part in the middle of a token, so their endings are compared from this far back.
@@ -80,7 +80,8 @@ class ChatPrompter:
             tuple(rendering.tokens), self._public_tokens(rendering), self._branch_points(rendering)
         )
         dropped = len(messages) - len(rendering.messages)
-        return Prepared(prompt, grammar, reply, dropped_messages=dropped, truncated=dropped > 0)
+        budget = self._thought_budget(request, reply)
+        return Prepared(prompt, grammar, reply, dropped, truncated=dropped > 0, thought_budget=budget)
 
     def count(self, request: ChatRequest) -> int:
         return len(self._render(*self._draft(request), replace(self._limit, tokens=sys.maxsize)).tokens)
@@ -90,8 +91,10 @@ class ChatPrompter:
         messages = self._template.tidied(request.messages)
         begun = _take_begun_reply(request, messages)
         thinking = False if request.thinking is None and request.structured else request.thinking
-        effort = {"reasoning_effort": request.reasoning_effort} if request.reasoning_effort else {}
-        variables = request.template_variables | effort | thinking_switches(thinking)
+        variables = request.template_variables | thinking_switches(thinking)
+        if (effort := request.reasoning_effort or variables.get("reasoning_effort")) in EFFORTS:
+            variables.pop("reasoning_effort", None)
+            variables |= self._template.effort_variables(effort)
         return self._encoder.seal(_Draft(tools, variables, thinking, begun)), with_pictures_as_text(messages)
 
     def _render_truncated(
@@ -171,6 +174,26 @@ class ChatPrompter:
             single_call=untaught or named or not request.parallel_tool_calls,
             forced=request.forces_call,
             hidden=self._hidden,
+        )
+
+    def _thought_budget(self, request: ChatRequest, reply: ReplyFormat) -> ThoughtBudget | None:
+        if request.thinking_tokens is None or not (tags := reply.thought):
+            return None
+        last_words = self._encoder.seal(request.budget_message.partition(tags.closer)[0])
+        # White space after the tag is left to the model, and so is the choice between an answer and a call.
+        header = tags.after if tags.after.strip() else ""
+        ending = tags.padding + tags.closer + header + ("" if reply.tools else tags.answer_opener)
+        encode = partial(self._encoder.encode, continuing=True)
+        # An opener that starts as plain text does may share its first token with an answer.
+        opener = encode(tags.opener) if tags.opener.startswith(tuple(self._vocabulary.tags())) else []
+        return ThoughtBudget(
+            request.thinking_tokens,
+            tags.opener.lstrip(),
+            tags.closer,
+            header.strip(),
+            opened=reply.in_thought,
+            closing=tuple(encode(last_words + ending)),
+            reopening=next(iter(opener[shared_length(opener, encode(tags.answer_opener)) :]), None),
         )
 
     def _public_tokens(self, rendering: _Rendering) -> int:

@@ -1,5 +1,6 @@
 """Learns what a template can do by having it render sample conversations."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 from homeserve.chat.events import ToolCall
 from homeserve.chat.messages import Conversation
 from homeserve.chat.repairs import Abilities, repaired
-from homeserve.chat.requests import Message, Tool
+from homeserve.chat.requests import EFFORTS, Message, Tool
 from homeserve.chat.sandbox import Renderer, compile_template
 from homeserve.chat.scanner import read_whole
 from homeserve.chat.syntaxes import GENERIC, SYNTAXES
@@ -86,6 +87,13 @@ class Probe:
         replies = tuple(_after_question(self._try([_QUESTION], variables=each)) for each in switches)
         plain = self._turn(_ANSWER).partition(_ANSWER.content)[0]
         return ThoughtSample(before, between, after, plain, replies) if answer else None
+
+    def efforts(self) -> list[str]:
+        """Those that the template takes. Few models know one above `high`, so it must name those."""
+        rare = EFFORTS[EFFORTS.index("high") + 1 :]
+        known = (e for e in EFFORTS if e not in rare or re.search(rf"""["']{e}["']""", self._source))
+        thinking = thinking_switches(True)
+        return [e for e in known if self._try([_QUESTION], variables=thinking | {"reasoning_effort": e})]
 
     def turn_end(self) -> str:
         """The tag that follows an answer."""

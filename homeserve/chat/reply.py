@@ -13,7 +13,7 @@ from homeserve.chat.stops import StopFilter
 from homeserve.chat.strict import StrictSchemas, StrictValue, StrictWatch
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax
 from homeserve.chat.thinking import ThoughtTags
-from homeserve.values.jobs import FinishReason, Prompt, Token
+from homeserve.values.jobs import FinishReason, Prompt, ThoughtBudget, Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,6 +217,7 @@ class Prepared:
     """How many of a chat's oldest messages were left out to make it fit."""
     truncated: bool = False
     """Part of the request was left out: messages, or an editor's text."""
+    thought_budget: ThoughtBudget | None = None
 
     def parser(self) -> ReplyParser:
         return ReplyParser(self.reply_format)

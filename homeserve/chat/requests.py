@@ -9,6 +9,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 Schema = dict[str, Any]
 
 ANY_JSON_OBJECT: Schema = {"type": "object"}
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,10 @@ class ChatRequest:
     thinking: bool | None = None
     """None means off for a structured request, and otherwise whatever the template does by itself."""
     reasoning_effort: str | None = None
+    thinking_tokens: int | None = None
+    """The budget for thinking. None sets no limit."""
+    budget_message: str = ""
+    """The last words of a thought that the budget cuts off."""
     continue_final_message: bool = False
     """The last message is the start of the reply, not a finished turn."""
     template_variables: dict[str, Any] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from typing import Any
 from homeserve.chat.messages import Conversation, with_results_paired, without_markup
 from homeserve.chat.probing import Probe
 from homeserve.chat.repairs import repaired
-from homeserve.chat.requests import Message, Tool
+from homeserve.chat.requests import EFFORTS, Message, Tool
 from homeserve.chat.thinking import ANALYSIS_CHANNEL, THINK, thought_tags
 
 CHATML = (
@@ -40,6 +40,7 @@ class ChatTemplate:
         self.turn_ends = tuple(filter(None, ends))
         self._renderer = probe.renderer
         self._turn_end = probe.turn_end()
+        self._efforts = probe.efforts()
         self._opens_thought = bool(self.thought and self.thought.opened_by(probe.prompt))
         # Its own instructions tell the model to think, or its reply's header lets it choose to.
         self._always_thinks = bool(
@@ -55,6 +56,12 @@ class ChatTemplate:
                 for m in messages
             ]
         )
+
+    def effort_variables(self, effort: str) -> dict[str, str]:
+        """Ask for the nearest effort that the template takes: the higher, if two are as near."""
+        wanted = EFFORTS.index(effort)
+        nearest = min(reversed(self._efforts), key=lambda e: abs(EFFORTS.index(e) - wanted), default=None)
+        return {"reasoning_effort": nearest} if nearest else {}
 
     def render(
         self,

@@ -130,7 +130,7 @@ class ServedModel(Served):
         generation.prompt_tokens = len(prepared.prompt.tokens)
         job = Job(generation.id, prepared.prompt, owner, request_class, order.max_tokens, order.sampling)
         job = replace(job, grammar=prepared.grammar, one_off=order.one_off, drafts=order.drafts)
-        job = replace(job, followed=self._tokenizer.busy)
+        job = replace(job, thought_budget=prepared.thought_budget, followed=self._tokenizer.busy)
         self._waiting[generation], generation.stage = job, "engine"
         self.on_change()
         if generation not in self._waiting and generation not in self.engine.generations:

@@ -51,6 +51,23 @@ class Prompt:
 
 
 @dataclass(frozen=True, slots=True)
+class ThoughtBudget:
+    """How long a reply may think, and how to find its thoughts and end them."""
+
+    tokens: int
+    opener: str
+    closer: str
+    header: str
+    """What starts each further message, where a reply is a run of messages. Otherwise empty."""
+    opened: bool
+    """The prompt has opened the thought."""
+    closing: tuple[int, ...]
+    """The tokens that are forced once the budget is spent."""
+    reopening: int | None
+    """The token that would then open another thought, if one token says so."""
+
+
+@dataclass(frozen=True, slots=True)
 class Owner:
     """Whose request it is, for fairness and for the cache."""
 
@@ -76,6 +93,7 @@ class Job:
     sampling: Sampling = field(default_factory=Sampling)
     grammar: str | None = None
     """An llguidance grammar that the whole reply must follow."""
+    thought_budget: ThoughtBudget | None = None
     one_off: bool = False
     """No follow-up is expected, so its cache is the first to go."""
     followed: bool = False

@@ -87,7 +87,9 @@ def test_llama_servers_ban_is_a_ban(biases):
 def test_what_only_shades_a_reply_is_named_as_ignored():
     tools = [{"type": "web\r\nsearch"}, {"name": "add"}]
     asked = chat(mirostat=2, dry_multiplier=0, tools=tools, thinking={"type": "enabled", "budget_tokens": 99})
-    assert asked.ignored == ("mirostat", "tools.websearch", "thinking budget")
+    assert asked.ignored == ("mirostat", "tools.websearch")
+    for read in (openai.completion, ollama.generate):
+        assert order(read, prompt="a", raw=True, reasoning={"max_tokens": 9}).ignored == ("thinking budget",)
     asked = order(ollama.generate, prompt="a", tools=tools, options={"num_keep": 24})
     assert (asked.ignored, asked.request.tools) == (("num_keep", "tools"), ())
 
@@ -175,6 +177,31 @@ def test_history_as_clients_send_it():
 def test_thinking_switches(fields, thinking, effort):
     request = chat(**fields).request
     assert (request.thinking, request.reasoning_effort) == (thinking, effort)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"thinking": {"type": "enabled", "budget_tokens": 512}},
+        {"thinking": {"token_budget": 512}},
+        {"reasoning": {"max_tokens": 512}},
+        {"reasoning_budget_tokens": 512},
+        {"thinking_token_budget": 512, "reasoning": {"max_tokens": 600}},
+        {"thinking_budget_tokens": 512, "thinking": {"budget_tokens": -1}},
+        {"chat_template_kwargs": {"thinking_budget": 512}},
+        {"nvext": {"max_thinking_tokens": 512}},
+        {"custom_params": {"thinking_budget": 512}},
+    ],
+)
+def test_a_budget_for_thinking_is_read_in_each_spelling_and_turns_thinking_on(fields):
+    request = chat(**fields).request
+    assert (request.thinking, request.thinking_tokens) == (True, 512)
+    assert chat(**fields, think=False).request.thinking is False
+
+
+def test_a_budget_that_is_no_number_is_refused_by_name():
+    with pytest.raises(RequestError, match=r"`nvext\.max_thinking_tokens` should be a valid integer"):
+        chat(nvext={"max_thinking_tokens": "lots"})
 
 
 def test_formats_and_tool_choices():

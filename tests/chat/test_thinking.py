@@ -1,9 +1,9 @@
-"""Thought tags are learnt from templates that no list here knows."""
+"""Thought tags and efforts are learnt from templates that no list here knows."""
 
 import pytest
 
 from homeserve.chat.requests import ChatRequest, Message
-from tests.support.templates import allows, read_reply
+from tests.support.templates import PLAIN, allows, read_reply
 
 ASK = (Message("user", "Lamp on"),)
 
@@ -67,3 +67,24 @@ def test_a_raw_reply_sent_back_is_shown_as_if_it_had_been_parsed(model, source, 
 def test_a_lone_closer_and_a_second_thought_are_not_spoken(model, reply):
     prepared = model.prompter(FAMILIES["opened by the model"][0]).prepare(ChatRequest(ASK))
     assert read_reply(prepared.parser(), reply)[1] == "Lit."
+
+
+def taking_only(*efforts):
+    condition = f"reasoning_effort and reasoning_effort not in {efforts}"
+    return "{% if " + condition + " %}{{ raise_exception('No such effort') }}{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("check", "given"),
+    [
+        (taking_only("low", "medium", "xhigh"), ["low", "medium", "xhigh", "xhigh", "xhigh"]),
+        (taking_only("low", "high", "max"), ["low", "high", "high", "max", "max"]),
+        (taking_only("deep", "shallow"), [""] * 5),
+        ("", ["low", "medium", "high", "high", "high"]),
+    ],
+)
+def test_an_effort_becomes_the_nearest_that_the_template_takes(model, check, given):
+    prompter = model.prompter(check + "({{ reasoning_effort }})" + PLAIN)
+    for effort, expected in zip(("low", "medium", "high", "xhigh", "max"), given, strict=True):
+        for wish in ({"reasoning_effort": effort}, {"template_variables": {"reasoning_effort": effort}}):
+            assert f"({expected})" in model.text(prompter.prepare(ChatRequest(ASK, **wish)).prompt.tokens)

@@ -10,7 +10,7 @@ from homeserve.api.dialect import ApiRequest, MakeFormatter
 from homeserve.api.errors import not_offered
 from homeserve.api.fields.constraints import Format, read_format
 from homeserve.api.fields.sampling import SamplingFields
-from homeserve.api.fields.thinking import ThinkingFields
+from homeserve.api.fields.thinking import ThinkingFields, read_budget
 from homeserve.api.fields.tools import Choice, Toolbox, Tools, read_choice, read_tools
 from homeserve.chat.requests import ChatRequest, Message, RawRequest, TextRequest
 
@@ -65,7 +65,14 @@ class TextFields(SamplingFields):
         form = self.reply_format
         return RawRequest(prompt, suffix or None, form.schema, self.stops(), form.strict)
 
+    @cached_property
+    def thinking_tokens(self) -> int | None:
+        return read_budget(self.others)
+
     def neutral(self, request: TextRequest | None, formatter: MakeFormatter) -> ApiRequest:
+        ignored = self.ignored()
+        if not isinstance(request, ChatRequest) and self.thinking_tokens is not None:
+            ignored.append("thinking budget")  # with no template, nothing says where a thought is
         return ApiRequest(
             request,
             self.model,
@@ -74,11 +81,11 @@ class TextFields(SamplingFields):
             self.stream,
             formatter,
             truncate=self.truncate,
-            ignored=tuple(dict.fromkeys(self.ignored())),
+            ignored=tuple(dict.fromkeys(ignored)),
         )
 
 
-class ChatFields(TextFields, ThinkingFields):
+class ChatFields(ThinkingFields, TextFields):
     tools: Tools = Field(default_factory=list)
     tool_choice: Annotated[Choice, PlainValidator(read_choice)] = Choice()
     parallel_tool_calls: bool = True
@@ -88,8 +95,7 @@ class ChatFields(TextFields, ThinkingFields):
         return read_tools(self.tools, self.tool_choice)
 
     def ignored(self) -> list[str]:
-        budget = ["thinking budget"] if max(self.budgets) > 0 else []
-        return [*super().ignored(), *self.toolbox.ignored, *budget]
+        return [*super().ignored(), *self.toolbox.ignored]
 
     def can_continue(self, messages: Sequence[Message]) -> bool:
         """For dialects in which a last message from the assistant is the start of the reply."""
@@ -107,6 +113,8 @@ class ChatFields(TextFields, ThinkingFields):
             strict=self.reply_format.strict,
             thinking=thinking,
             reasoning_effort=effort,
+            thinking_tokens=self.thinking_tokens,
+            budget_message=self.reasoning_budget_message,
             continue_final_message=continuing,
             template_variables=self.template_variables(),
             stop=self.stops(),

@@ -1,23 +1,34 @@
-"""Whether the model thinks first, and how hard."""
+"""Whether the model thinks first, how hard, and for how long."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator
 
-from homeserve.api.body import Body
+from homeserve.api.body import Body, validate
+from homeserve.api.fields.sampling import SamplingFields
+from homeserve.chat.requests import EFFORTS
 
-_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_BUDGET_NAMES = AliasChoices(
+    "reasoning_budget_tokens",
+    "thinking_budget_tokens",
+    "thinking_token_budget",
+    "thinking_budget",
+    "reasoning_budget",
+    "max_thinking_tokens",
+)
 _WORDS = {
     **dict.fromkeys(("", "auto", "default")),
     **dict.fromkeys(("false", "0", "no", "off", "none", "minimal", "disabled"), False),
     **dict.fromkeys(("true", "1", "yes", "on", "enabled", "adaptive", "between_tools"), True),
-    **{effort: effort for effort in _EFFORTS},
+    **{effort: effort for effort in EFFORTS},
 }
 
 
 def _switch(value: object) -> bool | str | None:
     if (word := str(value).strip().lower()) not in _WORDS:
-        raise ValueError(f"should be true, false, none, minimal or one of {', '.join(_EFFORTS)}")
+        raise ValueError(f"should be true, false, none, minimal or one of {', '.join(EFFORTS)}")
     return _WORDS[word]
 
 
@@ -28,29 +39,51 @@ Switch = Annotated[bool | str | None, PlainValidator(_switch)]
 class _Wish(Body):
     enabled: Switch = Field(None, validation_alias=AliasChoices("enabled", "type"))
     effort: Switch = None
-    budget_tokens: int = Field(-1, validation_alias=AliasChoices("budget_tokens", "max_tokens"))
+    budget_tokens: int = Field(
+        -1, validation_alias=AliasChoices("budget_tokens", "max_tokens", "token_budget")
+    )
     summary: Any = None
 
 
 Wish = Annotated[_Wish, BeforeValidator(lambda wish: wish if isinstance(wish, dict) else {"enabled": wish})]
 
 
-class ThinkingFields(Body):
+class _Budget(Body):
+    tokens: int = Field(-1, validation_alias=_BUDGET_NAMES)
+
+
+class _Budgets(_Budget):
+    """Every place where clients put a budget for thinking. A negative one sets no limit."""
+
+    thinking: Wish = Field(default_factory=_Wish)  # Anthropic, Cohere
+    reasoning: Wish = Field(default_factory=_Wish)  # OpenRouter
+    chat_template_kwargs: _Budget = Field(default_factory=_Budget)
+    nvext: _Budget = Field(default_factory=_Budget)  # NVIDIA's NIM
+    custom_params: _Budget = Field(default_factory=_Budget)  # SGLang
+
+
+def read_budget(fields: Mapping[str, object], *more_budgets: int) -> int | None:
+    """The smallest budget for thinking that these fields give, if any. Raises RequestError."""
+    found = validate(_Budgets, fields)
+    budgets = [
+        place.tokens for place in (found, found.chat_template_kwargs, found.nvext, found.custom_params)
+    ]
+    budgets += found.thinking.budget_tokens, found.reasoning.budget_tokens, *more_budgets
+    return min((tokens for tokens in budgets if tokens >= 0), default=None)
+
+
+class ThinkingFields(SamplingFields):
     think: Switch = Field(None, validation_alias=AliasChoices("think", "enable_thinking"))
     thinking: Wish = Field(default_factory=_Wish)
     reasoning: Wish = Field(default_factory=_Wish)
     reasoning_effort: Switch = None
-    thinking_budget: int = Field(
-        -1,
-        validation_alias=AliasChoices(
-            "reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget", "thinking_budget"
-        ),
-    )
+    reasoning_budget_message: str = Field("", max_length=2000)
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 
-    @property
-    def budgets(self) -> tuple[int, ...]:
-        return self.thinking_budget, self.thinking.budget_tokens, self.reasoning.budget_tokens
+    @cached_property
+    def thinking_tokens(self) -> int | None:
+        fields = self.others | {"chat_template_kwargs": self.chat_template_kwargs}
+        return read_budget(fields, self.thinking.budget_tokens, self.reasoning.budget_tokens)
 
     def wishes(self) -> tuple[bool | None, str | None]:
         """Whether to think, and the effort. The first field that says either decides it."""
@@ -58,11 +91,12 @@ class ThinkingFields(Body):
         switches = (
             self.think,
             *(switch for switch in in_template if isinstance(switch, bool)),
-            False if 0 in self.budgets else None,
+            False if self.thinking_tokens == 0 else None,
             self.thinking.enabled,
             self.reasoning.enabled,
             self.reasoning_effort,
             self.reasoning.effort,
+            True if self.thinking_tokens else None,
         )
         thinks = next((bool(switch) for switch in switches if switch is not None), None)
         return thinks, next((switch for switch in switches if isinstance(switch, str)), None)

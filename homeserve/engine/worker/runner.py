@@ -25,6 +25,7 @@ from homeserve.engine.worker.drafts.source import DraftSource
 from homeserve.engine.worker.executor import CacheLostError
 from homeserve.engine.worker.sampling import Logits, Sampler
 from homeserve.engine.worker.saved import SavedStates
+from homeserve.engine.worker.thought_budget import ThoughtLimiter
 from homeserve.engine.worker.warm_up import measure_costs, read_traits
 from homeserve.scheduler.plan import Chunk, Forget, Operation, Restore, Save, Share, Trim
 from homeserve.values.errors import HomeserveError, NoGpuError
@@ -61,8 +62,9 @@ class LlamaRunner:
         self.draft_sources: list[DraftSource] = [drafter] if drafter else []
 
     def sampler(self, job: Job) -> Sampler:
-        constraint = GrammarConstraint(self._grammar_tokenizer, job.grammar) if job.grammar else None
-        return Sampler(job, self.end_tokens, constraint)
+        grammar = GrammarConstraint(self._grammar_tokenizer, job.grammar) if job.grammar else None
+        limiter = job.thought_budget and ThoughtLimiter(job.thought_budget, self.piece, grammar)
+        return Sampler(job, self.end_tokens, limiter or grammar)
 
     def warm_up_grammars(self) -> LLTokenizer:
         return self._grammar_tokenizer

@@ -62,7 +62,7 @@ class Sampler:
         bias = dict(settings.logit_bias)
         self._biased, self._bias = np.array(list(bias), np.intp), np.array(list(bias.values()), np.float32)
         # A finished grammar allows nothing but an end.
-        self._banned = end_tokens if settings.ignore_eos and not constraint else ()
+        self._banned = end_tokens if settings.ignore_eos and not job.grammar else ()
         for token in job.reply:
             self._accept(token)
 
