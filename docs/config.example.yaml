@@ -60,6 +60,7 @@ listen:
 gpu:
   layers: all # Layers on the GPU. The rest run on the CPU.
   experts_in_ram: 0 # How many of the first layers keep their experts in host RAM, or all.
+  expert_cache_bytes: auto # Room on the card for the most used of those experts. auto takes what is left; 0 is off.
   split: [] # Each device's share of the layers, lent ones first, such as [3, 1]. Empty goes by their bytes.
   remote: [] # Where `homeserve lend` answers, such as 127.0.0.1:50052 through an SSH tunnel. See docs/reference/gpu.md.
 

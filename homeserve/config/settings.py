@@ -115,6 +115,8 @@ class Listen(Section):
 class Gpu(Section):
     layers: Layers = "all"
     experts_in_ram: Layers = 0
+    expert_cache_bytes: Annotated[Annotated[Bytes, Field(ge=0)] | None, OrAuto] = None
+    """None lets the estimate choose."""
     split: Annotated[tuple[Annotated[Proportion, Field(ge=0)], ...], Listed] = ()
     remote: Annotated[tuple[Annotated[str, AfterValidator(addresses.lender)], ...], Listed] = ()
 

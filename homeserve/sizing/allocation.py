@@ -46,7 +46,7 @@ class DeviceShare:
 def share_out(shape: Shape, placement: Placement, cards: Sequence[Device]) -> tuple[DeviceShare, ...]:
     """Host RAM's share, then each card's."""
     weights = shape.weights
-    *homes, output_home = _homes(len(weights.layer_bytes), placement, cards)
+    *homes, output_home = layer_homes(len(weights.layer_bytes), placement, cards)
     held = Counter({0: weights.input_bytes})
     held[output_home] += weights.output_bytes + (weights.tied_bytes if output_home else 0)
     for layer, home in enumerate(homes):
@@ -80,7 +80,7 @@ def layer_bytes(shape: Shape, geometry: Geometry) -> list[int]:
     return sizes if placement.gpu_layers is None else sizes[max(len(sizes) - placement.gpu_layers, 0) :]
 
 
-def _homes(layers: int, placement: Placement, cards: Sequence[Device]) -> list[int]:
+def layer_homes(layers: int, placement: Placement, cards: Sequence[Device]) -> list[int]:
     """For each layer and then the output head: 0 for RAM, or its card's number, counted from 1."""
     wanted = layers + 1 if placement.gpu_layers is None else min(placement.gpu_layers, layers + 1)
     on_cards = wanted if cards else 0
@@ -105,7 +105,7 @@ def predict_side(
     if geometry.draft_model and draft:
         drafter, homes = draft, [card for card in cards if not card.lender][:1]
     elif geometry.mtp_head and shape.head:
-        home = _homes(len(shape.weights.layer_bytes), geometry.placement, cards)[-2]
+        home = layer_homes(len(shape.weights.layer_bytes), geometry.placement, cards)[-2]
         drafter, homes = shape.head, list(cards[home - 1 : home] if home else [])
     else:
         return []

@@ -20,6 +20,7 @@ def as_json(estimate: Estimate) -> dict[str, object]:
         "verdict": estimate.verdict,
         "weights_bytes": plan.weights_bytes,
         "cache_bytes": plan.cache_bytes,
+        "expert_cache_bytes": plan.expert_cache_bytes,
         "compute_bytes": plan.compute_bytes,
         "runtime_bytes": sum(budget.runtime_bytes for budget in plan.budgets),
         "pictures_bytes": sum(budget.pictures_bytes for budget in plan.budgets),

@@ -24,11 +24,12 @@ class Budget:
     """What an integrated GPU draws from this RAM. Its own budget lists the parts."""
     pictures_bytes: int = 0
     """The projector, and the processes that read and encode pictures."""
+    expert_cache_bytes: int = 0
 
     @property
     def total_bytes(self) -> int:
         """The model's peak with every slot full."""
-        allocated_bytes = self.weights_bytes + self.cache_bytes + self.compute_bytes
+        allocated_bytes = self.weights_bytes + self.cache_bytes + self.expert_cache_bytes + self.compute_bytes
         return allocated_bytes + self.runtime_bytes + self.pictures_bytes
 
     @property
@@ -80,6 +81,10 @@ class MemoryPlan:
     @property
     def cache_bytes(self) -> int:
         return sum(budget.cache_bytes for budget in self.budgets)
+
+    @property
+    def expert_cache_bytes(self) -> int:
+        return sum(budget.expert_cache_bytes for budget in self.budgets)
 
     @property
     def compute_bytes(self) -> int:

@@ -12,7 +12,7 @@ from homeserve.models.catalog import CatalogChatModel, CatalogModel, read_catalo
 from homeserve.models.discover import FoundModel, find_models
 from homeserve.models.header import SERVABLE, Kind, read_header
 from homeserve.models.locate import local_path
-from homeserve.sizing.house import House, Stay
+from homeserve.sizing.house import House, SizedModel, Stay
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.remedies import advise
 from homeserve.sizing.search import largest_context
@@ -93,6 +93,7 @@ def room_for(
 
 def find_candidates(house: House) -> Iterator[Candidate]:
     """Those on this box, then the catalog's."""
+    house = House(tuple(map(_without_auto_expert_cache, house.models)))
     seen = {model.info.path.resolve() for model in house.models if model.info.path}
     for found in find_models(SERVABLE):
         if found.path.resolve() not in seen:
@@ -115,6 +116,14 @@ def find_candidates(house: House) -> Iterator[Candidate]:
             yield Candidate(
                 name, kind, name, "catalog", model.file_bytes, _stay(house, shape, model.file_bytes)
             )
+
+
+def _without_auto_expert_cache(model: SizedModel) -> SizedModel:
+    """Such a cache shrinks to make room for a model that is added."""
+    if model.settings.gpu.expert_cache_bytes is not None:
+        return model
+    budgets = tuple(replace(budget, expert_cache_bytes=0) for budget in model.plan.budgets)
+    return replace(model, plan=replace(model.plan, budgets=budgets))
 
 
 def _stay(house: House, shape: Shape | None, file_bytes: int) -> Stay | None:

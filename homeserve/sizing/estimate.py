@@ -115,11 +115,21 @@ class Estimate:
         elif geometry.vision and geometry.placement.gpu and not geometry.vision.placement.gpu:
             notes.append("Pictures are encoded on the CPU, slowly, since the card has no room for that.")
         notes += self._device_notes()
+        if self.settings.gpu.expert_cache_bytes and not geometry.expert_cache_bytes:
+            notes.append(f"`gpu.expert_cache_bytes` has no effect: {self._why_no_expert_cache()}.")
         if self._others_hold_the_room:
             notes.append(
                 "It would fit if other programs, such as another model server, gave their memory back."
             )
         return tuple(notes)
+
+    def _why_no_expert_cache(self) -> str:
+        least_bytes = self.planner.expert_cache(self.geometry.placement).least_bytes
+        if least_bytes is None:
+            return "it is for layers on a card whose experts `gpu.experts_in_ram` keeps in RAM"
+        if not self.planner.caches_experts:
+            return "llama.cpp cannot cache this model's experts on these devices"
+        return f"this model needs at least {format_bytes(least_bytes)}"
 
     def _device_notes(self) -> Iterator[str]:
         for card, budget in zip(self.planner.cards, self.plan.budgets, strict=False):
@@ -155,7 +165,10 @@ class Estimate:
         plan = self.plan
         pairs = {
             "weights": (plan.weights_bytes, sum(device.weights_bytes for device in actual)),
-            "cache": (plan.cache_bytes, sum(device.cache_bytes for device in actual)),
+            "cache": (
+                plan.cache_bytes + plan.expert_cache_bytes,
+                sum(device.cache_bytes for device in actual),
+            ),
             "compute": (plan.compute_bytes, sum(device.compute_bytes for device in actual)),
         }
         return "Memory, estimated / allocated: " + ", ".join(

@@ -20,7 +20,7 @@ Stay = Literal["resident", "swapped", "too_large"]
 
 _SUMMED = (
     "weights_bytes", "cache_bytes", "compute_bytes", "runtime_bytes", "host_cache_bytes", "daemon_bytes",
-    "shared_bytes", "pictures_bytes",
+    "shared_bytes", "pictures_bytes", "expert_cache_bytes",
 )  # fmt: skip
 _STANDING = ("host_cache_bytes", "daemon_bytes")
 

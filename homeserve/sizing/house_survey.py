@@ -31,8 +31,8 @@ def size_house(
     """What everything that can be loaded at once needs. Nothing is downloaded. Raises HomeserveError.
 
     The chat models come first, at their least. Each embedder then goes on a card that still has room, else on
-    the CPU. What is left is split evenly for spare sequences and host caches, which therefore never cause a
-    swap. The other arguments are `survey`'s.
+    the CPU. What is left is split evenly for spare sequences and host caches, and what those leave goes to
+    expert caches. So none of them ever causes a swap. The other arguments are `survey`'s.
     """
     machine, each = machine or read_machine(), settings.each_model()
     infos = inspected or inspect_models(settings)
@@ -63,8 +63,8 @@ def size_house(
             models[entry] = _place_embedder(entry, infos[entry], own, box, beside, planned=bool(vram_bytes))
 
     least = House(tuple(models[entry] for entry in each))
-    shares = {memory: max(left, 0) // len(least.chat_models) for memory, left in least.slack().items()}
-    return House(tuple(_grown(model, shares) if model.planner else model for model in least.models))
+    house = _share_slack(least, least.chat_models)
+    return _share_slack(house, [m for m in house.chat_models if m.plan.geometry.placement.ram_expert_layers])
 
 
 def inspect_models(settings: Settings, progress: Progress | None = None) -> dict[str | None, ModelInfo]:
@@ -123,6 +123,12 @@ def _place_embedder(
                 return on_card
     notes = ("runs on the CPU, since the card has no room for it.",) if cards else ()
     return SizedModel(entry, info, settings, plan_embedder(settings, info, box), (box.host,), notes=notes)
+
+
+def _share_slack(house: House, takers: Sequence[SizedModel]) -> House:
+    """Split what is left of each memory evenly among these chat models, for their extras."""
+    shares = {memory: max(left, 0) // max(len(takers), 1) for memory, left in house.slack().items()}
+    return House(tuple(_grown(model, shares) if model in takers else model for model in house.models))
 
 
 def _grown(model: SizedModel, shares: Mapping[str, int]) -> SizedModel:

@@ -9,6 +9,7 @@ from homeserve.config.units import GIB, MIB
 from homeserve.sizing import allocation
 from homeserve.sizing.allocation import DeviceShare
 from homeserve.sizing.budget import Budget, MemoryPlan
+from homeserve.sizing.expert_cache import ExpertCache
 from homeserve.sizing.projector import Projector
 from homeserve.sizing.shape import Shape
 from homeserve.sizing.split import split_layers
@@ -53,13 +54,17 @@ class Planner:
     """What the owner should know, whatever the limits."""
     loads: bool | None = None
     """Whether llama.cpp could open the model. None if it was not asked."""
+    caches_experts: bool = True
+    """False once a dry run has shown that llama.cpp makes no expert cache for this model here."""
     _anchor: _Anchor | None = None
     _shares: dict[Placement, tuple[DeviceShare, ...]] = field(default_factory=dict, init=False, compare=False)
+    _expert_caches: dict[Placement, ExpertCache] = field(default_factory=dict, init=False, compare=False)
 
     def plan(self, settings: Settings) -> MemoryPlan:
         """Raises ConfigError for a cache type that this model cannot have."""
         geometry = self._add_vision(self._bare_geometry(settings), settings)
         plan = self._add_speculation(self._add_spares(geometry, settings), settings)
+        plan = self._add_expert_cache(plan, settings)
         host_cache_bytes = settings.memory.host_cache_bytes
         if host_cache_bytes is None:
             host_cache_bytes = self._choose_host_cache_bytes(plan)
@@ -77,11 +82,14 @@ class Planner:
         predicted = [allocation.predict(self.shape, share, geometry) for share in shares]
         for more in allocation.predict_side(self.shape, self.draft, geometry, cards):
             predicted = [held + more if held.device == more.device else held for held in predicted]
+        if geometry.expert_cache_bytes:
+            sizes = zip(predicted, self.expert_cache_bytes(geometry), strict=True)
+            predicted = [replace(held, cache_bytes=held.cache_bytes + more) for held, more in sizes]
         if self._anchor is None:
             return predicted
         measured = self._anchor.geometry
         alike = (measured.placement, measured.kv_type) == (geometry.placement, geometry.kv_type)
-        exact = replace(geometry, host_cache_bytes=measured.host_cache_bytes) == measured
+        exact = without_cache_sizes(geometry) == without_cache_sizes(measured)
         least_share = 0 if exact else 0.5  # away from the anchor, its error may not hold
         return [
             Allocation(
@@ -97,7 +105,7 @@ class Planner:
         """Correct the predictions by a dry run. One made on the CPU stands in for the first card."""
         found = {device.device: device for device in measured}
         errors = []
-        for guess in self.predict(geometry if on_cards else replace(geometry, placement=Placement())):
+        for guess in self.predict(geometry if on_cards else geometry.on_cpu()):
             real = found.get(guess.device, Allocation(guess.device, 0, 0, 0))
             errors.append(
                 Allocation(
@@ -111,6 +119,15 @@ class Planner:
             none = Allocation(HOST, 0, 0, 0)
             errors = [none, errors[0], *[none] * (len(self.cards) - 1)]
         return replace(self, _anchor=_Anchor(geometry, tuple(errors)))
+
+    def expert_cache(self, placement: Placement) -> ExpertCache:
+        if placement not in self._expert_caches:
+            self._expert_caches[placement] = ExpertCache(self.shape, placement, self.cards)
+        return self._expert_caches[placement]
+
+    def expert_cache_bytes(self, geometry: Geometry) -> list[int]:
+        """For host RAM, then each card."""
+        return self.expert_cache(geometry.placement).allocated_bytes(geometry.expert_cache_bytes)
 
     def alone_on(self, card: Device) -> Placement:
         """For a process that is to use just this one of the box's own cards."""
@@ -146,7 +163,9 @@ class Planner:
             draft_rows=DRAFT_ROWS if self.draft else 0,
             draft_model=self.draft_path,
         )
-        return self._with_split(geometry, settings)
+        geometry = self._with_split(geometry, settings)
+        cached = replace(geometry, expert_cache_bytes=settings.gpu.expert_cache_bytes or 0)
+        return cached if self.caches_experts and any(self.expert_cache_bytes(cached)) else geometry
 
     def _with_split(self, geometry: Geometry, settings: Settings) -> Geometry:
         if len(self.cards) < 2 or settings.gpu.split:
@@ -211,6 +230,18 @@ class Planner:
                 return plan
         return bare
 
+    def _add_expert_cache(self, plan: MemoryPlan, settings: Settings) -> MemoryPlan:
+        """Under `auto` it comes last, and so takes only what nothing else wants."""
+        if settings.gpu.expert_cache_bytes is not None or not (self.caches_experts and plan.fits):
+            return plan
+        left_bytes = [budget.left_bytes for budget in plan.budgets]
+        size_bytes = self.expert_cache(plan.geometry.placement).choose_bytes(left_bytes, cuda=self.cuda)
+        return (
+            self._budget(replace(plan.geometry, expert_cache_bytes=size_bytes), settings)
+            if size_bytes
+            else plan
+        )
+
     def _choose_host_cache_bytes(self, plan: MemoryPlan) -> int:
         """Room to pause every slot and to checkpoint every sequence, within a quarter of the RAM left."""
         geometry, cache = plan.geometry, self.shape.cache
@@ -233,15 +264,17 @@ class Planner:
 
     def _budget(self, geometry: Geometry, settings: Settings) -> MemoryPlan:
         in_ram, *on_cards = self.predict(geometry)
+        index_bytes, *expert_caches = self.expert_cache_bytes(geometry)
 
-        def budget(device: Device, held: Allocation, runtime_bytes: int) -> Budget:
+        def budget(device: Device, held: Allocation, runtime_bytes: int, expert_bytes: int = 0) -> Budget:
             return Budget(
                 device=device.name,
                 label=device.label,
                 capacity_bytes=device.total_bytes,
                 free_bytes=device.free_bytes,
                 weights_bytes=held.weights_bytes,
-                cache_bytes=held.cache_bytes,
+                cache_bytes=held.cache_bytes - expert_bytes,
+                expert_cache_bytes=expert_bytes,
                 compute_bytes=held.compute_bytes,
                 runtime_bytes=runtime_bytes,
                 headroom_bytes=settings.memory.headroom_bytes,
@@ -249,14 +282,15 @@ class Planner:
             )
 
         host = replace(
-            budget(self.host, in_ram, allocation.worker_runtime_bytes(self.shape, geometry)),
+            budget(self.host, in_ram, allocation.worker_runtime_bytes(self.shape, geometry) + index_bytes),
+            cache_bytes=in_ram.cache_bytes - index_bytes,
             host_cache_bytes=geometry.host_cache_bytes,
             daemon_bytes=allocation.daemon_bytes(self.shape)
             + (geometry.vision.store_bytes if geometry.vision else 0),
         )
         cards = [
-            budget(card, held, allocation.card_runtime_bytes(card, geometry.step_tokens))
-            for card, held in zip(self.cards, on_cards, strict=True)
+            budget(card, held, allocation.card_runtime_bytes(card, geometry.step_tokens), expert_bytes)
+            for card, held, expert_bytes in zip(self.cards, on_cards, expert_caches, strict=True)
         ]
         shared_bytes = sum(
             max(own.total_bytes - card.set_aside_bytes, 0)
@@ -264,6 +298,11 @@ class Planner:
             if card.unified
         )
         return MemoryPlan(geometry, (*cards, replace(host, shared_bytes=shared_bytes)))
+
+
+def without_cache_sizes(geometry: Geometry) -> Geometry:
+    """Leave out the two sizes that follow the free memory. They need no new dry run when they change."""
+    return replace(geometry, host_cache_bytes=0, expert_cache_bytes=0)
 
 
 def _within_half_the_room(bare: MemoryPlan, plan: MemoryPlan) -> bool:

@@ -202,10 +202,16 @@ class _Options:
 
     def _experts_in_ram(self) -> Iterator[Advice]:
         shape, now = self._planner.shape, self._geometry.placement.ram_expert_layers
-        if layers := self._least_in_ram(range(shape.layers, now, -1), "gpu.experts_in_ram"):
-            moved = format_bytes(sum(shape.weights.expert_bytes[:layers]))
-            price = f"{moved} of experts run on the CPU, so replies are slower and long prompts much slower"
-            yield Advice("Experts in RAM", {"gpu.experts_in_ram": layers}, price)
+        if not (layers := self._least_in_ram(range(shape.layers, now, -1), "gpu.experts_in_ram")):
+            return
+        # The card's room does more as a cache of the most used experts than holding some layers whole. But
+        # the cache costs a little in every layer, so it is not worth it to spare the CPU just a few.
+        plan = self._planner.plan(self._settings.changed({"gpu.experts_in_ram": "all"}))
+        cached = plan.expert_cache_bytes if plan.fits and 3 * layers > shape.layers else 0
+        moved = format_bytes(sum(shape.weights.expert_bytes[: None if cached else layers]))
+        fate = f"stay in RAM and the card caches {format_bytes(cached)}" if cached else "run on the CPU"
+        price = f"{moved} of experts {fate}, so replies are slower and long prompts much slower"
+        yield Advice("Experts in RAM", {"gpu.experts_in_ram": "all" if cached else layers}, price)
 
     def _layers_in_ram(self) -> Iterator[Advice]:
         everything = len(self._planner.shape.weights.layer_bytes) + 1
@@ -226,6 +232,9 @@ class _Options:
         if memory.host_cache_bytes:
             price = "more conversations must be read again"
             yield Advice("A smaller host cache", {"memory.host_cache_bytes": None}, price)
+        if self._settings.gpu.expert_cache_bytes and self._geometry.expert_cache_bytes:
+            price = "more experts must be sent to the card, so replies are slower"
+            yield Advice("A smaller expert cache", {"gpu.expert_cache_bytes": None}, price)
         if self._geometry.vision:
             yield Advice("No pictures", {"projector": "off"}, "the model cannot see photos")
 

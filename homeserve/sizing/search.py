@@ -107,6 +107,8 @@ def grid(planner: Planner, settings: Settings, slots: Sequence[int] = GRID_SLOTS
     trained = planner.shape.trained_tokens or _UNKNOWN_TRAINED_TOKENS
     shorter = [tokens for tokens in _GRID_CONTEXTS if tokens < trained]
     contexts = [*shorter[1 - _GRID_COLUMNS :], trained]
+    # Under `auto` the expert cache would fill the card in every cell.
+    settings = settings.changed({"gpu.expert_cache_bytes": settings.gpu.expert_cache_bytes or 0})
     rows = []
     for count in slots:
         plans = tuple(plan_for(planner, settings, count, tokens) for tokens in contexts)

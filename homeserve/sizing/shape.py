@@ -15,6 +15,7 @@ CacheSource = Literal["header", "dry_run", "unverified", "flags"]
 
 _LAYER = re.compile(r"blk\.(\d+)\.")
 _EXPERTS = re.compile(EXPERT_TENSORS)
+_CACHED_EXPERTS = ("gate_up", "gate", "up", "down")
 _INPUT = re.compile(r"(per_layer_)?token_embd\.|position_embd\.|token_types\.")
 _ALIGNMENT_BYTES = 32
 _HEADS = ("qwen35", "qwen35moe")
@@ -54,6 +55,11 @@ class Shape:
     """It has recurrent layers, and llama.cpp can keep copies of their state with which to undo a draft."""
     head: "Shape | None" = None
     """Its multi-token prediction head, as a model of one layer."""
+    experts: int = 0
+    experts_used: int = 0
+    """How many of a layer's experts one token goes through."""
+    expert_tensors: tuple[tuple[tuple[str, int], ...], ...] = ()
+    """For each layer, the type and the bytes of each matrix of one expert."""
 
     @property
     def layers(self) -> int:
@@ -84,6 +90,9 @@ def read_shape(name: str, header: Header) -> Shape:
         feed_forward_width=_feed_forward_width(header),
         vocabulary_size=header.vocabulary_size,
         rolls_back=header.architecture in _ROLL_BACK,
+        experts=count(header, "expert_count"),
+        experts_used=max(per_layer(header, "expert_used_count") or [0]),
+        expert_tensors=_read_expert_tensors(header),
     )
     return replace(shape, head=_read_head(shape, header))
 
@@ -123,6 +132,16 @@ def _feed_forward_width(header: Header) -> int:
     expert_width = widest("expert_feed_forward_length") or widest("feed_forward_length")
     experts = widest("expert_used_count") * (2 * expert_width + count(header, "embedding_length"))
     return max(experts, dense) if count(header, "leading_dense_block_count") else experts
+
+
+def _read_expert_tensors(header: Header) -> tuple[tuple[tuple[str, int], ...], ...]:
+    by_name = {tensor.name: tensor for tensor in header.tensors}
+
+    def of_layer(layer: int) -> tuple[tuple[str, int], ...]:
+        found = (by_name.get(f"blk.{layer}.ffn_{part}_exps.weight") for part in _CACHED_EXPERTS)
+        return tuple((tensor.type, tensor.size_bytes // tensor.shape[-1]) for tensor in found if tensor)
+
+    return tuple(map(of_layer, range(architectures.working_layers(header))))
 
 
 def _read_weights(header: Header) -> Weights:

@@ -13,12 +13,12 @@ from homeserve.hardware.device import DeviceChoice, choose_device
 from homeserve.models.locate import ModelInfo, inspect_model, write_hollow
 from homeserve.sizing import devices
 from homeserve.sizing.budget import MemoryPlan
-from homeserve.sizing.planner import Planner
+from homeserve.sizing.planner import Planner, without_cache_sizes
 from homeserve.sizing.probe import PROBES, fit_layout
 from homeserve.sizing.projector import survey_projector
 from homeserve.sizing.shape import Shape, read_shape
 from homeserve.values.errors import ConfigError, HomeserveError
-from homeserve.values.geometry import Geometry, Held, Placement
+from homeserve.values.geometry import Geometry, Held
 
 _AMPLE_BYTES = 256 * MIB
 _LARGEST_DRY_POOL_TOKENS = 4 * 1024**2  # a dry run still keeps real books for every cell
@@ -75,13 +75,17 @@ def survey(
                 planner = replace(planner, shape=replace(planner.shape, cache=layout))
             geometry = planner.plan(settings).geometry
             on_cpu = vram_bytes or any(device in held.devices for device in lent)
-            run = measure(replace(geometry, placement=Placement()) if on_cpu else geometry)
+            run = measure(geometry.on_cpu() if on_cpu else geometry)
             if run.devices:  # llama.cpp has the last word on which there are
                 cards = devices.released_cards(devices.with_driver_readings(run.devices, machine), held)
                 planner = replace(planner, cards=cards, notes=notes)
                 wanted = planner.plan(settings).geometry  # their readings can change the split and the extras
-                if replace(wanted, host_cache_bytes=0) != replace(geometry, host_cache_bytes=0):
+                if without_cache_sizes(wanted) != without_cache_sizes(geometry):
                     geometry, run = wanted, measure(wanted)
+                if _lacks_expert_cache(planner, geometry, run):
+                    planner = replace(planner, caches_experts=False)
+                    geometry = planner.plan(settings).geometry
+                    run = measure(geometry)
     except ConfigError:
         raise
     except HomeserveError as error:
@@ -93,6 +97,15 @@ def survey(
     if run.gpu_problem and planner.notes == notes:
         planner = replace(planner, notes=(run.gpu_problem, *notes))
     return replace(planner.anchored(geometry, run.allocations[0], on_cards=bool(run.devices)), loads=True)
+
+
+def _lacks_expert_cache(planner: Planner, geometry: Geometry, run: DryRun) -> bool:
+    """llama.cpp leaves it out, with no error, if it has rearranged the experts for the CPU's sake."""
+    expected_bytes = sum(planner.expert_cache_bytes(geometry))
+    predicted, measured = (
+        sum(each.cache_bytes for each in held) for held in (planner.predict(geometry), run.allocations[0])
+    )
+    return 0 < expected_bytes // 2 < predicted - measured
 
 
 def _is_ample(plan: MemoryPlan) -> bool:

@@ -25,6 +25,7 @@ _TERMS = {
 PART_MEANINGS = {
     "weights": "the model itself",
     "cache": "its notes on each token in the pool: the KV cache",
+    "hot experts": "on the card, copies of the most used experts in RAM",
     "compute": "scratch space for one step",
     "runtime": "homeserve's own processes, and a card's driver",
     "pictures": "the projector, which lets the model see photos",
@@ -85,6 +86,7 @@ def _parts(budget: Budget) -> list[tuple[str, int, str, str]]:
     return [
         ("weights", budget.weights_bytes, "█", "accent"),
         ("cache", budget.cache_bytes, "▓", "document"),
+        ("hot experts", budget.expert_cache_bytes, "▌", "good"),
         ("compute", budget.compute_bytes, "▒", "code"),
         ("runtime", budget.runtime_bytes + budget.daemon_bytes, "▄", "muted"),
         ("pictures", budget.pictures_bytes, "▀", "voice"),

@@ -26,6 +26,7 @@ _LESS_NEEDS_LESS = {
     "step_tokens": "`limits.step_tokens`",
     "threads": "`threads`",
     "host_cache_bytes": "`memory.host_cache_bytes`",
+    "expert_cache_bytes": "`gpu.expert_cache_bytes`",
     "draft_rows": "the most drafted tokens in a step",
     "rollback_tokens": "the number of states kept to undo a draft",
     "mtp_head": "drafting by the model's own head",
@@ -63,6 +64,8 @@ def describe_today(
 
     def describe(model: SizedModel) -> ProvenModel:
         own, geometry = settings.for_model(model.entry), (running or {}).get(model.name, model.plan.geometry)
+        if own.gpu.expert_cache_bytes is None:  # it follows the card's free memory, and so always fits
+            geometry = replace(geometry, expert_cache_bytes=0)
         return ProvenModel(
             model=_identity(model.info.name, model.info.file_bytes),
             device=describe_device(own, machine),

@@ -1,6 +1,6 @@
 """The one description of an engine, read by both the estimator and the runner so they cannot drift."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
@@ -79,11 +79,17 @@ class Geometry:
     draft_model: str | None = None
     """The file of a smaller model that drafts."""
     vision: Vision | None = None
+    expert_cache_bytes: int = 0
+    """The most that the cards together give to copies of the experts that are kept in RAM."""
 
     @property
     def outputs(self) -> int:
         """The most rows of logits in one step."""
         return min(self.sequences + self.draft_rows, max(self.step_tokens, self.sequences))
+
+    def on_cpu(self) -> "Geometry":
+        """The same limits with no card. llama.cpp refuses an expert cache then."""
+        return replace(self, placement=Placement(), expert_cache_bytes=0)
 
     def side(self) -> "Geometry":
         """Of the context in which a head or a draft model drafts. A draft model lies whole on one device."""
@@ -126,6 +132,7 @@ class Allocation:
     device: str
     weights_bytes: int
     cache_bytes: int
+    """With the expert cache, which llama.cpp does not report apart."""
     compute_bytes: int
 
     @property

@@ -34,6 +34,11 @@ def with_small_matrices(name):
         ("qwen3-30b-a3b", "one_device", {"experts_in_ram": 40}),
         ("llama-3.1-8b", "two_devices", {"split": [1, 2]}),
         ("qwen3-30b-a3b", "two_devices", {"experts_in_ram": 40}),
+        (
+            "qwen3-30b-a3b",
+            "two_devices",
+            {"experts_in_ram": 40, "split": [1, 2], "expert_cache_bytes": "300MiB"},
+        ),
     ],
 )
 def test_the_prediction_is_what_llama_cpp_would_allocate(shape, devices, gpu, request, tmp_path):

@@ -68,6 +68,7 @@ def create_context(model: Pointer, geometry: Geometry, head_of: Pointer = None) 
     params.n_batch = params.n_ubatch = geometry.step_tokens
     params.n_seq_max, params.n_outputs_max = geometry.sequences, geometry.outputs
     params.n_rs_seq = geometry.rollback_tokens
+    params.moe_cache_size = geometry.expert_cache_bytes
     if head_of:
         params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, head_of
     params.n_threads = params.n_threads_batch = geometry.threads

@@ -6,7 +6,7 @@ from pathlib import Path
 from homeserve.engine.channel import answer_once
 from homeserve.engine.dry_run import DryRun
 from homeserve.values.errors import NoGpuError
-from homeserve.values.geometry import Geometry, Placement
+from homeserve.values.geometry import Geometry
 
 
 def measure(path: Path, geometries: tuple[Geometry, ...]) -> DryRun:
@@ -16,11 +16,13 @@ def measure(path: Path, geometries: tuple[Geometry, ...]) -> DryRun:
     from homeserve.engine.native.devices import open_devices
     from homeserve.engine.native.model import load_model
 
-    placement, gpu_problem = geometries[0].placement, None
+    gpu_problem = None
     try:
-        devices = tuple(open_devices(placement).values())
+        devices = tuple(open_devices(geometries[0].placement).values())
     except NoGpuError as error:
-        placement, gpu_problem, devices = Placement(), str(error), ()
+        gpu_problem, devices = str(error), ()
+        geometries = tuple(each.on_cpu() for each in geometries)
+    placement = geometries[0].placement
     model = load_model(path, placement, dry=True, mtp_head=geometries[0].mtp_head)
     measured = []
     for geometry in (replace(each, threads=1, placement=placement) for each in geometries):
