@@ -31,7 +31,9 @@ class LaneKind:
     deadlines_s: tuple[float, ...]
     """One for each try. A question is blamed only once it has failed in a child that was new."""
     idle_s: float | None = None
-    """With this the child starts on demand, gives way to the engine's threads, and ends when unused."""
+    """With this the child starts on demand, and ends when it has been unused for so long."""
+    gives_way: bool = True
+    """The child answers at a lower priority than the engine's threads."""
 
 
 class Lane:
@@ -50,11 +52,12 @@ class Lane:
     async def start(self) -> Any:
         """Return what the child says of itself. Raises HomeserveError, or ChildError if it dies."""
         self._loaded, self._answers = False, asyncio.Queue()
-        self._child = await Child.start(self._kind.module, self._answers.put_nowait)
-        if self._kind.idle_s is not None:
-            os.setpriority(os.PRIO_PROCESS, self._child.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
-        self._spawn(self._watch(self._child, self._answers))
+        child = self._child = await Child.start(self._kind.module, self._answers.put_nowait)
+        if self._kind.idle_s is not None:  # it starts beside running replies, and not while a model loads
+            self._give_way(child)
+        self._spawn(self._watch(child, self._answers))
         greeting = await self._exchange(self._setup, _LOAD_S)
+        self._give_way(child)
         self._loaded = True
         return greeting
 
@@ -127,6 +130,11 @@ class Lane:
                 if self._loaded and not (self._child or self._closed):
                     await self.start()
             self.turns.release(claim)
+
+    def _give_way(self, child: Child) -> None:
+        if self._kind.gives_way:
+            with suppress(ProcessLookupError):
+                os.setpriority(os.PRIO_PROCESS, child.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
 
     def _end_turn(self, claim: Claim) -> None:
         if self._kind.idle_s is not None:

@@ -74,7 +74,7 @@ class Usage(NamedTuple):
 class Report(NamedTuple):
     """One message a step: what the last step did, what changed since, and who is in the next.
 
-    It leaves before the next step runs, so if that step kills the worker, the suspects are known.
+    If the next step has other requests, it leaves before that runs, so that a crash has known suspects.
     """
 
     at_s: float

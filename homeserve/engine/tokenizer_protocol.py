@@ -18,8 +18,6 @@ class LoadVocabulary:
     context_tokens: int
     override: tuple[Path, str] | None
     """A template to use in place of the model's own, and the file it came from."""
-    warm_grammars: bool = False
-    """Get ready for grammars while the weights load. Later, that second of work would stall the replies."""
 
 
 @dataclass(frozen=True, slots=True)

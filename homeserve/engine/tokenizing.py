@@ -1,7 +1,8 @@
 """Prepares requests in child processes, since a user's text can crash or hang a tokenizer.
 
-There are three, so that slow work never stands in front of a voice command. One stands ready, for whatever
-is quick or urgent. The others exist only while in use: for long prompts and floods, and for grammars.
+There are three, so that slow work never stands in front of a voice command. Starting one takes a second or
+two, so two stand ready: one for whatever is quick or urgent, and one for long prompts and floods. The third
+exists only while in use, for the grammars that are large or that find the second busy.
 """
 
 import asyncio
@@ -49,12 +50,10 @@ class Tokenizer:
         override = (template_path, _read_template(template_path)) if template_path else None
         load = LoadVocabulary(model, context_tokens, override)
         quick = LaneKind(child_module, "tokenizer", "Reading this prompt", (deadline_s / 8, deadline_s))
-        slow = replace(quick, deadlines_s=(deadline_s, 2 * deadline_s), idle_s=idle_s)
-        self._quick = Lane(quick, replace(load, warm_grammars=True))
-        self._slow = Lane(slow, load)
-        self._grammars = Lane(
-            replace(slow, task="Compiling this schema", deadlines_s=(deadline_s / 2, deadline_s)), load
-        )
+        grammars = replace(quick, task="Compiling this schema", deadlines_s=(deadline_s / 2, deadline_s))
+        self._quick = Lane(replace(quick, gives_way=False), load)
+        self._slow = Lane(replace(quick, deadlines_s=(deadline_s, 2 * deadline_s)), load)
+        self._grammars = Lane(replace(grammars, idle_s=idle_s), load)
 
     @property
     def busy(self) -> bool:
@@ -64,13 +63,13 @@ class Tokenizer:
     async def start(self) -> ModelTraits:
         """Raises HomeserveError if the model's vocabulary or the template is unusable."""
         try:
-            traits: ModelTraits = await self._quick.start()
+            traits: Sequence[ModelTraits] = await asyncio.gather(self._quick.start(), self._slow.start())
         except ChildError as error:
             raise HomeserveError(
                 f"Reading the vocabulary and chat template of {self._path} failed: the tokenizer {error}. "
                 "Download the file again, choose another model or set `chat_template`."
             ) from None
-        return traits
+        return traits[0]
 
     async def prepare(
         self, request: TextRequest, claim: Claim | None = None, *, urgent: bool = False
@@ -79,14 +78,15 @@ class Tokenizer:
         claim = claim or Claim()
         prepared: Prepared = await self._lane_for(request, claim, urgent).ask(request, replace(claim))
         if grammar := prepared.grammar:
-            lane = self._quick if urgent and len(grammar) <= QUICK_GRAMMAR_CHARACTERS else self._grammars
+            small = len(grammar) <= QUICK_GRAMMAR_CHARACTERS
+            lane = self._quick if urgent and small else self._lane_for_schemas(small)
             reply = prepared.reply_format
             await lane.ask(CheckGrammar(grammar, reply.schema, reply.tools), replace(claim))
         return prepared
 
     async def validate(self, values: Sequence[StrictValue], claim: Claim) -> None:
         """Raises RequestError if a reply breaks a strict schema, whose patterns may take long to run."""
-        await self._grammars.ask(ValidateReply(values), claim)
+        await self._lane_for_schemas(small=True).ask(ValidateReply(values), claim)
 
     async def count(self, request: ChatRequest, claim: Claim) -> int:
         """The prompt's tokens, whether or not they fit. Raises RequestError."""
@@ -101,6 +101,9 @@ class Tokenizer:
         small = claim.size_bytes <= (_QUICK_BYTES_IF_URGENT if urgent else _QUICK_BYTES)
         quick = few and small and (urgent or len(self._quick.turns) < _QUICK_BACKLOG)
         return self._quick if quick else self._slow
+
+    def _lane_for_schemas(self, small: bool) -> Lane:
+        return self._slow if small and not self._slow.turns else self._grammars
 
 
 def _read_template(path: Path) -> str:

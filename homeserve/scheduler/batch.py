@@ -92,10 +92,7 @@ class Batcher:
         )
         return min(step_s * (_FOLLOWED_SHARE if waiting[-1].job.followed else _GATHER_SHARE), _GATHER_S)
 
-    def observe(
-        self, shape: StepShape, served: Sequence[Request], running: list[Request], step_s: float
-    ) -> None:
-        self._costs.observe(shape, step_s)
+    def observe(self, served: Sequence[Request], running: list[Request], step_s: float) -> None:
         read_prompt = not all(request.decoding for request in served)
         self._catch_up_s = _CATCH_UP_SHARE * step_s if read_prompt else self._catch_up_s - step_s
         self._decodes_waited = any(request.decoding and request not in served for request in running)

@@ -63,6 +63,7 @@ class Scheduler:
         self._changes: list[Change] = []
         self._unsettled = False  # has anything happened that could let a waiting request in?
         self._emptied_s = 0.0
+        self._unlearned: list[tuple[StepShape, float]] = []
 
     def submit(self, job: Job) -> None:
         now_s, context = self._clock(), self._geometry.context_tokens
@@ -115,12 +116,18 @@ class Scheduler:
         served = {self._requests[chunk.request_id]: chunk for chunk in plan.chunks}
         undrafted = sum(draft.most_tokens - result.said[key].drafted for key, draft in plan.drafts.items())
         shape = plan.shape._replace(rows=plan.shape.rows - undrafted, outputs=plan.shape.outputs - undrafted)
-        self._batcher.observe(shape, list(served), self.running, result.runner_s)
+        self._unlearned.append((shape, result.runner_s))
+        self._batcher.observe(list(served), self.running, result.runner_s)
         reranked = self._ranking.account(served, self._requests.values(), result.runner_s, now_s)
         self._unsettled |= reranked or not all(request.decoding for request in served)
         for request, chunk in served.items():
             request.served_s = now_s
             self._advance(request, chunk, result.said[chunk.request_id], now_s)
+
+    def learn_costs(self) -> None:
+        """Teach the cost model what the applied steps took. This can wait until the device is busy."""
+        while self._unlearned:
+            self._costs.observe(*self._unlearned.pop(0))
 
     def tidy(self) -> bool:
         """While idle, do one of the copies that would otherwise hold up a request. Say if there was one."""

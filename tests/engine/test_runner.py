@@ -23,6 +23,7 @@ from tests.support.engine import (
     until,
     words,
 )
+from tests.support.shaped import Vocabulary, write_shape
 
 
 async def assert_solo_replies(engine, generations):
@@ -152,3 +153,16 @@ async def test_log_probabilities_are_the_models_own(tiny_dense):
             logprobs = [other.logprob for other in token.likeliest]
             assert logprobs == sorted(logprobs, reverse=True) and token.logprob < logprobs[0] < -1
             assert 0.9 < sum(map(math.exp, logprobs)) <= 1
+
+
+@in_event_loop
+async def test_tokens_that_the_file_suppresses_are_never_written(tiny_dense, tmp_path):
+    favoured = job(
+        words(20, 1), 12, sampling=Sampling(seed=1, logit_bias=((70, 50.0), (71, 50.0), (72, 20.0)))
+    )
+    suppressing = write_shape(
+        "tiny-dense", tmp_path / "m.gguf", Vocabulary(), metadata={"tokenizer.ggml.suppress_tokens": [70, 71]}
+    )
+    for model, written in ((tiny_dense, {70, 71}), (suppressing, {72})):
+        async with running_engine(model) as engine:
+            assert set(await read_all(engine.run(favoured))) == written

@@ -68,12 +68,14 @@ def test_penalties_move_on_from_what_was_said():
 def test_output_that_is_not_a_number_fails_the_request(top_k, size):
     with pytest.raises(SamplingError):
         draw(1, [np.nan] * size, top_k=top_k)
+    with pytest.raises(SamplingError):
+        draw(1, [0.5, 0.2, np.nan] + [1e-9] * size, top_k=top_k)
 
 
-@given(st.integers(2048, 9000), st.integers(1, 256), st.sampled_from([0, 0.5, 0.999]), st.integers(0, 99))
+@given(st.integers(256, 150_000), st.integers(1, 256), st.sampled_from([0, 0.5, 0.999]), st.integers(0, 99))
 def test_the_lanes_find_the_best_tokens(size, count, masked, seed):
     rng = np.random.default_rng(seed)
     logits = rng.standard_normal(size, np.float32)
     logits[rng.random(size) < masked] = -np.inf
-    best = [token for token in np.argsort(-logits)[:count] if np.isfinite(logits[token])]
-    assert list(top_tokens(logits, count)[: len(best)]) == best
+    found = top_tokens(logits, count)
+    assert len(set(found)) == count and list(logits[found]) == list(np.sort(logits)[::-1][:count])

@@ -85,7 +85,8 @@ def test_drafts_of_any_lengths_can_be_taken_back_whoever_shares_the_step(tiny_mo
     for _ in range(200):
         chunks = [Chunk(jobs[n].id, n, lengths[n], [70], 1) for n in rng.sample(range(8), 4)]
         drafts = {chunk.request_id: Draft("junk", 3) for chunk in chunks}
-        assert not executor.execute(Plan(trims, chunks, drafts=drafts)).cache_lost
+        executor.launch(Plan(trims, chunks, drafts=drafts))
+        assert not executor.finish().cache_lost
         trims = [Trim(chunk.sequence, chunk.end) for chunk in chunks]
         for chunk in chunks:
             lengths[chunk.sequence] = chunk.end

@@ -33,6 +33,15 @@ def children():
     return found
 
 
+def quick_children():
+    """The others run at a lower priority."""
+    found = []
+    for child in children():
+        with contextlib.suppress(psutil.Error):
+            found += [child] if child.nice() == psutil.Process().nice() else []
+    return found
+
+
 @contextlib.asynccontextmanager
 async def started(model, template=None, **options):
     tokenizer = Tokenizer(ModelFile.read(model), 4096, template, **options)
@@ -75,7 +84,7 @@ async def test_a_crash_fails_only_the_request_that_caused_it(tiny_dense):
 @on_a_loop
 async def test_a_hang_is_ended_and_those_behind_it_are_served(tiny_dense):
     async with started(tiny_dense, child_module=FAULTY, deadline_s=2) as tokenizer:
-        (hung,) = children()
+        (hung,) = quick_children()
         error, after = await asyncio.gather(refusal(tokenizer, RawRequest("HANG")), text_of(tokenizer, HELLO))
         assert ("no answer in 2 s" in error.message, after) == (True, "user:hiassistant:")
         await until(lambda: not hung.is_running())
@@ -98,7 +107,7 @@ async def test_neither_a_large_prompt_nor_a_slow_compile_holds_up_a_short_reques
 @on_a_loop
 async def test_callers_who_leave_do_not_hand_their_answers_to_others(tiny_dense):
     async with started(tiny_dense) as tokenizer:
-        (child,) = children()
+        (child,) = quick_children()
         child.suspend()
         tasks = [asyncio.create_task(text_of(tokenizer, RawRequest(str(n)))) for n in range(6)]
         await asyncio.sleep(0.1)
@@ -107,7 +116,7 @@ async def test_callers_who_leave_do_not_hand_their_answers_to_others(tiny_dense)
         child.resume()
         assert tokenizer.busy
         assert await asyncio.gather(*tasks[4:]) == ["4", "5"]
-        assert children() == [child]
+        assert quick_children() == [child]
         assert not tokenizer.busy
 
 
@@ -116,21 +125,21 @@ async def test_a_child_that_dies_while_idle_fails_nobody_and_a_lost_model_is_a_5
     model = tmp_path / "model.gguf"
     shutil.copy(tiny_dense, model)
     async with started(model) as tokenizer:
-        (child,) = children()
+        (child,) = quick_children()
         child.kill()
-        await until(lambda: children() not in ([], [child]))
+        await until(lambda: quick_children() not in ([], [child]))
         assert await text_of(tokenizer, RawRequest("again")) == "again"
-        (child,) = children()
+        (child,) = quick_children()
         model.unlink()
         child.kill()
-        await until(lambda: children() not in ([], [child]))
+        await until(lambda: quick_children() not in ([], [child]))
         assert (await refusal(tokenizer, HELLO)).status == 503
         shutil.copy(tiny_dense, model)
         assert await text_of(tokenizer, RawRequest("back")) == "back"
 
 
 @on_a_loop
-async def test_unusable_schemas_are_refused_by_a_child_that_then_goes_away(tiny_dense):
+async def test_unusable_schemas_are_refused(tiny_dense):
     deep = {}
     for _ in range(400):
         deep = {"items": deep}
@@ -145,13 +154,24 @@ async def test_unusable_schemas_are_refused_by_a_child_that_then_goes_away(tiny_
         {"type": "number", "minimum": float("nan")},
         deep,
     ]
-    async with started(tiny_dense, idle_s=1) as tokenizer:
+    async with started(tiny_dense) as tokenizer:
         for schema in schemas:
             error = await refusal(tokenizer, RawRequest("Go.", schema=schema))
             assert (error.status, "schema" in error.message) == (400, True)
             assert error.code != "tokenizer_failed"
         assert (await tokenizer.prepare(RawRequest("Go.", schema={"type": "object"}))).grammar
-        await until(lambda: len(children()) == 1)
+
+
+@on_a_loop
+async def test_only_a_large_grammar_waits_for_a_child_to_start_and_that_child_goes_away(tiny_dense):
+    async with started(tiny_dense, idle_s=0.2) as tokenizer:
+        standing = set(children())
+        await tokenizer.prepare(RawRequest("a" * 4000), Claim(size_bytes=10**6))
+        await tokenizer.prepare(RawRequest("Go.", schema={"type": "object"}))
+        assert set(children()) == standing
+        await tokenizer.prepare(RawRequest("Go.", schema={"enum": [f"option {n}" for n in range(2000)]}))
+        assert set(children()) > standing
+        await until(lambda: set(children()) == standing)
 
 
 @on_a_loop

@@ -19,6 +19,7 @@ benches = st.builds(
     host=st.sampled_from([0, 700, 3000, 10**6]),
     traits=st.sampled_from([DENSE, STATEFUL, WINDOWED]),
     ends=st.booleans(),
+    asynchronous=st.booleans(),
     draft_rows=st.sampled_from([0, 24, 24]),
     foresight=st.sampled_from([None, 0.5, 0.9]),
     batching=st.sampled_from(["continuous", "continuous", "continuous", "static"]),

@@ -139,6 +139,8 @@ class FakeRunner:
     """Its work takes time only on its own clock."""
 
     end_tokens, draft_sources = (END,), ()
+    asynchronous = False
+    """Like a GPU, it computes after `launch` has returned."""
 
     def __init__(self, geometry, traits, ends, cost_s, now_s=0.0, costs=None):
         self.geometry, self.traits, self.ends = geometry, traits, ends
@@ -154,9 +156,6 @@ class FakeRunner:
 
     def sampler(self, job):
         return sampler_for(job)
-
-    def warm_up_grammars(self):
-        pass
 
     def piece(self, token):
         return b""
@@ -188,15 +187,17 @@ class FakeRunner:
             assert self.used_cells <= self.geometry.pool_tokens
             assert self.host_bytes <= self.geometry.host_cache_bytes
 
-    def compute(self, chunks):
+    def launch(self, chunks):
         whole = [chunk for chunk in chunks if chunk.block and chunk.block.whole]
         assert all(len(chunk.tokens) == chunk.block.rows for chunk in whole)
         assert sum(len(chunk.tokens) for chunk in chunks if chunk not in whole) <= self.geometry.step_tokens
         assert len({chunk.sequence for chunk in chunks}) == len(chunks) <= self.geometry.slots
         assert sum(chunk.outputs for chunk in chunks) <= self.geometry.outputs
-        self.now_s += self.cost_s(chunks)
+        self.done_s = self.now_s + self.cost_s(chunks)
+        if not self.asynchronous:
+            self.now_s = self.done_s
         self.undoable = [0] * self.geometry.sequences
-        outputs = []
+        outputs = self.outputs = []
         for chunk in chunks:
             cells = self.cells[chunk.sequence]
             assert chunk.tokens and chunk.start == len(cells)
@@ -215,7 +216,10 @@ class FakeRunner:
             ends = range(len(held) - chunk.outputs + 1, len(held) + 1)
             outputs.append([logits_after(held[:end], self.ends) for end in ends])
         assert self.used_cells <= self.geometry.pool_tokens
-        return outputs
+
+    def wait(self, chunks):
+        self.now_s = max(self.now_s, self.done_s)
+        return self.outputs
 
     def carry_out(self, operation):
         match operation:
@@ -270,7 +274,7 @@ class Bench:
             draft_rows=given.pop("draft_rows", 0),
         )
         self.foresight, self.draft_s = given.pop("foresight", None), given.pop("draft_s", 0.0)
-        costs = given.pop("costs", None)
+        costs, self.asynchronous = given.pop("costs", None), given.pop("asynchronous", False)
         self.policy = Policy.of(Settings(**given))
         self.jobs, self.finished, self.cached, self.plans = {}, {}, {}, []
         self.replies, self.times = defaultdict(list), defaultdict(list)
@@ -280,7 +284,7 @@ class Bench:
         self.start_worker(FakeRunner(self.geometry, traits, ends, self.cost_s, costs=costs))
 
     def start_worker(self, runner):
-        self.runner = runner
+        self.runner, runner.asynchronous = runner, self.asynchronous
         runner.draft_sources = [Seer(runner, self.foresight, self.draft_s)] if self.foresight else []
         self.loop = Loop(self, runner, self.geometry, self.policy, lambda: runner.now_s)
         self.scheduler = self.loop.scheduler

@@ -103,7 +103,7 @@ class FakeRunner(LlamaRunner):
         count = llama_cpp.llama_tokenize(self.vocab, text, len(text), tokens, len(tokens), False, True)
         return ScriptedSampler([*tokens[:count], self.end_tokens[0]][len(job.reply) :], job.sampling.logprobs)
 
-    def compute(self, chunks):
+    def launch(self, chunks):
         if self.steps is not None:
             self.steps += 1
             time.sleep(self.script.get("step_s", 0))
@@ -117,7 +117,7 @@ class FakeRunner(LlamaRunner):
                 raise HomeserveError("llama.cpp failed to compute a step: the device is lost")
             if self.steps == self.faults.get("lose_at_step"):
                 raise CacheLostError("a scripted loss")
-        return super().compute(chunks)
+        super().launch(chunks)
 
 
 if __name__ == "__main__":

@@ -42,8 +42,17 @@ class Context:
         self._sequences = range(geometry.sequences)
 
     def compute(self, chunks: list[Chunk], hidden: Rows | None = None) -> list[Rows]:
-        """Each chunk's logits, where llama.cpp left them: they are valid until the next call."""
+        """Launch the chunks and wait for their logits."""
+        self.launch(chunks, hidden)
+        return self.wait(chunks)
+
+    def launch(self, chunks: list[Chunk], hidden: Rows | None = None) -> None:
+        """Start computing the chunks. With a GPU this returns at once, and with a CPU when they are done."""
         self._decode(self._batch.fill(chunks, hidden))
+
+    def wait(self, chunks: list[Chunk]) -> list[Rows]:
+        """The logits of each chunk just launched. They lie in llama.cpp's buffer, until the next launch."""
+        llama_cpp.llama_synchronize(self.pointer)
         ends = list(itertools.accumulate(chunk.outputs for chunk in chunks))
         address = llama_cpp.llama_get_logits(self.pointer) if ends[-1] else None
         rows = _view(address, ends[-1], self.vocabulary_size)
@@ -54,6 +63,7 @@ class Context:
         llama_cpp.llama_set_causal_attn(self.pointer, not block.whole)
         try:
             self._decode(self._picture_batch.fill_picture(chunk, block, rows))
+            llama_cpp.llama_synchronize(self.pointer)
         finally:
             llama_cpp.llama_set_causal_attn(self.pointer, True)
 
@@ -98,7 +108,6 @@ class Context:
             raise CacheFullError("llama.cpp found no free cells")
         if code:
             raise HomeserveError(f"llama.cpp failed to compute a step: {take_error()}")
-        llama_cpp.llama_synchronize(self.pointer)
 
 
 def open_side_context(main: Context, geometry: Geometry, *, dry: bool = False) -> Context | None:

@@ -104,7 +104,7 @@ class VocabularyAnswerer:
             )
         vocabulary = read_vocabulary(self._vocab)
         self._vocabulary_size = vocabulary.size
-        self._for_grammars = ll_tokenizer(self._vocab) if load.warm_grammars else None
+        self._for_grammars = ll_tokenizer(self._vocab)
 
         def built_in(name: bytes | None) -> str:
             return (llama_cpp.llama_model_chat_template(model, name) or b"").decode(errors="replace")
@@ -136,7 +136,6 @@ class VocabularyAnswerer:
 
     def _check(self, question: CheckGrammar) -> None:
         """Takes the worker's own first step, since some grammars only fail there."""
-        self._for_grammars = self._for_grammars or ll_tokenizer(self._vocab)
         try:
             GrammarConstraint(self._for_grammars, question.grammar).mask(
                 np.zeros(self._vocabulary_size, np.float32)

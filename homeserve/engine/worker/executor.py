@@ -40,16 +40,16 @@ class Runner(Protocol):
     def sampler(self, job: Job) -> Sampler:
         """May raise SamplingError. With a grammar it is slow, and is called from another thread."""
 
-    def warm_up_grammars(self) -> object:
-        """Do the slow part of a first grammar ahead of time. Called from another thread."""
-
     def piece(self, token: int) -> bytes: ...
 
     def rearrange(self, operations: list[Operation]) -> None:
         """May raise CacheLostError."""
 
-    def compute(self, chunks: list[Chunk]) -> list[Logits]:
-        """Each chunk's rows of logits, valid until the next call. May raise CacheLostError."""
+    def launch(self, chunks: list[Chunk]) -> None:
+        """Start computing. A GPU goes on after this has returned. May raise CacheLostError."""
+
+    def wait(self, chunks: list[Chunk]) -> list[Logits]:
+        """The rows of logits of each chunk that was launched, valid until the next launch."""
 
     def positions(self) -> list[int]:
         """One past the last position that each sequence really holds."""
@@ -63,8 +63,8 @@ class Executor:
         self, runner: Runner, geometry: Geometry, on_prepared: Callable[[], None], clock: Callable[[], float]
     ) -> None:
         """`on_prepared` is called from another thread when `take_prepared` has something new."""
-        self.native_s = 0.0
-        """What the last plan spent in the runner."""
+        self.overlaps = False
+        """Whether the device did most of the last step after `launch` had returned, as a GPU does."""
         self._runner = runner
         self._on_prepared = on_prepared
         self._clock = clock
@@ -76,6 +76,8 @@ class Executor:
         # Two queues, so that a small grammar never waits for a large one.
         self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1, initializer=_give_way)
         self._lost_s = -_LOSS_INTERVAL_S
+        self._launched: list[Chunk] | None = None
+        self._began_s = self._launch_s = 0.0
 
     @property
     def preparing(self) -> bool:
@@ -106,9 +108,6 @@ class Executor:
             else:
                 yield job, None
 
-    def warm_up(self) -> None:
-        self._quick.submit(self._runner.warm_up_grammars)
-
     def forget(self, request_id: str) -> None:
         if preparing := self._preparing.pop(request_id, None):
             preparing[1].cancel()
@@ -120,28 +119,36 @@ class Executor:
         offers = (source.offer(request) for source in self._sources.values())
         return [self._allowed_part(request.job.id, offer) for offer in offers if offer]
 
-    def execute(self, plan: Plan) -> Result:
-        drafts = self._draft(plan)
-        chunks = [_with_draft(chunk, drafts.get(chunk.request_id)) for chunk in plan.chunks]
-        if self._runner.traits.recurrent:
-            chunks = _drafts_in_last_pass(chunks)
-        began_s = self._clock()
+    def launch(self, plan: Plan) -> None:
+        """Rearrange the cache, draft, and start the device. Call `finish` next."""
+        self._launched, self._began_s = [], self._clock()
         try:
             self._runner.rearrange(plan.operations)
-            outputs = self._runner.compute(chunks) if chunks else []
+            if plan.chunks:
+                drafting_since_s = self._clock()
+                self._launched = self._with_drafts(plan)
+                self._began_s += self._clock() - drafting_since_s  # each source keeps its own costs
+                self._runner.launch(self._launched)
         except CacheLostError as error:
             log_to_parent("warning", f"The cache was lost: {error}. Starting it afresh.")
-            if began_s - self._lost_s < _LOSS_INTERVAL_S:
+            if self._began_s - self._lost_s < _LOSS_INTERVAL_S:
                 raise
-            self._lost_s = began_s
+            self._launched, self._lost_s = None, self._began_s
             self._runner.clear()
-            return Result(cache_lost=True)
-        self.native_s = self._clock() - began_s
+        self._launch_s = self._clock() - self._began_s
+
+    def finish(self) -> Result:
+        """Wait for the device, and sample each request's tokens."""
+        if not (chunks := self._launched):
+            return Result(cache_lost=chunks is None)
+        outputs = self._runner.wait(chunks)
+        runner_s = self._clock() - self._began_s
+        self.overlaps = self._launch_s < runner_s / 2
         said = {
             chunk.request_id: self._verify(self._samplers[chunk.request_id], _draft_in(chunk), rows)
             for chunk, rows in zip(chunks, outputs, strict=True)
         }
-        return Result(self.native_s, said)
+        return Result(runner_s, said)
 
     def _allowed_part(self, request_id: str, offer: Offer) -> Offer:
         """What costs nothing to draft can be cut beforehand to what the grammar would allow."""
@@ -151,12 +158,13 @@ class Executor:
         draft = self._sources[offer.source].draft({request_id: len(offer.odds)})[request_id]
         return offer._replace(odds=offer.odds[: sampler.count_allowed(draft)])
 
-    def _draft(self, plan: Plan) -> dict[str, list[int]]:
+    def _with_drafts(self, plan: Plan) -> list[Chunk]:
         drafts: dict[str, list[int]] = {}
         for name in {draft.source for draft in plan.drafts.values()}:
             wanted = {key: draft.most_tokens for key, draft in plan.drafts.items() if draft.source == name}
             drafts |= self._sources[name].draft(wanted)
-        return drafts
+        chunks = [_with_draft(chunk, drafts.get(chunk.request_id)) for chunk in plan.chunks]
+        return _drafts_in_last_pass(chunks) if self._runner.traits.recurrent else chunks
 
     def _verify(self, sampler: Sampler, draft: list[int], rows: Logits) -> Said:
         """Sample each row as if there were no draft, and stop where the draft differs. So it is exact."""

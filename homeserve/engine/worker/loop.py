@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from homeserve.engine.channel import log_to_parent
 from homeserve.engine.protocol import Cancel, Command, Hold, Report, Sleep, Step, Usage
 from homeserve.engine.worker.executor import Executor, Runner
-from homeserve.scheduler.plan import Failed, Finished, Plan
+from homeserve.scheduler.plan import Failed, Finished, Plan, Result
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
 from homeserve.values.geometry import Geometry
@@ -55,17 +55,34 @@ class Loop:
         self._runner = runner
         self._clock = clock
         self._failures: list[Failed] = []
-        self._last_plan = Plan([], [])
+        self._last_plan, self._last_result = Plan([], []), Result()
         self._began_s = clock()
         self._chores_due, self._held = True, False
 
     def step(self) -> None:
-        """Raises EOFError once the engine has hung up, or Asleep."""
+        """Plan and compute one batch. Raises EOFError once the engine has hung up, or Asleep.
+
+        A GPU stands idle from `finish` until the next `launch`, so whatever can wait is done after that.
+        """
         self._listen()
+        if not (overlapped := self._executor.overlaps):
+            self.scheduler.learn_costs()
         plan = Plan([], []) if self._held else self.scheduler.plan()
-        self._announce(plan)
-        result = self._executor.execute(plan)
-        self.scheduler.apply(plan, result)
+        planned_s = self._clock()
+        report_first = not (overlapped and self._engine_knows_suspects(plan))
+        if report_first:
+            self._announce(plan, planned_s)
+        self._executor.launch(plan)
+        if not report_first:
+            self._announce(plan, planned_s)
+        self.scheduler.learn_costs()
+        self._last_result = self._executor.finish()
+        self.scheduler.apply(plan, self._last_result)
+
+    def _engine_knows_suspects(self, plan: Plan) -> bool:
+        """If this step kills the worker, will the last report have named its requests, and no others?"""
+        names = {chunk.request_id for chunk in plan.chunks}
+        return bool(names) and names == {chunk.request_id for chunk in self._last_plan.chunks}
 
     def _listen(self) -> None:
         """Take in what has arrived. With nothing to compute, wait for it."""
@@ -95,12 +112,11 @@ class Loop:
         return command
 
     def _do_chores(self) -> bool:
-        """Audit the ledger, and get ahead with slow work. Say whether there may be more."""
+        """Audit the ledger, and make a copy that would later hold up a request. Say if there may be more."""
         if self._runner.positions() != self.scheduler.cache.positions():
             log_to_parent("warning", "The ledger and llama.cpp disagree about the cache. Starting it afresh.")
             self._runner.clear()
             self.scheduler.forget_cache()
-        self._executor.warm_up()
         return self.scheduler.tidy()
 
     def _obey(self, command: Command) -> None:
@@ -121,9 +137,12 @@ class Loop:
                 self._runner.rearrange(self.scheduler.put_away())
                 raise Asleep
 
-    def _announce(self, plan: Plan) -> None:
-        last, now_s = self._last_plan, self._clock()
-        step = Step(now_s - self._began_s, self._executor.native_s, last.over_target) if last.chunks else None
+    def _announce(self, plan: Plan, now_s: float) -> None:
+        """Report what the last step did, and who is in this one."""
+        last = self._last_plan
+        step = (
+            Step(now_s - self._began_s, self._last_result.runner_s, last.over_target) if last.chunks else None
+        )
         self._report(step, [chunk.request_id for chunk in plan.chunks], plan.expected_s)
         self._last_plan, self._began_s = plan, now_s
         self._chores_due |= bool(plan.chunks)

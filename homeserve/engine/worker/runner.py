@@ -1,13 +1,12 @@
 """Carry out plans in llama.cpp."""
 
 import ctypes
-import functools
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import llama_cpp
 import numpy as np
-from llguidance import LLTokenizer
 
 from homeserve.engine.native.context import (
     CacheFullError,
@@ -17,7 +16,12 @@ from homeserve.engine.native.context import (
     open_side_context,
 )
 from homeserve.engine.native.devices import open_devices
-from homeserve.engine.native.grammar import GrammarConstraint, end_tokens, ll_tokenizer
+from homeserve.engine.native.grammar import (
+    GrammarConstraint,
+    end_tokens,
+    load_ll_tokenizer,
+    suppressed_tokens,
+)
 from homeserve.engine.native.model import load_model
 from homeserve.engine.worker.drafts.draft_model import DraftModel
 from homeserve.engine.worker.drafts.mtp_head import MtpHead
@@ -43,16 +47,21 @@ class LlamaRunner:
     """The descriptor that pictures are read from."""
 
     def __init__(self, model_path: Path, geometry: Geometry) -> None:
-        context = self._context = Context(
-            load_model(model_path, geometry.placement, mtp_head=geometry.mtp_head), geometry
-        )
-        side = open_side_context(context, geometry)
+        self.devices = list(open_devices(geometry.placement).values())
+        # Building this holds Python's lock for up to a second. At any later time that would stall a reply.
+        with ThreadPoolExecutor(1) as beside:
+            grammar_tokenizer = beside.submit(load_ll_tokenizer, model_path)
+            context = self._context = Context(
+                load_model(model_path, geometry.placement, mtp_head=geometry.mtp_head), geometry
+            )
+            side = open_side_context(context, geometry)
+        self._grammar_tokenizer = grammar_tokenizer.result()
         self.vocab = context.vocab
         self.allocations = joint_allocations(context, side)
-        self.devices = list(open_devices(geometry.placement).values())
         self._check_grant(geometry)
 
         self.end_tokens = end_tokens(self.vocab)
+        self._suppressed_tokens = suppressed_tokens(self.vocab)
         self.saved = SavedStates()
         self._pieces: dict[int, bytes] = dict.fromkeys(self.end_tokens, b"")
         self.traits = read_traits(context, geometry)
@@ -64,10 +73,7 @@ class LlamaRunner:
     def sampler(self, job: Job) -> Sampler:
         grammar = GrammarConstraint(self._grammar_tokenizer, job.grammar) if job.grammar else None
         limiter = job.thought_budget and ThoughtLimiter(job.thought_budget, self.piece, grammar)
-        return Sampler(job, self.end_tokens, limiter or grammar)
-
-    def warm_up_grammars(self) -> LLTokenizer:
-        return self._grammar_tokenizer
+        return Sampler(job, self.end_tokens, limiter or grammar, self._suppressed_tokens)
 
     def piece(self, token: int) -> bytes:
         if token not in self._pieces:
@@ -82,15 +88,19 @@ class LlamaRunner:
                 raise CacheLostError(f"llama.cpp refused {operation}")
         self.saved.drop_spare()
 
-    def compute(self, chunks: list[Chunk]) -> list[Logits]:
-        texts = [chunk for chunk in chunks if not chunk.block]
+    def launch(self, chunks: list[Chunk]) -> None:
         try:
             for chunk in chunks:
                 if chunk.block:
                     self._context.compute_picture(chunk, chunk.block, self._picture_rows(chunk))
-            logits = iter(self._context.compute(texts) if texts else ())
+            if texts := [chunk for chunk in chunks if not chunk.block]:
+                self._context.launch(texts)
         except CacheFullError as error:
             raise CacheLostError(str(error)) from None
+
+    def wait(self, chunks: list[Chunk]) -> list[Logits]:
+        texts = [chunk for chunk in chunks if not chunk.block]
+        logits = iter(self._context.wait(texts) if texts else ())
         if self._head and texts:
             self._head.record(texts)
         return [_NO_LOGITS if chunk.block else next(logits) for chunk in chunks]
@@ -101,10 +111,6 @@ class LlamaRunner:
     def clear(self) -> None:
         self._context.clear()
         self.saved.clear()
-
-    @functools.cached_property
-    def _grammar_tokenizer(self) -> LLTokenizer:
-        return ll_tokenizer(self.vocab)
 
     def _picture_rows(self, chunk: Chunk) -> Rows:
         rows = np.empty((len(chunk.tokens), self._context.input_width), np.float32)

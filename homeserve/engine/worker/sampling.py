@@ -4,6 +4,7 @@ The choice depends only on the logits, the reply so far and the seed. So neither
 new worker that is handed the reply so far, can change it.
 """
 
+import functools
 import math
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -18,8 +19,7 @@ Logits = NDArray[np.float32]
 Tokens = NDArray[np.intp]
 
 _GREEDY_TEMPERATURE = 1e-3  # dividing by less only risks an overflow
-_LANES = 1024
-_LOWEST_LOGIT = np.finfo(np.float32).min
+_LANE_TOKENS = 32
 _NEGLIGIBLE_LOGITS = 30.0  # this far below the best, a whole vocabulary together is never drawn
 _MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
 _MASK = 2**64 - 1
@@ -46,7 +46,13 @@ class Constraint(Protocol):
 class Sampler:
     """All of a request's sampling state. It lies outside the context, so a pause does not touch it."""
 
-    def __init__(self, job: Job, end_tokens: Sequence[int], constraint: Constraint | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        end_tokens: Sequence[int],
+        constraint: Constraint | None = None,
+        suppressed_tokens: Sequence[int] = (),
+    ) -> None:
         settings = self._settings = job.sampling
         self._constraint = constraint
         self._greedy = settings.temperature < _GREEDY_TEMPERATURE or settings.top_k == 1
@@ -62,21 +68,25 @@ class Sampler:
         bias = dict(settings.logit_bias)
         self._biased, self._bias = np.array(list(bias), np.intp), np.array(list(bias.values()), np.float32)
         # A finished grammar allows nothing but an end.
-        self._banned = end_tokens if settings.ignore_eos and not job.grammar else ()
+        ignored_ends = end_tokens if settings.ignore_eos and not job.grammar else ()
+        self._banned = np.array([*suppressed_tokens, *ignored_ends], np.intp)
         for token in job.reply:
             self._accept(token)
 
     def sample(self, logits: Logits) -> int:
         """Overwrites `logits`."""
         self._adjust(logits)
-        token = int(logits.argmax())
+        settings = self._settings
+        ranked = not self._greedy and 0 < settings.top_k < len(logits)
+        top_k = top_tokens(logits, settings.top_k) if ranked else None
+        token = int(logits.argmax() if top_k is None else top_k[0])
         if not math.isfinite(logits[token]):
             raise SamplingError(
                 "no token is possible: all are ruled out, or the model's output is not a number"
             )
         if not self._greedy:
-            tokens = _candidates(logits, float(logits[token]), self._settings)
-            token = self._draw(logits, _typical(logits, tokens, self._settings.typical_p))
+            tokens = _candidates(logits, float(logits[token]), top_k, settings)
+            token = self._draw(logits, _typical(logits, tokens, settings.typical_p))
         self._accept(token)
         return token
 
@@ -101,8 +111,7 @@ class Sampler:
         settings = self._settings
         if settings.logit_bias:
             logits[self._biased] += self._bias
-        for token in self._banned:
-            logits[token] = -math.inf
+        logits[self._banned] = -math.inf
         if settings.repeat_penalty != 1:
             recent = list(set(self._recent))
             seen = logits[recent]
@@ -136,13 +145,13 @@ def _mix(number: int) -> int:
     return number
 
 
-def _candidates(logits: Logits, best: float, settings: Sampling) -> Tokens:
-    """Top-k, then top-p, then min-p, all before the temperature: llama-server's order."""
+def _candidates(logits: Logits, best: float, top_k: Tokens | None, settings: Sampling) -> Tokens:
+    """What top-p and then min-p leave of the top-k tokens, or of all. That is llama-server's order."""
     margin = (
         -math.log(settings.min_p) if settings.min_p else _NEGLIGIBLE_LOGITS * max(settings.temperature, 1)
     )
-    if 0 < settings.top_k < len(logits):
-        tokens = top_tokens(logits, settings.top_k)
+    if top_k is not None:
+        tokens = top_k
     else:
         [tokens] = (logits >= best - margin).nonzero()
         if settings.top_p == 1:
@@ -152,7 +161,7 @@ def _candidates(logits: Logits, best: float, settings: Sampling) -> Tokens:
     count = int(below_best.searchsorted(margin, "right"))
     if settings.top_p < 1 and count > 1:
         mass = np.exp(-below_best).cumsum()
-        whole = mass[-1] if 0 < settings.top_k < len(logits) else np.exp(logits - best).sum()
+        whole = mass[-1] if top_k is not None else np.exp(logits - best).sum()
         count = min(count, int(mass.searchsorted(settings.top_p * whole)) + 1)
     return tokens[:count]
 
@@ -172,19 +181,27 @@ def log_softmax(logits: Logits) -> Logits:
 
 
 def top_tokens(logits: Logits, count: int) -> Tokens:
-    """The best `count` tokens, best first, for a fraction of what partitioning a vocabulary costs.
+    """The best `count` tokens, best first. One whose logit is not a number counts as the best of all."""
+    tokens = _unsorted_top(logits, count)
+    return tokens[logits[tokens].argsort()[::-1]]
 
-    Deal the logits into lanes: the best tokens all lie in the lanes with the best maxima.
+
+def _unsorted_top(values: Logits, count: int) -> Tokens:
+    """The indexes of the largest values, found in one quick pass. Partitioning takes many times as long.
+
+    Deal the values into lanes. The largest values all lie in the lanes with the largest maxima, and finding
+    those lanes is the same problem again, at a fraction of the size.
     """
-    rows = len(logits) // _LANES
-    if rows < 2 or count > _LANES // 4:
-        tokens = logits.argpartition(-count)[-count:]
-    else:
-        grid = logits[: rows * _LANES].reshape(rows, _LANES)
-        maxima = grid.max(axis=0)
-        lanes = maxima.argpartition(-count)[-count:]
-        floor = max(maxima[lanes[0]], _LOWEST_LOGIT)
-        row, lane = (grid[:, lanes] >= floor).nonzero()
-        [rest] = (logits[rows * _LANES :] >= floor).nonzero()
-        tokens = np.concatenate((row * _LANES + lanes[lane], rest + rows * _LANES))
-    return tokens[(-logits[tokens]).argsort()[:count]]
+    if len(values) <= 2 * _LANE_TOKENS * count:
+        return values.argpartition(-count)[-count:]
+    lanes, lane_offsets, left_over = _deal(len(values))
+    maxima = values[: lanes * _LANE_TOKENS].reshape(_LANE_TOKENS, lanes).max(axis=0)
+    indexes: Tokens = np.concatenate((lane_offsets + _unsorted_top(maxima, count), left_over), axis=None)
+    return indexes.take(values[indexes].argpartition(-count)[-count:])
+
+
+@functools.cache
+def _deal(size: int) -> tuple[int, Tokens, Tokens]:
+    """The number of lanes, the indexes of the first lane as a column, and the indexes that fit in none."""
+    lanes = size // _LANE_TOKENS
+    return lanes, lanes * np.arange(_LANE_TOKENS)[:, None], np.arange(lanes * _LANE_TOKENS, size)
