@@ -1,8 +1,6 @@
 """Household keys. The file holds their hashes; a key itself is shown once and stored nowhere."""
 
-import fcntl
 import hashlib
-import os
 import re
 import secrets
 import time
@@ -13,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from homeserve.config.files import write_atomically
+from homeserve.config.files import locked, write_atomically
 from homeserve.config.image import access_advice
 from homeserve.config.paths import make_private_dir
 from homeserve.values.errors import ConfigError, HomeserveError, UsageError
@@ -127,16 +125,12 @@ class KeyStore:
 
     @contextmanager
     def _editing(self) -> Iterator[list[Key]]:
-        """Locks the folder, since the file itself is replaced: two commands at once lose nothing."""
+        """Give the keys to change, and save them afterwards. Two commands at once lose nothing."""
         try:
-            folder = os.open(make_private_dir(self.path.parent), os.O_RDONLY)
-            try:
-                fcntl.flock(folder, fcntl.LOCK_EX)
+            with locked(make_private_dir(self.path.parent)):
                 keys = self.read()
                 yield keys
                 write_atomically(self.path, _KeyFile(version=1, keys=keys).model_dump_json(indent=2).encode())
-            finally:
-                os.close(folder)
         except OSError as error:
             raise HomeserveError(self._cannot("write", error)) from None
 

@@ -1,10 +1,23 @@
-"""Replace a file so that a reader, or a power cut, finds the old one or the new one and nothing between."""
+"""Replace a file safely: a reader or a power cut finds it old or new, and two writers take turns."""
 
 import contextlib
+import fcntl
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold this from reading a file in `folder` to replacing it. A lock on the file would go with the file."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_atomically(path: Path, content: bytes, like: Path | None = None) -> None:

@@ -1,7 +1,8 @@
 """Preview changes to a config file, then save them atomically with a backup. Nothing else in it moves."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from homeserve.config import yaml_edit, yaml_text
 from homeserve.config.documents import Document
 from homeserve.config.dotted import flatten
-from homeserve.config.files import write_atomically
+from homeserve.config.files import locked, write_atomically
 from homeserve.config.load import resolve
 from homeserve.config.paths import is_present
 from homeserve.config.settings import Settings
@@ -57,22 +58,47 @@ class Draft:
 
     def save(self) -> Path | None:
         """Gives the backup's path, if a file was replaced."""
-        if _text_of(self.path) != self.previous_text:
-            raise HomeserveError(f"{self.path} has changed since the preview. Nothing was saved; try again.")
-        if self.text == self.previous_text:
-            return None
-        backup = None if self.previous_text is None else self.path.with_name(f"{self.path.name}.bak")
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            if backup:
-                write_atomically(backup, self.path.read_bytes(), like=self.path)
-            write_atomically(self.path, self.text.encode())
-        except OSError as error:
-            raise HomeserveError(
-                f"Cannot save {self.path}: {error.strerror}. It is unchanged. "
-                "Check the folder's rights and free space, or save elsewhere with --config."
-            ) from None
-        return backup
+        with _saving(self.path):
+            if _text_of(self.path) != self.previous_text:
+                raise HomeserveError(
+                    f"{self.path} has changed since the preview. Nothing was saved; try again."
+                )
+            return _write(self)
+
+
+def edit_config(
+    path: Path, changes_to: Callable[[Settings], Mapping[str, object]], *, model: str | None = None
+) -> Draft:
+    """Change the file with no preview. `changes_to` gets its settings, which nobody can change meanwhile."""
+    with _saving(path):
+        draft = draft_config(path, changes_to(draft_config(path, {}).settings), model=model)
+        _write(draft)
+    return draft
+
+
+@contextmanager
+def _saving(path: Path) -> Iterator[None]:
+    """Keep other commands from saving the file, and explain a failure to write it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path.resolve().parent):
+            yield
+    except OSError as error:
+        raise HomeserveError(
+            f"Cannot save {path}: {error.strerror}. It is unchanged. "
+            "Check the folder's rights and free space, or save elsewhere with --config."
+        ) from None
+
+
+def _write(draft: Draft) -> Path | None:
+    if draft.text == draft.previous_text:
+        return None
+    path = draft.path
+    backup = None if draft.previous_text is None else path.with_name(f"{path.name}.bak")
+    if backup:
+        write_atomically(backup, path.read_bytes(), like=path)
+    write_atomically(path, draft.text.encode())
+    return backup
 
 
 def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None = None) -> Draft:
@@ -89,12 +115,21 @@ def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None
         resolve(original, {}, {})  # raises, saying what a config looks like
     entry = () if model is None else ("models", model)  # kept apart, since a name may hold dots
     wanted: dict[tuple[str, ...], object] = {("version",): 1}
+    if model is not None and (short_form := _short_form(original, model)):
+        wanted[*entry, "model"] = short_form  # spelled out, so that other keys can go beside it
     wanted |= {(*entry, *key.split(".")): value for key, value in flatten(changes)}
     for place, value in wanted.items():
         if not _already_says(original, ".".join(place), value):
             text = _with_value(text, place, value)
             _check_only_changed(original, text, [".".join(place) for place in wanted])
     return Draft(path, text, previous, resolve(Document.parse(text, path), {}, {}))
+
+
+def _short_form(document: Document, name: str) -> str | None:
+    """The FILE of an entry of `models` that is written as `name: FILE`."""
+    models = document.data.get("models") if isinstance(document.data, dict) else None
+    entry = models.get(name) if isinstance(models, dict) else None
+    return entry if isinstance(entry, str) else None
 
 
 def _with_value(text: str, place: tuple[str, ...], value: object) -> str:

@@ -23,12 +23,31 @@ def with_value(text: str, key: Sequence[str], value: object, comments: Mapping[s
             node = child
             continue
         head, tail = text[: text.index(":", label.end_mark.index) + 1], text[_end(child) :]
+        if depth + 1 == len(key) and isinstance(child, yaml.SequenceNode) and not child.flow_style:
+            return _with_items(text, len(head), child, value)
         if depth + 1 == len(key) or node.flow_style:
             return f"{head} {_inline(_nested(key[depth + 1 :], value))}{tail}"
         rest_of_line, _, tail = tail.partition("\n")  # an empty section
         lines = _block(key, depth + 1, value, label.start_mark.column + _INDENT, comments)
         return f"{head}{rest_of_line}\n{lines}{tail}"
     return text
+
+
+def _with_items(text: str, after_colon: int, items: yaml.SequenceNode, value: object) -> str:
+    """Change a list that has a line for each item. The items that stay keep their lines and comments."""
+    wanted = list(value) if isinstance(value, list) else []
+    edited, at = text[:after_colon] + ("" if wanted else f" {_inline(value)}"), after_colon
+    for item in items.value:
+        dash = text.rindex("-", 0, item.start_mark.index)
+        start, end = text.rindex("\n", 0, dash) + 1, text.index("\n", _end(item) - 1) + 1
+        if wanted and item.value == str(wanted[0]):
+            edited += text[at:end]
+            del wanted[0]
+        else:
+            edited += text[at:start]
+        at = end
+    added = (f"{text[start:dash]}- {_inline(item)}\n" for item in wanted)
+    return edited + "".join(added) + text[at:]
 
 
 def _added(

@@ -11,7 +11,7 @@ from homeserve.config.documents import Document
 from homeserve.config.load import LoadedConfig, load_settings, resolve
 from homeserve.config.model_names import canonical, is_valid, suggest_name
 from homeserve.config.settings import Settings
-from homeserve.config.write import Draft, draft_config
+from homeserve.config.write import Draft, draft_config, edit_config
 from homeserve.models.header import SERVABLE, Kind
 from homeserve.models.locate import inspect_model, local_path
 from homeserve.models.progress import Progress
@@ -37,9 +37,12 @@ class Pulled:
         """A config that the running daemon refuses would keep the next one from starting."""
         try:
             yield
-        except HomeserveError:
+        except HomeserveError as refusal:
             if draft := self.saved:
-                replace(draft, text=draft.previous_text or "", previous_text=draft.text).save()
+                try:
+                    replace(draft, text=draft.previous_text or "", previous_text=draft.text).save()
+                except HomeserveError:  # as when another command has changed the file since
+                    raise HomeserveError(f"{refusal} Remove {self.name} from {draft.path}.") from None
             raise
 
 
@@ -58,24 +61,35 @@ def pull_model(
             fetch_with_projector(own, progress, SERVABLE)
             return Pulled(names[0], info.header.kind)
         if same_file and name == plain:  # another name for it, and no reason to load it twice
-            (draft := draft_config(path, {"aliases": [*own.aliases, name]}, model=entry)).save()
-            return Pulled(plain, info.header.kind, draft)
+            return Pulled(plain, info.header.kind, _add_alias(path, entry, plain))
     name = name or suggest_name(info.name)
-    if taken := next((key for key in loaded.settings.models if canonical(key) == canonical(name)), None):
-        raise HomeserveError(
-            f"The name {taken} is taken by {loaded.settings.models[taken].model}. Choose another with --as, "
-            f"or change that line of {path} and run `homeserve reload`."
-        )
+    _check_name_is_free(loaded.settings, name, path)
     _check_writable(path)
     draft = draft_config(path, {"model": reference}, model=name)
     slots = _slots_that_fit(
         resolve(Document.parse(draft.text, path), os.environ, loaded.overrides), name, held
     )
     fetch_with_projector(Settings(model=reference), progress, SERVABLE)
-    changes: dict[str, object] = {"model": reference, **({"limits.slots": slots} if slots else {})}
-    draft = draft_config(path, changes, model=name)  # afresh, since the download may have taken hours
-    draft.save()
-    return Pulled(name, info.header.kind, draft, slots)
+
+    def new_entry(current: Settings) -> dict[str, object]:
+        _check_name_is_free(current, name, path)  # again, since the download may have taken hours
+        return {"model": reference, **({"limits.slots": slots} if slots else {})}
+
+    return Pulled(name, info.header.kind, edit_config(path, new_entry, model=name), slots)
+
+
+def _add_alias(path: Path, entry: str | None, alias: str) -> Draft:
+    return edit_config(
+        path, lambda current: {"aliases": [*current.each_model()[entry].aliases, alias]}, model=entry
+    )
+
+
+def _check_name_is_free(settings: Settings, name: str, path: Path) -> None:
+    if taken := next((key for key in settings.models if canonical(key) == canonical(name)), None):
+        raise HomeserveError(
+            f"The name {taken} is taken by {settings.models[taken].model}. Choose another with --as, "
+            f"or change that line of {path} and run `homeserve reload`."
+        )
 
 
 def _check_writable(path: Path) -> None:

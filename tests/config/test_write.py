@@ -1,12 +1,13 @@
 import errno
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from homeserve.config.load import load_settings
 from homeserve.config.settings import Proof
-from homeserve.config.write import draft_config
+from homeserve.config.write import draft_config, edit_config
 from homeserve.values.errors import HomeserveError
 
 PROOF = Proof(model="a, b: #c", device="cpu", engine="0.30", slots=2, context=4096, date="2026-01-02")
@@ -125,3 +126,51 @@ def test_a_linked_config_stays_a_link(path, tmp_path):
     path.symlink_to(target)
     draft_config(path, CHANGES).save()
     assert path.is_symlink() and "slots: 2" in target.read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["models:\n  search: all-minilm  # small\nthreads: 3\n", "models: {search: all-minilm}  # small\n"],
+)
+def test_a_model_in_the_short_form_can_be_edited(path, text):
+    path.write_text(text)
+    draft = draft_config(path, {"aliases": ["find"], "limits.slots": 2}, model="search")
+    search = draft.settings.models["search"]
+    assert (search.model, search.aliases, search.limits.slots) == ("all-minilm", ("find",), 2)
+    assert "# small" in draft.text
+
+
+LISTED = "aliases:  # names\n  # for the phone\n  - a  # first\n  # for the tablet\n  - b  # second\n# last\n"
+
+
+@pytest.mark.parametrize(
+    ("aliases", "text"),
+    [
+        (["a", "b", "c: d"], LISTED.replace("# last", "  - 'c: d'\n# last")),
+        (["b"], LISTED.replace("  - a  # first\n", "")),
+        ([], "aliases: []  # names\n  # for the phone\n  # for the tablet\n# last\n"),
+    ],
+)
+def test_a_list_keeps_its_lines_and_their_comments(path, aliases, text):
+    path.write_text(f"version: 1\n{LISTED}")
+    draft = draft_config(path, {"aliases": aliases})
+    assert (draft.text, list(draft.settings.aliases)) == (f"version: 1\n{text}", aliases)
+
+
+def test_edits_made_at_the_same_moment_are_all_kept(path):
+    def add(name):
+        edit_config(path, lambda current: {"aliases": [*current.aliases, name]})
+
+    names = {f"name{number}" for number in range(12)}
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(add, names))
+    assert set(load_settings(path).settings.aliases) == names
+
+
+def test_of_previews_saved_at_the_same_moment_one_wins_and_the_others_say_so(path):
+    drafts = [draft_config(path, {"threads": number}) for number in range(1, 7)]
+    with ThreadPoolExecutor(6) as pool:
+        errors = [saving.exception() for saving in [pool.submit(draft.save) for draft in drafts]]
+    assert [draft.text for draft, error in zip(drafts, errors, strict=True) if not error] == [
+        path.read_text()
+    ]
