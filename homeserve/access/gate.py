@@ -168,7 +168,11 @@ class Gate:
         if revision == self._revision:
             return
         try:
-            self._keys = {key.sha256: key for key in self._store.read()}
+            keys = self._store.read()
+            if self._keys and not keys and not self._store.path.exists():
+                log.warning("Keeping the keys already loaded until a reload: %s is gone.", self._store.path)
+            else:
+                self._keys = {key.sha256: key for key in keys}
         except UnreadableKeysError as error:
             # The change may be a revocation, so no key is trusted until the file has been read.
             if revision != self._unreadable_revision:

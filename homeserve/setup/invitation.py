@@ -40,20 +40,29 @@ class Invitation:
 def invite(
     loaded: LoadedConfig, name: str, *, base_url: str | None = None, again: bool = False
 ) -> Invitation:
-    """`again` ends the person's earlier link, and keeps its rights. Raises HomeserveError."""
+    """`again` ends the person's earlier link, and keeps its weight and limits. Raises HomeserveError."""
     base_url, problems = (Endpoint.remote(base_url).url, ()) if base_url else _own_address(loaded, name)
     if len(base_url.encode()) > _LONGEST_URL_BYTES:
         raise UsageError(f"--url is longer than {_LONGEST_URL_BYTES} characters, which is too long to scan.")
     store = KeyStore(loaded.state_dir)
     keys = store.read()
+    rights = RIGHTS
     if earlier := find_active(keys, name):
+        if earlier.rights.admin or earlier.rights.monitor or earlier.rights.front_end:
+            raise HomeserveError(
+                f"{earlier.name} is an admin's, a monitor's or a front end's key, and a link never has such "
+                f"rights. Choose another name, or run `homeserve key revoke {earlier.name}` first."
+            )
         if not again:
             raise HomeserveError(
                 f"There is already a key named {earlier.name}, and its link cannot be shown twice. For a new "
                 f"link, which ends the old one, run `homeserve invite {earlier.name} --again`."
             )
+        rights = earlier.rights
+        if rights.highest_class in (None, "voice"):
+            rights = rights.model_copy(update={"highest_class": RIGHTS.highest_class})
         store.revoke(name)
-    secret = store.add(name, earlier.rights if earlier else RIGHTS)
+    secret = store.add(name, rights)
     url = f"{base_url}/chat#key={secret}"
     return Invitation(name, secret, url, _qr_code(url), not keys, problems)
 

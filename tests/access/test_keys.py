@@ -3,9 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from homeserve.access import KeyStore, Rights
+from homeserve.access import Gate, KeyStore, Rights
 from homeserve.access.hosts import own_names
-from homeserve.values.errors import ConfigError, HomeserveError, UsageError
+from homeserve.config.settings import Listen
+from homeserve.values.errors import ConfigError, HomeserveError, RequestError, UsageError
 
 
 def test_only_the_hash_is_stored_and_only_its_owner_may_read_it(tmp_path):
@@ -60,3 +61,18 @@ def test_the_boxs_own_names(tmp_path, monkeypatch):
     names = own_names(tmp_path)
     assert {"nas", "nas.local", "nas.attic.example", "store.example"} <= names
     assert "ads.example" not in names
+
+
+def test_keys_stay_in_force_when_their_file_vanishes_until_a_reload(tmp_path):
+    store = KeyStore(tmp_path)
+    kept, revoked = store.add("kitchen", Rights()), store.add("lodger", Rights())
+    store.revoke("lodger")
+    gate = Gate(Listen(), tmp_path)
+    store.path.unlink()
+    assert gate.identify(kept, "192.0.2.9").owner.label == "kitchen"
+    for secret, refusal in ((revoked, "revoked"), (None, "A key is needed")):
+        with pytest.raises(RequestError, match=refusal):
+            gate.identify(secret, "127.0.0.1")
+    gate.reconfigure(Listen())
+    with pytest.raises(RequestError, match="not known"):
+        gate.identify(kept, "192.0.2.9")

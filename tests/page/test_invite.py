@@ -61,9 +61,19 @@ def test_in_the_image_the_hosts_address_is_asked_for(invite, monkeypatch):
 def test_a_second_link_must_be_asked_for_and_ends_the_first(invite, capsys):
     secret = KeyStore(paths.user_state_dir()).add("maya", Rights(weight=2))
     assert main(["invite", "Maya"]) == 1 and "--again" in capsys.readouterr().err
-    assert holder_of(invite("Maya --again")).owner.weight == 2
+    holder = holder_of(invite("Maya --again"))
+    assert (holder.owner.weight, holder.highest_class) == (2, "chat")
     with pytest.raises(RequestError, match="revoked"):
         holder_of({"url": f"#key={secret}"})
+
+
+@pytest.mark.parametrize("right", ["admin", "monitor", "front_end"])
+def test_a_key_with_a_right_that_no_link_has_is_left_alone(capsys, right):
+    store = KeyStore(paths.user_state_dir())
+    store.add("sam", Rights(**{right: True}))
+    before = store.read()
+    assert main(["invite", "sam", "--again"]) == 1 and "key revoke sam" in capsys.readouterr().err
+    assert store.read() == before
 
 
 @pytest.mark.parametrize(
