@@ -1,5 +1,6 @@
 """Ollama's stores: where they are, the models in them by name, and the files that only Ollama can load."""
 
+import itertools
 import json
 import os
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from homeserve.config import paths
 from homeserve.models.folders import files_under
@@ -26,6 +28,8 @@ USER_STORES = (".ollama/models", ".local/share/containers/storage/volumes/*ollam
 SYSTEM_UNITS = ("etc/systemd/system/ollama.service*", "usr/lib/systemd/system/ollama.service")
 USER_UNITS = (".config/systemd/user/ollama.service*",)
 LAYER_PREFIX = "application/vnd.ollama.image."
+MANIFEST_FOLDERS = ("manifests-v2", "manifests")
+"""Ollama 0.40 and later write the first. Where both have a name, it is the current one."""
 
 _STORE_SETTING = re.compile(
     r"""^\s*Environment\s*=.*?(["']?)OLLAMA_MODELS=(?:(["'])(.+?)\2|(.+))""", re.MULTILINE
@@ -72,10 +76,10 @@ def stores() -> list[Path]:
 
 def closed_store() -> Path | None:
     """A store that this user is locked out of."""
-    for store in stores():
+    for store, folder in itertools.product(stores(), MANIFEST_FOLDERS):
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
             try:
-                os.scandir(store / "manifests").close()
+                os.scandir(store / folder).close()
             except PermissionError:
                 return store
     return None
@@ -88,17 +92,34 @@ def all_models() -> Iterator[OllamaModel]:
 
 def models_in(store: Path) -> Iterator[OllamaModel]:
     """A manifest at HOST/NAMESPACE/MODEL/TAG names its blobs by digest."""
-    for manifest in files_under(store / "manifests", depth=4):
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            *parts, tag = manifest.relative_to(store / "manifests").parts
-            layers = {
-                layer["mediaType"].removeprefix(LAYER_PREFIX): store
-                / "blobs"
-                / layer["digest"].replace(":", "-")
-                for layer in json.loads(manifest.read_bytes())["layers"]
-            }
-            if "model" in layers:
-                yield OllamaModel(full_name(f"{'/'.join(parts)}:{tag}"), layers)
+    seen = set()
+    for folder in MANIFEST_FOLDERS:
+        for manifest in files_under(store / folder, depth=4):
+            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                *parts, tag = manifest.relative_to(store / folder).parts
+                name = full_name(unquote(f"{'/'.join(parts)}:{tag}"))  # a host's port is written as %3A
+                if name.lower() not in seen and "model" in (layers := _layers(store, manifest)):
+                    seen.add(name.lower())
+                    yield OllamaModel(name, layers)
+
+
+def _layers(store: Path, manifest: Path) -> dict[str, Path]:
+    """A manifest may list builds for several runners. Of those on the disk, llama.cpp's is preferred."""
+
+    def blob(entry: Mapping[str, str]) -> Path:
+        return store / "blobs" / entry["digest"].replace(":", "-")
+
+    content = json.loads(manifest.read_bytes())
+    if builds := content.get("manifests"):
+        present = {build.get("runner"): blob(build) for build in builds if blob(build).exists()}
+        content = json.loads((present.get("llamacpp") or present["ggml"]).read_bytes())
+    return {layer["mediaType"].removeprefix(LAYER_PREFIX): blob(layer) for layer in content["layers"]}
+
+
+def folders_that_name(blob: Path) -> list[Path]:
+    """What must be readable to find a blob's name. The newer manifests are links to other blobs."""
+    newer, older = (blob.parent.parent / folder for folder in MANIFEST_FOLDERS)
+    return ([newer, blob.parent] if newer.is_dir() else []) + ([older] if older.is_dir() else [])
 
 
 def full_name(name: str) -> str:

@@ -12,6 +12,7 @@ import psutil
 from homeserve.config.packaged import packaged_dir
 from homeserve.hardware.build import FOLDER_VARIABLE
 from homeserve.hardware.drivers import driver_variables
+from homeserve.models import ollama
 from homeserve.service.deployment import Deployment
 from homeserve.service.host import Scope
 from homeserve.service.sandbox import hidden_paths, program_paths
@@ -62,8 +63,7 @@ def render_unit(deployment: Deployment) -> str:
 def bound_paths(deployment: Deployment) -> list[Path]:
     needed = [*program_paths(), *deployment.files]
     for model in deployment.model_paths:
-        if (manifests := model.parent.parent / "manifests").is_dir():
-            needed.append(manifests)  # a file in Ollama's store has its name there
+        needed += ollama.folders_that_name(model)
     return hidden_paths(needed)
 
 

@@ -10,7 +10,7 @@ from homeserve.models.header import read_header
 from homeserve.models.locate import fetch_model, inspect_model, local_path
 from tests.support import shaped
 from tests.support.shaped import SHAPES, Vocabulary, write_shape
-from tests.support.stores import put_in_ollama
+from tests.support.stores import put_in_newer_ollama, put_in_ollama
 
 THREE_SECTIONS = SHAPES["tiny-hybrid"] | {"rope.dimension_sections": [4, 2, 2]}
 
@@ -31,6 +31,21 @@ def test_a_name_in_the_store_is_used_where_it_lies(hub, store, tiny_dense, store
     blob = put_in_ollama(tiny_dense, store, stored)
 
     assert (fetch_model(typed), inspect_model(typed).name, hub.requests) == (blob, stored, 0)
+
+
+@pytest.mark.parametrize("runner", [None, "llamacpp", "ggml"])
+@pytest.mark.parametrize("name", ["qwen3:8b", "ann/helper:latest", "hf.co/acme/tiny:Q8_0"])
+def test_the_newer_store_is_read_and_wins_over_the_older(store, tiny_dense, name, runner):
+    put_in_ollama("the weights from before a pull", store, name)
+    blob = put_in_newer_ollama(tiny_dense, store, name, runner)
+
+    assert [(model.name, model.path) for model in ollama.all_models()] == [(name, blob)]
+    assert local_path(name) == blob
+    assert {folder.name for folder in ollama.folders_that_name(blob)} == {
+        "manifests",
+        "manifests-v2",
+        "blobs",
+    }
 
 
 @pytest.mark.parametrize(
