@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -31,12 +32,22 @@ def _held_bytes(group: Path) -> int:
     return max(0, charged - sum(map(int, cache)))
 
 
+def _zfs_cache_bytes(root: Path, total_bytes: int) -> int:
+    """What ZFS's cache, the ARC, gives back on demand. Linux counts it as used."""
+    rows = re.findall(r"^(\w+) +\d +(\d+)$", read_text(root / "proc/spl/kstat/zfs/arcstats"), re.MULTILINE)
+    stats = defaultdict(int, {name: int(value) for name, value in rows})
+    if total_bytes < 0.99 * stats["memory_all_bytes"]:  # LXC shows the container's RAM, but the host's ARC
+        return 0
+    return max(0, stats["size"] - stats["c_min"])
+
+
 def read_ram(root: Path) -> Ram:
     try:
         box, swap = psutil.virtual_memory(), psutil.swap_memory()
     except (OSError, psutil.Error):
         return Ram()
-    total, free = box.total, box.available
+    total = box.total
+    free = min(total, box.available + _zfs_cache_bytes(root, total))
     for group in _cgroups(root, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             limit = read_number(group / name)

@@ -239,3 +239,18 @@ def test_backends_are_read_from_the_installed_libraries(tmp_path, monkeypatch):
     write(tmp_path, {f"lib/{name}": "" for name in libraries})
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path / "lib"))
     assert installed_backends() == ("cuda", "vulkan")
+
+
+@pytest.mark.parametrize(
+    ("host_gib", "cache_gib", "free_gib"),
+    [(32, 20, 22), (32, 0, 3), (128, 60, 3)],
+    ids=["a NAS", "a cold cache", "an LXC container"],
+)
+def test_what_zfs_would_give_back_is_free(tmp_path, monkeypatch, host_gib, cache_gib, free_gib):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=32 * GIB, available=3 * GIB))
+    sizes_gib = {"c_min": 1, "size": cache_gib, "l2_size": 200, "memory_all_bytes": host_gib}
+    lines = ["9 1 0x01 147 39984 1405644657 619562335795635", "name                            type data"]
+    lines += [f"{name:<32}4    {gib * GIB}" for name, gib in sizes_gib.items()]
+    (stats := tmp_path / "proc/spl/kstat/zfs/arcstats").parent.mkdir(parents=True)
+    stats.write_text("\n".join(lines))
+    assert Sensors(tmp_path).read().ram.free_bytes == free_gib * GIB
