@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from homeserve.engine.picture_store import PictureStore
-from homeserve.engine.pictures.reader import read_picture
+from homeserve.engine.pictures.reader import measure_picture, read_picture
 from homeserve.values.errors import RequestError
 from homeserve.values.geometry import Placement, Vision
 from homeserve.values.pictures import Block
@@ -21,8 +21,27 @@ def test_each_format_is_known_by_its_bytes_and_half_of_one_is_refused(form):
     picture = read_picture(saved(Image.new("RGB", (40, 30), RED), form))
     assert picture.size == (40, 30) and picture.getpixel((9, 9)) == pytest.approx(RED, abs=4)
     file = saved(noise(1), form)
-    with pytest.raises(RequestError, match="damaged"):
-        read_picture(file[: len(file) // 2])
+    for reading in (read_picture, measure_picture):
+        with pytest.raises(RequestError, match="damaged"):
+            reading(file[: len(file) // 2])
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "AVIF"])
+@pytest.mark.parametrize("orientation", [1, 3, 5, 8])
+def test_a_picture_is_measured_as_it_will_be_read(form, orientation, monkeypatch):
+    monkeypatch.setattr("homeserve.engine.pictures.reader._KEPT_PIXELS", 1000)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    file = saved(Image.new("RGB", (301, 97), RED), form, exif=exif)
+    assert measure_picture(file) == read_picture(file).size == ((18, 56) if orientation > 4 else (56, 18))
+
+
+@pytest.mark.parametrize("form", ["PNG", "WEBP", "AVIF"])
+def test_measuring_unpacks_no_pixels_of_a_file_that_may_hold_very_many(form, monkeypatch):
+    file = saved(Image.new("RGB", (40, 30), RED), form)
+    monkeypatch.setattr("PIL.ImageFile.ImageFile.load_prepare", None)
+    assert measure_picture(file) == (40, 30)
+    with pytest.raises(RequestError):
+        read_picture(file)
 
 
 @pytest.mark.parametrize(

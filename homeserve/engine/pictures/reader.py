@@ -3,8 +3,10 @@
 import io
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from homeserve.engine.channel import answer_questions
 from homeserve.engine.picture_protocol import Pixels, ReadPicture
@@ -14,10 +16,38 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")  # some of Pillow's oth
 _MOST_PIXELS = 65_000_000
 _KEPT_PIXELS = 2048 * 1536
 _MOST_ASPECT = 50
+_QUARTER_TURNS = (5, 6, 7, 8)  # the orientations in EXIF that exchange width and height
+
+
+def measure_picture(file: bytes) -> tuple[int, int]:
+    """The size that `read_picture` will give. A file that is cut short is refused, with little decoding."""
+    with _opened(file) as opened:
+        width, height = _kept_size(opened)
+        turned = _orientation(opened) in _QUARTER_TURNS
+        if opened.format == "PNG":
+            opened.verify()
+        elif opened.format not in ("WEBP", "AVIF"):  # opening those has checked their lengths
+            opened.draft(None, (1, 1))
+            opened.load()
+    return (height, width) if turned else (width, height)
 
 
 def read_picture(file: bytes) -> Image.Image:
-    """The first frame, with anything transparent on white. Raises RequestError."""
+    """The first frame, upright, with anything transparent on white. Raises RequestError."""
+    with _opened(file) as opened:
+        size, orientation = _kept_size(opened), _orientation(opened)
+        opened.draft(None, size)
+        picture = _in_colour(opened).resize(size, reducing_gap=2)
+        picture.getexif()[ExifTags.Base.Orientation] = orientation
+        picture = ImageOps.exif_transpose(picture)
+    if picture.mode == "RGBA":
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    return picture.convert("RGB")
+
+
+@contextmanager
+def _opened(file: bytes) -> Iterator[Image.Image]:
+    """Read the header. Whatever fails, then or in the block, becomes a RequestError."""
     try:
         with Image.open(io.BytesIO(file), formats=_FORMATS) as opened:
             width, height = opened.size
@@ -26,12 +56,7 @@ def read_picture(file: bytes) -> Image.Image:
                     f"A picture of {width:,} × {height:,} pixels is too large. Send at most "
                     f"{_MOST_PIXELS // 10**6} megapixels, and at most {_MOST_ASPECT} times as long as wide."
                 )
-            scale = min(math.sqrt(_KEPT_PIXELS / (width * height)), 1)
-            size = round(width * scale), round(height * scale)
-            opened.draft(None, size)
-            picture = _in_colour(opened)
-            picture.thumbnail(size)
-            picture = ImageOps.exif_transpose(picture)
+            yield opened
     except RequestError:
         raise
     except UnidentifiedImageError:
@@ -41,9 +66,16 @@ def read_picture(file: bytes) -> Image.Image:
         ) from None
     except Exception:  # Pillow's decoders raise all kinds
         raise _refusal("A picture is damaged or cut short. Save it again, or send another.") from None
-    if picture.mode == "RGBA":
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-    return picture.convert("RGB")
+
+
+def _kept_size(opened: Image.Image) -> tuple[int, int]:
+    scale = min(math.sqrt(_KEPT_PIXELS / (opened.width * opened.height)), 1)
+    return round(opened.width * scale), round(opened.height * scale)
+
+
+def _orientation(opened: Image.Image) -> object:
+    """From the header alone. A PNG's own `getexif` would decode the picture to look behind it."""
+    return Image.Image.getexif(opened).get(ExifTags.Base.Orientation, 1)
 
 
 def _in_colour(picture: Image.Image) -> Image.Image:
@@ -65,8 +97,10 @@ class Reader:
         warnings.simplefilter("ignore")  # they may quote the file
 
     def answer(self, question: ReadPicture) -> Pixels:
+        if question.size_only:
+            return Pixels(measure_picture(question.file), b"")
         picture = read_picture(question.file)
-        return Pixels(picture.size, b"" if question.size_only else picture.tobytes())
+        return Pixels(picture.size, picture.tobytes())
 
 
 if __name__ == "__main__":
