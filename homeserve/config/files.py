@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Hold this from reading a file in `folder` to replacing it. A lock on the file would go with the file."""
+    """Hold this from reading a file in `folder` until replacing it. The file itself cannot keep a lock."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
