@@ -146,12 +146,12 @@ def daemon_status(loaded: LoadedConfig) -> "DaemonStatus | None":
 def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, as_json: bool) -> None:
     from homeserve.models.catalog import read_catalog
     from homeserve.models.discover import find_models
-    from homeserve.sizing.candidates import catalog_name, found_shape, room_for, sketch_shape
+    from homeserve.sizing.candidates import catalog_name, found_shape, room_for, sketch_shape, survey_box
 
-    machine = read_machine()
+    box = survey_box(settings.for_model(None), read_machine(), vram_bytes=vram_bytes, released=held)
 
     def room(shape: Shape | None) -> "Room | None":
-        return room_for(shape, settings, machine, vram_bytes=vram_bytes, released=held) if shape else None
+        return room_for(shape, settings, box) if shape else None
 
     found = [(model, room(found_shape(model))) for model in find_models()]
     listed = [(model, room(sketch_shape(model))) for model in read_catalog()]
@@ -161,7 +161,7 @@ def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, a
             "models": [asdict(model) | {"room": fit and asdict(fit)} for model, fit in found],
             "catalog": [
                 {"name": catalog_name(model), **model.model_dump(include={"reference", "file_bytes"})}
-                | {"room": fit and asdict(fit)}
+                | {"drafter_bytes": model.drafter and model.drafter.file_bytes, "room": fit and asdict(fit)}
                 for model, fit in listed
             ],
         }
@@ -178,4 +178,4 @@ def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, a
     print("\nIn the catalog, roughly. `homeserve estimate NAME` is exact.")
     width = max(len(catalog_name(model)) for model, _ in listed)
     for entry, fit in listed:
-        print(f"{catalog_name(entry):<{width}}  {format_bytes(entry.file_bytes):>8}  {fit}")
+        print(f"{catalog_name(entry):<{width}}  {format_bytes(entry.bytes_with_drafter):>8}  {fit}")

@@ -8,6 +8,8 @@ from homeserve.cli.estimate import held_by_daemon
 from homeserve.cli.options import Flags, takes
 from homeserve.client import Endpoint
 from homeserve.config import paths
+from homeserve.config.settings import Settings
+from homeserve.models.companions import missing_drafter_note
 from homeserve.models.header import KIND_NAMES
 from homeserve.models.progress import terminal_progress
 from homeserve.service.state import find_service
@@ -35,8 +37,12 @@ def pull(
     lines = [f"The config already has it, as {pulled.name}."]
     if pulled.saved:
         lines = [f"Added {pulled.name}, {KIND_NAMES[pulled.kind]}, to {pulled.saved.path}."]
-    if pulled.slots:
-        lines.append(f"It has {counted(pulled.slots, 'slot')}, since more would not fit.")
+    if isinstance(slots := pulled.changes.get("limits.slots"), int):
+        lines.append(f"It has {counted(slots, 'slot')}, since more would not fit.")
+    if "gpu.experts_in_ram" in pulled.changes:
+        lines.append("Its experts are kept in RAM, since the card cannot hold them.")
+    if pulled.saved and (note := missing_drafter_note(pulled.name, Settings(model=reference))):
+        lines.append(note)
     service = find_service() if loaded.path and paths.is_system_config(loaded.path) else None
     if service and paths.is_model_path(reference) and service.hides(paths.absolute(reference)):
         lines.append("The service cannot see that file until you run `sudo homeserve service install` again.")

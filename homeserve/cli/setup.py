@@ -152,7 +152,7 @@ def _decide(decisions: Setup) -> None:
         raise HomeserveError(problem)
     caveat = decisions.check_box_is_free()
     with terminal_progress() as progress:
-        fetch_models(settings, progress)
+        fetch_models(settings, progress, top_up=True)
     decisions.use_box(decisions.read_box(settings.model))
     if replaced := decisions.give_up_unfit_limits():
         print(f"Warning: {replaced}", file=sys.stderr)

@@ -4,14 +4,15 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-from homeserve.config.settings import DraftModel, Settings
+from homeserve.config.settings import Settings
 from homeserve.engine.model_file import ModelFile
 from homeserve.hardware.build import require_engine
+from homeserve.models.companions import choose_drafter, fetch_with_companions, missing_drafter_note
 from homeserve.models.header import SERVABLE
-from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, fetch_model, inspect_model, local_path
+from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
 from homeserve.models.progress import Progress, terminal_progress, to_each
-from homeserve.models.projector import fetch_with_projector
 from homeserve.serving.registry import Lineup
 from homeserve.serving.served import ModelSpec
 from homeserve.sizing.house import House, SizedModel
@@ -32,20 +33,22 @@ def preflight(
     require_engine()
     with terminal_progress() as show:
         infos = inspect_models(settings, to_each(show, on_progress))
-        for own in settings.each_model().values():
-            if isinstance(own.speculation, DraftModel):  # it is small, and the geometry holds its path
-                fetch_model(own.speculation.draft_model, to_each(show, on_progress))
     kept = _unchanged(running, settings, infos) if running else {}
     if running and len(kept) == len(infos) == len(running.specs) and _same_headroom(running, settings):
         return _lineup(settings, House(tuple(kept.values())))
     house = size_house(settings, released=held, quick=True, inspected=infos).keeping(kept)
     if not house.fits:
         raise house.refusal()
-    for note in (*(note for info in infos.values() for note in info.notes), *house.notes):
+    lacked_a_drafter = any(map(_lacks_drafter, house.models))
+    house = House(tuple(_fetched(model, on_progress) for model in house.models))
+    if lacked_a_drafter:  # a geometry holds its drafter's path, which is known only now
+        return preflight(settings, on_progress, running, held)
+    undrafted = filter(None, (missing_drafter_note(model.name, model.settings) for model in house.models))
+    for note in (*(note for info in infos.values() for note in info.notes), *house.notes, *undrafted):
         log.info("%s", note)
     if settings.model == STARTER and not running:
         log.info("%s", STARTER_NOTICE)
-    return _lineup(settings, House(tuple(_fetched(model, on_progress) for model in house.models)))
+    return _lineup(settings, house)
 
 
 def _unchanged(
@@ -64,11 +67,20 @@ def _same_headroom(running: Lineup, settings: Settings) -> bool:
     return running.settings.memory.headroom_bytes == settings.memory.headroom_bytes
 
 
+def _drafter_path(settings: Settings) -> Path | None:
+    return local_path(reference) if (reference := choose_drafter(settings)) else None
+
+
+def _lacks_drafter(model: SizedModel) -> bool:
+    return bool(model.plan.geometry.draft_model) and not _drafter_path(model.settings)
+
+
 def _fetched(model: SizedModel, on_progress: Progress) -> SizedModel:
-    if model.info.path and (not (vision := model.plan.geometry.vision) or local_path(vision.projector)):
+    vision = model.plan.geometry.vision
+    if model.info.path and (not vision or local_path(vision.projector)) and not _lacks_drafter(model):
         return model
     with naming(model.entry), terminal_progress() as show:
-        fetch_with_projector(model.settings, to_each(show, on_progress), SERVABLE)
+        fetch_with_companions(model.settings, to_each(show, on_progress))
         return replace(model, info=inspect_model(model.settings.model, SERVABLE))
 
 
@@ -84,5 +96,9 @@ def _spec(model: SizedModel) -> ModelSpec:
             changed_ns = template.stat().st_mtime_ns
     projector = local_path(vision.projector) if (vision := model.plan.geometry.vision) else None
     return ModelSpec(
-        model, ModelFile.read(model.info.path), changed_ns, ModelFile.read(projector) if projector else None
+        model,
+        ModelFile.read(model.info.path),
+        changed_ns,
+        ModelFile.read(projector) if projector else None,
+        _drafter_path(model.settings),
     )

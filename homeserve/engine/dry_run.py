@@ -7,7 +7,7 @@ from pathlib import Path
 from homeserve.engine.child import call
 from homeserve.engine.picture_protocol import ProjectorUsage
 from homeserve.hardware.build import require_engine
-from homeserve.values.geometry import Allocation, Device, Geometry
+from homeserve.values.geometry import Allocation, Device, Geometry, Placement
 
 _TIMEOUT_S = 60  # a GPU driver's first start can take many seconds
 
@@ -26,6 +26,13 @@ def dry_run(path: Path, geometries: Sequence[Geometry]) -> DryRun:
     require_engine()
     run: DryRun = call("homeserve.engine.probes.dry_run", (path, tuple(geometries)), _TIMEOUT_S)
     return run
+
+
+def read_devices(placement: Placement) -> tuple[Device, ...]:
+    """The devices as llama.cpp reads them, with no model. Raises HomeserveError if one is absent."""
+    require_engine()
+    devices: tuple[Device, ...] = call("homeserve.engine.probes.devices", (placement,), _TIMEOUT_S)
+    return devices
 
 
 def dry_run_embedder(path: Path, geometry: Geometry, reranks: bool) -> list[Allocation]:

@@ -17,16 +17,19 @@ MAX_COUNT = 2**31 - 1
 ENCODERS = re.compile(r"bert|embed|t5encoder")
 REQUIRED_COUNTS = ("block_count", "context_length", "embedding_length")
 MEAN_POOLING, FIRST_TOKEN_POOLING, LAST_TOKEN_POOLING, RANK_POOLING = 1, 2, 3, 4
+DRAFTERS = ("eagle3", "gemma4-assistant", "dflash")
 SCORING_TENSORS = ("cls.weight", "cls.output.weight")
 
-Kind = Literal["chat", "embedding", "reranking", "projector"]
+Kind = Literal["chat", "embedding", "reranking", "projector", "drafter"]
 KIND_NAMES: dict[Kind, str] = {
     "chat": "a chat model",
     "embedding": "an embedding model",
     "reranking": "a reranking model",
     "projector": "a vision or audio projector (mmproj)",
+    "drafter": "a drafter, which only guesses ahead for another model",
 }
 CHAT: tuple[Kind, ...] = ("chat",)
+DRAFTING: tuple[Kind, ...] = ("chat", "drafter")
 SERVABLE: tuple[Kind, ...] = ("chat", "embedding", "reranking")
 
 
@@ -51,6 +54,8 @@ class Header:
         """A projector has none of a language model's counts, such as `trained_tokens`."""
         if self.metadata.get("general.type") == "mmproj" or self.architecture == "clip":
             return "projector"
+        if self.architecture in DRAFTERS:
+            return "drafter"
         pooling = self.get("pooling_type")
         # Many rerankers declare no pooling, or that of the embedder they were trained from.
         if pooling == RANK_POOLING or any(tensor.name in SCORING_TENSORS for tensor in self.tensors):

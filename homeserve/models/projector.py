@@ -6,7 +6,7 @@ from pathlib import Path
 
 from homeserve.config.settings import ModelSettings
 from homeserve.models import ollama
-from homeserve.models.catalog import read_catalog
+from homeserve.models.catalog import find_by_file
 from homeserve.models.choice import choose_projector, is_quant
 from homeserve.models.downloaded import find_download, repository_folders, whole_files
 from homeserve.models.errors import ModelError
@@ -88,9 +88,8 @@ def _in_repository(reference: HubReference, ask_hub: bool) -> HubReference | str
     for folder in repository_folders(reference):
         if file := choose_projector(name, whole_files(folder), in_repository=True):
             return reference.with_file(file)
-    for listed in read_catalog():
-        if listed.reference.startswith(f"hf:{reference.folder}/"):
-            return listed.projector.reference if listed.projector else None
+    if listed := find_by_file(reference):
+        return listed.projector.reference if listed.projector else None
     if not ask_hub:
         return None
     from homeserve.models.hub import Hub

@@ -12,8 +12,9 @@ from homeserve.config import paths, yaml_edit, yaml_text
 from homeserve.config.documents import Document
 from homeserve.config.dotted import flatten
 from homeserve.config.load import resolve
-from homeserve.config.settings import DraftModel, Settings
+from homeserve.config.settings import Settings
 from homeserve.config.write import draft_config
+from homeserve.models.companions import choose_drafter
 from homeserve.models.header import shard_names
 from homeserve.models.locate import STARTER, local_path
 from homeserve.models.projector import choose_reference
@@ -112,8 +113,9 @@ def _companions(own: Settings) -> dict[tuple[str, ...], Path]:
     references: dict[tuple[str, ...], str | None] = {}
     with suppress(HomeserveError):  # the daemon says what is wrong with a name
         references["projector",] = choose_reference(own, ask_hub=False)
-    if isinstance(own.speculation, DraftModel) and own.speculation.draft_model != STARTER:
-        references["speculation", "draft_model"] = own.speculation.draft_model
+    with suppress(HomeserveError):
+        if (drafter := choose_drafter(own)) != STARTER:
+            references["speculation", "draft_model"] = drafter
     return {keys: path for keys, named in references.items() if named and (path := local_path(named))}
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from homeserve.config import paths
@@ -12,11 +12,11 @@ from homeserve.config.load import LoadedConfig, load_settings, resolve
 from homeserve.config.model_names import canonical, is_valid, suggest_name
 from homeserve.config.settings import Settings
 from homeserve.config.write import Draft, draft_config, edit_config
+from homeserve.models.companions import fetch_with_companions
 from homeserve.models.header import SERVABLE, Kind
 from homeserve.models.locate import inspect_model, local_path
 from homeserve.models.progress import Progress
-from homeserve.models.projector import fetch_with_projector
-from homeserve.sizing.candidates import SLOTS_TO_TRY
+from homeserve.sizing.candidates import SLOTS_TO_TRY, move_experts
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.house_survey import size_house
 from homeserve.values.errors import HomeserveError
@@ -29,8 +29,8 @@ class Pulled:
     kind: Kind
     saved: Draft | None = None
     """None if the config had it already."""
-    slots: int | None = None
-    """If it was given fewer than usual in order to fit."""
+    changes: dict[str, object] = field(default_factory=dict)
+    """What it was given in order to fit: fewer slots, or its experts in RAM."""
 
     @contextmanager
     def undone_on_failure(self) -> Iterator[None]:
@@ -58,24 +58,25 @@ def pull_model(
         same_file = own.model == reference or (info.path and local_path(own.model) == info.path)
         names = [entry or info.name, *own.aliases]
         if same_file and (name is None or canonical(name) in map(canonical, names)):
-            fetch_with_projector(own, progress, SERVABLE)
+            fetch_with_companions(own, progress, top_up=True)
             return Pulled(names[0], info.header.kind)
         if same_file and name == plain:  # another name for it, and no reason to load it twice
+            fetch_with_companions(own, progress, top_up=True)
             return Pulled(plain, info.header.kind, _add_alias(path, entry, plain))
     name = name or suggest_name(info.name)
     _check_name_is_free(loaded.settings, name, path)
     _check_writable(path)
     draft = draft_config(path, {"model": reference}, model=name)
-    slots = _slots_that_fit(
+    changes = _changes_to_fit(
         resolve(Document.parse(draft.text, path), os.environ, loaded.overrides), name, held
     )
-    fetch_with_projector(Settings(model=reference), progress, SERVABLE)
+    fetch_with_companions(Settings(model=reference), progress, top_up=True)
 
     def new_entry(current: Settings) -> dict[str, object]:
         _check_name_is_free(current, name, path)  # again, since the download may have taken hours
-        return {"model": reference, **({"limits.slots": slots} if slots else {})}
+        return {"model": reference, **changes}
 
-    return Pulled(name, info.header.kind, edit_config(path, new_entry, model=name), slots)
+    return Pulled(name, info.header.kind, edit_config(path, new_entry, model=name), changes)
 
 
 def _add_alias(path: Path, entry: str | None, alias: str) -> Draft:
@@ -101,16 +102,20 @@ def _check_writable(path: Path) -> None:
         )
 
 
-def _slots_that_fit(settings: Settings, name: str, held: Held | None) -> int | None:
-    """None if the usual number does."""
+def _changes_to_fit(settings: Settings, name: str, held: Held | None) -> dict[str, object]:
+    """None are needed if it fits as it is. Fewer slots are tried before any experts leave the card."""
     house = size_house(settings, released=held)
     (added,) = (model for model in house.models if model.entry == name)
     if (planner := added.planner) and planner.loads is False and not (held and planner.cards):
         raise HomeserveError(f"{name} was not added. {planner.notes[-1]}")  # a full card can fail a dry run
     if house.fits:
-        return None
+        return {}
     if added.planner and not (usual := house.estimate(added)).fits:
-        for slots in SLOTS_TO_TRY[1:]:
-            if Estimate(usual.planner, added.settings.changed({"limits.slots": slots})).fits:
-                return slots
+        fewer: list[dict[str, object]] = [{"limits.slots": slots} for slots in SLOTS_TO_TRY[1:]]
+        for changes in fewer:
+            if Estimate(usual.planner, added.settings.changed(changes)).fits:
+                return changes
+        for changes in ({}, *fewer):
+            if moved := move_experts(usual.planner, added.settings.changed(changes)):
+                return changes | moved
     raise HomeserveError(f"{name} was not added. {house.refusal()}")

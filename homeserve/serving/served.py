@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from homeserve.engine.generation import Generation
 from homeserve.engine.model_file import ModelFile
@@ -30,11 +31,13 @@ class ModelSpec:
     file: ModelFile
     template_changed_ns: int = 0
     projector: ModelFile | None = None
+    drafter: Path | None = None
+    """The file that would draft for it, so that one that has just been downloaded is taken up."""
 
     def runs_as(self, other: "ModelSpec") -> bool:
         """Whether the processes that serve one would do for the other, memory permitting."""
         mine, theirs = (
-            (s.file, s.projector, s.template_changed_ns, s.sized.settings.engine_values())
+            (s.file, s.projector, s.drafter, s.template_changed_ns, s.sized.settings.engine_values())
             for s in (self, other)
         )
         return mine == theirs

@@ -18,7 +18,7 @@ from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import Habits, read_habits, recorded_workload
 from homeserve.loadgen.workload import Workload
 from homeserve.setup import uses
-from homeserve.setup.offers import file_of
+from homeserve.setup.offers import experts_for_the_card, file_of
 from homeserve.setup.sharing import Sharing
 from homeserve.setup.uses import Use
 from homeserve.setup.wishes import Wishes
@@ -145,18 +145,23 @@ class Setup:
 
     def read_box(self, model: str) -> BoxCapacity:
         """Blocks, and changes nothing: pass the answer to `use_box`."""
-        if file_of(model) == file_of(self.settings.model):
-            model = self.settings.model  # as the owner wrote it
         # Every model can have an f16 cache, and the planner then answers for any other.
         changes = self._changes | {"model": model, "memory.kv_type": "f16"}
+        if file_of(model) == file_of(self.settings.model):
+            changes["model"] = self.settings.model  # as the owner wrote it
+        else:
+            changes["gpu.experts_in_ram"] = None  # what was decided here suited another model
         box = BoxCapacity.read(load_settings(self.path, changes, missing_ok=True).settings)
+        if moved := experts_for_the_card(box.planner, box.settings):
+            box = BoxCapacity.read(box.settings.changed(moved), box.machine)
         if box.planner.loads is False:
             raise HomeserveError(box.planner.notes[-1])
         return box
 
     def use_box(self, box: BoxCapacity) -> None:
         supported = box.planner.shape.cache.supports(self.settings.memory.kv_type)
-        self.change({"model": box.settings.model, **({} if supported else {"memory.kv_type": "f16"})})
+        changes = {"model": box.settings.model, "gpu.experts_in_ram": box.settings.gpu.experts_in_ram}
+        self.change(changes | ({} if supported else {"memory.kv_type": "f16"}))
         self._box = box
 
     @property

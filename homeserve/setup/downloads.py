@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from homeserve.models.companions import choose_drafter, missing_drafter
+from homeserve.models.header import DRAFTING
 from homeserve.models.locate import ModelInfo, inspect_model
 from homeserve.models.projector import PROJECTOR, choose_reference
 from homeserve.tuning.capacity import BoxCapacity
@@ -23,4 +25,8 @@ def missing_files(box: BoxCapacity) -> Files:
                 found := choose_reference(model.settings, ask_hub=not model.info.path)
             ):
                 files.append(("Its projector, to see photos", inspect_model(found, PROJECTOR)))
+        listed = missing_drafter(model.settings)
+        with suppress(HomeserveError):  # without the network, a model that is here does without
+            if found := listed.reference if listed else choose_drafter(model.settings):
+                files.append(("Its drafter, to write faster", inspect_model(found, DRAFTING)))
     return [(what, info.file_bytes) for what, info in files if info.path is None]

@@ -1,8 +1,8 @@
-"""The models to choose from, each marked by how well it fits this box. No network and no dry run is used."""
+"""The models to choose from, each marked by how well it fits this box. No network is used."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from homeserve.config.settings import Settings
@@ -13,10 +13,10 @@ from homeserve.models.discover import find_models
 from homeserve.models.errors import OllamaOnlyError
 from homeserve.models.locate import STARTER, inspect_model, local_path
 from homeserve.setup.uses import can_see
-from homeserve.sizing.candidates import sketch_shape
+from homeserve.sizing.candidates import move_experts, sketch_shape, survey_box
+from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape
-from homeserve.sizing.survey import survey
 from homeserve.tuning.objective import load_objective
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_tokens
@@ -24,7 +24,8 @@ from homeserve.values.text import format_tokens
 Room = Literal["ample", "tight", "none", "unknown"]
 Place = Literal["here", "catalog", "starter"]
 
-_LARGEST_FOR_A_CPU_BYTES = 4 * GIB
+_QUICK_FROM_RAM_BYTES = 4 * GIB
+"""A CPU or an integrated GPU writes slowly if each token must read more weights than this."""
 _LEAST_USEFUL_TOKENS = 1024
 
 
@@ -44,7 +45,8 @@ class ModelOffer:
 def list_offers(settings: Settings, machine: Machine, named: bool) -> list[ModelOffer]:
     """Blocks. `named` says that `settings.model` is the owner's choice, so it is always listed."""
     settings = settings.changed({"limits.slots": 1, "limits.pool": None, "memory.kv_type": "f16"})
-    catalog = list(_from_catalog(settings, machine))
+    box = survey_box(settings, machine)
+    catalog = list(_from_catalog(settings, box))
     own = {str(model.path): f"From {model.source}: {model.path}" for model in find_models()}
     if named:
         own = {settings.model: f"Your present choice: {settings.model}"} | own
@@ -52,7 +54,7 @@ def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Model
     listed = {file_of(offer.reference) for offer in catalog} | {file_of(STARTER)}
     for reference, about in own.items():
         if (file := file_of(reference)) not in listed:
-            here.setdefault(file, _from_box(reference, about, settings, machine))
+            here.setdefault(file, _from_box(reference, about, settings, box))
     starter = ModelOffer(
         STARTER, "Starter (SmolLM2 135M)", "starter", "Only proves the set-up: its answers are poor."
     )
@@ -79,7 +81,7 @@ def file_of(reference: str) -> str:
     return reference
 
 
-def _from_catalog(settings: Settings, machine: Machine) -> Iterator[ModelOffer]:
+def _from_catalog(settings: Settings, box: Planner) -> Iterator[ModelOffer]:
     for model in read_catalog():
         place: Place = "here" if local_path(model.reference) else "catalog"
         projector = model.projector if settings.projector != "off" else None
@@ -89,19 +91,19 @@ def _from_catalog(settings: Settings, machine: Machine) -> Iterator[ModelOffer]:
             model.name,
             place,
             model.about,
-            model.file_bytes,
-            *_mark(sketch_shape(model), settings.changed({"memory.headroom_bytes": kept_bytes}), machine),
+            model.bytes_with_drafter,
+            *_mark(sketch_shape(model), settings.changed({"memory.headroom_bytes": kept_bytes}), box),
             sees=projector is not None,
         )
 
 
-def _from_box(reference: str, about: str, settings: Settings, machine: Machine) -> ModelOffer:
+def _from_box(reference: str, about: str, settings: Settings, box: Planner) -> ModelOffer:
     short = reference.rpartition("/")[2]
     try:
         if local_path(reference) is None:
             return ModelOffer(reference, short, "catalog", about)
         model = inspect_model(reference)
-        mark = _mark(read_shape(model.name, model.header), settings, machine)
+        mark = _mark(read_shape(model.name, model.header), settings, box)
     except OllamaOnlyError as error:
         return ModelOffer(reference, error.name, "here", str(error), None, "none", "only Ollama can load it")
     except HomeserveError as error:
@@ -110,16 +112,39 @@ def _from_box(reference: str, about: str, settings: Settings, machine: Machine) 
     return ModelOffer(reference, model.name, "here", about, model.file_bytes, *mark, sees=sees)
 
 
-def _mark(shape: Shape, settings: Settings, machine: Machine) -> tuple[Room, str]:
-    objective, planner = load_objective(settings.profile), survey(settings, shape, machine)
-    wanted = min(objective.least_context_tokens, shape.trained_tokens or objective.least_context_tokens)
+def experts_for_the_card(planner: Planner, settings: Settings) -> dict[str, object]:
+    """Move experts to RAM if the card cannot hold the model with even one conversation of useful length."""
+    tokens = _wanted_tokens(planner.shape, settings)
+    slots = load_objective(settings.profile).start_slots
+    return move_experts(
+        planner, settings.changed({"limits.slots": slots, "limits.context": tokens, "limits.pool": tokens})
+    )
+
+
+def _wanted_tokens(shape: Shape, settings: Settings) -> int:
+    least = load_objective(settings.profile).least_context_tokens
+    return min(least, shape.trained_tokens or least)
+
+
+def _is_slow(planner: Planner) -> bool:
+    shape = planner.shape
+    experts_bytes = sum(shape.weights.expert_bytes) * shape.experts_used // max(shape.experts, 1)
+    reads_ram = all(card.unified for card in planner.cards)
+    return reads_ram and sum(shape.weights.layer_bytes) + experts_bytes > _QUICK_FROM_RAM_BYTES
+
+
+def _mark(shape: Shape, settings: Settings, box: Planner) -> tuple[Room, str]:
+    objective, planner = load_objective(settings.profile), replace(box, shape=shape)
+    wanted = _wanted_tokens(shape, settings)
     if not planner.plan(settings).checked:
         return "unknown", "no reading of memory"
+    if experts_for_the_card(planner, settings):
+        return "tight", "fits, experts in RAM"
     for slots in dict.fromkeys((objective.start_slots, 1)):
         tokens = largest_context(planner, settings, slots, wanted) or 0
         if (slots, tokens) == (objective.start_slots, wanted):
-            slow = not planner.cards and sum(shape.weights.layer_bytes) > _LARGEST_FOR_A_CPU_BYTES
-            return ("tight", "fits, but slow on a CPU") if slow else ("ample", "fits")
+            slow = "fits, but slow here" if planner.cards else "fits, but slow on a CPU"
+            return ("tight", slow) if _is_slow(planner) else ("ample", "fits")
         if tokens >= min(wanted, _LEAST_USEFUL_TOKENS):
             return "tight", f"tight: {slots} × {format_tokens(tokens)} tokens"
     return "none", "too large"

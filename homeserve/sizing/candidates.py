@@ -7,11 +7,13 @@ from typing import Literal
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
+from homeserve.engine.dry_run import read_devices
 from homeserve.hardware import Machine
 from homeserve.models.catalog import CatalogChatModel, CatalogModel, read_catalog, read_search_catalog
 from homeserve.models.discover import FoundModel, find_models
 from homeserve.models.header import SERVABLE, Kind, read_header
 from homeserve.models.locate import local_path
+from homeserve.sizing.devices import released_cards, with_driver_readings
 from homeserve.sizing.house import House, SizedModel, Stay
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.remedies import advise
@@ -19,7 +21,7 @@ from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape, typed_shape
 from homeserve.sizing.survey import survey
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import HOST, Held
+from homeserve.values.geometry import HOST, Held, Placement
 
 _UNCOUNTED_BYTES = 512 * MIB
 """For the compute buffers, which only a real header can size."""
@@ -44,13 +46,15 @@ class Candidate:
 class Room:
     """How a chat model fits by itself. Field names are public, in `estimate --list --json`."""
 
-    verdict: Literal["fits", "partly_in_ram", "too_large", "unknown"]
+    verdict: Literal["fits", "experts_in_ram", "partly_in_ram", "too_large", "unknown"]
     context_tokens: int | None = None
     """The longest, up to 32k."""
 
     def __str__(self) -> str:
+        context = f"a context of {self.context_tokens or 0:,} tokens"
         return {
-            "fits": f"fits, with a context of {self.context_tokens or 0:,} tokens",
+            "fits": f"fits, with {context}",
+            "experts_in_ram": f"fits with experts in RAM, and {context}",
             "partly_in_ram": "only with part of it in RAM, which is slow",
             "too_large": "too large",
             "unknown": "unknown: there is no reading of free memory",
@@ -58,9 +62,14 @@ class Room:
 
 
 def sketch_shape(model: CatalogChatModel) -> Shape:
-    cache = model.cache
-    size_bytes = model.file_bytes + cache.fixed_bytes + _UNCOUNTED_BYTES
-    return typed_shape(cache.layers, cache.kv_heads, cache.head_size, size_bytes)
+    """A rough shape from the catalog's few numbers. The drafter counts as part of the weights."""
+    cache, experts = model.cache, model.experts
+    size_bytes = model.bytes_with_drafter + cache.fixed_bytes + _UNCOUNTED_BYTES
+    if not experts:
+        return typed_shape(cache.layers, cache.kv_heads, cache.head_size, size_bytes)
+    shape = typed_shape(cache.layers, cache.kv_heads, cache.head_size, size_bytes - experts.size_bytes)
+    weights = replace(shape.weights, expert_bytes=(experts.size_bytes // cache.layers,) * cache.layers)
+    return replace(shape, weights=weights, experts=experts.count, experts_used=experts.used)
 
 
 def found_shape(found: FoundModel) -> Shape | None:
@@ -74,19 +83,52 @@ def catalog_name(model: CatalogModel) -> str:
     return ":".join(model.name.lower().rsplit(" ", 1)).replace(" ", "")
 
 
-def room_for(
-    shape: Shape, settings: Settings, machine: Machine, *, vram_bytes: Sequence[int], released: Held | None
-) -> Room:
+def survey_box(
+    settings: Settings, machine: Machine, *, vram_bytes: Sequence[int] = (), released: Held | None = None
+) -> Planner:
+    """Read the box once for many models: put each one's shape into the answer with `replace`. Blocks.
+
+    The drivers of Intel's cards and of integrated GPUs do not say what is free, so llama.cpp is asked.
+    """
+    plain = settings.changed({"speculation": "off", "memory.kv_type": "f16"})
+    box = survey(plain, typed_shape(1, 1, 1), machine, vram_bytes=vram_bytes, released=released)
+    own = [card for card in box.cards if not card.lender]
+    if machine.backends and any(card.free_bytes is None for card in own):
+        with suppress(HomeserveError):  # each model is then marked as unknown
+            found = with_driver_readings(read_devices(Placement(gpu=True, cards=box.card_names)), machine)
+            lent = (card for card in box.cards if card.lender)
+            return replace(box, cards=(*lent, *released_cards(found, released or Held())))
+    return box
+
+
+def move_experts(planner: Planner, settings: Settings) -> dict[str, object]:
+    """The change that lets a mixture of experts fit a card that is too small for it. Else no change.
+
+    All the experts go to RAM if it has room, and the card's memory is then left for drafts and the expert
+    cache. Otherwise a number in the middle of those that fit leaves some room in both.
+    """
+
+    def fits(layers: int | str) -> bool:
+        return planner.plan(settings.changed({"gpu.experts_in_ram": layers})).fits
+
+    if not (planner.cards and planner.shape.experts) or settings.gpu.experts_in_ram or fits(0):
+        return {}
+    fitting = ["all"] if fits("all") else list(filter(fits, range(1, planner.shape.layers)))
+    return {"gpu.experts_in_ram": fitting[len(fitting) // 2]} if fitting else {}
+
+
+def room_for(shape: Shape, settings: Settings, box: Planner) -> Room:
     """As the only model, with the slots and the cache type of `settings`. No dry run is made."""
     kv_type = settings.memory.kv_type if shape.cache.supports(settings.memory.kv_type) else "f16"
     least = min(_USEFUL_TOKENS, shape.trained_tokens or _USEFUL_TOKENS)
     plain = {"speculation": "off", "gpu.layers": "all", "gpu.experts_in_ram": 0, "memory.kv_type": kv_type}
     own = settings.for_model(None).changed({**plain, "limits.context": least, "limits.pool": least})
-    planner = survey(own, shape, machine, vram_bytes=vram_bytes, released=released)
+    planner = replace(box, shape=shape)
     if not planner.plan(own).checked:
         return Room("unknown")
-    if planner.plan(own).fits:
-        return Room("fits", largest_context(planner, own, own.limits.slots, _AMPLE_TOKENS, alone=True))
+    if (moved := move_experts(planner, own)) or planner.plan(own).fits:
+        tokens = largest_context(planner, own.changed(moved), own.limits.slots, _AMPLE_TOKENS, alone=True)
+        return Room("experts_in_ram" if moved else "fits", tokens)
     spills = any(key.startswith("gpu.") for advice in advise(planner, own) for key in advice.changes)
     return Room("partly_in_ram" if spills else "too_large")
 
@@ -113,9 +155,8 @@ def find_candidates(house: House) -> Iterator[Candidate]:
     for model, kind, shape in listed:
         if not ((path := local_path(model.reference)) and path.resolve() in seen):
             name = catalog_name(model)
-            yield Candidate(
-                name, kind, name, "catalog", model.file_bytes, _stay(house, shape, model.file_bytes)
-            )
+            size_bytes = model.bytes_with_drafter if isinstance(model, CatalogChatModel) else model.file_bytes
+            yield Candidate(name, kind, name, "catalog", size_bytes, _stay(house, shape, size_bytes))
 
 
 def _without_auto_expert_cache(model: SizedModel) -> SizedModel:
@@ -151,6 +192,7 @@ def _stay(house: House, shape: Shape | None, file_bytes: int) -> Stay | None:
         own = default.settings.changed(
             {f"models.new.{key}": value for key, value in entry.items()}
         ).for_model("new")
+        own = own.changed(move_experts(planner, own))
         if not (plan := planner.plan(own)).checked:
             return None
         added = replace(default, entry="new", settings=own, plan=plan, devices=(*local, planner.host))

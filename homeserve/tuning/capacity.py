@@ -8,14 +8,13 @@ from typing import Self
 from homeserve.client import Endpoint
 from homeserve.config.image import in_image
 from homeserve.config.load import LoadedConfig
-from homeserve.config.settings import DraftModel, Settings
+from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
-from homeserve.models.header import SERVABLE
-from homeserve.models.locate import ModelInfo, fetch_model
+from homeserve.models.companions import fetch_with_companions
+from homeserve.models.locate import ModelInfo
 from homeserve.models.progress import Progress
-from homeserve.models.projector import fetch_with_projector
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.house import House, memory_of, with_free
 from homeserve.sizing.house_survey import size_house
@@ -160,12 +159,10 @@ class BoxCapacity:
         }
 
 
-def fetch_models(settings: Settings, progress: Progress) -> None:
+def fetch_models(settings: Settings, progress: Progress, *, top_up: bool = False) -> None:
     """Every file that a private daemon would otherwise download unseen, and against the clock."""
     for own in settings.each_model().values():
-        fetch_with_projector(own, progress, SERVABLE)
-        if isinstance(own.speculation, DraftModel):
-            fetch_model(own.speculation.draft_model, progress)
+        fetch_with_companions(own, progress, top_up=top_up)
 
 
 def check_service(loaded: LoadedConfig) -> str | None:

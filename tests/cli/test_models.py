@@ -7,6 +7,8 @@ import pytest
 from homeserve.cli.main import main
 from homeserve.config import paths
 from homeserve.config.load import load_settings
+from homeserve.config.units import GIB
+from homeserve.serving import pulling
 from homeserve.sizing import house_survey
 from tests.support.boxes import box
 from tests.support.shaped import write_shape
@@ -32,7 +34,7 @@ def test_a_model_is_listed_with_its_fit_and_pulled_with_the_slots_that_fit(run, 
     phi = write_shape("phi-4-mini", tmp_path / "models/phi.gguf")
     vast = write_shape("qwen3-30b-a3b", tmp_path / "models/vast.gguf")
     stays = {other["name"]: other["stay"] for other in json.loads(run("models", "--json")[1])["others"]}
-    assert [stays[name] for name in ("phi", "vast", "qwen3.5:27b")] == ["resident", "too_large", "too_large"]
+    assert [stays[name] for name in ("phi", "vast", "qwen3.8:27b")] == ["resident", "too_large", "too_large"]
 
     code, said = run("pull", vast)
     assert code == 1 and "vast was not added" in said and "Does not fit" in said
@@ -44,3 +46,12 @@ def test_a_model_is_listed_with_its_fit_and_pulled_with_the_slots_that_fit(run, 
 
     code, said = run("estimate")
     assert code == 0 and "The most at once  tiny-dense, phi, search" in said
+
+
+def test_a_mixture_of_experts_is_pulled_with_its_experts_in_ram(run, tmp_path, monkeypatch):
+    def on_a_small_card(settings, released):
+        return house_survey.size_house(settings, box(ram_gib=64), vram_bytes=[8 * GIB], released=released)
+
+    monkeypatch.setattr(pulling, "size_house", on_a_small_card)
+    assert "experts are kept in RAM" in run("pull", write_shape("qwen3-30b-a3b", tmp_path / "vast.gguf"))[1]
+    assert load_settings().settings.for_model("vast").gpu.experts_in_ram == "all"

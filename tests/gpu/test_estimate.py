@@ -6,7 +6,7 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import dry_run
+from homeserve.engine.dry_run import dry_run, read_devices
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
 from tests.support.engine import in_event_loop, running_engine
@@ -53,6 +53,11 @@ def test_the_prediction_is_what_llama_cpp_would_allocate(shape, devices, gpu, re
         assert predicted[device.device].cache_bytes == device.cache_bytes
         assert predicted[device.device].weights_bytes == pytest.approx(device.weights_bytes, abs=MIB)
         assert budgets[device.device].compute_bytes == device.compute_bytes
+
+
+def test_a_devices_memory_is_read_without_a_model(one_device):
+    device, *_ = read_devices(one_device.placement())
+    assert 0 < device.free_bytes <= device.total_bytes
 
 
 @in_event_loop

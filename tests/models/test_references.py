@@ -13,7 +13,7 @@ from homeserve.models.recipes import RECIPES
 from homeserve.values.errors import ConfigError
 from tests.support.stores import put
 
-QWEN = "hf:unsloth/Qwen3.5-9B-GGUF/Qwen3.5-9B-Q4_K_M.gguf"
+QWEN = "hf:unsloth/Qwen3.5-9B-MTP-GGUF/Qwen3.5-9B-Q4_K_M.gguf"
 FORMS = {
     "hf:a/b/c.gguf": [
         "hf:a/b/c.gguf",
@@ -105,8 +105,7 @@ def test_every_name_in_the_catalog_leads_to_its_own_entry():
     for name, model in catalog_names().items():
         assert resolve(name) == resolve(model.reference) and not isinstance(resolve(name), Path), name
     for model in read_catalog():
-        if model.projector:
-            assert resolve(model.projector.reference).repo == resolve(model.reference).repo
+        assert all(resolve(file.reference).file for file in (model.projector, model.drafter) if file)
 
 
 @pytest.mark.parametrize(

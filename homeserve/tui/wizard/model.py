@@ -137,7 +137,7 @@ class ModelStep(WizardStep):
 
         self.say("If you cancel, a later download carries on from where this one stopped.")
         try:
-            await in_thread(lambda: fetch_models(box.settings, progress))
+            await in_thread(lambda: fetch_models(box.settings, progress, top_up=True))
         finally:
             stopped.set()
         self.report("Reading the model")
