@@ -1,10 +1,11 @@
-"""Measure homeserve beside llama-server and Ollama on the CPU, and print the table.
+"""Measure homeserve beside llama-server and Ollama on the CPU and at a card's pace, and print the table.
 
 Every run is kept in the results file, so the same command goes on where it stopped. Use a quiet machine.
 """
 
 import argparse
 import asyncio
+import contextlib
 import os
 import shutil
 import signal
@@ -15,8 +16,10 @@ import platformdirs
 import uvloop
 
 from benchmarks.peers.build import build_llama_server, write_likeness
-from benchmarks.peers.comparison import BEST_DRAFTS, CLIENTS, ENTRANTS, Comparison
+from benchmarks.peers.card import paced_card, write_card_model
+from benchmarks.peers.comparison import BEST_DRAFTS, ENTRANTS, Comparison
 from benchmarks.peers.results import Case, Results, Run, Setup
+from benchmarks.peers.scenarios import CLIENTS
 from benchmarks.peers.servers import Contender, Homeserve, LlamaServer, Ollama
 from benchmarks.peers.stage import measure_estimator
 from benchmarks.peers.table import render
@@ -29,6 +32,11 @@ from homeserve.values.errors import HomeserveError
 from tests.support.real_models import SMOLLM2_360M
 
 SHAPE_TITLES = {"hybrid": "A hybrid shape", "window": "A sliding-window shape"}
+CARD_TITLES = {
+    "At a card's pace (paced, not a card's own)": ("card", "card_document"),
+    "At a card's pace, with a prediction head (paced, not a card's own)": ("card_head",),
+}
+CARD_ROWS = tuple(name for names in CARD_TITLES.values() for name in names)
 ROWS = (*ENTRANTS, "1b", *SHAPE_TITLES)
 SERVERS = tuple(sorted({server for servers in ENTRANTS.values() for server in servers}))
 
@@ -56,7 +64,14 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS))
     add("--servers", nargs="+", choices=SERVERS, default=SERVERS, metavar="NAME", help=", ".join(SERVERS))
-    add("--clients", nargs="+", type=int, choices=CLIENTS, default=CLIENTS, help="for throughput and 1b")
+    add(
+        "--clients",
+        nargs="+",
+        type=int,
+        choices=CLIENTS,
+        default=CLIENTS,
+        help="for throughput, 1b and card_head",
+    )
     add("--runs", type=count, default=3, help="how many each server should have of each row (3)")
     add("--redo", action="store_true", help="first retire the earlier runs of the chosen rows and servers")
     add("--table", action="store_true", help="only print the table, of every row")
@@ -104,11 +119,14 @@ def choose_models(arguments: argparse.Namespace) -> dict[Setup, tuple[Path, list
         setup = Setup(model=title, threads=arguments.threads, scale=scale or arguments.scale)
         models.setdefault(setup, (path, []))[1].extend(names)
 
-    if names := [name for name in ENTRANTS if name in rows and name not in (*REPLY_TOKENS, "gpu")]:
+    if names := [name for name in ENTRANTS if name in rows and name not in (*REPLY_TOKENS, *CARD_ROWS)]:
         add(model.stem, model, names)
-    if names := [name for name in (*REPLY_TOKENS, "gpu") if name in rows]:
+    if names := [name for name in REPLY_TOKENS if name in rows]:
         writer = fetch_model(arguments.writer) if arguments.writer else build(SMOLLM2_360M, ProgressLines())
         add(writer.stem, writer.absolute(), names)
+    for title, paced in CARD_TITLES.items():
+        if names := [name for name in paced if name in rows]:
+            add(title, write_card_model(arguments.cache, model, head="card_head" in names), names, scale=1)
     for shape in (shape for shape in SHAPE_TITLES if shape in rows):
         title = f"{SHAPE_TITLES[shape]} of the starter's size, Q8_0"
         add(title, write_likeness(shape, arguments.cache, model), ["deep", "rooms"])
@@ -134,8 +152,14 @@ async def measure(arguments: argparse.Namespace, results: Results) -> list[Run]:
         for stop in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
     for setup, (model, names) in models.items():
-        comparison = Comparison(setup, model, await measure_estimator(model), contenders, results)
-        await comparison.measure(names, arguments.clients, arguments.runs)
+        estimator = await measure_estimator(model)
+        with (
+            paced_card(head="card_head" in names)
+            if names[0] in CARD_ROWS
+            else contextlib.nullcontext() as card
+        ):
+            comparison = Comparison(setup, model, estimator, contenders, results, card)
+            await comparison.measure(names, arguments.clients, arguments.runs)
     return [run for run in results.runs if in_rows(run.case)]
 
 

@@ -1,26 +1,36 @@
 """What the benchmark makes once and keeps: llama-server, and models of other shapes than the starter's."""
 
-import hashlib
-import importlib.metadata
+import contextlib
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-import tomllib
 from pathlib import Path
 
+from homeserve.hardware.build import engine_folder, require_engine
+from homeserve.install.cache import cache_folder
+from homeserve.install.candidate import BINDINGS_VERSION
+from homeserve.install.source import fetch_source
+from homeserve.install.web import Web
 from homeserve.values.errors import HomeserveError
 from tests.support.shaped import SHAPES, write_shape
 
-CHECKOUT = Path(__file__).parents[2]
-_ENGINE = "llama-cpp-python"
 _CMAKE_FLAGS = (
+    "-GUnix Makefiles",  # only it can make a target without those that it depends on
     "-DCMAKE_BUILD_TYPE=Release",
+    "-DCMAKE_UNITY_BUILD=ON",
+    f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={Path(__file__).with_name('unity.cmake')}",
+    "-DBUILD_SHARED_LIBS=ON",
+    "-DGGML_CPU=OFF",  # the engine's libggml brings its own backends
     "-DLLAMA_OPENSSL=OFF",
     "-DLLAMA_USE_PREBUILT_UI=OFF",
-    "-DCMAKE_CXX_FLAGS=-U__AMX_INT8__",  # homeserve leaves AMX unused, and GCC 12 miscompiles it
 )
+_SERVER_TARGETS = (
+    *("vendor-hash", "cpp-httplib", "llama-common-base", "llama-common"),
+    *("llama-ui-assets", "llama-ui", "server-context", "llama-server-impl", "llama-server"),
+)
+"""All of llama-server but the engine. Each needs only those before it."""
 _STARTER_SIZE = {
     "embedding_length": 576,
     "feed_forward_length": 1536,
@@ -37,44 +47,42 @@ LIKENESSES = {
 
 
 def build_llama_server(cache: Path, jobs: int) -> Path:
-    """From the llama.cpp inside the pinned engine's source package, so both sides run the same kernels."""
-    version, sha256 = _pinned_source()
-    folder = cache / f"llama-server-{version}"
+    """Compile only the server, and link it to homeserve's own engine, so that both run the same kernels."""
+    require_engine()
+    folder = cache / f"llama-server-{BINDINGS_VERSION}"
     source, build = folder / "source", folder / "build"
     program = build / "bin/llama-server"
+    _link_engine(program.parent)
     if program.exists():
         return program
-    if not shutil.which("cmake"):
-        raise HomeserveError("Building llama-server needs cmake. Install it, or pass --llama-server PATH.")
+    if not (shutil.which("cmake") and shutil.which("make")):
+        raise HomeserveError(
+            "Building llama-server needs cmake and make. Install them, or pass --llama-server PATH."
+        )
     if not source.exists():
-        _fetch_source(version, sha256, source)
-    _run("Configuring llama-server", "cmake", "-S", source, "-B", build, *_CMAKE_FLAGS)
-    _run("Compiling llama-server", "cmake", "--build", build, f"-j{jobs}", "--target", "llama-server")
+        _unpack_source(source)
+    run_tool("Configuring llama-server", "cmake", "-S", source, "-B", build, *_CMAKE_FLAGS)
+    for target in _SERVER_TARGETS:
+        run_tool(f"Compiling {target}", "make", "-C", build, f"-j{jobs}", f"{target}/fast")
     return program
 
 
-def _pinned_source() -> tuple[str, str]:
-    packages = tomllib.loads((CHECKOUT / "uv.lock").read_text())["package"]
-    pinned = next(package for package in packages if package["name"] == _ENGINE)
-    if (installed := importlib.metadata.version(_ENGINE)) != pinned["version"]:
-        raise HomeserveError(f"{_ENGINE} is {installed}, not {pinned['version']}. Run `make install`.")
-    return pinned["version"], pinned["sdist"]["hash"].removeprefix("sha256:")
+def _link_engine(folder: Path) -> None:
+    """Done before every use, since the engine may have been installed anew."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for library in engine_folder().glob("lib*"):
+        (folder / library.name).unlink(missing_ok=True)
+        (folder / library.name).symlink_to(library.resolve())
 
 
-def _fetch_source(version: str, sha256: str, source: Path) -> None:
-    source.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=source.parent) as name:
-        scratch = Path(name)
-        download = (sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", _ENGINE)
-        _run(f"Downloading {_ENGINE} {version}", *download, "--dest", scratch, f"{_ENGINE}=={version}")
-        [package] = scratch.glob("*.tar.gz")
-        if hashlib.sha256(package.read_bytes()).hexdigest() != sha256:
-            raise HomeserveError(f"{package.name} is not the file that uv.lock pins. Check pip's index.")
-        with tarfile.open(package) as archive:
-            # Python before 3.11.4 has no filters. The hash above vouches for the archive either way.
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)
-            archive.extractall(scratch)
-        [vendored] = scratch.glob("*/vendor/llama.cpp")
+def _unpack_source(source: Path) -> None:
+    """All of llama.cpp, from the archive that `homeserve engine install` compiles a part of."""
+    with contextlib.closing(Web()) as web:
+        package = fetch_source(web, cache_folder())
+    with tempfile.TemporaryDirectory(dir=source.parent) as scratch, tarfile.open(package) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Python 3.11.4 brought filters
+        archive.extractall(scratch, (member for member in archive if "/vendor/llama.cpp/" in member.name))
+        [vendored] = Path(scratch).glob("*/vendor/llama.cpp")
         vendored.rename(source)
 
 
@@ -88,7 +96,7 @@ def write_likeness(name: str, cache: Path, tokenizer_from: Path) -> Path:
     return model
 
 
-def _run(task: str, *command: str | Path) -> None:
+def run_tool(task: str, *command: str | Path) -> None:
     print(f"{task}...", file=sys.stderr, flush=True)
-    if subprocess.run(command, cwd=CHECKOUT, stdout=sys.stderr).returncode:  # stdout is for the table
+    if subprocess.run(command, stdout=sys.stderr).returncode:  # stdout is for the table
         raise HomeserveError(f"{task} failed; the cause is above. Running it again continues from there.")

@@ -2,14 +2,16 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from benchmarks.peers.stage import Reply, Stage, now_s, require
 from homeserve.loadgen.metrics import peak_streams
-from homeserve.loadgen.sample import Sample
+from homeserve.loadgen.sample import PlannedRequest, Sample
 
 Figures = dict[str, float]
 
+CLIENTS = (1, 2, 4, 8)
 MIX = ((30, 24), (120, 96), (60, 160), (200, 48))
 """Prompt and reply tokens."""
 OVERFLOW_POOL_TOKENS = 1024
@@ -35,22 +37,29 @@ def _require_cold_prompt(sample: Sample, tokens: int) -> None:
     require(cached <= _TEMPLATE_OPENING_TOKENS, f"{cached} tokens of a new prompt came from a cache")
 
 
-async def throughput(stage: Stage, clients: int, scale: float) -> Figures:
-    """Each client takes the next request as its last one ends: two for each, and the whole mix at least."""
-    lengths = MIX * math.ceil(2 * clients / len(MIX))
-    backlog = iter([stage.request("chat", math.ceil(p * scale), math.ceil(r * scale)) for p, r in lengths])
+async def drain(stage: Stage, requests: Sequence[PlannedRequest], clients: int) -> int:
+    """Each client sends the next request as its last one ends. Return how many tokens were written."""
+    backlog, samples = iter(requests), list[Sample]()
 
-    async def drain() -> None:
+    async def client() -> None:
         for request in backlog:
-            await stage.finish(stage.send(request))
+            samples.extend(await stage.finish(stage.send(request)))
 
-    started_at_s = now_s()
-    await asyncio.gather(*(drain() for _ in range(clients)))
-    window_s = now_s() - started_at_s
+    await asyncio.gather(*(client() for _ in range(clients)))
     stage.require_no_failure()
-    written = sum(sample.output_tokens or 0 for sample in stage.samples())
-    asked = sum(reply.request.max_tokens for reply in stage.replies)
+    written = sum(sample.output_tokens or 0 for sample in samples)
+    asked = sum(request.max_tokens for request in requests)
     require(written == asked or not stage.client.knows_ignore_eos, f"it wrote {written} of {asked} tokens")
+    return written
+
+
+async def throughput(stage: Stage, clients: int, scale: float) -> Figures:
+    """Two requests for each client, and the whole mix at least."""
+    lengths = MIX * math.ceil(2 * clients / len(MIX))
+    requests = [stage.request("chat", math.ceil(p * scale), math.ceil(r * scale)) for p, r in lengths]
+    started_at_s = now_s()
+    written = await drain(stage, requests, clients)
+    window_s = now_s() - started_at_s
     return {
         "tokens_per_s": written / window_s,
         "tokens": written,
@@ -62,10 +71,10 @@ async def throughput(stage: Stage, clients: int, scale: float) -> Figures:
 async def document(stage: Stage) -> Figures:
     """Two chats are streaming, a 3,000-token document arrives, and half a second later a voice command."""
     chats = [stage.send(stage.request("chat", 30, 250)) for _ in range(2)]
-    return (await _interrupt(stage, chats, 3000))[1]
+    return (await interrupt(stage, chats, 3000))[1]
 
 
-async def _interrupt(stage: Stage, chats: list[Reply], letter_tokens: int) -> tuple[Reply, Figures]:
+async def interrupt(stage: Stage, chats: list[Reply], letter_tokens: int) -> tuple[Reply, Figures]:
     """Once the chats stream, send a document, and half a second later a voice command."""
     letter_request, voice_request = stage.request("document", letter_tokens, 8), stage.request("voice", 30, 8)
     await stage.until(_is_streaming, *chats)
@@ -99,7 +108,7 @@ async def deep(stage: Stage, scale: float) -> Figures:
         stage.send(replace(turn, messages=(*opening.messages, answered, *turn.messages)))
         for opening, turn in zip(openings, turns, strict=True)
     ]
-    letter, figures = await _interrupt(stage, chats, letter_tokens)
+    letter, figures = await interrupt(stage, chats, letter_tokens)
     await stage.finish(*chats)
     stage.require_no_failure()
     return figures | {"done_s": now_s() - letter.sent_at_s}

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from typing import Any
 
 import httpx
 
+from benchmarks.peers.card import Card
 from homeserve.config.documents import Document
 from homeserve.config.load import resolve
 from homeserve.loadgen.sample import PlannedRequest
@@ -20,7 +20,6 @@ from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import warm_up
 from homeserve.tuning.launcher import LOAD_TIMEOUT_S, end_family, free_port, private_daemon
 from homeserve.values.errors import HomeserveError
-from tests.support.daemon import running_daemon
 
 _MODEL_NAME = "benchmark"
 _SAMPLING = {"top_k": 40, "top_p": 0.95, "min_p": 0.05, "repeat_penalty": 1.0}
@@ -38,8 +37,9 @@ class Rig:
     slots: int = 4
     pool_tokens: int | None = None
     """None is room enough for every scenario."""
-    recorded: Mapping[str, str] | None = None
-    """Replies by their prompts, which homeserve then replays at a GPU's pace in place of computing."""
+    context_tokens: int = _CONTEXT_TOKENS
+    card: Card | None = None
+    """None is the CPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,31 +75,17 @@ class Homeserve:
 
     @contextlib.asynccontextmanager
     async def start(self, rig: Rig) -> AsyncIterator[Client]:
-        limits = {"slots": rig.slots, "context": rig.pool_tokens or _CONTEXT_TOKENS, "pool": rig.pool_tokens}
+        limits = {"slots": rig.slots, "context": rig.context_tokens, "pool": rig.pool_tokens}
         config = {"model": str(rig.model), "profile": self.profile, "device": "cpu", "threads": rig.threads}
         chosen = {"speculation": self.speculation} if self.speculation else {}
-        tree = {**config, **chosen, "limits": limits}
-        starting = _replaying(tree, rig.recorded) if rig.recorded else _computing(tree)
-        async with starting as url, Client(url, labels=self.labels) as client:
+        lent = {"gpu": {"remote": [rig.card.lender]}} if rig.card else {}
+        document = Document(Path("benchmark.yaml"), {**config, **chosen, **lent, "limits": limits}, {})
+        async with (
+            private_daemon(resolve(document, {}, {})) as daemon,
+            Client(daemon.url, labels=self.labels) as client,
+        ):
             await warm_up(client)
             yield client
-
-
-@contextlib.asynccontextmanager
-async def _computing(config: dict[str, object]) -> AsyncIterator[str]:
-    async with private_daemon(resolve(Document(Path("benchmark.yaml"), config, {}), {}, {})) as daemon:
-        yield daemon.url
-
-
-@contextlib.asynccontextmanager
-async def _replaying(config: dict[str, object], recorded: Mapping[str, str]) -> AsyncIterator[str]:
-    settings = config | {"memory": {"host_cache_bytes": 0}}  # there is no state to save
-    worker, environment = "benchmarks.peers.replaying_worker", {"RECORDED_REPLIES": json.dumps(recorded)}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        running_daemon(config["model"], Path(folder), settings, worker, environment) as daemon,
-    ):
-        yield daemon.url
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,8 +98,9 @@ class LlamaServer:
     @contextlib.asynccontextmanager
     async def start(self, rig: Rig) -> AsyncIterator[Client]:
         port = free_port()
+        device = f"--rpc {rig.card.lender} --device RPC0 -ngl all --fit off" if rig.card else "--device none"
         flags = (
-            f"--host 127.0.0.1 --port {port} --offline --device none -t {rig.threads} "
+            f"--host 127.0.0.1 --port {port} --offline {device} -t {rig.threads} "
             f"-c {rig.pool_tokens or _PEER_CELLS} -np {rig.slots} -kvu -b {self.batch_tokens}"
         )
         command = [str(self.program), "-m", str(rig.model), *flags.split(), *self.draft_flags.split()]

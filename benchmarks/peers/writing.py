@@ -1,7 +1,6 @@
 """How fast one client's replies are written, on real requests that end by themselves, at temperature 0."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +71,3 @@ async def write(stage: Stage, kind: str, share: float) -> Figures:
         "reply_s": sum(sample.completion_s for sample in samples) / len(samples),
         "drafted_share": stage.drafted_share(),
     }
-
-
-async def replay(stage: Stage, share: float, recorded: Mapping[str, str]) -> Figures:
-    """The edits, on a server that replays them."""
-    figures = await write(stage, "edits", share)
-    for reply, text in zip(stage.replies, recorded.values(), strict=True):
-        # Tokenized afresh, a reply that ran to its limit may reach it a little sooner.
-        cut = reply.sample and reply.sample.finish_reason == "length" and text.startswith(reply.text)
-        require(reply.text == text or cut, "a reply was not the recorded one")
-    return figures

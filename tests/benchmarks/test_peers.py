@@ -1,18 +1,20 @@
 """The peer benchmark's own logic. Nothing here judges speed."""
 
 import asyncio
+import time
 
 import pytest
 
-from benchmarks.peers import goodput, scenarios, writing
+from benchmarks.peers import card, goodput, paced, scenarios, writing
 from benchmarks.peers.comparison import BEST_DRAFTS, best_draft_flags
 from benchmarks.peers.results import Case, Results, Run, Setup
-from benchmarks.peers.servers import Client
+from benchmarks.peers.servers import Client, Homeserve, Rig
 from benchmarks.peers.stage import Stage, UnfitRunError
 from benchmarks.peers.table import render
 from homeserve.loadgen.sample import Sample
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.values.errors import HomeserveError
+from tests.support.shaped import SHAPES, Vocabulary, with_head, write_shape
 
 SETUP = Setup(model="small", threads=2)
 
@@ -121,6 +123,50 @@ def test_the_documents_own_wait_has_a_ceiling(ours_s, verdict):
     assert row(runs, "document: its own")[-1] == verdict
 
 
+def test_one_slow_document_misses_the_target_though_the_median_meets_it():
+    runs = [
+        make_run("document", server, {"document_first_token_s": seconds}, number=number)
+        for server, times_s in (("homeserve", (11, 19, 12)), ("llama-server", (10, 10, 12)))
+        for number, seconds in enumerate(times_s, 1)
+    ]
+    assert row(runs, "document: its own")[-1] == "met"
+    assert row(runs, "each run's")[-3:] == ["1.10×, 1.90×, 1.00×", "at most 1.4× later", "**missed**"]
+
+
+def test_each_number_of_clients_meets_the_draft_length_that_is_best_for_it():
+    speeds = {(1, "--long"): 240, (1, "--short"): 200, (4, "--long"): 500, (4, "--short"): 600}
+    runs = [
+        make_run(f"head_sweep-{clients}", BEST_DRAFTS, {"tokens_per_s": speed}, draft_flags=flags)
+        for (clients, flags), speed in speeds.items()
+    ]
+    assert [best_draft_flags(SETUP, f"card_head-{n}", runs) for n in (1, 4)] == ["--long", "--short"]
+
+
+def test_the_idle_share_counts_only_what_lies_inside_the_window(tmp_path):
+    (log := tmp_path / "log").write_text("0 1 1 0 0\n9 11 1 0 0\n13 14 1 0 0\n19 25 1 0 0\n26 2")
+    assert card.Card(tmp_path, log, "", 0).idle_share(10, 20) == pytest.approx(0.7)
+
+
+def test_the_paced_card_holds_the_real_engine_to_its_pace_and_its_head_to_the_stated_acceptance(tmp_path):
+    model = write_shape(with_head(SHAPES["tiny-hybrid"]), tmp_path / "head.gguf", Vocabulary(size=41_000))
+
+    async def write(paced_card):
+        async with Homeserve().start(Rig(model, threads=1, card=paced_card)) as client:
+            stage = Stage(client, TokenEstimator(), "salt")
+            started_at_s = time.monotonic()
+            figures = await paced.write(stage, paced_card, paced.stories(stage, 4), clients=4)
+            return figures, paced_card.graphs(started_at_s, time.monotonic())
+
+    with card.paced_card(head=True) as paced_card, paced_card.plugged_in():
+        figures, graphs = asyncio.run(write(paced_card))
+
+    steps = [graph for graph in graphs if not graph.is_head]
+    priced_s = sum(card.PASS_S + card.ROW_S * step.rows for step in steps)
+    assert sum(step.end_s - step.start_s for step in steps) == pytest.approx(priced_s, rel=1e-3)
+    assert 4 * 300 / figures["tokens_per_s"] > priced_s  # a busy machine can only make it slower
+    assert figures["acceptance"] == pytest.approx(card.ACCEPTANCE, abs=0.05)
+
+
 def test_no_text_is_sent_twice_and_a_structured_one_is_sent_greedy_with_its_schema():
     requests = [request for kind in writing.REPLY_TOKENS for request in writing.requests(kind)]
     body = Client("http://127.0.0.1:1")._body(writing.requests("structured")[1])
@@ -136,7 +182,7 @@ def test_edits_are_held_against_llama_servers_default_and_its_fastest_setting():
         for flags, speed in (("--slow", 20), ("--fast", 30), ("--fair", 25))
     ]
     runs.append(make_run("sweep", BEST_DRAFTS, {}, "it broke", draft_flags="--broken"))
-    flags = best_draft_flags(SETUP, runs)
+    flags = best_draft_flags(SETUP, "edits", runs)
     runs += [
         make_run("edits", server, {"tokens_per_s": speed, "drafted_share": 0.5}, **case)
         for server, speed, case in (
@@ -146,9 +192,9 @@ def test_edits_are_held_against_llama_servers_default_and_its_fastest_setting():
         )
     ]
 
-    assert row(runs, "edits: tok/s") == ["36.0 (1)", "20.0 (1)", "40.0 (1)", "1.80×", "1.6× as fast", "met"]
-    assert row(runs, "same, against its best")[-3:] == ["0.90×", "1× as fast", "**missed**"]
-    assert "best n-grams: `--fast`." in render(runs)
+    assert row(runs, "edits: tok/s") == ["36.0 (1)", "20.0 (1)", "40.0 (1)", "1.800×", "1.6× as fast", "met"]
+    assert row(runs, "same, against its best")[-3:] == ["0.900×", "1× as fast", "**missed**"]
+    assert "best drafts for edits: `--fast`." in render(runs)
 
 
 def test_the_household_row_takes_llama_servers_best_configuration_once_all_are_tried():
