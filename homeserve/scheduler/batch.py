@@ -14,6 +14,7 @@ from homeserve.values.pictures import block_at
 
 _SIZES = (4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 _PAUSE_MARGIN = 0.6  # of a pause target; the rest is for prediction error
+_TRIAL_OVERRUN = 1.25  # a step that is being tried may use a little of that rest
 _FIRST_TOKEN_MARGIN = 0.5  # of a first-token target; the rest is for the newcomer's own prompt
 _PAST_AIM, _PAST_LIMIT = 0.15, 1.5  # exponents: how much a step's length counts against it
 _CATCH_UP_SHARE = 0.25  # decode-only time allowed for readers' pace, against the prefill step before it
@@ -126,6 +127,10 @@ class Batcher:
             past_aim, past_limit = (max(each.pause_s / bound_s, 1) for bound_s in (aim_s, limit_s))
             return reading_s * past_aim**_PAST_AIM * past_limit**_PAST_LIMIT if self._paced else reading_s
 
+        def at_best(each: _Option) -> _Option:
+            shape = self._traits.shape_of(decodes * each.decodes_ride + each.prompts, around.pool_cells)
+            return each._replace(pause_s=each.pause_s / (1 + self._costs.uncertainty(shape)))
+
         options = []
         for ride in (True, False) if decodes and not self._ranking.policy.static else (True,):
             beside = len(decodes) * ride
@@ -133,6 +138,16 @@ class Batcher:
             sizes = [size - beside for size in _SIZES if self._paced and 0 < size - beside < most]
             options += [option(size, ride=ride) for size in (*sizes, most)]
         best = min(options, key=score)
+        # Only trying a larger step shows what it costs. So compare them at the least that each may well cost.
+        trials = [
+            each
+            for each in options
+            if each.decodes_ride == best.decodes_ride
+            and each.size > best.size
+            and each.pause_s <= _TRIAL_OVERRUN * limit_s
+        ]
+        if trials:
+            best = min([best, *trials], key=lambda each: score(at_best(each)))
         # A remainder costs least now, while the prompt is shallow, if the longest pause stays as it is.
         larger = best.size + owed % best.size
         if decodes and best.size < larger <= self._step_tokens - len(decodes):

@@ -55,6 +55,12 @@ class StepCosts:
         step_s = sum([prices[index] * amount for index, amount in zip(indexes, amounts, strict=True)])
         return max(step_s, self._pass_s / 16)
 
+    def uncertainty(self, shape: StepShape) -> float:
+        """The standard deviation of `predict`, as a share of it. It is large for shapes not yet tried."""
+        indexes, amounts = self._terms(shape)
+        variance = amounts @ self._covariance[indexes][:, indexes] @ amounts
+        return math.sqrt(max(variance, 0)) / self.predict(shape)
+
     def observe(self, shape: StepShape, duration_s: float) -> None:
         """A surprise counts first for the box as a whole, and what is left of it for this shape."""
         prices, covariance, expected_s = self._prices, self._covariance, self.predict(shape)

@@ -136,6 +136,17 @@ def test_with_nobody_reading_a_prompt_loses_little_to_full_steps(curve):
     )
 
 
+def test_a_larger_step_is_tried_although_the_first_timings_speak_against_it():
+    def cheaper_in_bulk_s(chunks):
+        return 0.0075 + 0.00009 * rows_of(chunks)
+
+    bench = Bench(slots=4, context=16_384, cost_s=cheaper_in_bulk_s, costs=StepCosts(0.0075, 0.0005))
+    bench.submit("ana", 250, 4000)
+    bench.run(until=lambda: len(bench.replies["ana"]) > 20)
+    bench.ask("document", 12_000, 1, "document")
+    assert {rows_of(plan.chunks) for plan in bench.plans[-12:-2]} == {512}
+
+
 def test_a_slow_box_holds_the_pause_target_with_small_steps():
     def large_model_s(chunks, pool_cells):
         return 0.1 + 0.03 * rows_of(chunks)
