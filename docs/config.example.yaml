@@ -9,7 +9,7 @@ profile: household
 # auto, cpu, or cards separated by commas. Under auto, a GPU engine build or a discrete card
 # means that a GPU is expected, and running without it is an error.
 device: auto
-# CPU threads for the engine.
+# The most CPU threads for the engine. It uses fewer while other programs keep cores busy.
 threads: auto
 # static is the fixed-batch baseline, for comparison only.
 batching: continuous

@@ -14,6 +14,7 @@ from homeserve.engine.native.devices import open_devices
 from homeserve.engine.native.library import take_error
 from homeserve.engine.native.memory import allocations
 from homeserve.engine.native.model import create_pooling_context, load_model
+from homeserve.engine.native.threads import fit_threads
 from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Geometry
 
@@ -29,6 +30,7 @@ class EmbeddingRunner:
         self.devices = list(open_devices(geometry.placement).values())
         model = load_model(path, geometry.placement)
         self._context = create_pooling_context(model, geometry, reranks)
+        self._threads = geometry.threads
         self.allocations = allocations(self._context)
         self._memory = llama_cpp.llama_get_memory(self._context)
         self._reranks = reranks
@@ -88,6 +90,7 @@ class EmbeddingRunner:
         batch = llama_cpp.llama_batch(n_tokens=sum(lengths))
         for name, array in arrays.items():
             setattr(batch, name, array.ctypes.data_as(type(getattr(batch, name))))
+        fit_threads(self._context, self._threads)
         if llama_cpp.llama_decode(self._context, batch):
             raise HomeserveError(f"llama.cpp failed to compute a pass: {take_error()}")
         pooled = (llama_cpp.llama_get_embeddings_seq(self._context, n) for n in range(len(group)))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from homeserve.engine.native.library import Pointer, take_error
 from homeserve.engine.native.memory import allocations
 from homeserve.engine.native.model import create_context, load_model
+from homeserve.engine.native.threads import fit_threads
 from homeserve.scheduler.plan import Chunk
 from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Allocation, Geometry
@@ -39,7 +40,7 @@ class Context:
         self.input_width: int = llama_cpp.llama_model_n_embd_inp(model)
         self._memory = llama_cpp.llama_get_memory(self.pointer)
         self._batch, self._picture_batch = Batch(geometry), Batch(geometry)
-        self._sequences = range(geometry.sequences)
+        self._sequences, self._threads = range(geometry.sequences), geometry.threads
 
     def compute(self, chunks: list[Chunk], hidden: Rows | None = None) -> list[Rows]:
         """Launch the chunks and wait for their logits."""
@@ -103,6 +104,7 @@ class Context:
         )
 
     def _decode(self, batch: Pointer) -> None:
+        fit_threads(self.pointer, self._threads)
         code = llama_cpp.llama_decode(self.pointer, batch)
         if code == _NO_FREE_CELLS:
             raise CacheFullError("llama.cpp found no free cells")
