@@ -14,7 +14,7 @@ help:
 	@echo 'make test     run every check and test  (ARGS="-k scheduler")'
 	@echo 'make lint     run the checks alone'
 	@echo 'make install  set up .venv, then check and repair the engine  (ENGINE=auto|cpu|cuda|rocm|vulkan)'
-	@echo 'make gpu-check          test and measure on the card, and write gpu-check.md  (ARGS=--help)'
+	@echo 'make gpu-check          test and measure on the card, and print a report    (ARGS=--help)'
 	@echo 'make gpu-check-offline  pack that for a box with no network                   (ARGS=--help)'
 
 run: environment

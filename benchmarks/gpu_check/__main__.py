@@ -1,4 +1,4 @@
-"""Check homeserve on this box's card, and write one report to attach to a bug.
+"""Check homeserve on this box's card, and write a short report to paste into a bug, with details beside it.
 
 With no card it runs on a lent CPU, with tiny models. It exits with 1 unless every part passed.
 """
@@ -139,7 +139,8 @@ def main() -> None:
         sys.exit(str(error))
     except OSError as error:
         sys.exit(f"Cannot write {error.filename}: {error.strerror}. See --report and --folder.")
-    say(f"{'Every part passed' if report.passed else 'Not every part passed'}. The report is {report.path}")
+    print(report.path.read_text(encoding="utf-8"), end="")
+    say(f"That report is in {report.path}, ready to paste. The details are in {report.details_path}.")
     sys.exit(not report.passed)
 
 

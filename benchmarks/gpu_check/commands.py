@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import platform
+import re
 import subprocess
 from contextlib import suppress
 from datetime import date
@@ -23,12 +24,13 @@ from homeserve.install.candidate import dotted
 from homeserve.tuning.options import LEVELS
 from homeserve.tuning.report.tables import LEGEND, summary_tables
 from homeserve.tuning.result import ReplayResult
-from homeserve.values.text import MISSING, format_bytes
+from homeserve.values.text import MISSING, format_bytes, format_rate
 from tests.support.daemon import ROOT
 
 REVISION_FILE = "REVISION"
 """Stands in for git, in a tree that was packed for an offline box."""
 
+_LLAMA_VARIABLE = re.compile(r"LLAMA_(?!ARG_|.*KEY)")  # the rest are llama-server's, and may be secrets
 _MOST_TEST_WORKERS = 12
 _CARD_BYTES_PER_TEST_WORKER = 3 * GIB
 _REPLAY_MINUTES, _TINY_REPLAY_MINUTES = 1.0, 0.1
@@ -39,27 +41,33 @@ async def describe_box(lab: Lab, section: Section) -> None:
     system = "Linux"
     with suppress(OSError):
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
-    facts = {
-        "date": date.today().isoformat(),
-        "homeserve": f"{version('homeserve')} at {read_revision()}",
-        "llama-cpp-python": version("llama-cpp-python"),
-        "system": f"{system}, kernel {platform.release()}, Python {platform.python_version()}",
-        "processor": f"{machine.cpu.name}, {machine.cpu.cores} cores",
-        "RAM": f"{_size(machine.ram.free_bytes)} free of {_size(machine.ram.total_bytes)}",
-        **{f"card {number}": _describe_card(card) for number, card in enumerate(machine.cards)},
-        "NVIDIA's driver": read_text(Path("/sys/module/nvidia/version")),
-        "its CUDA": cuda and dotted(cuda),
+    drivers = {
+        "NVIDIA": read_text(Path("/sys/module/nvidia/version")),
+        "CUDA": cuda and dotted(cuda),
         "Mesa": mesa and dotted(mesa),
+    }
+    variables = driver_variables() | {
+        name: value for name, value in os.environ.items() if _LLAMA_VARIABLE.match(name)
+    }
+    ram = f"{_size(machine.ram.free_bytes)} of RAM free of {_size(machine.ram.total_bytes)}"
+    facts = {
+        "homeserve": f"{version('homeserve')} at {read_revision()}, on {date.today()}",
+        "system": f"{system}, kernel {platform.release()}, Python {platform.python_version()}",
+        "processor": f"{machine.cpu.name}, {machine.cpu.cores} cores, {ram}",
+        **{f"card {number}": _describe_card(card) for number, card in enumerate(machine.cards)},
+        "drivers": ", ".join(f"{name} {found}" for name, found in drivers.items() if found),
+        "variables set": ", ".join(variables),
         "checked on": f"`device: {lab.device}`" if lab.on_card else "no card, but this box's CPU, lent to it",
     }
     section.table("The box", "what", "is").extend([name, fact] for name, fact in facts.items() if fact)
-    variables = driver_variables() | {
-        name: os.environ[name] for name in os.environ if name.startswith("LLAMA_")
-    }
+    section.summary += [f"{name}: {fact}" for name, fact in facts.items() if fact]
+    section.warnings += [f"{card.name}: {card.problem}" for card in machine.cards if card.problem]
     section.quote("Variables", "\n".join(f"{name}={value}" for name, value in variables.items()))
 
     config = lab.config(Settings(device=lab.device))
     check = json.loads(await run_homeserve(section, "engine", "check", "--config", config))
+    engine = check["engine"]["title"] if check["engine"] else "none"
+    section.summary.append(f"engine: {engine}, for llama-cpp-python {version('llama-cpp-python')}")
     section.quote("The engine", json.dumps(check["engine"]))
     section.table("Its logits against NumPy's", "device", "which is", "tokens in the step", "off by").extend(
         [step["device"], step["description"], str(step["tokens"]), _share(step["error"])]
@@ -85,7 +93,6 @@ def _describe_card(card: Card) -> str:
         f"{_size(card.free_bytes)} free of {_size(card.total_bytes)}",
         card.unified and "integrated",
         card.compute_capability and f"compute capability {dotted(card.compute_capability)}",
-        card.problem,
     ]
     return ", ".join(fact for fact in facts if isinstance(fact, str))
 
@@ -103,11 +110,13 @@ async def run_tests(lab: Lab, section: Section) -> None:
     if (workers := _count_test_workers(lab)) > 1 and importlib.util.find_spec("xdist"):
         flags += ["-p", "xdist.plugin", f"--numprocesses={workers}"]
     # An offline box lends its own packages, and with them plugins that these tests have never met.
-    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "160"}
+    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "240"}
     ended = await run_module(section, "pytest", "tests/gpu", "-m", "gpu", *flags, variables=variables)
     output = (ended.stdout + ended.stderr).strip().splitlines()
+    section.summary += re.findall(r"^=+ (.+ in \d.*?) =+$", ended.stdout, re.MULTILINE)
     if ended.code:
-        section.problems.append(f"pytest exited with {ended.code}.")
+        failures = [line for line in output if line.startswith(("FAILED ", "ERROR "))]
+        section.problems += failures or ["\n".join([f"pytest exited with {ended.code}.", *output[-1:]])]
     # What is left out is a line for each test that began or passed.
     noise = [
         line for line in output if " PASSED " in line or (line.startswith("tests/gpu/") and "::" in line)
@@ -132,7 +141,9 @@ async def run_replay(lab: Lab, section: Section) -> None:
     ]
     section.blocks.append(f"`homeserve replay {' '.join(flags)}` on {model}.")
     printed = await run_homeserve(section, "replay", "--config", lab.config(lab.settings(model)), *flags)
-    judge_replay(ReplayResult.model_validate_json(printed), section)
+    judge_replay(result := ReplayResult.model_validate_json(printed), section)
+    rates = (f"{format_rate(each.output_tokens_per_s or 0)} at {each.concurrency}" for each in result.levels)
+    section.summary.append(f"{model}, tokens/s by level: {', '.join(rates)}")
 
 
 def judge_replay(result: ReplayResult, section: Section) -> None:

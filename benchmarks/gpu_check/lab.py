@@ -34,6 +34,7 @@ from tests.support.shaped import write_shape
 
 _CONTEXT_TOKENS, _TINY_CONTEXT_TOKENS = 8192, 512
 _SPARE_DISK_BYTES = 2 * GIB
+_EXPECTED_WARNING = "is asked for tool calls in the `generic` syntax"  # as every generated model is
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,4 +156,7 @@ class Lab:
 def _warnings(log: Path | None) -> list[str]:
     """Without their times, and with the lines of any traceback."""
     text = log.read_text(errors="replace") if log else ""
-    return re.findall(r"^(?:[\d:]{8} (?=warning: |error: )|(?![\d:]{8} |Settings: ))(.+)", text, re.MULTILINE)
+    lines = re.findall(
+        r"^(?:[\d:]{8} (?=warning: |error: )|(?![\d:]{8} |Settings: ))(.+)", text, re.MULTILINE
+    )
+    return [line for line in lines if _EXPECTED_WARNING not in line]

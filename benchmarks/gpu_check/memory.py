@@ -73,6 +73,12 @@ class MemoryTable:
         self._rows = section.table(f"{title}, in MiB", "run", "memory", "estimate", "peak", "over", "")
 
     def add(self, run: str, comparisons: list[Comparison]) -> None:
+        pairs = (
+            f"{each.memory} {MISSING if each.peak_bytes is None else _mib(each.peak_bytes)}"
+            f"/{_mib(each.estimate_bytes)}"
+            for each in comparisons
+        )
+        self._section.summary.append(f"{run}, MiB measured/estimated: {', '.join(pairs)}")
         for each in comparisons:
             figures = [MISSING] * 2
             if each.peak_bytes is not None:

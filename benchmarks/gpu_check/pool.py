@@ -59,6 +59,10 @@ async def price_cache(lab: Lab, section: Section) -> None:
             times = [f"{token_s * 1000:.1f} ms" for token_s in filled.token_s]
             rate, ready = format_rate(filled.prompt_tokens_per_s), format_duration(filled.ready_s)
             rows.append([filled.name, *times, f"{filled.used_tokens:,}", rate, ready])
+            section.summary.append(
+                f"{filled.name}: a token in {times[0]}, in a long chat {times[2]}, in {SLOTS} {times[3]}; "
+                f"prompts at {rate} tokens/s"
+            )
 
 
 @functools.cache

@@ -1,9 +1,10 @@
-"""The report: Markdown that an owner can attach to a bug, so it names neither the box nor its user."""
+"""A short report to paste into a bug, and a file of details. Neither names the box or its user."""
 
 import contextlib
 import getpass
 import re
 import socket
+import textwrap
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +13,12 @@ from typing import Literal
 
 from homeserve.tuning.report.tables import Table
 from homeserve.values.errors import HomeserveError
-from homeserve.values.text import format_duration, inert
+from homeserve.values.text import counted, format_duration, inert
 
 Outcome = Literal["not run", "cut short", "timed out", "failed", "passed"]
 
 _QUOTED_LINES = 200
+_FIRST_PROBLEMS, _PROBLEM_CHARACTERS = 2, 220
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class Section:
     title: str
     outcome: Outcome = "not run"
     elapsed_s: float = 0.0
+    summary: list[str] = field(default_factory=list)
+    """Its few lines in the short report: figures, and never a path or a name."""
     problems: list[str] = field(default_factory=list)
     blocks: list[str | Table | Quote] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -72,11 +76,36 @@ class Report:
     def passed(self) -> bool:
         return all(section.outcome == "passed" for section in self.sections)
 
+    @property
+    def details_path(self) -> Path:
+        return self.path.parent / f"{self.path.stem}-details{self.path.suffix}"
+
     def write(self) -> None:
-        self.path.write_text("\n\n".join(self._paragraphs()) + "\n", encoding="utf-8")
+        self.path.write_text("\n".join(map(inert, self._short_lines())) + "\n", encoding="utf-8")
+        self.details_path.write_text("\n\n".join(self._paragraphs()) + "\n", encoding="utf-8")
+
+    def _short_lines(self) -> Iterator[str]:
+        """Fenced, so that it reads the same in a terminal and in an issue."""
+        yield "```text"
+        yield f"homeserve GPU check: {'every part passed' if self.passed else 'NOT every part passed'}"
+        for section in self.sections:
+            yield f"{section.name}: {section.outcome} ({format_duration(section.elapsed_s)})"
+            yield from (f"  {line}" for line in section.summary)
+            problems, warnings = list(dict.fromkeys(section.problems)), list(dict.fromkeys(section.warnings))
+            for number, problem in enumerate(problems[:_FIRST_PROBLEMS], 1):
+                yield f"  problem {number} of {len(problems)}: {self._one_line(problem)}"
+            if warnings:
+                first = next((line for line in warnings if line.startswith("error: ")), warnings[0])
+                yield f"  log, 1 of {counted(len(warnings), 'line')}: {self._one_line(first)}"
+        yield "```"
+
+    def _one_line(self, text: str) -> str:
+        """Its first and last lines, since a traceback ends with its cause."""
+        first, *rest = _anonymous(text, self.folders).strip().split("\n")
+        return textwrap.shorten(" … ".join([first, *rest[-1:]]), _PROBLEM_CHARACTERS, placeholder=" …")
 
     def _paragraphs(self) -> Iterator[str]:
-        yield "# homeserve GPU check"
+        yield "# homeserve GPU check, in detail"
         yield "Every part passed." if self.passed else "**Not every part passed.**"
         rows = [[each.name, each.outcome, format_duration(each.elapsed_s)] for each in self.sections]
         yield _table(["part", "outcome", "took"], rows)

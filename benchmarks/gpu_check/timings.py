@@ -38,16 +38,27 @@ async def time_first_requests(lab: Lab, section: Section) -> None:
         }
         section.blocks.append(f"On {model}, which was ready in {format_duration(served.ready_s)}.")
         rows = section.table("The whole request, and its longest step", "request", *_ROUNDS)
+        firsts, lasts = [], []
         for name, send in requests.items():
-            rows.append([name, *[await _time(client, send) for _ in _ROUNDS]])
+            times = [await _time(client, send) for _ in _ROUNDS]
+            rows.append(
+                [name, *(f"{format_duration(whole)}, {format_duration(step)}" for whole, step in times)]
+            )
+            firsts.append(times[0][0])
+            lasts.append(times[-1][0])
+        section.summary.append(
+            f"{model} was ready in {format_duration(served.ready_s)}; {len(requests)} kinds of request took "
+            f"{format_duration(sum(firsts))} at first, and {format_duration(sum(lasts))} the third time"
+        )
 
 
-async def _time(client: Client, send: Callable[[], Awaitable[object]]) -> str:
+async def _time(client: Client, send: Callable[[], Awaitable[object]]) -> tuple[float, float]:
+    """The seconds of the whole request, and of its longest step."""
     before, began_s = (await client.status()).totals.steps, time.monotonic()
     await send()
     whole_s = time.monotonic() - began_s
     longest_s = max(step.duration_s for step in (await client.status()).steps if step.number > before)
-    return f"{format_duration(whole_s)}, {format_duration(longest_s)}"
+    return whole_s, longest_s
 
 
 async def time_saving(lab: Lab, section: Section) -> None:
@@ -82,6 +93,10 @@ async def time_saving(lab: Lab, section: Section) -> None:
             restoring.append(await next_turn())
         rows += [saving, restoring]
         section.blocks.append(f"On {model}, a conversation of {len(conversation):,} tokens took {saved}.")
+        section.summary.append(
+            f"{len(conversation):,} tokens in {saved}: a first token in {saving[-1]} after saving them, "
+            f"and in {restoring[-1]} after restoring them"
+        )
 
 
 async def time_experts(lab: Lab, section: Section) -> None:
@@ -113,6 +128,10 @@ async def time_experts(lab: Lab, section: Section) -> None:
         pause = format_duration(reader.longest_pause_s)
         ready = format_duration(served.ready_s)
         rows.append([f"{step_tokens:,}", ready, *map(format_rate, rates), f"{usual_tokens} tokens", pause])
+        section.summary.append(
+            f"{model}, steps of {step_tokens:,}: replies at {format_rate(rates[0])} tokens/s, "
+            f"prompts at {format_rate(rates[2])}"
+        )
         memory.add(f"steps of {step_tokens:,}", list(compare(estimate, peaks, status)))
 
 
@@ -142,6 +161,11 @@ async def time_drafts(lab: Lab, section: Section) -> None:
                         await _writing_rate(served.client, words, streams, lab.context_tokens // 32)
                     )
         rows += [[str(model), str(streams), *map(format_rate, each)] for streams, each in rates.items()]
+        ends = (
+            f"{'/'.join(map(format_rate, (off, wrong, right)))} for {streams}"
+            for streams, (off, wrong, _, right) in rates.items()
+        )
+        section.summary.append(f"{model}, tokens/s with drafts off/all wrong/all right: {', '.join(ends)}")
 
 
 async def _writing_rate(client: Client, words: int, streams: int, reply_tokens: int) -> float:

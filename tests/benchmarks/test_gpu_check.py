@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from benchmarks.gpu_check import offline
-from benchmarks.gpu_check.__main__ import Part, run_parts
-from benchmarks.gpu_check.commands import judge_replay
+from benchmarks.gpu_check.__main__ import PARTS, Part, run_parts
+from benchmarks.gpu_check.commands import judge_replay, run_tests
 from benchmarks.gpu_check.lab import Lab
 from benchmarks.gpu_check.memory import Comparison
 from benchmarks.gpu_check.meter import Meter
@@ -39,18 +39,21 @@ from tests.support.shaped import SHAPES, write_shape
 
 
 def test_the_measuring_parts_fill_one_report(tmp_path):
-    parts = ["box", "memory"]
+    parts = ["box", "memory", "first", "saving", "experts"]
     flags = [f"--only={','.join(parts)}", "--device=cpu", "--report", tmp_path / "report.md"]
     command = [sys.executable, "-m", "benchmarks.gpu_check", *flags, "--folder", tmp_path]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
-    report = (tmp_path / "report.md").read_text()
+    variables = {**os.environ, "LLAMA_API_KEY": "hunter2", "LLAMA_TRACE": "0"}
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=600)
+    short, report = ((tmp_path / name).read_text() for name in ("report.md", "report-details.md"))
     assert done.returncode == 0, done.stderr + report
-    passed = re.findall(r"^\| (\w+) \| passed", report, re.MULTILINE)
-    assert passed == parts
+    assert done.stdout == short and len(short.splitlines()) < 35
+    assert re.findall(r"^(\w+): passed .*\n  \S", short, re.MULTILINE) == parts
+    assert re.search(r"engine: .*CPU.*(?s:.*)tiny-hybrid, f16, MiB measured/estimated: RPC0 \d+/\d+", short)
+    assert "LLAMA_TRACE=0" in report and "tool calls" not in short
     peaks = dict(re.findall(r"^\| tiny-(\w+), f16 \| RPC0 \| \d+ \| (\d+) ", report, re.MULTILINE))
     assert peaks.keys() == {"dense", "hybrid", "window"} and all(map(int, peaks.values()))
-    assert str(ROOT) not in report and sys.prefix not in report
-    assert [path.name for path in tmp_path.iterdir()] == ["report.md"]
+    assert not [private for private in (str(ROOT), sys.prefix, "hunter2") if private in short + report]
+    assert {path.name for path in tmp_path.iterdir()} == {"report.md", "report-details.md"}
 
 
 def test_a_part_that_fails_or_hangs_is_recorded_and_the_rest_go_on(tmp_path):
@@ -62,7 +65,7 @@ def test_a_part_that_fails_or_hangs_is_recorded_and_the_rest_go_on(tmp_path):
         await run_module(section, "timeit", "-s", "import time; time.sleep(600)")
 
     async def looks(lab, section):
-        seen.append(report.path.read_text())
+        seen.extend([report.details_path.read_text(), report.path.read_text()])
 
     seen, before = [], set(psutil.Process().children())
     parts = {run.__name__: Part(run.__name__, run) for run in (fails, hangs, looks)}
@@ -72,6 +75,30 @@ def test_a_part_that_fails_or_hangs_is_recorded_and_the_rest_go_on(tmp_path):
     assert not report.passed and set(psutil.Process().children()) <= before
     for text in ("fell off the bus", "| 42 |", "| hangs | timed out |", "| looks | cut short |"):
         assert text in seen[0]
+    for text in ("NOT every part", "problem 1 of 1: The card fell off the bus.", "hangs: timed out"):
+        assert text in seen[1]
+
+
+def test_the_short_report_stays_short_and_keeps_the_first_causes(tmp_path):
+    problems = ["Traceback:\n" + "  a frame\n" * 99 + f"KeyError: {n}" + " word" * 99 for n in range(50)]
+    warnings = ["warning: slow", *(f"error: CUDA error {number}" for number in range(50))]
+    sections = [Section(name, name, "failed", problems=problems, warnings=warnings) for name in PARTS]
+    Report(tmp_path / "report.md", sections, {}).write()
+    short = (tmp_path / "report.md").read_text()
+    assert len(short.splitlines()) < 40 and len(short) < 5000
+    assert "problem 1 of 50: Traceback: … KeyError: 0 word" in short and "CUDA error 0\n" in short
+
+
+def test_the_gpu_tests_are_counted_and_their_failures_named(tmp_path, monkeypatch):
+    (tests := tmp_path / "tests/gpu").mkdir(parents=True)
+    (tests / "test_card.py").write_text(
+        "import pytest\npytestmark = pytest.mark.gpu\ndef test_a(): pass\ndef test_b(): assert 1 == 2\n"
+    )
+    monkeypatch.setattr("benchmarks.gpu_check.processes.ROOT", tmp_path)
+    monkeypatch.setattr("benchmarks.gpu_check.commands._MOST_TEST_WORKERS", 1)
+    asyncio.run(run_tests(Lab(tmp_path, "cpu", tiny=True), section := Section("tests", "")))
+    assert section.summary[0].startswith("1 failed, 1 passed")
+    assert section.problems == ["FAILED tests/gpu/test_card.py::test_b - assert 1 == 2"]
 
 
 def test_the_report_names_neither_the_box_nor_its_user(tmp_path, monkeypatch):
@@ -82,7 +109,8 @@ def test_the_report_names_neither_the_box_nor_its_user(tmp_path, monkeypatch):
     section.quote("Output", said)
     Report(tmp_path / "report.md", [section], {"~": Path("/srv/people/sam"), "ROOT": Path("/")}).write()
     clean = "    USER@HOST (HOST): ~/a /tmp/pytest-of-USER GPU-UUID same\n    # x"
-    assert (tmp_path / "report.md").read_text().count(clean) == 3
+    assert (tmp_path / "report-details.md").read_text().count(clean) == 3
+    assert (tmp_path / "report.md").read_text().count(clean.split("\n")[0].strip()) == 2
 
 
 @pytest.mark.parametrize(
@@ -159,7 +187,7 @@ def test_the_offline_archive_runs_from_its_own_folder(tmp_path):
     command = ["gpu-check/run.sh", "--only=box", "--device=cpu"]
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert "gpu-check/site/llama_cpp/lib" in (tmp_path / "results/gpu-check.md").read_text()
+    assert "gpu-check/site/llama_cpp/lib" in (tmp_path / "results/gpu-check-details.md").read_text()
 
 
 def test_an_engine_to_carry_must_be_one(tmp_path):
