@@ -4,16 +4,20 @@ import ctypes
 import os
 import socket
 import threading
+from pathlib import Path
 
 import psutil
 
 from homeserve.engine.channel import connect_to_parent
 from homeserve.engine.lending import Lending, Offer
 from homeserve.engine.native.devices import open_devices
-from homeserve.engine.native.library import Handle, backend_function, unbound
+from homeserve.engine.native.library import Handle, Pointer, backend_function, unbound
+from homeserve.hardware.host import read_ram
 from homeserve.values.errors import HomeserveError
 
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 10, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 4}
+_GetMemory = ctypes.CFUNCTYPE(None, Handle, ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_size_t))
+_GET_MEMORY_INDEX = 2  # among the methods of `ggml_backend_device_i`, with which a device begins
 
 
 def serve(offer: Offer) -> tuple[threading.Thread, Lending]:
@@ -24,7 +28,7 @@ def serve(offer: Offer) -> tuple[threading.Thread, Lending]:
     )
     if start is None:
         raise HomeserveError("This engine was built without RPC. `homeserve engine install` replaces it.")
-    handles = list(cards) or [unbound("ggml_backend_dev_by_type", Handle, ctypes.c_int)(0)]
+    handles = list(cards) or [_cpu_device()]
     address = f"{offer.host}:{offer.port}".encode()
     arguments = (address, None, offer.threads, len(handles), (Handle * len(handles))(*handles))
     server = threading.Thread(target=start, args=arguments, daemon=True)
@@ -41,6 +45,20 @@ def serve(offer: Offer) -> tuple[threading.Thread, Lending]:
         f"Cannot listen on port {offer.port} of {offer.host}: it is in use, or that is not an address of "
         "this box. Choose another with --port or --host."
     )
+
+
+def _cpu_device() -> int:
+    """The CPU, made to report the RAM that is really free. ggml says that all of it is."""
+    handle: int = unbound("ggml_backend_dev_by_type", Handle, ctypes.c_int)(0)
+    methods = ctypes.cast(handle, ctypes.POINTER(_GetMemory))
+    methods[_GET_MEMORY_INDEX] = _report_ram
+    return handle
+
+
+@_GetMemory  # type: ignore[untyped-decorator]
+def _report_ram(_: int, free_bytes: Pointer, total_bytes: Pointer) -> None:
+    ram = read_ram(Path("/"))
+    free_bytes[0], total_bytes[0] = ram.free_bytes or 0, ram.total_bytes or 0
 
 
 def _notice_lost_borrowers(listening: int) -> None:

@@ -6,6 +6,11 @@ import sys
 
 import pytest
 
+from homeserve.config.settings import Settings
+from homeserve.hardware import read_machine
+from homeserve.hardware.host import own_ram_bytes
+from homeserve.models.locate import inspect_model
+from homeserve.sizing.estimate import estimate
 from tests.support.daemon import ROOT, running_daemon
 
 pytestmark = pytest.mark.gpu
@@ -56,6 +61,14 @@ def test_the_doctor_counts_a_device_that_the_daemon_is_using(tiny_dense, lender,
     lender.server.suspend()
     silent = daemon.run("doctor")
     assert silent.returncode == 1 and "gave no answer" in " ".join(silent.stdout.split())
+
+
+def test_a_lent_cpu_offers_only_the_ram_that_is_free(tiny_dense, lender):
+    settings = Settings(device="cpu", gpu={"remote": [lender.address]})
+    (lent,) = estimate(settings, inspect_model(str(tiny_dense))).planner.cards
+    ram = read_machine().ram
+    assert lent.total_bytes == ram.total_bytes
+    assert 0 < lent.free_bytes <= lent.total_bytes - own_ram_bytes([])
 
 
 def test_a_lender_outlives_its_server_and_refuses_a_taken_port(lender):
