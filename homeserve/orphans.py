@@ -4,7 +4,10 @@ import ctypes
 import os
 import resource
 import signal
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _PR_SET_PDEATHSIG = 1
 
@@ -18,6 +21,18 @@ def die_with_parent(parent_pid: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent_pid:  # it was gone already
         sys.exit()
+
+
+@contextmanager
+def process_group() -> Iterator[int]:
+    """Give a process group whose members get SIGTERM when the block ends or this process dies.
+
+    It is for other people's programs, such as CMake, whose own children must end too. A shell leads the
+    group, and signals it once our end of its pipe has closed.
+    """
+    command = ["/bin/sh", "-c", "read -r _; kill 0"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0) as leader:
+        yield leader.pid
 
 
 def forbid_core_dumps() -> None:

@@ -13,10 +13,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from homeserve.install.system import VENV, describe_cpu, say
+from homeserve.orphans import die_with_parent
 from homeserve.values.errors import HomeserveError
 
 ENGINES = ("auto", "cpu", "cuda", "rocm", "vulkan")
@@ -115,14 +117,20 @@ def install_packages(python: Path) -> None:
 
 def run(what: str, command: Sequence[str | Path], variables: Mapping[str, str] = {}) -> None:
     """Run a command whose own output explains a failure."""
-    if subprocess.run(command, env={**os.environ, **variables}, check=False).returncode:
+    if exit_code_of(command, variables):
         raise HomeserveError(f"{what} failed, for the reason above. Run make again to carry on from here.")
 
 
 def install_engine(python: Path, arguments: Sequence[str], cmake_args: str) -> None:
     command = [str(python), "-m", "homeserve", "engine", "install", *arguments]
-    if code := subprocess.run(command, env={**os.environ, "CMAKE_ARGS": cmake_args}, check=False).returncode:
+    if code := exit_code_of(command, {"CMAKE_ARGS": cmake_args}):
         sys.exit(code)  # It has said why.
+
+
+def exit_code_of(command: Sequence[str | Path], variables: Mapping[str, str]) -> int:
+    """Run a command that ends with this script, as when `make` is stopped."""
+    environment = {**os.environ, **variables}
+    return subprocess.call(command, env=environment, preexec_fn=partial(die_with_parent, os.getpid()))
 
 
 def main() -> None:

@@ -16,10 +16,12 @@ from homeserve.install import source, toolchain
 from homeserve.install.box import Box
 from homeserve.install.cache import cache_folder
 from homeserve.install.candidate import Candidate, Engine, InstallRequest, engine_name, is_engine_library
+from homeserve.install.releases import CUDA_THAT_UNPACKS_KERNELS
 from homeserve.install.system import UnavailableError, describe_cpu, say
 from homeserve.install.web import Web
 from homeserve.models.download import claim_folder
 from homeserve.models.progress import ProgressLines
+from homeserve.orphans import process_group
 from homeserve.values.errors import UsageError
 from homeserve.values.text import counted
 
@@ -67,6 +69,8 @@ def cmake_flags(engine: Engine, request: InstallRequest, box: Box) -> list[str]:
     elif engine == "cuda" and box.capabilities:
         targets = ";".join(f"{major}{minor}-real" for major, minor in box.capabilities)
         flags.append(f"-DCMAKE_CUDA_ARCHITECTURES={targets}")
+    if engine == "cuda" and box.cuda and box.cuda < CUDA_THAT_UNPACKS_KERNELS:
+        flags.append("-DGGML_CUDA_COMPRESSION_MODE=default")
     try:
         return [*flags, *shlex.split(request.cmake_args)]
     except ValueError as error:
@@ -113,10 +117,15 @@ def _count_jobs(box: Box) -> int:
 def _run(command: Sequence[str | Path], variables: Mapping[str, str], log: Path) -> None:
     # Compilers write large files, and /tmp is often in RAM.
     environment = {**os.environ, "TMPDIR": str(log.with_name("work")), **variables}
-    with (
-        log.open("a") as output,
-        subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process,
-    ):
+    with log.open("a") as output, process_group() as group:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            process_group=group,
+        )
         while process.returncode is None:
             try:
                 process.wait(REPORT_EVERY_S)

@@ -1,13 +1,17 @@
 """Real CMake and a real compiler, on a project of one line in llama.cpp's place."""
 
 import io
+import os
 import shutil
+import signal
 import subprocess
+import sys
 import tarfile
 import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
+import psutil
 import pytest
 
 from homeserve.engine.check import Check
@@ -19,6 +23,8 @@ from homeserve.install.system import UnavailableError
 from homeserve.install.web import Web
 from homeserve.values.errors import HomeserveError
 from tests.support.boxes import box
+from tests.support.daemon import PATIENCE_S, ROOT
+from tests.support.waiting import wait_until_ended
 
 PROJECT = """cmake_minimum_required(VERSION 3.21)
 project(stand_in C)
@@ -68,6 +74,26 @@ def test_a_local_source_compiles_with_no_network_and_a_failure_names_its_cause(
     (target / "libllama.so").unlink()  # the repair keeps the owner's flags, and comes from the cache
     assert install_engine(InstallRequest(), Box(box())).changed
     assert "Compiling" not in capsys.readouterr().err
+
+
+@needs_cmake
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_stopping_the_command_stops_the_compile(target, tmp_path, monkeypatch, stop):
+    os.mkfifo(begun := tmp_path / "begun")
+    project = (
+        "cmake_minimum_required(VERSION 3.21)\nproject(slow NONE)\n"
+        f'add_custom_target(slow ALL sh -c "echo > {begun} && sleep 600" VERBATIM)\n'
+    )
+    package = write_package(tmp_path / "source.tar.gz", {"CMakeLists.txt": project})
+    monkeypatch.setenv("ENGINE_SOURCE", str(package))
+    with subprocess.Popen(
+        [sys.executable, "-m", "homeserve", "engine", "install", "cpu"], cwd=ROOT
+    ) as command:
+        subprocess.run(["cat", begun], check=True, timeout=PATIENCE_S)
+        compiling = psutil.Process(command.pid).children(recursive=True)
+        command.send_signal(stop)
+    assert len(compiling) >= 3
+    wait_until_ended(compiling)
 
 
 @needs_cmake
