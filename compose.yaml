@@ -9,7 +9,7 @@ services:
       context: .
       dockerfile: Containerfile
       args:
-        ENGINE: ${ENGINE:-cpu} # cpu, cuda or vulkan
+        ENGINE: ${ENGINE:-cpu} # cpu, cuda or vulkan; set it in .env, so that an upgrade keeps it
     user: "1000:1000" # any user; for a folder of your own in place of the volume, its owner
     ports:
       - "11435:11435"

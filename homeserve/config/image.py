@@ -33,4 +33,6 @@ def access_advice(on_a_box: str = "Use sudo, or join the group that owns it and 
 
 
 def rebuild_advice(engine: str) -> str:
-    return f"Build the image with `--build-arg ENGINE={engine}`."
+    return (
+        f"Build the image with `--build-arg ENGINE={engine}`, or with `ENGINE={engine}` in compose's `.env`."
+    )

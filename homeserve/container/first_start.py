@@ -9,8 +9,11 @@ from pathlib import Path
 from homeserve.access.keys import SECRET_PREFIX, KeyStore, Rights, digest
 from homeserve.config import paths
 from homeserve.config.addresses import is_loopback
+from homeserve.config.image import image_engine, rebuild_advice
 from homeserve.config.load import LoadedConfig, load_settings
 from homeserve.config.write import draft_config
+from homeserve.install.box import read_box
+from homeserve.install.releases import mismatch, releases_for
 from homeserve.values.errors import ConfigError
 
 KEY_VARIABLE = "HOMESERVE_FIRST_KEY"
@@ -87,3 +90,11 @@ def _surprises(loaded: LoadedConfig) -> Iterator[str]:
         yield f"{variable} beats `{key}` in {loaded.path}. Remove the variable to go by the file."
     if is_loopback(host := loaded.settings.listen.host):
         yield f"`listen.host` is {host}, which a published port cannot reach. For that, make it 0.0.0.0."
+    if image_engine() == "cuda":
+        box = read_box(loaded.settings.device)
+        for release in releases_for("cuda", box, no_device=True):
+            if reason := mismatch(release, box):
+                yield (
+                    f"This image's engine cannot use the card. {reason} Update the host's driver, or use "
+                    f"Vulkan. {rebuild_advice('vulkan')}"
+                )

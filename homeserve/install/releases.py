@@ -26,6 +26,9 @@ TAG = "b12651"
 _UBUNTU_22, _UBUNTU_24 = (2, 34), (2, 38)  # the oldest glibc that a program built there runs on
 _CUDA_MACHINE_CODE = ((8, 6), (8, 9), (12, 0))
 """Other cards get PTX, which only a driver as new as the build's CUDA can compile."""
+CUDA_THAT_UNPACKS_KERNELS = (12, 4)
+"""llama.cpp has CUDA 12.8 and later compress its kernels, in a way that older drivers cannot read."""
+_DRIVERS = {(12, 4): 550, (12, 8): 570, (13, 0): 580}
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +98,15 @@ PINNED = (
 )
 
 
-def release_candidates(engine: Engine, request: InstallRequest, box: Box, web: Web) -> list[Candidate]:
+def releases_for(engine: Engine, box: Box, no_device: bool) -> list[Release]:
+    """Best first. For an unknown card, as in an image, only the oldest CUDA: it suits the most drivers."""
     releases = [each for each in PINNED if (each.engine, each.architecture) == (engine, box.architecture)]
-    if request.no_device:
-        releases = releases[-1:]  # the oldest CUDA suits the most drivers and cards
+    return releases[-1:] if no_device else releases
+
+
+def release_candidates(engine: Engine, request: InstallRequest, box: Box, web: Web) -> list[Candidate]:
     candidates = []
-    for release in releases:
+    for release in releases_for(engine, box, request.no_device):
         kind = f"CUDA {dotted(release.cuda)}" if release.cuda else engine_name(engine)
         obtain = partial(_fetch, release, title := f"llama.cpp's {kind} build", request, box, web)
         candidates.append(Candidate(engine, "release", f"release-{release.flavour}", title, obtain))
@@ -114,9 +120,10 @@ def mismatch(release: Release, box: Box) -> str | None:
     if any(capability < release.oldest_card for capability in box.capabilities):
         return f"It is for cards of compute capability {dotted(release.oldest_card)} and up."
     compiled = all(capability in _CUDA_MACHINE_CODE for capability in box.capabilities)
-    needed = (release.cuda[0], 0) if compiled else release.cuda
+    needed = max((release.cuda[0], 0), CUDA_THAT_UNPACKS_KERNELS) if compiled else release.cuda
     if box.cuda < needed:
-        return f"It needs a driver that runs CUDA {dotted(needed)}, and this one runs {dotted(box.cuda)}."
+        driver = f"NVIDIA's driver {_DRIVERS[needed]} or newer" if needed in _DRIVERS else "a newer driver"
+        return f"It needs {driver}, for CUDA {dotted(needed)}, and this one runs CUDA {dotted(box.cuda)}."
     return None
 
 

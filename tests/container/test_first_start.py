@@ -15,7 +15,9 @@ from homeserve.access import Gate, KeyStore
 from homeserve.cli.main import main
 from homeserve.config.load import load_settings
 from homeserve.container.first_start import prepare_volume
+from homeserve.install.box import Box
 from homeserve.values.errors import ConfigError, RequestError
+from tests.support.boxes import box, card
 from tests.support.daemon import PATIENCE_S
 
 GIVEN = "hs-0123456789abcdef0123456789abcdef"
@@ -169,3 +171,15 @@ def test_the_entry_point_becomes_a_healthy_daemon(volume, tiny_dense, capsys):
         finally:
             daemon.terminate()
         assert daemon.wait(PATIENCE_S) == 0
+
+
+@pytest.mark.parametrize(
+    ("capability", "cuda", "needed"),
+    [((8, 6), (12, 2), "550"), ((8, 6), (12, 4), None), ((7, 5), (12, 4), "570"), ((6, 1), (13, 0), None)],
+)
+def test_the_cuda_image_names_the_driver_that_it_lacks(start, monkeypatch, capability, cuda, needed):
+    monkeypatch.setenv("HOMESERVE_IMAGE", "cuda")
+    host = Box(box(card(compute_capability=capability)), cuda=cuda)
+    monkeypatch.setattr("homeserve.container.first_start.read_box", lambda _: host)
+    found = re.search(r"driver (\d+) or newer.*ENGINE=vulkan", start())
+    assert (found and found[1]) == needed

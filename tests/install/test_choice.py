@@ -48,7 +48,8 @@ def test_the_engine_follows_the_driver(where, engine):
     ("where", "release", "wheel"),
     [
         (with_cards(RTX, cuda=(13, 1)), "cuda-13.5-x64", "cu130-runtime-13.1"),
-        (with_cards(RTX, cuda=(12, 2)), "cuda-12.8-x64", "cu122-runtime-12.2"),
+        (with_cards(RTX, cuda=(12, 4)), "cuda-12.8-x64", "cu124-runtime-12.4"),
+        (with_cards(RTX, cuda=(12, 2)), None, "cu122-runtime-12.2"),
         (with_cards(RTX, GTX_750, cuda=(13, 0)), "cuda-13.5-x64", "cu130-runtime-13.0"),
         (with_cards(RTX, GTX_1080, cuda=(13, 0)), "cuda-12.8-x64", "cu125-runtime-12.9"),
         (with_cards(RTX, GTX_1080, cuda=(13, 0), device="0"), "cuda-13.5-x64", "cu130-runtime-13.0"),
@@ -68,6 +69,12 @@ def test_a_compile_targets_the_cards_that_will_be_used_and_the_owner_has_the_las
         "cuda", InstallRequest(cmake_args="-DGGML_RPC=OFF '-DA=b c'"), with_cards(RTX, GTX_750)
     )
     assert flags[-3:] == ["-DCMAKE_CUDA_ARCHITECTURES=86-real", "-DGGML_RPC=OFF", "-DA=b c"]
+
+
+@pytest.mark.parametrize(("cuda", "compressed"), [((12, 2), False), ((12, 4), True)])
+def test_a_compile_compresses_kernels_only_for_a_driver_that_can_read_them(cuda, compressed):
+    flags = cmake_flags("cuda", InstallRequest(), with_cards(RTX, cuda=cuda))
+    assert ("-DGGML_CUDA_COMPRESSION_MODE=default" not in flags) == compressed
 
 
 def test_a_compiled_engine_is_reused_only_for_the_same_build(monkeypatch):

@@ -16,7 +16,7 @@ from homeserve.values.errors import HomeserveError
 from tests.support.boxes import box, card
 
 NO_CARD = Box(box(), glibc=(2, 39))
-NVIDIA = Box(box(card(compute_capability=(8, 6))), cuda=(12, 2), glibc=(2, 39))
+NVIDIA = Box(box(card(compute_capability=(8, 6))), cuda=(12, 4), glibc=(2, 39))
 AMD = Box(box(card(name="Radeon", vendor="amd")), glibc=(2, 39))
 
 
@@ -50,11 +50,11 @@ def install(where, engine=None, **request):
 
 
 def publish_cuda_wheel(mirror, verdict="good"):
-    mirror.put_engine_wheel("cu122", libraries("cuda", verdict=verdict))
+    mirror.put_engine_wheel("cu124", libraries("cuda", verdict=verdict))
     for project, library in (("cuda-runtime", "libcudart.so.12"), ("cublas", "libcublas.so.12")):
         versions = {
             version: {f"nvidia/x/lib/{library}": library + version, "nvidia/x/lib/libnvblas.so.12": ""}
-            for version in ("12.1.9", "12.2.140", "12.2.53", "12.9.1")
+            for version in ("12.1.9", "12.4.140", "12.4.53", "12.9.1")
         }
         mirror.put_wheels("pypi", f"nvidia-{project}-cu12", versions)
 
@@ -75,11 +75,11 @@ def test_a_wheel_follows_a_release_that_fails_and_gets_the_runtime_of_the_driver
     mirror.put_release("cuda-12.8-x64", libraries("cuda", verdict="No kernel image."))
     publish_cuda_wheel(mirror)
 
-    assert install(NVIDIA).record.title == "llama-cpp-python's cu122 wheel"
+    assert install(NVIDIA).record.title == "llama-cpp-python's cu124 wheel"
     said = capsys.readouterr().err
-    assert "CUDA 13.5 build. It needs a driver that runs CUDA 13.0" in said
+    assert "CUDA 13.5 build. It needs NVIDIA's driver 580 or newer, for CUDA 13.0" in said
     assert "CUDA 12.8 build. No kernel image." in said
-    assert (target / "libcublas.so.12").read_text().endswith("12.2.140")
+    assert (target / "libcublas.so.12").read_text().endswith("12.4.140")
     assert (target / "libllama.so.1").is_symlink() and (target / "libggml-base-1a2b.so.1").exists()
     assert not (target / "libnvblas.so.12").exists()
 
@@ -208,7 +208,7 @@ def test_a_silent_host_is_waited_for_once(monkeypatch, capsys):
         with pytest.raises(BlockingIOError):
             silent.accept()
     said = capsys.readouterr().err
-    assert said.count("Cannot reach 127.0.0.1") == 6 and "secret" not in said
+    assert said.count("Cannot reach 127.0.0.1") == 8 and "secret" not in said
 
 
 @pytest.mark.parametrize(
