@@ -15,12 +15,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from homeserve.api.body import announced_bytes, read_body
 from homeserve.api.classify import classify, guess_class
-from homeserve.api.dialect import ApiRequest, Ending
+from homeserve.api.dialect import ApiRequest, Ending, gather
 from homeserve.api.reader import ReplyReader
 from homeserve.api.routing import Call, Handler
 from homeserve.api.sampling import settle_sampling
 from homeserve.api.writers import StreamWriter, WholeWriter, Writer
-from homeserve.chat.requests import ChatRequest, TextRequest
+from homeserve.chat.events import Event
+from homeserve.chat.requests import ChatRequest, Message, TextRequest
 from homeserve.engine.generation import Generation
 from homeserve.serving.model import ServedModel, TextOrder
 from homeserve.serving.served import Served
@@ -222,13 +223,18 @@ class TextHandler(WorkHandler):
         generation = self._generation
         # Not before: a refusal needs the status.
         await writer.open(self._headers(), generation.prompt_tokens)
+        said: list[Event] = []
         while not reader.stopped and (tokens := await generation.read()):
             if events := reader.feed(tokens):
+                said += events
                 await writer.deliver(events)
         model.drop(generation)
         events, ending = reader.finish()
         await model.validate(generation, reader.parser.unvalidated)
         await writer.end(events, ending)
+        text, reasoning, calls = gather(said + events)
+        if text or calls:
+            model.expect_next_turn(generation, Message("assistant", text, reasoning, tuple(calls)))
 
 
 def writing_text(read: Callable[[Any], ApiRequest]) -> Handler:

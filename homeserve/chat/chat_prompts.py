@@ -14,7 +14,7 @@ from homeserve.chat.messages import Conversation, opening_length
 from homeserve.chat.pictures import with_pictures_as_text
 from homeserve.chat.probing import thinking_switches
 from homeserve.chat.reply import Prepared, ReplyFormat
-from homeserve.chat.requests import EFFORTS, ChatRequest, Message, NamedTool, Tool
+from homeserve.chat.requests import EFFORTS, AnsweredChat, ChatRequest, Message, NamedTool, Tool
 from homeserve.chat.sandbox import TemplateRefusal
 from homeserve.chat.schemas.enforceable import enforceable_arguments, outline
 from homeserve.chat.stops import checked_stops
@@ -24,11 +24,13 @@ from homeserve.chat.thinking import THINK
 from homeserve.chat.truncation import Measures, reply_room_tokens, truncated
 from homeserve.chat.vocabulary import Encoder, Vocabulary, shared_length, valid_unicode
 from homeserve.values.errors import ContextExceededError, RequestError
-from homeserve.values.jobs import Prompt, ThoughtBudget
+from homeserve.values.jobs import NextTurn, Prompt, ThoughtBudget
 
 _PLACEHOLDER = "\ue000"
 # Two texts may part in the middle of a token, so their endings are compared from this far back.
 _OVERLAP_CHARS = 128
+_NEXT_MESSAGE = "\ue000next\ue000"
+_ROLE_TOKENS = 12  # the most that stand between a message's opening tag and its text
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +68,7 @@ class ChatPrompter:
 
     def prepare(self, request: ChatRequest) -> Prepared:
         draft, messages = self._draft(request)
-        if request.truncate:
-            rendering = self._render_truncated(draft, messages, request.reply_tokens)
-        else:
-            rendering = self._render(draft, messages, self._limit)
-        self._limit.check(len(rendering.tokens))
+        rendering = self._render_to_fit(request, draft, messages)
         reply, grammar = self._reply_format(request, rendering), None
         if request.structured:
             tags = self._template.thought
@@ -86,6 +84,27 @@ class ChatPrompter:
     def count(self, request: ChatRequest) -> int:
         return len(self._render(*self._draft(request), replace(self._limit, tokens=sys.maxsize)).tokens)
 
+    def next_turn(self, chat: AnsweredChat) -> NextTurn:
+        """The chat as its client will send it back, up to a new question or the results of its calls.
+
+        A client is taken to send thoughts back only if it has done so before. Raises RequestError.
+        """
+        request, reply = chat.request, chat.reply
+        results = [Message("tool", _NEXT_MESSAGE, tool_call_id=call.id) for call in reply.tool_calls]
+
+        def text_before_next(answer: Message) -> str:
+            messages = (*request.messages, answer, *(results or [Message("user", _NEXT_MESSAGE)]))
+            rendering = self._render_to_fit(request, *self._draft(replace(request, messages=messages)))
+            return rendering.text.partition(_NEXT_MESSAGE)[0]
+
+        text = with_thought = text_before_next(reply)
+        if reply.reasoning and not any(m.reasoning for m in self._template.tidied(request.messages)):
+            text = text_before_next(replace(reply, reasoning=""))
+        # Text after the last tag may merge with the new message, which may also have another role.
+        tokens, tags = self._encoder.encode_prompt(text), set(self._vocabulary.tags().values())
+        unsettled = next((n for n, token in enumerate(reversed(tokens[-_ROLE_TOKENS:])) if token in tags), 1)
+        return NextTurn(tuple(tokens[: len(tokens) - unsettled]), chat.cut_short or text != with_thought)
+
     def _draft(self, request: ChatRequest) -> tuple[_Draft, Conversation]:
         tools = _offered_tools(request)
         messages = self._template.tidied(request.messages)
@@ -96,6 +115,14 @@ class ChatPrompter:
             variables.pop("reasoning_effort", None)
             variables |= self._template.effort_variables(effort)
         return self._encoder.seal(_Draft(tools, variables, thinking, begun)), with_pictures_as_text(messages)
+
+    def _render_to_fit(self, request: ChatRequest, draft: _Draft, messages: Conversation) -> _Rendering:
+        if request.truncate:
+            rendering = self._render_truncated(draft, messages, request.reply_tokens)
+        else:
+            rendering = self._render(draft, messages, self._limit)
+        self._limit.check(len(rendering.tokens))
+        return rendering
 
     def _render_truncated(
         self, draft: _Draft, messages: Conversation, reply_tokens: int | None

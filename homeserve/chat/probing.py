@@ -95,6 +95,16 @@ class Probe:
         thinking = thinking_switches(True)
         return [e for e in known if self._try([_QUESTION], variables=thinking | {"reasoning_effort": e})]
 
+    def keeps_turns(self, can: Abilities) -> bool:
+        """Whether a chat's next prompt begins with its last one."""
+        asked = [_RULES, _QUESTION]
+        return all(
+            self._prompt(can, [*asked, _ANSWER, _FOLLOW_UP], tools).startswith(
+                self._prompt(can, asked, tools)
+            )
+            for tools in ([], [_TOOL])
+        )
+
     def turn_end(self) -> str:
         """The tag that follows an answer."""
         return leading_tag(self._turn(_ANSWER).partition(_ANSWER.content)[2])

@@ -8,13 +8,13 @@ from homeserve.chat.constraints import answer_schema, reply_grammar, strict_sche
 from homeserve.chat.infill import InfillPrompter
 from homeserve.chat.length import ContextLimit
 from homeserve.chat.reply import Prepared, ReplyFormat
-from homeserve.chat.requests import ChatRequest, InfillRequest, RawRequest, TextRequest
+from homeserve.chat.requests import AnsweredChat, ChatRequest, InfillRequest, RawRequest, TextRequest
 from homeserve.chat.stops import checked_stops
 from homeserve.chat.template import ChatTemplate
 from homeserve.chat.truncation import reply_room_tokens
 from homeserve.chat.vocabulary import Encoder, Vocabulary, map_strings, valid_unicode
 from homeserve.values.errors import RequestError
-from homeserve.values.jobs import Prompt
+from homeserve.values.jobs import NextTurn, Prompt
 
 
 class Prompter:
@@ -49,6 +49,9 @@ class Prompter:
     def count(self, request: ChatRequest) -> int:
         """The tokens of the whole conversation, whether or not it fits."""
         return self._chat_prompter(request).count(map_strings(request, valid_unicode))
+
+    def next_turn(self, chat: AnsweredChat) -> NextTurn:
+        return self._chat_prompter(chat.request).next_turn(map_strings(chat, valid_unicode))
 
     def _chat_prompter(self, request: ChatRequest) -> ChatPrompter:
         return self._tool_chat if request.tools and request.tool_choice != "none" else self._chat

@@ -80,6 +80,14 @@ class ChatRequest:
 
 
 @dataclass(frozen=True, slots=True)
+class AnsweredChat:
+    request: ChatRequest
+    reply: Message
+    cut_short: bool = False
+    """The reply met its token limit, so the client may ask the model to carry on with it."""
+
+
+@dataclass(frozen=True, slots=True)
 class RawRequest:
     """No template is applied, and control-token text becomes control tokens."""
 

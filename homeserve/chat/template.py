@@ -35,6 +35,8 @@ class ChatTemplate:
         )
         self.markers = (*self.syntax.tags, *(self.thought or THINK).markers)
         """What a reply's parser must see. Any other control token is hidden from it."""
+        self.rewrites_turns = bool(self.thought) or not probe.keeps_turns(self.abilities)
+        """The next prompt may show a turn otherwise than as it was read and written."""
         # A model with no template of its own may spell the borrowed one's end of turn as text.
         ends = ("<|im_end|>" if source == CHATML else "", self.thought.answer_closer if self.thought else "")
         self.turn_ends = tuple(filter(None, ends))

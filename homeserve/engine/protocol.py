@@ -7,7 +7,7 @@ from homeserve.scheduler.plan import Change
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.store import Saved
 from homeserve.values.geometry import Allocation, Device, Geometry
-from homeserve.values.jobs import Job
+from homeserve.values.jobs import Job, NextTurn
 
 
 class Extent(NamedTuple):
@@ -47,16 +47,25 @@ class Hold(NamedTuple):
     held: bool
 
 
+class ReadAhead(NamedTuple):
+    """While idle, read how the chat that this request ended is expected to go on. Nothing is reported."""
+
+    request_id: str
+    next_turn: NextTurn
+
+
 class Sleep:
     """The worker answers `Slept`, and ends."""
 
 
-Command = Job | Cancel | Hold | Policy | Sleep
+Command = Job | Cancel | Hold | Policy | ReadAhead | Sleep
 
 
 class Loaded(NamedTuple):
     allocations: list[Allocation]
     devices: list[Device]
+    rewinds: bool = True
+    """Whether a chat model's memory can be cut at any token."""
 
 
 class Step(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from homeserve.chat.requests import ChatRequest, Schema, TextRequest
+from homeserve.chat.requests import AnsweredChat, ChatRequest, Schema, TextRequest
 from homeserve.chat.strict import StrictValue
 from homeserve.chat.syntaxes import GENERIC
 from homeserve.engine.model_file import ModelFile
@@ -25,6 +25,7 @@ class ModelTraits:
     vocabulary_size: int
     template: str
     thinks: bool
+    rewrites_turns: bool
     fills_in_middle: bool
     tool_syntax: str
 
@@ -60,5 +61,5 @@ class CountTokens:
     request: ChatRequest
 
 
-Question = TextRequest | CheckGrammar | ValidateReply | CountTokens
-"""Answered with Prepared, True or a number, or with a RequestError."""
+Question = TextRequest | CheckGrammar | ValidateReply | CountTokens | AnsweredChat
+"""Answered with Prepared, True, a number or a NextTurn, or with a RequestError."""

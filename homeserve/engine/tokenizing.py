@@ -2,16 +2,17 @@
 
 There are three, so that slow work never stands in front of a voice command. Starting one takes a second or
 two, so two stand ready: one for whatever is quick or urgent, and one for long prompts and floods. The third
-exists only while in use, for the grammars that are large or that find the second busy.
+exists only while in use, for the grammars that are large or that find the second busy, and for next turns.
 """
 
 import asyncio
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from homeserve.chat.reply import Prepared
-from homeserve.chat.requests import ChatRequest, TextRequest
+from homeserve.chat.requests import AnsweredChat, ChatRequest, TextRequest
 from homeserve.chat.strict import StrictValue
 from homeserve.config.yaml_text import decode
 from homeserve.engine.child import ChildError
@@ -26,7 +27,7 @@ from homeserve.engine.tokenizer_protocol import (
 )
 from homeserve.engine.turns import Claim
 from homeserve.values.errors import ConfigError, HomeserveError
-from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS
+from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS, NextTurn
 
 _QUICK_BYTES, _QUICK_BYTES_IF_URGENT = 32 * 1024, 256 * 1024
 _QUICK_MESSAGES = 256  # Some templates take time in the square of this.
@@ -53,7 +54,7 @@ class Tokenizer:
         grammars = replace(quick, task="Compiling this schema", deadlines_s=(deadline_s / 2, deadline_s))
         self._quick = Lane(replace(quick, gives_way=False), load)
         self._slow = Lane(replace(quick, deadlines_s=(deadline_s, 2 * deadline_s)), load)
-        self._grammars = Lane(replace(grammars, idle_s=idle_s), load)
+        self._spare = Lane(replace(grammars, idle_s=idle_s), load)
 
     @property
     def busy(self) -> bool:
@@ -93,8 +94,13 @@ class Tokenizer:
         tokens: int = await self._lane_for(request, claim, False).ask(CountTokens(request), replace(claim))
         return tokens
 
+    async def next_turn(self, chat: AnsweredChat) -> NextTurn:
+        """Nobody waits for this, so it keeps off the children that read prompts. Raises RequestError."""
+        next_turn: NextTurn = await self._spare.ask(chat, Claim(priority=sys.maxsize))
+        return next_turn
+
     async def close(self) -> None:
-        await asyncio.gather(self._quick.close(), self._slow.close(), self._grammars.close())
+        await asyncio.gather(self._quick.close(), self._slow.close(), self._spare.close())
 
     def _lane_for(self, request: TextRequest, claim: Claim, urgent: bool) -> Lane:
         few = not isinstance(request, ChatRequest) or len(request.messages) <= _QUICK_MESSAGES
@@ -103,7 +109,7 @@ class Tokenizer:
         return self._quick if quick else self._slow
 
     def _lane_for_schemas(self, small: bool) -> Lane:
-        return self._slow if small and not self._slow.turns else self._grammars
+        return self._slow if small and not self._slow.turns else self._spare
 
 
 def _read_template(path: Path) -> str:

@@ -1,14 +1,15 @@
-"""Which conversation lies in which sequence: reuse, sharing, eviction and checkpoints."""
+"""Which conversation lies in which sequence: reuse, sharing, eviction, checkpoints and reading ahead."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from homeserve.scheduler.conversation import Conversation
+from homeserve.scheduler.conversation import Conversation, common_prefix
 from homeserve.scheduler.ledger import Ledger
-from homeserve.scheduler.plan import MemoryTraits, Operation, Share, Trim
+from homeserve.scheduler.plan import NO_REQUEST, Chunk, MemoryTraits, Operation, Share, Trim
 from homeserve.scheduler.request import Request
 from homeserve.scheduler.store import HostStore, Saved
 from homeserve.values.geometry import Geometry
+from homeserve.values.jobs import NextTurn
 from homeserve.values.pictures import block_at, lag_at
 
 WORTH_KEEPING_TOKENS = 16
@@ -88,7 +89,7 @@ class Cache:
         ]
         best, missed = Hit(), 0
         # Idle sequences come first, so that on a tie a follow-up takes over its own conversation.
-        for sequence in sorted(self._held, key=lambda sequence: sequence in self._active):
+        for sequence in sorted(self._held, key=lambda each: (self._held[each].guess, each in self._active)):
             length = self.ledger.length(sequence)
             matched = self._held[sequence].matching(request, length)
             at_tip = matched == length and sequence not in self._active
@@ -152,8 +153,9 @@ class Cache:
             entry.conversation.used_s = now_s
         if hit.saved and hit.saved.conversation.superseded_by(request, hit.tokens):
             self.store.forget(hit.saved)
-        if sequence in self._held and (copy := self.store.copy_of(self._held[sequence])):
-            self.store.forget(copy)  # the conversation that it is a copy of goes on from here
+        if replaced := self._held.get(sequence):
+            self._forget_copy(replaced)
+            self._drop_alternative(replaced, request)
         self.unpin(request)
 
         job = request.job
@@ -196,6 +198,7 @@ class Cache:
         conversation.tokens = request.tokens[: request.computed]
         conversation.used_s = now_s
         conversation.paused_request = request.job.id if paused else None
+        conversation.ended_request = None if paused else request.job.id
         if not request.computed:
             del self._held[request.sequence]
 
@@ -204,6 +207,35 @@ class Cache:
         for conversation in (*self._held.values(), *(entry.conversation for entry in self.store.entries)):
             if conversation.paused_request == request.job.id:
                 conversation.paused_request = None
+
+    def expect_turn(self, request_id: str, next_turn: NextTurn) -> None:
+        """Have `unread` offer what the chat's next turn would lack, if that is worth a step."""
+        for sequence, conversation in self._held.items():
+            if conversation.ended_request == request_id and not conversation.guess:
+                lacking = len(next_turn.tokens) - self._start_of(sequence, next_turn).tokens
+                conversation.next_turn = next_turn if lacking >= WORTH_KEEPING_TOKENS else None
+
+    def unread(self) -> Chunk | None:
+        """Make a sequence ready to read ahead in, and give the tokens that it lacks.
+
+        The latest chat goes first, and only free cells are used. Between steps the sequence is an idle
+        conversation like any other, so a request can take it over or evict it.
+        """
+        while expecting := [(s, held.next_turn) for s, held in self._held.items() if held.next_turn]:
+            source, next_turn = max(expecting, key=lambda each: self._held[each[0]].used_s)
+            self._held[source].next_turn = None
+            sequence = self._rewind_for(source, next_turn)
+            if sequence is not None and (free_cells := self._pool_tokens - self.used_cells):
+                conversation, start = self._held[sequence], self.ledger.length(sequence)
+                conversation.next_turn = next_turn
+                tokens = list(next_turn.tokens[start : start + free_cells])
+                return Chunk(NO_REQUEST, sequence, start, tokens, 0, lag_at(conversation.blocks, start))
+        return None
+
+    def advance_unread(self, chunk: Chunk) -> None:
+        """This start of what `unread` gave is being computed."""
+        self._held[chunk.sequence].tokens += chunk.tokens
+        self.ledger.extend(chunk.sequence, len(chunk.tokens))
 
     def make_room(self, cells: int, keep: Collection[Saved] = (), sparing: int | None = None) -> None:
         """Evict idle conversations until `cells` are free, which must be no more than `spare_cells`."""
@@ -241,6 +273,66 @@ class Cache:
         latest = max(reachable, key=lambda entry: entry.length, default=None)
         return (latest.length if latest else 0), latest
 
+    def _start_of(self, sequence: int, next_turn: NextTurn) -> Hit:
+        """How much of a next turn the sequence of its chat can give."""
+        held, tokens = self._held[sequence], list(next_turn.tokens)
+        matched = common_prefix(held.tokens, tokens, len(tokens))
+        checkpoints = [
+            entry
+            for entry in self.store.entries
+            if entry.checkpoint
+            and entry.conversation.owner == held.owner
+            and entry.conversation.tokens == tokens[: entry.length]
+        ]
+        usable, checkpoint = self._usable(matched, matched == len(held.tokens), checkpoints)
+        return Hit(usable, sequence, checkpoint=checkpoint, missed_tokens=matched)
+
+    def _rewind_for(self, source: int, next_turn: NextTurn) -> int | None:
+        """Leave only the start of the next turn in a sequence. None if there is no room, or no work.
+
+        That is the chat's own sequence, unless it holds what another answer or a wrong guess would need.
+        """
+        held, hit = self._held[source], self._start_of(source, next_turn)
+        if min(next_turn.tokens[hit.tokens :], default=-1) < 0:  # a picture's rows may be gone by now
+            return None
+        blocks = tuple(block for block in held.blocks if block.end <= hit.tokens)
+        rewound, lag = (
+            replace(held, tokens=held.tokens[: hit.tokens], blocks=blocks),
+            lag_at(blocks, hit.tokens),
+        )
+        loses_nothing = hit.missed_tokens >= held.stem_tokens and not next_turn.guessed
+        if loses_nothing or hit.tokens == len(held.tokens):
+            sequence = source
+            self._forget_copy(held)
+        else:
+            own_cells = len(next_turn.tokens) - self.ledger.shareable(hit.tokens)
+            spare = [s for s in self._sequences if s not in self._held]
+            spare += [s for s, other in self._held.items() if other.one_off and s != source]
+            if not spare or self.used_cells + own_cells > self._pool_tokens:
+                return None
+            self._trim(sequence := spare[0], 0)
+            if hit.tokens:
+                self._operations.append(Share(source, sequence, hit.tokens, lag))
+                self.ledger.share(source, sequence, hit.tokens)
+            rewound = replace(rewound, stem_tokens=0, one_off=True, guess=True, used_s=0.0)
+        if hit.checkpoint:
+            self.store.restore(sequence, hit.checkpoint)
+        self._trim(sequence, hit.tokens, lag)
+        self._held[sequence] = rewound
+        return sequence
+
+    def _drop_alternative(self, replaced: Conversation, request: Request) -> None:
+        """Of a conversation and the guess beside it, a request has taken one over. The other is obsolete."""
+        for sequence, other in list(self._held.items()):
+            related = other.guess != replaced.guess and other.ended_request == replaced.ended_request
+            if related and other.superseded_by(request, other.matching(request, len(other.tokens))):
+                self._forget_copy(self._held.pop(sequence))
+                self._trim(sequence, 0)
+
+    def _forget_copy(self, conversation: Conversation) -> None:
+        if copy := self.store.copy_of(conversation):
+            self.store.forget(copy)
+
     def _claim_sequence(self, request: Request, hit: Hit, keep: Collection[Saved]) -> int:
         """An empty sequence, or the hit's own."""
         if hit.sequence is not None and hit.sequence not in self._active:
@@ -269,7 +361,7 @@ class Cache:
     def _expendable(self, sequence: int) -> bool:
         """A one-off job, or a small branch of something that stays, like one command to a voice prompt."""
         conversation = self._held[sequence]
-        shared = self.ledger.shared(sequence, self._held)
+        shared = self.ledger.shared(sequence, [s for s, other in self._held.items() if not other.guess])
         own = self.ledger.length(sequence) - shared
         small_branch = own <= min(_SMALL_BRANCH_TOKENS, shared // 4)
         return not conversation.paused_request and (conversation.one_off or small_branch)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from homeserve.scheduler.request import Request
+from homeserve.values.jobs import NextTurn
 from homeserve.values.pictures import Block
 
 _BLOCK_TOKENS = 64
@@ -29,6 +30,11 @@ class Conversation:
     blocks: tuple[Block, ...] = ()
     used_s: float = 0.0
     paused_request: str | None = None
+    ended_request: str | None = None
+    next_turn: NextTurn | None = None
+    """What it should hold instead, and will once the engine has been idle for long enough."""
+    guess: bool = False
+    """It was read ahead beside the conversation with the same `ended_request`, and is the first to go."""
 
     def worth(self, voice_bonus_s: float = 0.0) -> tuple[bool, bool, float]:
         """The least worthy is evicted first."""

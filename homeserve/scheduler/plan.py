@@ -7,6 +7,8 @@ from homeserve.scheduler.costs import StepShape
 from homeserve.values.jobs import FinishReason, Token
 from homeserve.values.pictures import Block
 
+NO_REQUEST = ""
+"""The request id of a chunk that reads ahead for a chat's next turn."""
 _NO_STEP = StepShape(0)
 
 
@@ -120,6 +122,10 @@ class Plan:
     drafts: dict[str, Draft] = field(default_factory=dict)
     over_target: bool = False
     """The step will outlast a reader's pause target, because no shorter one is efficient."""
+
+    @property
+    def reads_ahead(self) -> bool:
+        return bool(self.chunks) and self.chunks[0].request_id == NO_REQUEST
 
 
 class Said(NamedTuple):

@@ -24,6 +24,7 @@ from homeserve.scheduler.plan import (
 )
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.ranking import Ranking
+from homeserve.scheduler.read_ahead import plan_reading_ahead
 from homeserve.scheduler.request import Request
 from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Job
@@ -90,7 +91,10 @@ class Scheduler:
         changes, self._changes = self._changes, []
         return changes
 
-    def plan(self) -> Plan:
+    def plan(self, *, idle: bool = True) -> Plan:
+        """With no requests it reads ahead for chats' next turns, unless the caller is not `idle` itself."""
+        if idle and not self._requests:
+            return plan_reading_ahead(self.cache, self._traits, self._costs, self._geometry.step_tokens)
         if self._unsettled and self._may_admit():
             while self._admit_one():
                 pass
@@ -111,6 +115,9 @@ class Scheduler:
         if result.cache_lost:
             self.forget_cache()
         if result.cache_lost or not plan.chunks:
+            return
+        if plan.reads_ahead:
+            self._unlearned.append((plan.shape, result.runner_s))
             return
         now_s = self._clock()
         served = {self._requests[chunk.request_id]: chunk for chunk in plan.chunks}

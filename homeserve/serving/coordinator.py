@@ -151,8 +151,13 @@ class Coordinator:
         share = self.settings.scheduling.background_share
         chosen = self._turns.choose(demands, now_s, self.settings.top_priority, share)
         self._contended = len(demands) > 1
+        held = demands.keys() - chosen
+        # A chat model with no requests may be reading ahead, which gives way to every other model's work.
+        wanted = {device for demand in demands.values() for device in demand.devices}
+        chat_models = (model for model in self.models if isinstance(model, ServedModel))
+        held |= {m.engine for m in chat_models if m.engine not in demands and m.sized.computes_on & wanted}
         for holder in sorted(everyone, key=lambda holder: holder in chosen):
-            holder.hold(holder in demands and holder not in chosen)
+            holder.hold(holder in held)
 
     def _load(self, model: Served) -> None:
         log.info("Loading %s.", model.name)

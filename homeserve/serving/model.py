@@ -4,10 +4,11 @@ import asyncio
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from homeserve.chat.pictures import refuse_if_asked_about_a_picture, with_pictures
 from homeserve.chat.reply import Prepared
-from homeserve.chat.requests import ChatRequest, TextRequest
+from homeserve.chat.requests import AnsweredChat, ChatRequest, Message, TextRequest
 from homeserve.chat.strict import StrictValue
 from homeserve.engine.engine import WORKER_MODULE, Engine
 from homeserve.engine.generation import Generation
@@ -15,6 +16,7 @@ from homeserve.engine.tokenizer_protocol import ModelTraits
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.engine.turns import Claim
 from homeserve.serving.device_turns import Demand, Holder
+from homeserve.serving.next_turns import NextTurns
 from homeserve.serving.served import ModelSpec, Served
 from homeserve.serving.sight import Sight
 from homeserve.status import ModelStatus
@@ -25,6 +27,7 @@ from homeserve.values.status import EngineState, EngineStatus
 log = logging.getLogger(__name__)
 
 _DEVICE_POLL_S = 0.25
+_KEPT_BODY_BYTES = 1024**2
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +54,13 @@ class ServedModel(Served):
         self.drain_from: int | None = None
         """While another model waits for its room, requests of this priority or a later one are not begun."""
         self._tokenizer = Tokenizer(spec.file, geometry.context_tokens, self.settings.chat_template)
+        self._next_turns = NextTurns(self._tokenizer, self.engine, lambda: self.busy)
         self._traits: ModelTraits | None = None
         self._tokenizing = 0
         self._waiting: dict[Generation, Job] = {}
         """Tokenized, and not yet given to the engine."""
+        self._chats: WeakKeyDictionary[Generation, ChatRequest] = WeakKeyDictionary()
+        """Those that may have a next turn, with their pictures as tokens."""
         self._looking: set[Generation] = set()
         """Their pictures are being read, which needs the model's room."""
         self._put_aside: dict[Generation, int] = {}
@@ -121,13 +127,19 @@ class ServedModel(Served):
         claim = Claim(priority, owner.sender, order.size_bytes)
         self._tokenizing += 1
         try:
-            prepared = await self._prepare(generation, order.request, claim, urgent)
+            request, prepared = await self._prepare(generation, order.request, claim, urgent)
         except BaseException:
             self.drop(generation)
             raise
         finally:
             self._tokenizing -= 1
         generation.prompt_tokens = len(prepared.prompt.tokens)
+        if isinstance(request, ChatRequest):
+            self._next_turns.forget_overtaken(owner.id, request)
+            # Only a chat that had to be trimmed can be much larger than the context.
+            small = not prepared.truncated or order.size_bytes <= _KEPT_BODY_BYTES
+            if small and not order.one_off and not request.continue_final_message:
+                self._chats[generation] = request
         job = Job(generation.id, prepared.prompt, owner, request_class, order.max_tokens, order.sampling)
         job = replace(job, grammar=prepared.grammar, one_off=order.one_off, drafts=order.drafts)
         job = replace(job, thought_budget=prepared.thought_budget, followed=self._tokenizer.busy)
@@ -137,6 +149,13 @@ class ServedModel(Served):
             self.drop(generation)
             await generation.read()  # the engine has refused it, and this raises why
         return prepared
+
+    def expect_next_turn(self, generation: Generation, reply: Message) -> None:
+        """Once the client has the reply: get its chat's next turn ready, where the cache would fall short."""
+        request = self._chats.pop(generation, None)
+        if request and (self.traits.rewrites_turns or not self.worker.loaded.rewinds):
+            cut_short = generation.finish_reason == "length"
+            self._next_turns.add(generation, AnsweredChat(request, reply, cut_short))
 
     async def count_tokens(self, request: ChatRequest, claim: Claim) -> int:
         """Takes no slot, and does not wake the engine. Raises RequestError."""
@@ -197,25 +216,27 @@ class ServedModel(Served):
         return self._status(**{name: getattr(engine, name) for name in shared})
 
     async def close(self) -> None:
+        self._next_turns.close()
         await asyncio.gather(self.engine.close(), self._tokenizer.close())
         if self.sight:
             await self.sight.close()
 
     async def _prepare(
         self, generation: Generation, request: TextRequest, claim: Claim, urgent: bool
-    ) -> Prepared:
+    ) -> tuple[TextRequest, Prepared]:
+        """Also gives the request as it was tokenized, which holds no picture files."""
         if not (isinstance(request, ChatRequest) and any(message.images for message in request.messages)):
-            return await self._tokenizer.prepare(request, claim, urgent=urgent)
+            return request, await self._tokenizer.prepare(request, claim, urgent=urgent)
         if not self.sight:
             refuse_if_asked_about_a_picture(request)
-            return await self._tokenizer.prepare(with_pictures(request, lambda _: b""), claim, urgent=urgent)
+            request = with_pictures(request, lambda _: b"")
+            return request, await self._tokenizer.prepare(request, claim, urgent=urgent)
         self._looking.add(generation)
         try:
             measured = await self.sight.measure(request, generation.owner.id, claim)
             prepared = await self._tokenizer.prepare(measured.request, claim, urgent=urgent)
-            return replace(
-                prepared, prompt=await self.sight.encode(generation.id, measured, prepared.prompt, claim)
-            )
+            prompt = await self.sight.encode(generation.id, measured, prepared.prompt, claim)
+            return measured.request, replace(prepared, prompt=prompt)
         finally:
             self._looking.remove(generation)
 

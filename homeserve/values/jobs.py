@@ -51,6 +51,15 @@ class Prompt:
 
 
 @dataclass(frozen=True, slots=True)
+class NextTurn:
+    """How a chat's next prompt is expected to begin: everything before its new message."""
+
+    tokens: tuple[int, ...]
+    guessed: bool = False
+    """The client may instead send the reply back as the model wrote it, so that must stay in the cache."""
+
+
+@dataclass(frozen=True, slots=True)
 class ThoughtBudget:
     """How long a reply may think, and how to find its thoughts and end them."""
 

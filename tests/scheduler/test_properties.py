@@ -1,3 +1,5 @@
+from itertools import product
+
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -8,6 +10,7 @@ from tests.support.fake_runner import DENSE, GREEDY, STATEFUL, WINDOWED, Bench, 
 OPENING = (90,) * 5
 CONTEXT = 200
 PICTURES = Block(0, 60, columns=10), Block(100, 8, whole=True), Block(200, 20)
+REWRITES = list(product([0, 5, 40], [False, True], [2, 9]))
 
 benches = st.builds(
     Bench,
@@ -38,6 +41,7 @@ arrivals = st.fixed_dictionaries(
         "one_off": st.booleans(),
         "grammar": st.sampled_from([None, None, "every fifth and sixth"]),
         "then_steps": st.integers(0, 25),
+        "then_read_ahead": st.sampled_from([None] * 48 + REWRITES),
         "then_cancel": st.none() | st.none() | st.integers(0, 30),
         "then_fault": st.sampled_from([None] * 20 + ["lose the cache", "crash", "crash"]),
         "sampling": st.sampled_from([GREEDY, Sampling(seed=3), Sampling(seed=4, frequency_penalty=0.7)]),
@@ -60,17 +64,33 @@ def with_whole_pictures(tokens):
     return tuple(kept), tuple(blocks)
 
 
-def arrive(bench, system, follows, edit, picture, words, then_steps, then_cancel, then_fault, **job):
+def history(bench, name):
+    return (*bench.jobs[name].prompt.tokens, *bench.replies[name])
+
+
+def read_ahead(bench, name, rewritten_tokens, guessed, steps):
+    """It may be interrupted by the next arrival, and may come for a request that was cancelled or lost."""
+    bench.run()
+    kept = history(bench, name)[: max(len(history(bench, name)) - rewritten_tokens, len(OPENING))]
+    bench.read_ahead(name, (kept + (80,) * 30)[: CONTEXT - 1], guessed)
+    bench.step(steps)
+
+
+def arrive(
+    bench, system, follows, edit, picture, words, then_steps, then_read_ahead, then_cancel, then_fault, **job
+):
     names, start = list(bench.jobs), OPENING + system
     if follows is not None and names:
         earlier = names[follows % len(names)]
-        start = (*bench.jobs[earlier].prompt.tokens, *bench.replies[earlier])
+        start = bench.next_turns.get(earlier) or history(bench, earlier)
         start = start[: max(len(start) - edit, len(OPENING))]
     shown = (*rows_of(picture),) if picture else ()
     tokens, blocks = with_whole_pictures((start + shown + (100 + len(names),) * words)[: CONTEXT - 1])
     branches = tuple(sorted({min(len(OPENING + system), len(tokens) - 1), len(tokens) - 1}))
     bench.submit(str(len(names)), Prompt(tokens, len(OPENING), branches, blocks), **job)
     bench.step(then_steps)
+    if then_read_ahead:
+        read_ahead(bench, str(len(names)), *then_read_ahead)
     if then_fault == "crash":
         bench.crash(suspects=names[-2:])
     elif then_fault and bench.now_s > getattr(bench.runner, "lost_s", -100) + 100:  # twice running is fatal
@@ -86,7 +106,7 @@ def test_everything_ends_with_its_solo_reply_and_the_ledger_balances(bench, scri
     for arrival in script:
         arrive(bench, **arrival)
     bench.run()
-    bench.step()
+    bench.idle()
 
     assert bench.finished.keys() >= bench.jobs.keys() - bench.cancelled
     bench.assert_replies_are_solo_replies()

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from homeserve.config.settings import Settings
-from homeserve.engine.protocol import Cancel
+from homeserve.engine.protocol import Cancel, ReadAhead
 from homeserve.engine.worker.executor import CacheLostError
 from homeserve.engine.worker.loop import Loop
 from homeserve.engine.worker.sampling import Sampler
@@ -33,7 +33,7 @@ from homeserve.scheduler.plan import (
 )
 from homeserve.scheduler.policy import Policy
 from homeserve.values.geometry import Geometry
-from homeserve.values.jobs import Job, Owner, Prompt, Sampling
+from homeserve.values.jobs import Job, NextTurn, Owner, Prompt, Sampling
 
 VOCABULARY = 256
 GREEDY = Sampling(temperature=0)
@@ -280,7 +280,7 @@ class Bench:
         self.replies, self.times = defaultdict(list), defaultdict(list)
         self.pauses, self.computed = defaultdict(int), defaultdict(int)
         self.drafted, self.accepted = defaultdict(int), defaultdict(int)
-        self.cancelled, self.inbox = set(), deque()
+        self.cancelled, self.inbox, self.next_turns = set(), deque(), {}
         self.start_worker(FakeRunner(self.geometry, traits, ends, self.cost_s, costs=costs))
 
     def start_worker(self, runner):
@@ -309,6 +309,15 @@ class Bench:
     def cancel(self, name):
         self.cancelled.add(name)
         self.inbox.append(Cancel(name))
+
+    def read_ahead(self, name, tokens, guessed=False):
+        self.next_turns[name] = tuple(tokens)
+        self.inbox.append(ReadAhead(name, NextTurn(tuple(tokens), guessed)))
+
+    def idle(self):
+        """Until there is nothing more to read ahead."""
+        self.step()
+        self.run(until=lambda: not self.plans[-1].chunks)
 
     # The loop's line to its engine.
 
@@ -339,6 +348,7 @@ class Bench:
             self.loop.step()
             wait([sampler for _, sampler in self.loop._executor._preparing.values()])  # a grammar's thread
             self.plans.append(self.loop._last_plan)
+            assert not (self.plans[-1].reads_ahead and (self.waiting or self.scheduler.running))
             self.record(self.scheduler.take_changes())  # the loop would report them as its next step begins
             # With windows the ledger errs on the safe side, and it is ahead of a draft yet to be undone.
             if not self.runner.traits.window_tokens and not self.plans[-1].drafts:

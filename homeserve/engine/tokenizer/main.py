@@ -8,6 +8,7 @@ import numpy as np
 from jinja2 import TemplateSyntaxError
 
 from homeserve.chat.prompts import Prompter
+from homeserve.chat.requests import AnsweredChat
 from homeserve.chat.schemas.validation import check_reply, compile_failure, unusable_schema
 from homeserve.chat.template import CHATML, ChatTemplate
 from homeserve.chat.vocabulary import Vocabulary
@@ -118,6 +119,7 @@ class VocabularyAnswerer:
             vocabulary_size=vocabulary.size,
             template=source,
             thinks=template.thought is not None,
+            rewrites_turns=template.rewrites_turns or tool_template.rewrites_turns,
             fills_in_middle=vocabulary.fill_in_middle is not None,
             tool_syntax=tool_template.syntax.name,
         )
@@ -130,6 +132,8 @@ class VocabularyAnswerer:
                 check_reply(values)
             case CountTokens(request):
                 return self._prompter.count(request)
+            case AnsweredChat():
+                return self._prompter.next_turn(question)
             case _:
                 return self._prompter.prepare(question)
         return True

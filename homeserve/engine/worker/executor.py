@@ -12,7 +12,7 @@ from homeserve.engine.worker.drafts.source import DraftSource
 from homeserve.engine.worker.sampling import Logits, Sampler, SamplingError, log_softmax, top_tokens
 from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.drafts import Offer
-from homeserve.scheduler.plan import Chunk, MemoryTraits, Operation, Plan, Result, Said
+from homeserve.scheduler.plan import NO_REQUEST, Chunk, MemoryTraits, Operation, Plan, Result, Said
 from homeserve.scheduler.request import Request
 from homeserve.values.errors import HomeserveError
 from homeserve.values.geometry import Geometry
@@ -147,6 +147,7 @@ class Executor:
         said = {
             chunk.request_id: self._verify(self._samplers[chunk.request_id], _draft_in(chunk), rows)
             for chunk, rows in zip(chunks, outputs, strict=True)
+            if chunk.request_id != NO_REQUEST
         }
         return Result(runner_s, said)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from homeserve.engine.channel import log_to_parent
-from homeserve.engine.protocol import Cancel, Command, Hold, Report, Sleep, Step, Usage
+from homeserve.engine.protocol import Cancel, Command, Hold, ReadAhead, Report, Sleep, Step, Usage
 from homeserve.engine.worker.executor import Executor, Runner
 from homeserve.scheduler.plan import Failed, Finished, Plan, Result
 from homeserve.scheduler.policy import Policy
@@ -67,7 +67,7 @@ class Loop:
         self._listen()
         if not (overlapped := self._executor.overlaps):
             self.scheduler.learn_costs()
-        plan = Plan([], []) if self._held else self.scheduler.plan()
+        plan = Plan([], []) if self._held else self.scheduler.plan(idle=not self._executor.preparing)
         planned_s = self._clock()
         report_first = not (overlapped and self._engine_knows_suspects(plan))
         if report_first:
@@ -133,16 +133,17 @@ class Loop:
                 self._held = held
             case Policy():
                 self.scheduler.reconfigure(command)
+            case ReadAhead(request_id, next_turn):
+                self.scheduler.cache.expect_turn(request_id, next_turn)
             case Sleep():
                 self._runner.rearrange(self.scheduler.put_away())
                 raise Asleep
 
     def _announce(self, plan: Plan, now_s: float) -> None:
         """Report what the last step did, and who is in this one."""
-        last = self._last_plan
-        step = (
-            Step(now_s - self._began_s, self._last_result.runner_s, last.over_target) if last.chunks else None
-        )
+        last, result = self._last_plan, self._last_result
+        served = last.chunks and not last.reads_ahead
+        step = Step(now_s - self._began_s, result.runner_s, last.over_target) if served else None
         self._report(step, [chunk.request_id for chunk in plan.chunks], plan.expected_s)
         self._last_plan, self._began_s = plan, now_s
         self._chores_due |= bool(plan.chunks)

@@ -44,7 +44,7 @@ def main(load_runner: Callable[[Path, Geometry], "LlamaRunner"] = load_llama) ->
             runner.saved.take_over(load.store_file, load.slept.extents)
             loop.scheduler.cache.store.take_over(load.slept.entries)
         gc.freeze()  # the collector need not walk the libraries again in the middle of a reply
-        channel.send(Loaded(runner.allocations, runner.devices))
+        channel.send(Loaded(runner.allocations, runner.devices, runner.traits.rewinds))
         try:
             while True:
                 loop.step()
