@@ -15,6 +15,7 @@ from homeserve.engine.generation import Generation
 from homeserve.engine.tokenizer_protocol import ModelTraits
 from homeserve.engine.tokenizing import Tokenizer
 from homeserve.engine.turns import Claim
+from homeserve.scheduler.cache import WORTH_KEEPING_TOKENS
 from homeserve.serving.device_turns import Demand, Holder
 from homeserve.serving.next_turns import NextTurns
 from homeserve.serving.served import ModelSpec, Served
@@ -153,7 +154,10 @@ class ServedModel(Served):
     def expect_next_turn(self, generation: Generation, reply: Message) -> None:
         """Once the client has the reply: get its chat's next turn ready, where the cache would fall short."""
         request = self._chats.pop(generation, None)
-        if request and (self.traits.rewrites_turns or not self.worker.loaded.rewinds):
+        if not request or (self.worker.loaded.rewinds and not self.traits.rewrites_turns):
+            return
+        # A short reply is read again in no time, but a round of tool calls is rewritten from its start.
+        if len(generation.reply) >= WORTH_KEEPING_TOKENS or request.messages[-1].role == "tool":
             cut_short = generation.finish_reason == "length"
             self._next_turns.add(generation, AnsweredChat(request, reply, cut_short))
 

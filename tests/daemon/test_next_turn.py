@@ -3,8 +3,9 @@
 import pytest
 
 from tests.daemon.conftest import VOCABULARY, scripted_daemon
+from tests.daemon.test_models import models
 from tests.support.shaped import write_shape
-from tests.support.wire import CHAT, saying
+from tests.support.wire import CHAT, endless, saying, unread_request
 
 # The model has one token for each byte, and for each tag.
 THOUGHT, THOUGHT_TOKENS = "<think>Hm.</think>", 5
@@ -44,3 +45,36 @@ def test_the_next_turn_reads_only_its_new_message(kind, cut_short, tmp_path):
 
 def likeliest(reply):
     return [each["logprob"] for each in reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]]
+
+
+def test_it_waits_for_another_models_request_and_does_not_undo_an_unload(talker, tiny_dense, tmp_path):
+    settings = {"models": {"other": {"model": str(tiny_dense), "limits": {"slots": 1, "context": 8192}}}}
+    script = {"replies": {"lamps": THOUGHT + ANSWER, "Go on": "a" * 8000}, "step_s": 0.002}
+    with scripted_daemon(talker, tmp_path, settings, **script) as daemon:
+
+        def light_lamps(room):
+            """Gives the tokens that the pool holds after the reply, which reading ahead lessens."""
+            daemon.http.post(CHAT, json=saying(f"{room} lamps", model="talker")).raise_for_status()
+            return cached_tokens()
+
+        def cached_tokens():
+            return models(daemon)["talker"]["pool"]["cached_tokens"]
+
+        def let_the_other_write(tokens):
+            wanted = models(daemon)["other"]["totals"]["output_tokens"] + tokens
+            daemon.wait_for(lambda: models(daemon)["other"]["totals"]["output_tokens"] > wanted)
+
+        as_written = light_lamps("Hall")
+        daemon.wait_for(lambda: cached_tokens() == as_written - 3)
+        with unread_request(daemon, endless(model="other:background")):
+            let_the_other_write(1)
+            as_written = light_lamps("Porch")
+            let_the_other_write(400)
+            assert cached_tokens() == as_written
+        daemon.wait_for(lambda: cached_tokens() == as_written - 3)
+
+        with unread_request(daemon, endless(model="other:background")):
+            light_lamps("Attic")
+            daemon.admin.post("/api/chat", json={"model": "talker", "keep_alive": 0}).raise_for_status()
+            let_the_other_write(400)
+            assert models(daemon)["talker"]["state"] == "sleeping"
