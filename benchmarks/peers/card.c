@@ -3,6 +3,8 @@
 // A graph is not computed. It keeps the "card" busy for a set time while its caller runs on, and its logits are made up.
 // The rules are those of llama.cpp on CUDA: each context has a stream, which takes a graph only once its last one has
 // ended, and outputs reach the host only when that stream is synchronised. One thread at a time may use the card.
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -76,9 +78,16 @@ static int32_t word_after(int32_t token, int64_t distance) {
     return FIRST_WORD + (token - FIRST_WORD + WORDS + distance) % WORDS;
 }
 
-// The head is right after a fixed, scattered share of the words.
+// The head is right after the same share of every hundred words, shuffled, so that a short text has that share too.
 static int32_t head_guess(int32_t token) {
-    return word_after(token, hash(token) < acceptance * UINT32_MAX ? 1 : WORDS / 2);
+    static uint8_t ranks[WORDS];
+    static bool shuffled;
+    for (int n = 0; !shuffled && n < WORDS; n++) {
+        int other = n - hash(n) % (n % 100 + 1);
+        ranks[n] = ranks[other], ranks[other] = n % 100;
+    }
+    shuffled = true;
+    return word_after(token, ranks[token % WORDS] < round(100 * acceptance) ? 1 : WORDS / 2);
 }
 
 // With no head to agree with, the model hesitates between random words. With one, it is sure, and counts through the
@@ -239,6 +248,20 @@ void ggml_backend_tensor_get_async(void *backend, const Tensor *tensor, void *to
 }
 
 void ggml_backend_tensor_set_async(void *backend, Tensor *tensor, const void *from, size_t offset, size_t bytes) {}
+
+// llama-server moves a few hidden rows to and from the card in each step. They must not cross the lender's socket.
+static void copy_unless_hidden(const char *function, const Tensor *tensor, const void *host, size_t offset, size_t bytes) {
+    void (*copy)(const Tensor *, const void *, size_t, size_t) = dlsym(RTLD_NEXT, function);
+    if (!is_named(tensor, "h_nextn_dev")) copy(tensor, host, offset, bytes);
+}
+
+void ggml_backend_tensor_get(const Tensor *tensor, void *to, size_t offset, size_t bytes) {
+    copy_unless_hidden(__func__, tensor, to, offset, bytes);
+}
+
+void ggml_backend_tensor_set(Tensor *tensor, const void *from, size_t offset, size_t bytes) {
+    copy_unless_hidden(__func__, tensor, from, offset, bytes);
+}
 
 // The outputs are written first, so that this takes none of the caller's time unless it comes late.
 void ggml_backend_synchronize(void *backend) {

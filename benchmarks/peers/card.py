@@ -70,7 +70,7 @@ class Card:
 def paced_card(*, head: bool) -> Iterator[Card]:
     with tempfile.TemporaryDirectory(prefix="homeserve-card-") as name:
         folder, source = Path(name), Path(__file__).with_name("card.c")
-        linking = (f"-L{engine_folder()}", f"-Wl,-rpath,{engine_folder()}", "-lggml-base", "-lm")
+        linking = (f"-L{engine_folder()}", f"-Wl,-rpath,{engine_folder()}", "-lggml-base", "-lm", "-ldl")
         library = folder / "card.so"
         run_tool("Compiling the paced card", "cc", "-O2", "-shared", "-fPIC", source, "-o", library, *linking)
         lender = Lender(folder)
