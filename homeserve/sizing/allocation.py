@@ -12,14 +12,16 @@ from itertools import accumulate
 
 from homeserve.config.units import KIB, MIB
 from homeserve.sizing.cache import CacheTensor, pool_cells
+from homeserve.sizing.drafter import Drafter
 from homeserve.sizing.shape import Shape
-from homeserve.values.geometry import HIDDEN_ROWS, HOST, Allocation, Device, Geometry, Placement
+from homeserve.values.geometry import EAGLE_TAPS, HOST, Allocation, Device, Geometry, Placement
 
 _F16_BYTES, _F32_BYTES = 2, 4
 
 # Fitted to the peaks that benchmarks/sizing.py measures.
 _PROCESS_BYTES = 48 * MIB
 _VOCABULARY_BYTES_PER_TOKEN = 350
+_GRAMMAR_VOCABULARY_BYTES_PER_TOKEN = 200  # a worker builds its grammars' tokenizer on a second copy
 _BOOKKEEPING_BYTES_PER_CELL = 200
 _DAEMON_BYTES = 70 * MIB
 # Fitted to NVML's readings of an H200, which `make gpu-check` takes on any card. Its context took 526 MiB,
@@ -98,18 +100,19 @@ def predict(shape: Shape, share: DeviceShare, geometry: Geometry) -> Allocation:
 
 
 def predict_side(
-    shape: Shape, draft: Shape | None, geometry: Geometry, cards: Sequence[Device]
+    shape: Shape, drafter: Drafter | None, geometry: Geometry, cards: Sequence[Device]
 ) -> list[Allocation]:
     """What drafting adds. A head lies with the model's last layers, and a draft model on one card."""
     side = geometry.side()
-    if geometry.draft_model and draft:
-        drafter, homes = draft, [card for card in cards if not card.lender][:1]
-    elif geometry.mtp_head and shape.head:
+    if geometry.mtp_head and shape.head:
         home = layer_homes(len(shape.weights.layer_bytes), geometry.placement, cards)[-2]
-        drafter, homes = shape.head, list(cards[home - 1 : home] if home else [])
-    else:
-        return []
-    return [predict(drafter, share, side) for share in share_out(drafter, Placement(), homes)]
+        shares = share_out(shape.head, Placement(), cards[home - 1 : home] if home else [])
+        return [predict(shape.head, share, side) for share in shares]
+    if geometry.draft_model and drafter:
+        usable = [card for card in cards if side.placement.remote or not card.lender]
+        shares = share_out(drafter.shape, side.placement, usable)
+        return [predict(drafter.shape, share, side) for share in shares]
+    return []
 
 
 def _compute_bytes(shape: Shape, share: DeviceShare, geometry: Geometry) -> int:
@@ -142,7 +145,8 @@ def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:
     cells = pool_cells(geometry) + shape.cache.window_cells(geometry)
     return (
         _PROCESS_BYTES
-        + shape.vocabulary_size * (_VOCABULARY_BYTES_PER_TOKEN + _F32_BYTES * geometry.outputs)
+        + shape.vocabulary_size * (_VOCABULARY_BYTES_PER_TOKEN + _GRAMMAR_VOCABULARY_BYTES_PER_TOKEN)
+        + shape.vocabulary_size * _F32_BYTES * geometry.outputs
         + cells * _BOOKKEEPING_BYTES_PER_CELL
         + _drafting_bytes(shape, geometry)
         + (DRIVER_LIBRARY_BYTES if geometry.placement.gpu else 0)
@@ -150,14 +154,21 @@ def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:
 
 
 def _drafting_bytes(shape: Shape, geometry: Geometry) -> int:
-    """A second context's logits, and the vocabulary of a draft model or the hidden rows that a head reads."""
-    logits = _F32_BYTES * shape.vocabulary_size * geometry.side().outputs
-    if geometry.draft_model:
-        return logits + shape.vocabulary_size * _VOCABULARY_BYTES_PER_TOKEN
-    hidden_rows = geometry.step_tokens + HIDDEN_ROWS * geometry.sequences
-    return logits + _F32_BYTES * shape.width * hidden_rows if geometry.mtp_head else 0
+    """A second context's logits, a second file's vocabulary, and the hidden rows that a head reads."""
+    if not geometry.drafter:
+        return 0
+    vocabulary_bytes = _VOCABULARY_BYTES_PER_TOKEN if geometry.draft_model else 0
+    one_step = geometry.step_tokens if geometry.drafter in ("mtp", "eagle3") else 0
+    return shape.vocabulary_size * (
+        vocabulary_bytes + _F32_BYTES * geometry.side().outputs
+    ) + hidden_row_bytes(shape, geometry) * (one_step + geometry.hidden_rows * geometry.sequences)
+
+
+def hidden_row_bytes(shape: Shape, geometry: Geometry) -> int:
+    """What a head reads from the model for one token."""
+    return _F32_BYTES * shape.width * (EAGLE_TAPS if geometry.drafter == "eagle3" else 1)
 
 
 def daemon_bytes(shape: Shape) -> int:
-    """The daemon, its standing tokenizer, and one of the tokenizers that come and go."""
+    """The daemon and its two standing tokenizers."""
     return _DAEMON_BYTES + 2 * (_PROCESS_BYTES + shape.vocabulary_size * _VOCABULARY_BYTES_PER_TOKEN)

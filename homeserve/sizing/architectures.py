@@ -51,8 +51,9 @@ def per_layer(header: Header, key: str) -> list[int] | None:
 
 
 def working_layers(header: Header) -> int:
-    """`block_count` includes trailing layers for multi-token prediction, which are not loaded."""
-    return max(1, count(header, "block_count") - count(header, "nextn_predict_layers"))
+    """`block_count` includes trailing layers for multi-token prediction. A separate head has no others."""
+    blocks = count(header, "block_count")
+    return max(0, blocks - count(header, "nextn_predict_layers")) or blocks
 
 
 def attention_layers(header: Header) -> list[Attention]:
@@ -124,7 +125,7 @@ COVERED: dict[str, Callable[[Header], Stack]] = {
     "gemma4": _gemma4,
     "gpt-oss": lambda header: _sliding(header, period=2),
     "lfm2": _lfm2,
-    "qwen35": _qwen35,
+    **dict.fromkeys(("qwen35", "qwen35moe"), _qwen35),
 }
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from homeserve.config.settings import Settings
+from homeserve.config.settings import DraftModel, Settings
 from homeserve.config.units import GIB, MIB
 from homeserve.sizing import allocation
 from homeserve.sizing.allocation import DeviceShare
 from homeserve.sizing.budget import Budget, MemoryPlan
+from homeserve.sizing.drafter import Drafter
 from homeserve.sizing.expert_cache import ExpertCache
 from homeserve.sizing.projector import Projector
 from homeserve.sizing.shape import Shape
@@ -45,9 +46,8 @@ class Planner:
     """Lent devices, then this box's own."""
     card_names: tuple[str, ...] = ()
     cuda: bool = False
-    draft: Shape | None = None
-    draft_path: str | None = None
-    """With `draft`, the model that `speculation.draft_model` names."""
+    drafter: Drafter | None = None
+    """Under `speculation: auto` it is left out if there is little room."""
     projector: Projector | None = None
     cores: int = 1
     notes: tuple[str, ...] = ()
@@ -80,7 +80,7 @@ class Planner:
             self._shares[geometry.placement] = allocation.share_out(self.shape, geometry.placement, cards)
         shares = self._shares[geometry.placement]
         predicted = [allocation.predict(self.shape, share, geometry) for share in shares]
-        for more in allocation.predict_side(self.shape, self.draft, geometry, cards):
+        for more in allocation.predict_side(self.shape, self.drafter, geometry, cards):
             predicted = [held + more if held.device == more.device else held for held in predicted]
         if geometry.expert_cache_bytes:
             sizes = zip(predicted, self.expert_cache_bytes(geometry), strict=True)
@@ -160,12 +160,17 @@ class Planner:
             threads=settings.threads or self.cores,
             host_cache_bytes=settings.memory.host_cache_bytes or 0,
             placement=self._placement(settings),
-            draft_rows=DRAFT_ROWS if self.draft else 0,
-            draft_model=self.draft_path,
         )
+        if isinstance(settings.speculation, DraftModel):
+            geometry = self._with_drafter(geometry)
         geometry = self._with_split(geometry, settings)
         cached = replace(geometry, expert_cache_bytes=settings.gpu.expert_cache_bytes or 0)
         return cached if self.caches_experts and any(self.expert_cache_bytes(cached)) else geometry
+
+    def _with_drafter(self, geometry: Geometry) -> Geometry:
+        if not (drafter := self.drafter):
+            return geometry
+        return replace(geometry, draft_rows=DRAFT_ROWS, draft_model=drafter.path, draft_kind=drafter.kind)
 
     def _with_split(self, geometry: Geometry, settings: Settings) -> Geometry:
         if len(self.cards) < 2 or settings.gpu.split:
@@ -222,13 +227,16 @@ class Planner:
             return bare
         geometry = replace(bare.geometry, draft_rows=DRAFT_ROWS)
         rollbacks = [n for n in _ROLLBACK_TOKENS if self.shape.rolls_back and n + 1 < geometry.step_tokens]
-        heads = (True, False) if self.shape.head and not self.draft else (False,)
-        choices = [(head, tokens) for head in heads for tokens in rollbacks] + [(False, 0)]
-        for head, tokens in choices:
-            plan = self._budget(replace(geometry, mtp_head=head, rollback_tokens=tokens), settings)
-            if _within_half_the_room(bare, plan) or (not tokens and plan.fits == bare.fits):
+        choices = [replace(geometry, rollback_tokens=tokens) for tokens in rollbacks] or [geometry]
+        if self.drafter and not geometry.draft_model:
+            choices = [*map(self._with_drafter, choices), *choices]
+        elif self.shape.head and not geometry.draft_model and rollbacks:
+            choices = [*(replace(choice, mtp_head=True) for choice in choices), *choices]
+        for choice in choices:
+            if _within_half_the_room(bare, plan := self._budget(choice, settings)):
                 return plan
-        return bare
+        plan = self._budget(geometry, settings)
+        return plan if plan.fits == bare.fits else bare
 
     def _add_expert_cache(self, plan: MemoryPlan, settings: Settings) -> MemoryPlan:
         """Under `auto` it comes last, and so takes only what nothing else wants."""
@@ -246,8 +254,10 @@ class Planner:
         """Room to pause every slot and to checkpoint every sequence, within a quarter of the RAM left."""
         geometry, cache = plan.geometry, self.shape.cache
         size = geometry.context_tokens, geometry.kv_type
-        wanted = geometry.slots * cache.conversation_bytes(*size)
-        wanted += geometry.sequences * _CHECKPOINTS_PER_SEQUENCE * cache.checkpoint_bytes(*size)
+        hidden_bytes = geometry.hidden_rows * allocation.hidden_row_bytes(self.shape, geometry)
+        wanted = geometry.slots * (cache.conversation_bytes(*size) + hidden_bytes)
+        if checkpoint_bytes := cache.checkpoint_bytes(*size):
+            wanted += geometry.sequences * _CHECKPOINTS_PER_SEQUENCE * (checkpoint_bytes + hidden_bytes)
         least, most = _HOST_CACHE_RANGE_BYTES
         left = plan.host.left_bytes
         affordable = least if left is None else max(0, left) // 4

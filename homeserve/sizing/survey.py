@@ -10,9 +10,11 @@ from homeserve.config.units import MIB
 from homeserve.engine.dry_run import DryRun, dry_run
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import DeviceChoice, choose_device
+from homeserve.models.header import DRAFTING
 from homeserve.models.locate import ModelInfo, inspect_model, write_hollow
 from homeserve.sizing import devices
 from homeserve.sizing.budget import MemoryPlan
+from homeserve.sizing.drafter import read_drafter
 from homeserve.sizing.planner import Planner, without_cache_sizes
 from homeserve.sizing.probe import PROBES, fit_layout
 from homeserve.sizing.projector import survey_projector
@@ -43,16 +45,16 @@ def survey(
     held, cards = released or Held(), devices.expected_cards(choice)
     lent = devices.expected_lent(settings.gpu.remote, held)
     speculation = settings.speculation
-    draft = inspect_model(speculation.draft_model) if isinstance(speculation, DraftModel) else None
+    draft = inspect_model(speculation.draft_model, DRAFTING) if isinstance(speculation, DraftModel) else None
     projector, notes = (None, ()) if isinstance(model, Shape) else survey_projector(settings, model)
+    shape = model if isinstance(model, Shape) else read_shape(model.name, model.header)
     planner = Planner(
-        shape=model if isinstance(model, Shape) else read_shape(model.name, model.header),
+        shape=shape,
         host=devices.released_host(devices.host_device(machine), cards, held),
         cards=lent + (devices.planned_cards(vram_bytes) or devices.released_cards(cards, held)),
         card_names=choice.names,
         cuda="cuda" in machine.backends,
-        draft=read_shape(draft.name, draft.header) if draft else None,
-        draft_path=str(draft.path or draft.name) if draft else None,
+        drafter=read_drafter(draft, shape) if draft else None,
         projector=projector,
         cores=machine.cpu.cores or 1,
         notes=(choice.problem, *notes) if choice.problem else notes,
@@ -68,7 +70,7 @@ def survey(
             draft_path = str(write_hollow(draft, Path(tempfile.mkdtemp(dir=folder)))) if draft else None
 
             def measure(geometry: Geometry) -> DryRun:
-                return dry_run(path, [replace(geometry, draft_model=draft_path)])
+                return dry_run(path, [replace(geometry, draft_model=geometry.draft_model and draft_path)])
 
             if planner.shape.cache_source != "header":
                 layout = fit_layout(planner.shape.cache, dry_run(path, PROBES).allocations)

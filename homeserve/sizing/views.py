@@ -22,6 +22,12 @@ _TERMS = {
     "context": "the tokens (word pieces) that one conversation may hold",
     "pool": "the tokens of all conversations together",
 }
+_DRAFTERS = {
+    "mtp": "the model's own head",
+    "gemma4": "Gemma 4's head",
+    "eagle3": "an EAGLE-3 head",
+    "model": "a smaller model",
+}
 PART_MEANINGS = {
     "weights": "the model itself",
     "cache": "its notes on each token in the pool: the KV cache",
@@ -63,7 +69,7 @@ def cache_lines(estimate: Estimate) -> list[Text]:
         reasons += [f"drafts keep {geometry.rollback_tokens} more copies of that state"] * bool(
             geometry.rollback_tokens
         )
-        reasons += ["drafting has a small cache of its own"] * bool(geometry.mtp_head or geometry.draft_model)
+        reasons += ["drafting has a small cache of its own"] * (geometry.drafter not in (None, "gemma4"))
         why = f": {'; '.join(reasons)}" if reasons else ""
         lines.append(Text.assemble("That is the textbook sum. This model needs ", (exact, "bold"), f"{why}."))
     worst_tokens = geometry.slots * geometry.context_tokens
@@ -79,6 +85,18 @@ def cache_lines(estimate: Estimate) -> list[Text]:
         Text.assemble(("Worst case    ", "muted"), worst),
         Text.assemble(("Typical case  ", "muted"), usual),
     ]
+
+
+def _drafts_line(estimate: Estimate) -> Text:
+    planner, geometry = estimate.planner, estimate.geometry
+    if geometry.drafter:
+        file = f", {inert(planner.drafter.shape.name)}" if planner.drafter else ""
+        source = f"the text, and {_DRAFTERS[geometry.drafter]}{file}"
+    elif planner.drafter or planner.shape.head:
+        source = "the text alone: there is too little room for the model's head"
+    else:
+        source = "the text alone"
+    return Text.assemble(("Drafts from   ", "muted"), source)
 
 
 def _parts(budget: Budget) -> list[tuple[str, int, str, str]]:
@@ -188,6 +206,8 @@ def _sections(estimate: Estimate, width: int) -> Iterator[RenderableType]:
     engine = f"{geometry.kv_type}, for {counted(geometry.slots, 'conversation')} at once{idle}"
     yield Text.assemble("\n", ("Cache", "bold"), "  ", (engine, "muted"))
     yield from cache_lines(estimate)
+    if geometry.draft_rows:
+        yield _drafts_line(estimate)
     for budget in plan.budgets:
         yield Text()
         yield from budget_lines(budget, width)

@@ -37,6 +37,7 @@ _LESS_NEEDS_LESS = {
 _OTHER_NAMES = {
     "kv_type": "`memory.kv_type`",
     "draft_model": "the draft model",
+    "draft_kind": "the draft model's kind",
     "gpu": "running on a GPU",
     "cards": "the choice of cards",
     "split": "`gpu.split`",

@@ -4,10 +4,16 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
-SIDE_TOKENS, SIDE_STEP_TOKENS = 1024, 256
-"""What a drafting context holds of each request, and how much of it a fresh start reads."""
-HIDDEN_ROWS = SIDE_STEP_TOKENS + 64
-"""How many of the model's hidden rows each sequence keeps for its head."""
+DraftKind = Literal["model", "gemma4", "eagle3"]
+"""A file that drafts is a smaller model, Gemma 4's separate head, or an EAGLE-3 head."""
+SIDE_TOKENS = 1024
+"""The most tokens of one request that a drafter's own cache holds."""
+OPENING_TOKENS, RECENT_TOKENS = 4, 256
+"""How many of a request's first tokens, and of its last, a drafter reads when it begins afresh."""
+EAGLE_TAPS = 3
+"""How many of the model's layers EAGLE-3 reads."""
+_SMALL_STEP_TOKENS = 64
+_REJECTED_ROWS = 32
 HOST = "CPU"
 """Host RAM's name among the devices."""
 
@@ -35,6 +41,12 @@ class Placement:
     @property
     def offloads(self) -> bool:
         return self.gpu or bool(self.remote)
+
+    def on_last_device(self) -> "Placement":
+        """A placement that puts a whole model where this one puts the last layers."""
+        last = max((index for index, share in enumerate(self.split) if share), default=None)
+        split = () if last is None else (0,) * last + (1,)
+        return Placement(self.gpu, self.cards, split, 0 if self.gpu_layers == 0 else None, remote=self.remote)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +89,8 @@ class Geometry:
     mtp_head: bool = False
     """The model's multi-token prediction head is loaded, and drafts."""
     draft_model: str | None = None
-    """The file of a smaller model that drafts."""
+    """The file of a smaller model, or of a separate head, that drafts."""
+    draft_kind: DraftKind = "model"
     vision: Vision | None = None
     expert_cache_bytes: int = 0
     """The most that the cards together give to copies of the experts that are kept in RAM."""
@@ -91,18 +104,49 @@ class Geometry:
         """The same limits with no card. llama.cpp refuses an expert cache then."""
         return replace(self, placement=Placement(), expert_cache_bytes=0)
 
+    @property
+    def drafter(self) -> DraftKind | Literal["mtp"] | None:
+        """What drafts in a second context, if anything does."""
+        return "mtp" if self.mtp_head else self.draft_kind if self.draft_model else None
+
+    @property
+    def hidden_rows(self) -> int:
+        """How many of the model's hidden rows each sequence keeps for a head. Gemma 4's needs few."""
+        if self.drafter in (None, "model"):
+            return 0
+        return OPENING_TOKENS + _REJECTED_ROWS + (0 if self.drafter == "gemma4" else RECENT_TOKENS)
+
     def side(self) -> "Geometry":
-        """Of the context in which a head or a draft model drafts. A draft model lies whole on one device."""
-        own = Placement(self.placement.gpu, self.placement.cards, split=(1,))
-        return Geometry(
+        """The geometry of the context that drafts."""
+        side = Geometry(
             slots=self.slots,
             context_tokens=SIDE_TOKENS,
             pool_tokens=self.slots * SIDE_TOKENS,
             sequences=2 * self.slots,
-            step_tokens=SIDE_STEP_TOKENS,
+            step_tokens=max(RECENT_TOKENS, 2 * self.slots),
             threads=self.threads,
-            placement=own if self.draft_model else self.placement,
+            placement=self.placement,
         )
+        match self.drafter:
+            case "model":  # it lies whole on the first of this box's own cards
+                return replace(
+                    side, placement=Placement(self.placement.gpu, self.placement.cards, split=(1,))
+                )
+            case "gemma4":  # it reads the model's cache
+                return replace(
+                    side,
+                    pool_tokens=self.pool_tokens,
+                    sequences=self.sequences,
+                    kv_type=self.kv_type,
+                    step_tokens=max(_SMALL_STEP_TOKENS, self.sequences),
+                    placement=self.placement.on_last_device(),
+                )
+            case "eagle3":  # llama.cpp makes logits for every token that it reads
+                rows = max(_SMALL_STEP_TOKENS, side.sequences)
+                return replace(
+                    side, step_tokens=rows, draft_rows=rows, placement=self.placement.on_last_device()
+                )
+        return side
 
 
 @dataclass(frozen=True, slots=True)

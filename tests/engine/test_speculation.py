@@ -23,8 +23,17 @@ from homeserve.values.errors import ConfigError
 from homeserve.values.geometry import Geometry
 from homeserve.values.jobs import Sampling
 from tests.support.boxes import box
+from tests.support.drafting import PAIRS, SPOKEN_SAMPLING, write_pair
 from tests.support.engine import assert_same_reply, in_event_loop, job, read_all, running_engine, until, words
-from tests.support.shaped import FIRST_BYTE_TOKEN, SHAPES, Vocabulary, with_head, write_shape
+from tests.support.shaped import (
+    FIRST_BYTE_TOKEN,
+    SHAPES,
+    Vocabulary,
+    eagle_for,
+    gemma_head_for,
+    with_head,
+    write_shape,
+)
 
 DRAFTING = {"draft_rows": 24, "rollback_tokens": 3, "worker": "tests.support.fake_worker"}
 CYCLE = 64
@@ -166,6 +175,42 @@ async def test_a_draft_model_drafts_and_is_in_the_estimate(tiny_model):
             await assert_same_reply(engine, replace(generation.job, drafts=False), await read_all(generation))
         drafted, accepted = drafted_and_accepted(generations)
         assert accepted > max(0.7 * drafted, 20)
+
+
+@pytest.mark.parametrize("name", PAIRS)
+@in_event_loop
+async def test_each_kind_of_head_is_in_the_estimate_and_changes_no_reply_through_a_crash(name, tmp_path):
+    pair = write_pair(name, tmp_path)
+    sized = planned(pair.model, speculation=pair.speculation)
+    assert sized.geometry.drafter == (name if pair.drafter else "mtp")
+    async with running_engine(pair.model, geometry=sized.geometry, worker=DRAFTING["worker"]) as engine:
+        assert_estimate_is_exact(sized, engine)
+        generation = engine.run(job(words(90, 1), 50, sampling=SPOKEN_SAMPLING))
+        await until(lambda: len(generation.reply) > 10)
+        os.kill(engine.worker.pid, signal.SIGKILL)
+        await assert_same_reply(engine, replace(generation.job, drafts=False), await read_all(generation))
+        assert generation.timings.accepted_tokens and engine.status().totals.restarts == 1
+
+
+GEMMA, GPT_OSS = SHAPES["tiny-gemma4"], SHAPES["tiny-gpt-oss"]
+
+
+@pytest.mark.parametrize(
+    ("model", "drafter", "cause"),
+    [
+        (GPT_OSS, gemma_head_for(GEMMA), "cannot join its architecture, gemma4-assistant, to gpt-oss"),
+        (SHAPES["tiny-window"], eagle_for(GPT_OSS), "cannot join its architecture, eagle3, to gemma3"),
+        (GEMMA | {"embedding_length": 256}, gemma_head_for(GEMMA), "128 values, and the model's have 256"),
+        (GEMMA | {"attention.key_length_swa": 128}, gemma_head_for(GEMMA), "heads are of another size"),
+        (GPT_OSS, eagle_for(GPT_OSS | {"block_count": 24}), r"layers \[1, 12, 23\], and needs three of"),
+        (GPT_OSS, eagle_for(GPT_OSS | {"vocab_size": 49_153}), "its vocabulary has 49,153 tokens"),
+        (GPT_OSS, GPT_OSS | {"vocab_size": 32_000}, "its vocabulary has 32,000 tokens"),
+    ],
+)
+def test_a_drafter_that_does_not_suit_its_model_is_refused_before_loading(model, drafter, cause, tmp_path):
+    speculation = {"draft_model": str(write_shape(drafter, tmp_path / "drafter.gguf"))}
+    with pytest.raises(ConfigError, match=f"drafter cannot draft for model: .*{cause}"):
+        planned(write_shape(model, tmp_path / "model.gguf"), speculation=speculation)
 
 
 @in_event_loop

@@ -104,6 +104,7 @@ FURTHER_SHAPES = {
     "lfm2": LFM2,
     "lfm2, windows": LFM2 | {"attention.sliding_window": 200, "shortconv.l_cache": 4},
     "qwen35": HYBRID,
+    "qwen35moe": SHAPES["tiny-hybrid-experts"] | {"vocab_size": 512},
     "qwen35, own interval": HYBRID | {"block_count": 7, "full_attention_interval": 3, "ssm.conv_kernel": 3},
     "qwen35, prediction layer": HYBRID | {"block_count": 8, "nextn_predict_layers": 1},
 }

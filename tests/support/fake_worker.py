@@ -25,7 +25,6 @@ in the one ending in `.prompt`.
 import json
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import llama_cpp
@@ -34,6 +33,7 @@ from homeserve.engine.worker.executor import CacheLostError
 from homeserve.engine.worker.main import main
 from homeserve.engine.worker.runner import LlamaRunner
 from homeserve.values.errors import HomeserveError, NoGpuError
+from tests.support.flat_costs import FlatCosts
 
 SCRIPT = Path(os.environ["FAKE_WORKER"])
 
@@ -46,17 +46,6 @@ class ScriptedSampler:
 
     def sample(self, logits):
         return next(self.tokens)
-
-
-@dataclass
-class FlatCosts:
-    step_s: float
-
-    def predict(self, shape):
-        return self.step_s
-
-    def observe(self, shape, duration_s):
-        pass
 
 
 class FakeRunner(LlamaRunner):

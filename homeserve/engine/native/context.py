@@ -31,15 +31,16 @@ class CacheFullError(HomeserveError):
 
 class Context:
     def __init__(self, model: Pointer, geometry: Geometry, head_of: "Context | None" = None) -> None:
-        """With `head_of`, this is that context's multi-token prediction head."""
+        """With `head_of`, this is a head that drafts for that context."""
         self.model = model
         self.pointer: Pointer = create_context(model, geometry, head_of.pointer if head_of else None)
         self.vocab = llama_cpp.llama_model_get_vocab(model)
         self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocab)
         self.width: int = llama_cpp.llama_model_n_embd_out(model)
         self.input_width: int = llama_cpp.llama_model_n_embd_inp(model)
+        self.layers: int = llama_cpp.llama_model_n_layer(model)
         self._memory = llama_cpp.llama_get_memory(self.pointer)
-        self._batch, self._picture_batch = Batch(geometry), Batch(geometry)
+        self._batch, self._rows_batch = Batch(geometry), Batch(geometry)
         self._sequences, self._threads = range(geometry.sequences), geometry.threads
 
     def compute(self, chunks: list[Chunk], hidden: Rows | None = None) -> list[Rows]:
@@ -63,14 +64,38 @@ class Context:
         """Read `rows` in place of the chunk's tokens."""
         llama_cpp.llama_set_causal_attn(self.pointer, not block.whole)
         try:
-            self._decode(self._picture_batch.fill_picture(chunk, block, rows))
+            self._decode(self._rows_batch.fill_picture(chunk, block, rows))
             llama_cpp.llama_synchronize(self.pointer)
         finally:
             llama_cpp.llama_set_causal_attn(self.pointer, True)
 
+    def encode(self, rows: Rows) -> Rows:
+        """Run the encoder of an EAGLE-3 head. The result is valid until the next launch."""
+        position = llama_cpp.llama_memory_seq_pos_max(self._memory, 0) + 1  # it is checked, and never used
+        batch = self._rows_batch.fill_rows(Chunk("", 0, position, [], len(rows)), rows)
+        fit_threads(self.pointer, self._threads)
+        if llama_cpp.llama_encode(self.pointer, batch):
+            raise HomeserveError(f"llama.cpp failed to encode hidden rows: {take_error()}")
+        return self.hidden_rows(len(rows))
+
+    def target_layers(self) -> list[int]:
+        """The layers of another model whose inputs an EAGLE-3 head reads."""
+        count = llama_cpp.llama_model_target_layer_ids_n(self.model)
+        return list(llama_cpp.llama_model_target_layer_ids(self.model)[:count])
+
+    def keep_hidden_rows(self, *, outputs_only: bool) -> None:
+        llama_cpp.llama_set_embeddings_nextn(self.pointer, True, outputs_only)
+
+    def keep_layer_inputs(self, layer: int) -> None:
+        llama_cpp.llama_set_embeddings_layer_inp(self.pointer, layer, True)
+
+    # These two give the first rows that the last step kept, and are valid until the next launch.
+
     def hidden_rows(self, count: int) -> Rows:
-        """What the last step left for a multi-token prediction head."""
         return _view(llama_cpp.llama_get_embeddings_nextn(self.pointer), count, self.width)
+
+    def layer_inputs(self, layer: int, count: int) -> Rows:
+        return _view(llama_cpp.llama_get_embeddings_layer_inp(self.pointer, layer), count, self.width)
 
     def trim(self, sequence: int, position: int) -> bool:
         return bool(llama_cpp.llama_memory_seq_rm(self._memory, sequence, position, -1))
@@ -114,10 +139,15 @@ class Context:
 
 def open_side_context(main: Context, geometry: Geometry, *, dry: bool = False) -> Context | None:
     """The context that drafts, if the geometry has one."""
-    if geometry.draft_model:
-        side = geometry.side()
-        return Context(load_model(Path(geometry.draft_model), side.placement, dry=dry), side)
-    return Context(main.model, geometry.side(), head_of=main) if geometry.mtp_head else None
+    if not geometry.drafter:
+        return None
+    side = geometry.side()
+    model = (
+        load_model(Path(geometry.draft_model), side.placement, dry=dry)
+        if geometry.draft_model
+        else main.model
+    )
+    return Context(model, side, head_of=None if geometry.drafter == "model" else main)
 
 
 def joint_allocations(main: Context, side: Context | None) -> list[Allocation]:
@@ -157,9 +187,14 @@ class Batch:
             self._point_at(embd=hidden)
         return self._struct
 
-    def fill_picture(self, chunk: Chunk, block: Block, rows: Rows) -> Pointer:
+    def fill_rows(self, chunk: Chunk, rows: Rows) -> Pointer:
+        """With `rows` in place of the chunk's tokens. The batch is of no use for tokens after this."""
         self.fill([chunk._replace(tokens=[0] * len(rows))], rows)
         self._struct.token = None
+        return self._struct
+
+    def fill_picture(self, chunk: Chunk, block: Block, rows: Rows) -> Pointer:
+        self.fill_rows(chunk, rows)
         if block.columns:  # a plane each for time, y, x, and one that is unused
             y, x = np.divmod(np.arange(chunk.start, chunk.end) - block.start, block.columns)
             origin, zeros = block.start - chunk.lag, np.zeros_like(x)

@@ -16,8 +16,13 @@ Handle = ctypes.c_void_p
 
 _WARNING, _ERROR = 3, 4  # ggml's levels. The bindings' own hook has them wrong.
 
-_FALSE_ALARM = "possible training context overflow"
-"""llama.cpp takes the whole pool for one conversation. The estimate warns of a context that is too long."""
+_FALSE_ALARMS = (
+    # llama.cpp takes the whole pool for one conversation. The estimate warns of a context that is too long.
+    "possible training context overflow",
+    # Gemma 4's head is meant to share the model's cache.
+    "sharing with layer",
+    "to match the shared source cache",
+)
 
 _errors: deque[str] = deque(maxlen=8)
 _warned: set[str] = set()
@@ -66,6 +71,6 @@ def on_log(level: int, data: bytes, _: object) -> None:
     if level == _ERROR:
         _errors.append(text)
         log_to_parent("error", text)
-    elif text not in _warned and _FALSE_ALARM not in text:  # some come with every step
-        _warned.add(text)
+    elif text not in _warned and not any(alarm in text for alarm in _FALSE_ALARMS):
+        _warned.add(text)  # some come with every step
         log_to_parent("warning", text)

@@ -62,15 +62,16 @@ def load_model(
 
 
 def create_context(model: Pointer, geometry: Geometry, head_of: Pointer = None) -> Pointer:
-    """With `head_of`, a context for that one's multi-token prediction head."""
+    """With `head_of`, a context for a head that drafts for that one, and may use its tensors and cache."""
     params = llama_cpp.llama_context_default_params()
     params.n_ctx = geometry.pool_tokens
     params.n_batch = params.n_ubatch = geometry.step_tokens
     params.n_seq_max, params.n_outputs_max = geometry.sequences, geometry.outputs
     params.n_rs_seq = geometry.rollback_tokens
     params.moe_cache_size = geometry.expert_cache_bytes
-    if head_of:
-        params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, head_of
+    params.ctx_other = head_of
+    if head_of and llama_cpp.llama_model_n_layer_nextn(model):
+        params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
     params.n_threads = params.n_threads_batch = geometry.threads
     params.type_k = params.type_v = _GGML_TYPES[geometry.kv_type]
     params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
@@ -82,9 +83,6 @@ def create_context(model: Pointer, geometry: Geometry, head_of: Pointer = None) 
             "`homeserve estimate` says what fits.",
         )
     _attach_threads(context, geometry.threads)
-    if head_of or geometry.mtp_head:
-        # The model gives a hidden row for every token, its head only for outputs.
-        llama_cpp.llama_set_embeddings_nextn(context, True, bool(head_of))
     return context
 
 

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import llama_cpp
@@ -24,8 +26,10 @@ from homeserve.engine.native.grammar import (
 )
 from homeserve.engine.native.model import load_model
 from homeserve.engine.worker.drafts.draft_model import DraftModel
+from homeserve.engine.worker.drafts.drafter import Drafter
+from homeserve.engine.worker.drafts.eagle import Eagle
+from homeserve.engine.worker.drafts.gemma_head import GemmaHead
 from homeserve.engine.worker.drafts.mtp_head import MtpHead
-from homeserve.engine.worker.drafts.source import DraftSource
 from homeserve.engine.worker.executor import CacheLostError
 from homeserve.engine.worker.sampling import Logits, Sampler
 from homeserve.engine.worker.saved import SavedStates
@@ -38,6 +42,12 @@ from homeserve.values.jobs import Job
 
 _PIECE_BYTES = 1024
 _NO_LOGITS = np.empty((0, 0), np.float32)
+_DRAFTERS: dict[str | None, Callable[[Context, Context, Geometry], Drafter]] = {
+    "mtp": MtpHead,
+    "gemma4": GemmaHead,
+    "eagle3": Eagle,
+    "model": DraftModel,
+}
 
 
 class LlamaRunner:
@@ -64,11 +74,14 @@ class LlamaRunner:
         self._suppressed_tokens = suppressed_tokens(self.vocab)
         self.saved = SavedStates()
         self._pieces: dict[int, bytes] = dict.fromkeys(self.end_tokens, b"")
-        self.traits = read_traits(context, geometry)
+        # A head changes what the model's steps put out, so it comes before they are measured.
+        drafter = side and _DRAFTERS[geometry.drafter](side, context, geometry)
+        self.draft_sources = [drafter] if drafter else []
+        self._hidden = drafter.hidden if drafter else None
+        self._hidden_bytes = self._hidden.state_bytes if self._hidden else 0
+        traits = read_traits(context, geometry)
+        self.traits = replace(traits, fixed_bytes=traits.fixed_bytes + self._hidden_bytes)
         self.costs = measure_costs(context, geometry, self.traits)
-        self._head = MtpHead(side, context, geometry) if side and not geometry.draft_model else None
-        drafter = self._head or (side and DraftModel(side, context, geometry))
-        self.draft_sources: list[DraftSource] = [drafter] if drafter else []
 
     def sampler(self, job: Job) -> Sampler:
         grammar = GrammarConstraint(self._grammar_tokenizer, job.grammar) if job.grammar else None
@@ -101,8 +114,8 @@ class LlamaRunner:
     def wait(self, chunks: list[Chunk]) -> list[Logits]:
         texts = [chunk for chunk in chunks if not chunk.block]
         logits = iter(self._context.wait(texts) if texts else ())
-        if self._head and texts:
-            self._head.record(texts)
+        if self._hidden:
+            self._hidden.record(chunks)
         return [_NO_LOGITS if chunk.block else next(logits) for chunk in chunks]
 
     def positions(self) -> list[int]:
@@ -118,17 +131,22 @@ class LlamaRunner:
         return rows
 
     def _carry_out(self, operation: Operation) -> bool:
-        context = self._context
+        context, hidden = self._context, self._hidden
         match operation:
             case Trim(sequence, tokens, lag):
                 return context.trim(sequence, tokens - lag)
             case Share(source, sequence, tokens, lag):
                 context.share(source, sequence, tokens - lag)
+                if hidden:
+                    hidden.share(source, sequence)
             case Save(sequence, key, checkpoint):
-                return context.save(
-                    sequence, checkpoint, self.saved.add(key, context.state_bytes(sequence, checkpoint))
-                )
+                state = self.saved.add(key, context.state_bytes(sequence, checkpoint) + self._hidden_bytes)
+                if hidden:
+                    hidden.save(sequence, state)
+                return context.save(sequence, checkpoint, state)
             case Restore(sequence, key, checkpoint):
+                if hidden:
+                    hidden.restore(sequence, self.saved[key])
                 return context.restore(sequence, checkpoint, self.saved[key])
             case Forget(key):
                 self.saved.forget(key)

@@ -1,12 +1,9 @@
 """Draft with a smaller model that has the same vocabulary."""
 
-from collections.abc import Sequence
-
 import llama_cpp
 
-from homeserve.engine.native.context import Context
-from homeserve.engine.worker.drafts.side_context import Place, SideContext
-from homeserve.engine.worker.sampling import Logits
+from homeserve.engine.native.context import Context, Rows
+from homeserve.engine.worker.drafts.windowed import WindowedDrafter
 from homeserve.scheduler.plan import Chunk
 from homeserve.values.errors import ConfigError
 from homeserve.values.geometry import Geometry
@@ -14,15 +11,15 @@ from homeserve.values.geometry import Geometry
 _COMPARED_TOKENS = 2000
 
 
-class DraftModel(SideContext):
+class DraftModel(WindowedDrafter):
     name = "draft model"
 
-    def __init__(self, context: Context, target: Context, geometry: Geometry) -> None:
-        self._shared_size = min(context.vocabulary_size, target.vocabulary_size)  # sizes differ by padding
+    def __init__(self, context: Context, model: Context, geometry: Geometry) -> None:
+        self._shared_size = min(context.vocabulary_size, model.vocabulary_size)  # sizes differ by padding
         text = llama_cpp.llama_vocab_get_text
         compared = range(0, self._shared_size, max(self._shared_size // _COMPARED_TOKENS, 1))
         if (
-            sum(text(context.vocab, token) != text(target.vocab, token) for token in compared)
+            sum(text(context.vocab, token) != text(model.vocab, token) for token in compared)
             > len(compared) / 50
         ):
             raise ConfigError(
@@ -31,7 +28,10 @@ class DraftModel(SideContext):
             )
         super().__init__(context, geometry)
 
-    def _decode(self, chunks: list[Chunk], places: Sequence[Place]) -> list[Logits]:
+    def _launch(self, chunks: list[Chunk], hidden: Rows | None) -> None:
         size = self._shared_size
-        known = [chunk._replace(tokens=[t if 0 <= t < size else 0 for t in chunk.tokens]) for chunk in chunks]
-        return [rows[:, :size] for rows in self._context.compute(known)]
+        known = [chunk._replace(tokens=[t if t < size else 0 for t in chunk.tokens]) for chunk in chunks]
+        super()._launch(known, hidden)
+
+    def _likeliest(self, logits: Rows) -> int:
+        return super()._likeliest(logits[: self._shared_size])
