@@ -9,7 +9,8 @@ from homeserve.engine.channel import answer_questions
 from homeserve.engine.lane import Lane, LaneKind
 from homeserve.engine.turns import Claim
 
-LARGE_BYTES = 128 * 1024
+LARGE_BYTES = 512 * 1024
+"""A book's worth of text. Parsing it takes a few milliseconds, and starting the child half a second."""
 MANY_COMMAS = 8192
 """The work goes by the number of values, and a small body can hold a swarm of them."""
 

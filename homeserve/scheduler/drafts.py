@@ -9,7 +9,8 @@ from homeserve.scheduler.plan import Draft, MemoryTraits, Plan
 from homeserve.scheduler.request import Request
 from homeserve.values.geometry import Geometry
 
-_LEAST_ODDS = 0.1
+LEAST_ODDS = 0.1
+"""A token that is less likely than this to be accepted is never drafted."""
 _LEAST_GAIN = 1.04  # below this the gain is within the error of both the odds and the costs
 _CHECKING_SHARE = 0.01  # of the time, given up for steps without drafts
 _BACKLOG_STEPS = 16  # a source's catching up serves the steps after this one too
@@ -63,6 +64,9 @@ class Drafting:
         if not self._geometry.draft_rows or (most := min(most, spare_cells)) <= 0:
             return
         offers = [self._usable_offers(request) for request in decoding]
+        if not any(offers) and all(request.owed == 1 for request in decoding):
+            self._unchecked_s = 0.0
+            return
         plain_s, plain = plan.expected_s, plan.shape
         best_rate, best = _LEAST_GAIN * len(decoding) / plain_s, None
         for candidates in _mixes(decoding, offers):
@@ -97,7 +101,7 @@ class Drafting:
         )
         if room <= 0 or not request.job.drafts:
             return []
-        cut = (o._replace(odds=[p for p in o.odds[:room] if p >= _LEAST_ODDS]) for o in self._offers(request))
+        cut = (o._replace(odds=[p for p in o.odds[:room] if p >= LEAST_ODDS]) for o in self._offers(request))
         return [offer for offer in cut if offer.odds]
 
     def _lengths(self, candidates: list[_Candidate], most: int) -> Iterator[list[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from homeserve.engine.worker.drafts.source import Acceptance
-from homeserve.scheduler.drafts import Offer
+from homeserve.scheduler.drafts import LEAST_ODDS, Offer
 from homeserve.scheduler.request import Request
 
 _MOST_TOKENS = 31
@@ -43,9 +43,17 @@ class _Text:
     known: int = 0
     """How many of the request's tokens have been copied in."""
     guess: list[int] = field(default_factory=list)
-    kinds: list[_Kind] = field(default_factory=list)
+    matched: int = 0
+    """The length of the match that the guess follows."""
+    disputed: bool = False
+    """Another match of that length went on otherwise."""
     leaning: float = 0.0
     """How much more this reply copies than its owner's usually do, in log odds."""
+
+    def kinds(self) -> Iterator[_Kind]:
+        """The kind of match behind each token of the guess. Each one that is right makes it one longer."""
+        for length in range(self.matched, self.matched + len(self.guess)):
+            yield min((length - 1).bit_length(), len(_PRIORS) - 1), self.disputed and length == self.matched
 
     def chance(self, kind: _Kind) -> float:
         usual = min(max(self.owner.acceptance.chance(kind, _PRIORS[kind[0]]), 1 - _SUREST), _SUREST)
@@ -53,7 +61,7 @@ class _Text:
 
     def learn(self, written: list[int]) -> None:
         """The last guess teaches the odds whether or not it was used, so learning them costs nothing."""
-        for guessed, kind, token in zip(self.guess, self.kinds, written, strict=False):
+        for guessed, kind, token in zip(self.guess, self.kinds(), written, strict=False):
             self.leaning += _LEANING_RATE * ((guessed == token) - self.chance(kind))
             self.owner.acceptance.record(kind, _PRIORS[kind[0]], guessed == token)
             if guessed != token:
@@ -72,11 +80,12 @@ class Lookup:
         text.learn(new := request.tokens[text.known :])
         end = text.start + len(request.tokens)
         text.tokens[text.start + text.known : end], text.known = new, len(request.tokens)
-        text.guess, matched, disputed = _continuation(text.tokens[:end])
-        text.kinds = list(_kinds(matched, disputed, len(text.guess)))
+        text.guess, text.matched, text.disputed = _continuation(text.tokens[:end])
         odds, chance = [], 1.0
-        for kind in text.kinds:
-            odds.append(chance := chance * text.chance(kind))
+        for kind in text.kinds():
+            if (chance := chance * text.chance(kind)) < LEAST_ODDS:
+                break
+            odds.append(chance)
         return Offer(self.name, odds) if odds else None
 
     def draft(self, wanted: dict[str, int]) -> dict[str, list[int]]:
@@ -114,9 +123,3 @@ def _continuation(tokens: NDArray[np.int64]) -> tuple[list[int], int, bool]:
     first = ends[followers.index(votes.most_common(1)[0][0])] + 1  # the latest of the commonest
     guess: list[int] = tokens[first : first + _MOST_TOKENS].tolist()
     return guess[: next((at for at, token in enumerate(guess) if token < 0), None)], matched, len(votes) > 1
-
-
-def _kinds(matched: int, disputed: bool, count: int) -> Iterator[_Kind]:
-    """Each token that is accepted makes the match one longer."""
-    for length in range(matched, matched + count):
-        yield min((length - 1).bit_length(), len(_PRIORS) - 1), disputed and length == matched
