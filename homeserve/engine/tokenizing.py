@@ -2,7 +2,7 @@
 
 There are three, so that slow work never stands in front of a voice command. Starting one takes a second or
 two, so two stand ready: one for whatever is quick or urgent, and one for long prompts and floods. The third
-exists only while in use, for the grammars that are large or that find the second busy, and for next turns.
+exists only while in use, for the grammars that are large or that find the second busy.
 """
 
 import asyncio
@@ -95,8 +95,8 @@ class Tokenizer:
         return tokens
 
     async def next_turn(self, chat: AnsweredChat) -> NextTurn:
-        """Nobody waits for this, so it keeps off the children that read prompts. Raises RequestError."""
-        next_turn: NextTurn = await self._spare.ask(chat, Claim(priority=sys.maxsize))
+        """Nobody waits for this, so it goes last, in the child for long prompts. Raises RequestError."""
+        next_turn: NextTurn = await self._slow.ask(chat, Claim(priority=sys.maxsize))
         return next_turn
 
     async def close(self) -> None:
