@@ -17,7 +17,7 @@ batching: continuous
 chat_template: null
 # What lets the model see pictures: auto finds its mmproj file; or off, or a file or reference.
 projector: auto
-# auto, off, or {draft_model: FILE} to draft with a small model of the same family.
+# auto, off, or {draft_model: FILE} to draft with a separate head, or a small model of the same family.
 speculation: auto
 # More names for model lists, such as the ones your apps used with Ollama.
 aliases: []

@@ -21,7 +21,7 @@ from tests.support.engine import job, words
 from tests.support.waiting import wait_for
 
 REPLY_TOKENS = 300
-PROMPT_TOKENS = (5, RECENT_TOKENS - 10, 1200)
+PROMPT_TOKENS = (5, RECENT_TOKENS + 2, 1200)
 TIE = 0.05
 """Rounding may settle a guess either way if llama-server's two likeliest are within this probability."""
 _CANDIDATE = re.compile(r"draft candidate +([01]), pos +(\d+): +(\d+) \( *([\d.]+)\)")
@@ -110,7 +110,7 @@ def main() -> None:
                 reply, theirs = their_drafts(program, pair, prompt := words(length, 1))
                 same, tied, differing = compare(theirs, our_drafts(pair, prompt, reply, misplaced=False))
                 print(f"{pair.name} after {length} tokens: {same} the same, {tied} tied, {differing} differ")
-                if length < RECENT_TOKENS or pair.name == "gemma4":
+                if length != PROMPT_TOKENS[-1] or pair.name == "gemma4":
                     expect(not differing and same > 0.9 * len(theirs), "our drafts are llama-server's")
                 if length == PROMPT_TOKENS[0]:
                     same, _, differing = compare(theirs, our_drafts(pair, prompt, reply, misplaced=True))

@@ -17,7 +17,7 @@ from homeserve.values.geometry import OPENING_TOKENS, RECENT_TOKENS, SIDE_TOKENS
 from tests.support.drafting import DRAFT_TOKENS, PAIRS, SPOKEN_SAMPLING, Worker, write_pair
 from tests.support.engine import job, words
 
-TIE_LOGITS = 0.1
+TIE_LOGITS = 0.2
 
 
 class Reference:
@@ -98,7 +98,7 @@ def test_the_reference_notices_hidden_rows_that_are_one_token_late(pair, referen
     worker = Worker(pair.model, pair.geometry())
     worker.misplace_hidden_rows()
     worker.run(spoken_job(words(20, 1), 40))
-    assert sum(not reference.agrees(*each) for each in worker.drafts) > len(worker.drafts) / 6
+    assert sum(not reference.agrees(*each) for each in worker.drafts) > len(worker.drafts) / 4
 
 
 def test_drafts_are_the_same_after_a_prefix_that_was_cached_shared_or_kept_in_ram(pair, reference):

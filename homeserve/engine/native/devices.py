@@ -96,6 +96,7 @@ def _find_card(name: str, cards: list[int]) -> int:
     )
 
 
+@functools.cache  # a lender serves one connection, so it would never answer a second greeting
 def _borrow(address: str) -> dict[int, Device]:
     add_server = backend_function("RPC", "ggml_backend_rpc_add_server", Handle, ctypes.c_char_p)
     if add_server is None:

@@ -17,7 +17,9 @@ from homeserve.scheduler.request import Request
 
 MOST_TOKENS = 7
 _PRIOR = 0.9  # hopeful, so that it is tried
-_HOPE = 0.02  # how much an offer that was declined counts as one that went as hoped
+_HOPE = 0.04  # how much an offer that was declined counts as one that was accepted
+_USUAL_TRIES = 300  # a few replies' worth
+_FIRST, _LATER = 0, 1  # the kinds of drafted token: a head makes its first from the model's own hidden row
 
 
 @dataclass(slots=True)
@@ -25,18 +27,27 @@ class _Guess:
     """A request's latest draft, and how its earlier ones fared."""
 
     request: Request
+    usual: Acceptance
+    """Of all requests together."""
     start: int = 0
     """How many tokens the request had when the draft was made."""
     tokens: list[int] = field(default_factory=list)
     acceptance: Acceptance = field(default_factory=Acceptance)
 
+    def chance(self, kind: int) -> float:
+        """Midway between the usual chance and this request's own, which by itself would be too noisy."""
+        usual = self.usual.chance(kind, _PRIOR)
+        return (usual + self.acceptance.chance(kind, usual)) / 2
+
     def learn(self) -> None:
         """Compare the draft with what the model went on to write."""
         if not self.tokens:
-            self.acceptance.record(0, _PRIOR, _PRIOR, _HOPE)
+            self.acceptance.record(_FIRST, self.chance(_FIRST), 1, _HOPE)
         written = self.request.tokens[self.start : self.start + len(self.tokens)]
         for at, (guessed, token) in enumerate(zip(self.tokens, written, strict=False)):
-            self.acceptance.record(min(at, 1), _PRIOR, guessed == token)
+            kind = _LATER if at else _FIRST
+            for acceptance in (self.usual, self.acceptance):
+                acceptance.record(kind, self.usual.chance(kind, _PRIOR), guessed == token)
             if guessed != token:
                 break
         self.tokens = []
@@ -56,18 +67,18 @@ class Drafter(ABC):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._guesses: dict[str, _Guess] = {}
+        self._usual = Acceptance(_USUAL_TRIES)
         self._unobserved: tuple[StepShape, float] | None = None
         self._costs = self._measure()
         self._side_by_side = 1
 
     def offer(self, request: Request) -> Offer | None:
         if not (guess := self._guesses.get(request.job.id)):
-            guess = self._guesses[request.job.id] = _Guess(request)
+            guess = self._guesses[request.job.id] = _Guess(request, self._usual)
         guess.learn()
         if not (backlog := self._backlog_tokens(request)):
             return None
-        first = guess.acceptance.chance(0, _PRIOR)
-        later = guess.acceptance.chance(1, first)
+        first, later = guess.chance(_FIRST), guess.chance(_LATER)
         rows = self._side_by_side
         token_s = self._costs.predict(StepShape(rows, rows))
         backlog_s = max(self._costs.predict(StepShape(rows + backlog - 1, rows)) - token_s, 0)
