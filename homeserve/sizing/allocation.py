@@ -149,6 +149,7 @@ def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:
         + shape.vocabulary_size * _F32_BYTES * geometry.outputs
         + cells * _BOOKKEEPING_BYTES_PER_CELL
         + _drafting_bytes(shape, geometry)
+        + tapped_bytes(shape, geometry)
         + (DRIVER_LIBRARY_BYTES if geometry.placement.gpu else 0)
     )
 
@@ -162,6 +163,14 @@ def _drafting_bytes(shape: Shape, geometry: Geometry) -> int:
     return shape.vocabulary_size * (
         vocabulary_bytes + _F32_BYTES * geometry.side().outputs
     ) + hidden_row_bytes(shape, geometry) * (one_step + geometry.hidden_rows * geometry.sequences)
+
+
+def tapped_bytes(shape: Shape, geometry: Geometry) -> int:
+    """The most that a step's compute buffer grows by to keep the rows that EAGLE-3 reads.
+
+    llama.cpp adds it in the first step, so no dry run sees it.
+    """
+    return geometry.step_tokens * hidden_row_bytes(shape, geometry) if geometry.drafter == "eagle3" else 0
 
 
 def hidden_row_bytes(shape: Shape, geometry: Geometry) -> int:

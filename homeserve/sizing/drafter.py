@@ -38,8 +38,13 @@ def read_drafter(file: ModelInfo, model: Shape) -> Drafter:
     if kind == "gemma4":  # its layers attend to the model's cache, and so need masks of that size
         layers = ((CacheTensor("full", 0), CacheTensor("window", 0)),) * len(shape.weights.layer_bytes)
         shape = replace(shape, cache=CacheLayout(layers, model.cache.window_tokens))
-    if kind == "eagle3":  # without an output head of its own it uses the model's
-        shape = replace(shape, weights=replace(shape.weights, tied_bytes=0))
+    if kind == "eagle3":
+        # It makes logits for the tokens that it can draft, and then spreads them over the whole vocabulary.
+        logits = shape.vocabulary_size + sum(
+            each.shape[0] for each in file.header.tensors if each.name == "d2t"
+        )
+        weights = replace(shape.weights, tied_bytes=0)  # with no output head of its own it uses the model's
+        shape = replace(shape, vocabulary_size=logits, weights=weights)
     return Drafter(kind, shape, str(file.path or file.name))
 
 

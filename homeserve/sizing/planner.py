@@ -298,8 +298,9 @@ class Planner:
             daemon_bytes=allocation.daemon_bytes(self.shape)
             + (geometry.vision.store_bytes if geometry.vision else 0),
         )
+        step_tokens, tapped_bytes = geometry.step_tokens, allocation.tapped_bytes(self.shape, geometry)
         cards = [
-            budget(card, held, allocation.card_runtime_bytes(card, geometry.step_tokens), expert_bytes)
+            budget(card, held, allocation.card_runtime_bytes(card, step_tokens) + tapped_bytes, expert_bytes)
             for card, held, expert_bytes in zip(self.cards, on_cards, expert_caches, strict=True)
         ]
         shared_bytes = sum(

@@ -14,6 +14,8 @@ from homeserve.engine.native.model import load_model
 from homeserve.engine.worker.drafts.drafter import MOST_TOKENS
 from homeserve.scheduler.plan import Chunk, Paused, Started
 from homeserve.values.geometry import OPENING_TOKENS, RECENT_TOKENS, SIDE_TOKENS
+from homeserve.values.jobs import Prompt
+from homeserve.values.pictures import Block
 from tests.support.drafting import DRAFT_TOKENS, PAIRS, SPOKEN_SAMPLING, Worker, write_pair
 from tests.support.engine import job, words
 
@@ -133,6 +135,18 @@ def test_deep_in_a_chat_a_head_reads_the_opening_and_the_latest_tokens(pair, ref
     start = len(worker.drafts[0][0]) - RECENT_TOKENS
     for text, draft in worker.drafts:
         assert reference.agrees(text, draft, [*range(OPENING_TOKENS), *range(start, len(text))])
+
+
+def test_a_head_drafts_from_the_text_after_a_picture(pair, tmp_path):
+    worker, block = Worker(pair.model, pair.geometry()), Block(10, 16, columns=4 * ("qwen" in pair.name))
+    tokens = (*words(10, 1), *(~row for row in range(block.rows)), *words(5, 2))
+    np.random.default_rng(0).standard_normal((block.rows, 128), np.float32).tofile(tmp_path / "rows")
+    drafting = replace(spoken_job((), 40), prompt=Prompt(tokens, blocks=(block,)))
+    with (tmp_path / "rows").open() as rows:
+        worker.runner.rows_file = rows.fileno()
+        replies = worker.run(drafting)
+        assert worker.accepted_tokens
+        assert worker.run(replace(drafting, id="plain", drafts=False)) == replies
 
 
 @pytest.mark.parametrize("pair", ["qwen"], indirect=True)

@@ -14,6 +14,7 @@ from homeserve.scheduler.costs import StepCosts, StepShape
 from homeserve.scheduler.drafts import Offer
 from homeserve.scheduler.plan import Chunk
 from homeserve.scheduler.request import Request
+from homeserve.values.geometry import Geometry
 
 MOST_TOKENS = 7
 _PRIOR = 0.9  # hopeful, so that it is tried
@@ -64,12 +65,12 @@ class Drafter(ABC):
     hidden: HiddenRows | None = None
     """None for a drafter that reads only tokens."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, geometry: Geometry) -> None:
         self._context = context
         self._guesses: dict[str, _Guess] = {}
         self._usual = Acceptance(_USUAL_TRIES)
         self._unobserved: tuple[StepShape, float] | None = None
-        self._costs = self._measure()
+        self._costs = self._measure(geometry.side())
         self._side_by_side = 1
 
     def offer(self, request: Request) -> Offer | None:
@@ -138,15 +139,24 @@ class Drafter(ABC):
         self._unobserved = shape, time.monotonic() - began_s
         return tokens
 
-    def _measure(self) -> StepCosts:
+    def _blank_rows(self, count: int) -> Rows | None:
+        """Hidden rows for a pass that is only measured."""
+        return np.zeros((count, self._context.width), np.float32) if self.hidden else None
+
+    def _measure(self, side: Geometry) -> StepCosts:
+        """A GPU also runs the other sizes of pass now, so that no reply waits for a kernel to compile."""
+
         def pass_s(rows: int) -> float:
-            chunks = [Chunk("", 0, 0, [0] * rows, 1)]
+            chunks, hidden = [Chunk("", 0, 0, [0] * rows, 1)], self._blank_rows(rows)
             began_s = time.monotonic()
-            self._launch(chunks, np.zeros((rows, self._context.width), np.float32) if self.hidden else None)
+            self._launch(chunks, hidden)
             self._context.wait(chunks)
             self._context.trim(0, 0)
             return time.monotonic() - began_s
 
+        if side.placement.offloads:
+            for size in (*range(2, MOST_TOKENS + 2), side.step_tokens):
+                pass_s(size)
         rows = 2 * (MOST_TOKENS + 1)
         one_s, many_s = (min(pass_s(size) for _ in range(2)) for size in (1, rows))
         return StepCosts(one_s, max(many_s - one_s, many_s / rows) / rows)

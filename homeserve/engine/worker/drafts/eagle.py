@@ -14,6 +14,7 @@ class Eagle(WindowedDrafter):
     """One layer that reads the inputs of three of the model's layers, fused into one row by its encoder."""
 
     name = "EAGLE-3"
+    hidden: HiddenRows
     _first_index = 1  # it was not trained on a token with no row before it
 
     def __init__(self, context: Context, model: Context, geometry: Geometry) -> None:
@@ -29,6 +30,9 @@ class Eagle(WindowedDrafter):
         if outputs:  # asked for fewer, llama.cpp would give the logits of the first rows, whichever they are
             chunks = [chunk._replace(outputs=len(chunk.tokens)) for chunk in chunks]
         return chunks, self._context.encode(tapped)
+
+    def _blank_rows(self, count: int) -> Rows:
+        return self._context.encode(self.hidden.before(0, [0] * count))
 
 
 def _tap(model: Context, layer: int) -> Tap:

@@ -23,7 +23,7 @@ class GemmaHead(Drafter):
         model.keep_hidden_rows(outputs_only=True)
         self.hidden = HiddenRows([model.hidden_rows], model.width, geometry, outputs_only=True)
         context.keep_hidden_rows(outputs_only=True)
-        super().__init__(context)
+        super().__init__(context, geometry)
 
     def _backlog_tokens(self, request: Request) -> int:
         return int(self.hidden.earliest(request) < len(request.tokens))

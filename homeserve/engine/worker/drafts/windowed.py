@@ -34,7 +34,7 @@ class WindowedDrafter(Drafter):
     def __init__(self, context: Context, geometry: Geometry) -> None:
         self._slots, self._step_tokens = geometry.slots, geometry.side().step_tokens
         self._windows = [_Window() for _ in range(geometry.slots)]
-        super().__init__(context)
+        super().__init__(context, geometry)
 
     def _backlog_tokens(self, request: Request) -> int:
         _, opening, recent = self._unread(request)
