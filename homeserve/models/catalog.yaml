@@ -35,6 +35,13 @@ models:
     architecture: gemma4
     projector: {reference: "hf:unsloth/gemma-4-12B-it-qat-GGUF/mmproj-BF16.gguf", file_bytes: 175MB}
     drafter: {reference: "hf:unsloth/gemma-4-12B-it-qat-GGUF/mtp-gemma-4-12B-it.gguf", file_bytes: 254MB}
+  - name: Qwen3.8 27B-IQ3
+    reference: hf:ISTA-DASLab/Qwen3.8-27B-GSQ-RCO-GGUF/Qwen3.8-27B-GSQ-RCO-IQ3_S-mtp.gguf
+    about: Qwen3.8 27B, stored more coarsely so that a 16 GiB card holds it.
+    file_bytes: 12.12GB
+    cache: {layers: 16, kv_heads: 4, head_size: 256, fixed_bytes: 600MiB}
+    architecture: qwen35
+    projector: {reference: "hf:unsloth/Qwen3.8-27B-GGUF/mmproj-F16.gguf", file_bytes: 928MB}
   - name: gpt-oss 20B
     reference: hf:lmstudio-community/gpt-oss-20b-GGUF/gpt-oss-20b-MXFP4.gguf
     about: Quick for its size, and always thinks before it answers.
@@ -43,13 +50,6 @@ models:
     experts: {count: 32, used: 4, size_bytes: 10.15GB}
     architecture: gptoss
     drafter: {reference: "hf:ggml-org/gpt-oss-20b-GGUF/eagle3-gpt-oss-20b-Q8_0.gguf", file_bytes: 921MB}
-  - name: Qwen3.8 27B-IQ3
-    reference: hf:ISTA-DASLab/Qwen3.8-27B-GSQ-RCO-GGUF/Qwen3.8-27B-GSQ-RCO-IQ3_S-mtp.gguf
-    about: Qwen3.8 27B, stored more coarsely so that a 16 GiB card holds it.
-    file_bytes: 12.12GB
-    cache: {layers: 16, kv_heads: 4, head_size: 256, fixed_bytes: 600MiB}
-    architecture: qwen35
-    projector: {reference: "hf:unsloth/Qwen3.8-27B-GGUF/mmproj-F16.gguf", file_bytes: 928MB}
   - name: Gemma 4 26B-A4B
     aliases: ["gemma4:26b"]
     reference: hf:unsloth/gemma-4-26B-A4B-it-qat-GGUF/gemma-4-26B-A4B-it-qat-UD-Q4_K_XL.gguf

@@ -31,7 +31,7 @@ def offered(machine, **settings):
 def test_the_catalog_holds_hub_references_smallest_first():
     catalog = read_catalog()
     assert all(parse_reference(model.reference) for model in catalog)
-    assert list(catalog) == sorted(catalog, key=lambda model: model.file_bytes)
+    assert list(catalog) == sorted(catalog, key=lambda model: model.bytes_with_drafter)
 
 
 @pytest.mark.parametrize(
