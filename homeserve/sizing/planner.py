@@ -64,6 +64,8 @@ class Planner:
         """Raises ConfigError for a cache type that this model cannot have."""
         geometry = self._add_vision(self._bare_geometry(settings), settings)
         plan = self._add_speculation(self._add_spares(geometry, settings), settings)
+        if self.cards and not plan.geometry.has_drafter:
+            plan = self._with_least_drafter(geometry, settings) or plan
         plan = self._add_expert_cache(plan, settings)
         host_cache_bytes = settings.memory.host_cache_bytes
         if host_cache_bytes is None:
@@ -225,18 +227,30 @@ class Planner:
         """As much of it as half of the room left allows, so that it never makes a model not fit."""
         if settings.speculation == "off":
             return bare
-        geometry = replace(bare.geometry, draft_rows=DRAFT_ROWS)
+        for choice in self._ways_to_draft(bare.geometry):
+            if _within_half_the_room(bare, plan := self._budget(choice, settings)):
+                return plan
+        plan = self._budget(replace(bare.geometry, draft_rows=DRAFT_ROWS), settings)
+        return plan if plan.fits == bare.fits else bare
+
+    def _with_least_drafter(self, bare: Geometry, settings: Settings) -> MemoryPlan | None:
+        """On a card a drafter gains more than spare sequences do, so it may have all the room before them."""
+        drafting = [each for each in self._ways_to_draft(bare) if each.has_drafter]
+        if settings.speculation == "off" or not drafting:
+            return None
+        plan = self._add_spares(drafting[-1], settings)
+        return plan if plan.fits and plan.checked else None
+
+    def _ways_to_draft(self, bare: Geometry) -> list[Geometry]:
+        """The best first, which also takes the most memory."""
+        geometry = replace(bare, draft_rows=DRAFT_ROWS)
         rollbacks = [n for n in _ROLLBACK_TOKENS if self.shape.rolls_back and n + 1 < geometry.step_tokens]
         choices = [replace(geometry, rollback_tokens=tokens) for tokens in rollbacks] or [geometry]
         if self.drafter and not geometry.draft_model:
             choices = [*map(self._with_drafter, choices), *choices]
         elif self.shape.head and not geometry.draft_model and rollbacks:
             choices = [*(replace(choice, mtp_head=True) for choice in choices), *choices]
-        for choice in choices:
-            if _within_half_the_room(bare, plan := self._budget(choice, settings)):
-                return plan
-        plan = self._budget(geometry, settings)
-        return plan if plan.fits == bare.fits else bare
+        return choices
 
     def _add_expert_cache(self, plan: MemoryPlan, settings: Settings) -> MemoryPlan:
         """Under `auto` it comes last, and so takes only what nothing else wants."""

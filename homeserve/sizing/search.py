@@ -52,18 +52,19 @@ def largest_context(
     *,
     alone: bool = False,
     pictures: PictureEncoding = PictureEncoding.OFF,
+    drafter: bool = False,
 ) -> int | None:
     """The most tokens that each of `slots` conversations may hold at once, or None if not even a few fit.
 
     With `alone`, the most that one may hold, in a pool of just that size. It is the trained length,
-    `at_most_tokens`, or a multiple of 256 below both.
+    `at_most_tokens`, or a multiple of 256 below both. With `drafter`, a plan without one does not count.
     """
     ceiling = planner.shape.trained_tokens or _UNKNOWN_TRAINED_TOKENS
     ceiling = min(ceiling, at_most_tokens or ceiling)
 
     def fits(tokens: int) -> bool:
         plan = plan_for(planner, settings, slots, tokens, max(tokens, CELL_PADDING) if alone else None)
-        return plan.fits and PictureEncoding.of(plan) >= pictures
+        return plan.fits and PictureEncoding.of(plan) >= pictures and plan.geometry.has_drafter >= drafter
 
     return ceiling if fits(ceiling) else last_that(range(CELL_PADDING, ceiling, CELL_PADDING), fits)
 
@@ -76,13 +77,14 @@ def largest_pool(
     at_most: int,
     pictures: PictureEncoding,
 ) -> int:
-    """One context at least. Beyond that, only what takes no spare sequence and no speculation away."""
+    """One context at least. Beyond that, only what takes no spare, speculation or expert cache away."""
 
     def kept(pool_tokens: int) -> tuple[object, ...]:
         plan = plan_for(planner, settings, slots, context_tokens, pool_tokens)
         geometry = plan.geometry
         fits = plan.fits and PictureEncoding.of(plan) >= pictures
-        return fits, geometry.sequences, geometry.draft_rows, geometry.rollback_tokens, geometry.mtp_head
+        drafts = geometry.draft_rows, geometry.rollback_tokens
+        return fits, geometry.has_drafter, geometry.sequences, *drafts, geometry.expert_cache_bytes
 
     least = max(context_tokens, min(at_most, CELL_PADDING))
     if not (at_least := kept(least))[0] or at_most <= least:

@@ -1,5 +1,6 @@
 """Read the model and the box once, and ask llama.cpp once, to make a `Planner`. This blocks."""
 
+import functools
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from homeserve.config.units import MIB
 from homeserve.engine.dry_run import DryRun, dry_run
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import DeviceChoice, choose_device
+from homeserve.models.companions import choose_drafter
 from homeserve.models.header import DRAFTING
 from homeserve.models.locate import ModelInfo, inspect_model, write_hollow
 from homeserve.sizing import devices
@@ -41,11 +43,36 @@ def survey(
     holds and would give back. `quick` skips the dry run on a CPU, where it could not change the verdict.
     """
     machine = machine or read_machine()
+    with_drafter = functools.partial(_survey, settings, model, machine, vram_bytes, released, quick)
+    named = isinstance(settings.speculation, DraftModel)
+    if not (reference := choose_drafter(settings) if named or isinstance(model, ModelInfo) else None):
+        return with_drafter(None)
+    if named:
+        return with_drafter(inspect_model(reference, DRAFTING))
+    # The owner did not ask for the catalog's drafter, so no fault of it may stop the model.
+    try:
+        if (planner := with_drafter(inspect_model(reference, DRAFTING))).loads is not False:
+            return planner
+        problem = "llama.cpp cannot load it."
+    except HomeserveError as error:
+        problem = str(error)
+    if (planner := with_drafter(None)).loads is False:
+        return planner
+    return replace(planner, notes=(*planner.notes, f"The model runs without its drafter: {problem}"))
+
+
+def _survey(
+    settings: Settings,
+    model: ModelInfo | Shape,
+    machine: Machine,
+    vram_bytes: Sequence[int],
+    released: Held | None,
+    quick: bool,
+    draft: ModelInfo | None,
+) -> Planner:
     choice = DeviceChoice(gpu=True) if vram_bytes else choose_device(settings.device, machine)
     held, cards = released or Held(), devices.expected_cards(choice)
     lent = devices.expected_lent(settings.gpu.remote, held)
-    speculation = settings.speculation
-    draft = inspect_model(speculation.draft_model, DRAFTING) if isinstance(speculation, DraftModel) else None
     projector, notes = (None, ()) if isinstance(model, Shape) else survey_projector(settings, model)
     shape = model if isinstance(model, Shape) else read_shape(model.name, model.header)
     planner = Planner(
@@ -62,7 +89,7 @@ def survey(
     plan = planner.plan(settings)
     if isinstance(model, Shape) or plan.geometry.pool_tokens > _LARGEST_DRY_POOL_TOKENS:
         return planner
-    if quick and planner.shape.cache_source == "header" and not planner.cards and _is_ample(plan):
+    if quick and planner.shape.cache_source == "header" and not (planner.cards or draft) and _is_ample(plan):
         return planner
     try:
         with tempfile.TemporaryDirectory(prefix="homeserve-") as folder:

@@ -117,10 +117,19 @@ class BoxCapacity:
         }
         most = min(filter(None, bounds.values()))
         context = largest_context(self.planner, settings, slots, min(most, least), alone=True) or 0
-        # What is only nice to have must not cost the pictures that this context leaves room for.
+        # What is only nice to have must not cost the pictures or the drafter that this context allows.
         tokens = max(context, _SMALL_CONTEXT_TOKENS)
-        pictures = PictureEncoding.of(plan_for(self.planner, settings, slots, tokens, tokens))
-        ample = largest_context(self._modest_planner, settings, slots, most, alone=True, pictures=pictures)
+        kept = plan_for(self.planner, settings, slots, tokens, tokens)
+        pictures = PictureEncoding.of(kept)
+        ample = largest_context(
+            self._modest_planner,
+            settings,
+            slots,
+            most,
+            alone=True,
+            pictures=pictures,
+            drafter=kept.geometry.has_drafter,
+        )
         context = max(context, ample or 0)
         if context < min(wanted.context_tokens, bounds["trained"] or most, _SMALL_CONTEXT_TOKENS):
             return fit

@@ -100,6 +100,11 @@ class Geometry:
         """The most rows of logits in one step."""
         return min(self.sequences + self.draft_rows, max(self.step_tokens, self.sequences))
 
+    @property
+    def has_drafter(self) -> bool:
+        """A head or a draft model is loaded, so any text can be drafted."""
+        return self.mtp_head or bool(self.draft_model)
+
     def on_cpu(self) -> "Geometry":
         """The same limits with no card. llama.cpp refuses an expert cache then."""
         return replace(self, placement=Placement(), expert_cache_bytes=0)
