@@ -12,9 +12,9 @@ from homeserve.chat.reply import ReplyFormat, ReplyParser
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
 from homeserve.chat.syntaxes.hermes import Hermes
 from homeserve.chat.thinking import THINK
-from homeserve.engine.model_file import ModelFile
-from homeserve.engine.tokenizing import Tokenizer
+from homeserve.kinds.text.tokenizer.client import Tokenizer
 from homeserve.models.locate import fetch_model
+from homeserve.models.model_file import ModelFile
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Token
 

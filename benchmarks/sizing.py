@@ -30,7 +30,7 @@ from homeserve.models.header import read_header
 from homeserve.models.locate import ModelInfo, fetch_model, inspect_model
 from homeserve.sizing.estimate import Estimate, estimate
 from homeserve.sizing.search import grid
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 from tests.support.engine import running_engine
 from tests.support.shaped import SHAPES, write_shape
@@ -41,30 +41,30 @@ RUNS = 5
 
 
 async def fill_every_slot(
-    path: Path, model: ModelInfo, geometry: Geometry, settings: Settings
+    path: Path, model: ModelInfo, params: EngineParams, settings: Settings
 ) -> tuple[float, int]:
     """Return the worker's peak resident bytes, and how many cells of the pool were filled."""
-    async with running_engine(path, geometry=geometry, settings=dict(settings)) as engine:
+    async with running_engine(path, params=params, settings=dict(settings)) as engine:
         draw = random.Random(0)
         tokens = range(100, model.header.vocabulary_size)
-        generations = [
+        open_requests = [
             engine.run(
                 Job(
                     f"slot-{slot}",
-                    Prompt(tuple(draw.choices(tokens, k=geometry.context_tokens - REPLY_TOKENS))),
+                    Prompt(tuple(draw.choices(tokens, k=params.context_tokens - REPLY_TOKENS))),
                     Owner(f"owner-{slot}"),
                     "document",
                     sampling=Sampling(ignore_eos=True),
                 )
             )
-            for slot in range(geometry.slots)
+            for slot in range(params.slots)
         ]
-        for generation in generations:
-            while await generation.read():
+        for request in open_requests:
+            while await request.read():
                 pass
         status = engine.status()
         peak_bytes = peak_mb(psutil.Process(status.worker_pid)) * 1e6
-        return peak_bytes, geometry.pool_tokens - status.pool.free_tokens
+        return peak_bytes, params.pool_tokens - status.pool.free_tokens
 
 
 def compare_with_peak(path: Path, slots: int, context_tokens: int) -> dict[str, float]:
@@ -72,7 +72,7 @@ def compare_with_peak(path: Path, slots: int, context_tokens: int) -> dict[str, 
     settings = Settings.model_validate({"device": "cpu", "limits": limits})
     model = inspect_model(str(path))
     predicted = estimate(settings, model)
-    peak_bytes, filled_tokens = asyncio.run(fill_every_slot(path, model, predicted.geometry, settings))
+    peak_bytes, filled_tokens = asyncio.run(fill_every_slot(path, model, predicted.params, settings))
     error_bytes, allowed_bytes = predicted.plan.total_bytes - peak_bytes, max(0.05 * peak_bytes, 100 * MIB)
     return {
         "slots": slots,
@@ -123,7 +123,7 @@ def measure_speed(folder: Path) -> dict[str, float]:
     times = {
         "header_s": median_s(lambda: read_header(path)),
         "command_s": median_s(lambda: seconds_to_run(command)),
-        "start_up_check_s": median_s(lambda: estimate(settings, model, quick=True).geometry),
+        "start_up_check_s": median_s(lambda: estimate(settings, model, quick=True).params),
         "keystroke_s": median_s(lambda: (Estimate(planner, settings).plan, grid(planner, settings))),
     }
     return times | {"met": times["header_s"] < 0.3 and times["command_s"] < 2}

@@ -15,7 +15,7 @@ import httpx
 
 from drills.apps import expect
 from homeserve.tuning.launcher import free_port
-from homeserve.values.geometry import RECENT_TOKENS
+from homeserve.values.engine import RECENT_TOKENS
 from tests.support.drafting import DRAFT_TOKENS, PAIRS, SPOKEN_SAMPLING, Pair, Worker, write_pair
 from tests.support.engine import job, words
 from tests.support.waiting import wait_for
@@ -79,7 +79,7 @@ def _read_drafts(log: str, prompt: tuple[int, ...], reply: list[int]) -> dict[in
 def our_drafts(
     pair: Pair, prompt: tuple[int, ...], reply: list[int], misplaced: bool
 ) -> dict[int, list[int]]:
-    worker = Worker(pair.model, pair.geometry())
+    worker = Worker(pair.model, pair.params())
     worker.dictate(reply)
     if misplaced:
         worker.misplace_hidden_rows()

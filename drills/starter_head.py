@@ -13,12 +13,12 @@ import llama_cpp
 import numpy as np
 
 from drills.apps import expect
-from homeserve.engine.native.context import Context, Rows
-from homeserve.engine.native.model import load_model
+from homeserve.llama.native.context import Context, Rows
+from homeserve.llama.native.model import load_model
 from homeserve.models.header import read_header
 from homeserve.models.locate import fetch_model
 from homeserve.scheduler.plan import Chunk
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Sampling
 from tests.support.drafting import Worker
 from tests.support.engine import job
@@ -50,8 +50,8 @@ def write_replies(starter: Path, layers: list[int]) -> tuple[np.ndarray, Rows]:
     """By step and reply: the token that the starter wrote, and the inputs of these layers that led to it."""
     questions = [ask.format(topic) for ask in ASKS for topic in TOPICS.split()]
     count = len(questions)
-    geometry = Geometry(count, 256, 256 * count, count, step_tokens=2048, threads=2)
-    model = Context(load_model(starter, geometry.placement), geometry)
+    params = EngineParams(count, 256, 256 * count, count, step_tokens=2048, threads=2)
+    model = Context(load_model(starter, params.placement), params)
     for layer in layers:
         model.keep_layer_inputs(layer)
     chunks = [
@@ -108,8 +108,8 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     starter, out = fetch_model("starter"), parser.parse_args().out
     write_head(starter, out)
-    geometry = Geometry(3, 256, 768, 3, threads=2, draft_rows=24, draft_model=str(out), draft_kind="eagle3")
-    worker, greedy = Worker(starter, geometry), Sampling(temperature=0)
+    params = EngineParams(3, 256, 768, 3, threads=2, draft_rows=24, draft_model=str(out), draft_kind="eagle3")
+    worker, greedy = Worker(starter, params), Sampling(temperature=0)
     worker.run(
         *(job(prompt_tokens(worker.runner.vocab, each), 64, sampling=greedy) for each in UNSEEN_QUESTIONS)
     )

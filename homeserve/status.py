@@ -8,8 +8,8 @@ from homeserve.config.settings import ClassSettings
 from homeserve.hardware.readings import Machine
 from homeserve.history.summary import Recent
 from homeserve.models.header import Kind
+from homeserve.values.engine import Allocation, Device, EngineParams, Held
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Allocation, Device, Geometry, Held
 from homeserve.values.jobs import RequestClass
 from homeserve.values.status import EngineState, EngineStatus, EngineTotals, PoolView, RequestView
 
@@ -39,7 +39,7 @@ class ModelStatus(BaseModel):
     """This and the pool are a chat model's."""
     pool_tokens: int | None = None
     pool: PoolView | None = None
-    engine: Geometry | None = None
+    engine: EngineParams | None = None
     """What it is loaded with, as in `estimate --json`."""
 
 

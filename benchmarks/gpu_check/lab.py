@@ -26,8 +26,8 @@ from homeserve.config.units import GIB
 from homeserve.hardware import Sensors
 from homeserve.hardware.device import choose_device
 from homeserve.tuning.launcher import private_daemon
+from homeserve.values.engine import HOST
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import HOST
 from homeserve.values.text import format_bytes
 from tests.support.lender import Lender
 from tests.support.shaped import write_shape

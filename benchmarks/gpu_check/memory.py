@@ -8,7 +8,7 @@ from benchmarks.gpu_check.meter import Peaks
 from benchmarks.gpu_check.report import Section
 from homeserve.config.units import MIB
 from homeserve.status import DaemonStatus
-from homeserve.values.geometry import HOST
+from homeserve.values.engine import HOST
 from homeserve.values.text import MISSING
 
 MOST_OVER_BYTES = 128 * MIB

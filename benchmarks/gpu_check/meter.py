@@ -15,7 +15,7 @@ from homeserve.hardware import Sensors
 from homeserve.hardware.kernel import read_text
 from homeserve.loadgen.watch import process_family
 from homeserve.status import DaemonStatus
-from homeserve.values.geometry import Device
+from homeserve.values.engine import Device
 
 _INTERVAL_S = 0.25
 _RELEASE_S = 5.0

@@ -12,8 +12,8 @@ from benchmarks.gpu_check.memory import Comparison, MemoryTable, compare
 from benchmarks.gpu_check.models import Kind
 from benchmarks.gpu_check.report import Section
 from homeserve.tuning.worst_case import unhurried
+from homeserve.values.engine import KvType
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import KvType
 from homeserve.values.text import format_duration, format_rate
 
 SLOTS = 4

@@ -9,11 +9,11 @@ from typing import Any
 
 from benchmarks.peers.servers import Client
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
-from homeserve.engine.model_file import ModelFile
-from homeserve.engine.tokenizing import Tokenizer
+from homeserve.kinds.text.tokenizer.client import Tokenizer
 from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.stream import TimedReply
 from homeserve.loadgen.text import TokenEstimator, prose
+from homeserve.models.model_file import ModelFile
 from homeserve.values.jobs import RequestClass
 from tests.support.wire import chunks_of, deltas_of
 

@@ -12,13 +12,13 @@ from homeserve.api.metrics import Metrics
 from homeserve.api.parser import BodyParser
 from homeserve.config.addresses import http_url
 from homeserve.config.settings import Settings
-from homeserve.engine.child import Child
-from homeserve.engine.generation import Generation
 from homeserve.hardware.host import own_ram_bytes
 from homeserve.hardware.readings import Machine
 from homeserve.hardware.sensors import Sensors
 from homeserve.history.recorder import Recorder
+from homeserve.kinds.request import OpenRequest
 from homeserve.models.progress import Progress
+from homeserve.process.child import Child
 from homeserve.serving.registry import Models
 from homeserve.serving.requests import OpenRequests
 from homeserve.status import DaemonStatus, Reloaded
@@ -89,22 +89,22 @@ class Backend:
         self._recorder.keep_requests = settings.history.requests
 
     def record(
-        self, generation: Generation, route: str, outcome: Outcome, reason: str, output_tokens: int = 0
+        self, request: OpenRequest, route: str, outcome: Outcome, reason: str, output_tokens: int = 0
     ) -> None:
         record = Record(
-            arrived_at=generation.arrived_at,
-            owner=generation.owner.id,
-            owner_label=generation.owner.label,
-            request_class=generation.request_class,
+            arrived_at=request.arrived_at,
+            owner=request.owner.id,
+            owner_label=request.owner.label,
+            request_class=request.request_class,
             outcome=outcome,
             reason=reason,
-            prompt_tokens=generation.prompt_tokens,
+            prompt_tokens=request.prompt_tokens,
             output_tokens=output_tokens,
-            total_s=generation.age_s,
-            timings=generation.timings,
-            dropped_messages=generation.dropped_messages,
-            model=generation.model,
-            kind=generation.kind,
+            total_s=request.age_s,
+            timings=request.timings,
+            dropped_messages=request.dropped_messages,
+            model=request.model,
+            kind=request.kind,
             route=route,
         )
         self._recorder.record(record)
@@ -113,12 +113,12 @@ class Backend:
         usual = logging.INFO if chat else logging.DEBUG  # a file is indexed in thousands of requests
         level = usual if outcome in ("completed", "cancelled") else logging.WARNING
         further = f" for {record.model}:" if record.model not in ("", self.models.default.name) else ""
-        log.log(level, "%s%s %s", generation.id, further, _describe(record))
+        log.log(level, "%s%s %s", request.id, further, _describe(record))
 
     async def status(self) -> DaemonStatus:
         hardware = await self._read_hardware()
         engine, own_names = self.models.default.engine_status(), ("", self.models.default.name)
-        requests = [generation.view() for generation in self.requests if generation.kind == "chat"]
+        requests = [request.view() for request in self.requests if request.kind == "chat"]
         before_engine = sum(r.stage in ("reading", "tokenizing") and r.model in own_names for r in requests)
         return DaemonStatus(
             **dict(engine, state=self.state, detail=self.detail, requests=requests)

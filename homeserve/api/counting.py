@@ -10,7 +10,7 @@ from homeserve.api.handler import WorkHandler
 from homeserve.api.routing import Call, Handler
 from homeserve.api.writers import send_json
 from homeserve.chat.requests import ChatRequest
-from homeserve.engine.turns import Claim
+from homeserve.process.semaphore import Ticket
 from homeserve.values.records import Outcome
 
 
@@ -20,14 +20,14 @@ class _CountHandler(WorkHandler):
         self._read, self._fixed = read, fixed
 
     async def _serve(self, send: Send) -> str:
-        generation = self._generation
+        request = self._open_request
         async with self._body(self._read) as asked:
             assert isinstance(asked.request, ChatRequest)
             model = self._backend.models.resolve(asked.model)
-            priority = model.settings.classes[generation.request_class].priority
+            priority = model.settings.classes[request.request_class].priority
             with self._watching_client():
-                claim = Claim(priority, generation.owner.sender, self._body_bytes)
-                tokens = await model.count_tokens(asked.request, claim)
+                ticket = Ticket(priority, request.owner.sender, self._body_bytes)
+                tokens = await model.count_tokens(asked.request, ticket)
         await send_json(send, self._headers(), {**self._fixed, "input_tokens": tokens})
         return "stop"
 

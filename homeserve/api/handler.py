@@ -22,9 +22,9 @@ from homeserve.api.sampling import settle_sampling
 from homeserve.api.writers import StreamWriter, WholeWriter, Writer
 from homeserve.chat.events import Event
 from homeserve.chat.requests import ChatRequest, Message, TextRequest
-from homeserve.engine.generation import Generation
-from homeserve.serving.model import ServedModel, TextOrder
-from homeserve.serving.served import Served
+from homeserve.kinds.model import Model
+from homeserve.kinds.request import OpenRequest
+from homeserve.kinds.text.model import ChatModel, TextOrder
 from homeserve.values.errors import RequestError
 from homeserve.values.records import Outcome
 
@@ -49,7 +49,7 @@ class WorkHandler(ABC):
         self._call = call
         self._backend = call.backend
         guess = guess_class(call.http.headers, call.caller, call.backend.settings.classes)
-        self._generation = Generation(call.caller.owner, guess)
+        self._open_request = OpenRequest(call.caller.owner, guess)
         self._body_bytes = 0
         self._writer: Writer | None = None
 
@@ -63,7 +63,7 @@ class WorkHandler(ABC):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            async with self._backend.requests.open(self._generation, self._call.caller):
+            async with self._backend.requests.open(self._open_request, self._call.caller):
                 reason = await self._serve(send)
         except Exception as cause:
             error = self._as_request_error(cause)
@@ -81,7 +81,7 @@ class WorkHandler(ABC):
 
     def _record(self, outcome: Outcome, reason: str) -> None:
         route = self._call.http.scope["path"]
-        self._backend.record(self._generation, route, outcome, reason, self._output_tokens)
+        self._backend.record(self._open_request, route, outcome, reason, self._output_tokens)
 
     def _refusal(self, error: RequestError) -> Response:
         return self._call.dialect.error_response(error)
@@ -91,11 +91,11 @@ class WorkHandler(ABC):
         """It counts against the bytes in flight until the block ends, so keep nothing large beyond that."""
         http, limit_bytes = self._call.http, self._backend.settings.limits.body_bytes
         async with self._backend.requests.room_for_body(
-            self._generation, announced_bytes(http, limit_bytes)
-        ) as claim:
+            self._open_request, announced_bytes(http, limit_bytes)
+        ) as ticket:
             data = await read_body(http, limit_bytes)
             self._body_bytes = len(data)
-            parsed = await self._backend.parser.parse(data, read, claim)
+            parsed = await self._backend.parser.parse(data, read, ticket)
             del data
             yield parsed
 
@@ -117,15 +117,15 @@ class WorkHandler(ABC):
                 if self._writer:
                     await self._writer.keep_alive()
             else:
-                return self._generation.cancel(_hung_up())
+                return self._open_request.cancel(_hung_up())
 
     def _headers(self) -> dict[str, str]:
-        return {"x-request-id": self._generation.id, "x-homeserve-class": self._generation.request_class}
+        return {"x-request-id": self._open_request.id, "x-homeserve-class": self._open_request.request_class}
 
     def _outcome_of(self, error: RequestError) -> Outcome:
         if error.code in ("cancelled", _HUNG_UP):
             return "cancelled"
-        begun = self._generation.stage in ("engine", "sending") and error.code not in _NEVER_BEGUN
+        begun = self._open_request.stage in ("engine", "sending") and error.code not in _NEVER_BEGUN
         return "failed" if begun or error.status == 500 else "rejected"
 
     def _as_request_error(self, error: Exception) -> RequestError:
@@ -136,7 +136,7 @@ class WorkHandler(ABC):
         if isinstance(error, MemoryError):
             return RequestError("The server is out of memory. Try again shortly.", 503, "out_of_memory")
         # Without the exception's message, which may quote the request.
-        frames, request_id = "".join(traceback.format_tb(error.__traceback__)), self._generation.id
+        frames, request_id = "".join(traceback.format_tb(error.__traceback__)), self._open_request.id
         log.error("%s met a bug in homeserve:\n%s%s", request_id, frames, type(error).__name__)
         message = f"homeserve has a bug. Please report it with the log's lines for request {request_id}."
         return RequestError(message, 500, "internal_error")
@@ -155,13 +155,13 @@ class TextHandler(WorkHandler):
 
     def _headers(self) -> dict[str, str]:
         remarks = {
-            "x-homeserve-dropped-messages": str(self._generation.dropped_messages or ""),
+            "x-homeserve-dropped-messages": str(self._open_request.dropped_messages or ""),
             "x-homeserve-ignored": ", ".join(self._ignored[:_MOST_IGNORED]),
         }
         return super()._headers() | {name: value for name, value in remarks.items() if value}
 
     async def _serve(self, send: Send) -> str:
-        generation = self._generation
+        open_request = self._open_request
         async with self._body(self._read) as asked:
             if asked.request is None:
                 return await self._load_or_unload(asked, send)
@@ -175,34 +175,34 @@ class TextHandler(WorkHandler):
             with self._watching_client():
                 await self._relay(reader, writer, model)
         finally:
-            model.drop(generation)
+            model.drop(open_request)
         return reader.parser.finish_reason
 
-    def _model_for(self, name: str) -> ServedModel:
+    def _model_for(self, name: str) -> ChatModel:
         return self._backend.models.resolve(name)
 
     async def _load_or_unload(self, asked: ApiRequest, send: Send) -> str:
-        generation, models = self._generation, self._backend.models
+        open_request, models = self._open_request, self._backend.models
         model = models.find(asked.model) or models.default
-        self._backend.requests.join_queue(generation, model.name, model.sized.plan.geometry.slots)
+        self._backend.requests.join_queue(open_request, model.name, model.sized.plan.params.slots)
         with self._watching_client():
-            await (models.unload(model) if asked.unload else models.load(model, generation))
+            await (models.unload(model) if asked.unload else models.load(model, open_request))
         writer = self._writer_for(asked, model, send)
         await writer.open(self._headers(), 0)
-        await writer.end([], Ending("stop", 0, 0, generation.age_s, generation.timings))
+        await writer.end([], Ending("stop", 0, 0, open_request.age_s, open_request.timings))
         return "stop"
 
-    def _writer_for(self, asked: ApiRequest, model: Served, send: Send) -> Writer:
-        formatter = asked.formatter(self._generation.id, model.name)
+    def _writer_for(self, asked: ApiRequest, model: Model, send: Send) -> Writer:
+        formatter = asked.formatter(self._open_request.id, model.name)
         return (StreamWriter if asked.stream else WholeWriter)(formatter, send)
 
-    async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
-        generation, call, settings = self._generation, self._call, model.settings
+    async def _submit(self, model: ChatModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
+        open_request, call, settings = self._open_request, self._call, model.settings
         warm_up = asked.max_tokens == 0
         found = classify(
             request, asked.model, call.http.headers, call.caller, settings.classes, warm_up=warm_up
         )
-        generation.request_class = found.request_class
+        open_request.request_class = found.request_class
         if isinstance(request, ChatRequest):
             request = replace(
                 request,
@@ -211,30 +211,30 @@ class TextHandler(WorkHandler):
                 else request.thinking,
                 truncate=call.caller.truncate if asked.truncate is None else asked.truncate,
             )
-        self._backend.requests.join_queue(generation, model.name, model.engine.geometry.slots)
+        self._backend.requests.join_queue(open_request, model.name, model.engine.params.slots)
         sampling = settle_sampling(asked.sampling, settings.sampling, model.listing.metadata)
         drafts = call.http.headers.get(SPECULATION_HEADER, "").lower() != "off"
         order = TextOrder(request, sampling, asked.max_tokens, found.one_off, self._body_bytes, drafts)
-        prepared = await model.submit(generation, order)
-        generation.dropped_messages = prepared.dropped_messages
-        return ReplyReader(generation, prepared, asked, model)
+        prepared = await model.submit(open_request, order)
+        open_request.dropped_messages = prepared.dropped_messages
+        return ReplyReader(open_request, prepared, asked, model)
 
-    async def _relay(self, reader: ReplyReader, writer: Writer, model: ServedModel) -> None:
-        generation = self._generation
+    async def _relay(self, reader: ReplyReader, writer: Writer, model: ChatModel) -> None:
+        open_request = self._open_request
         # Not before: a refusal needs the status.
-        await writer.open(self._headers(), generation.prompt_tokens)
+        await writer.open(self._headers(), open_request.prompt_tokens)
         said: list[Event] = []
-        while not reader.stopped and (tokens := await generation.read()):
+        while not reader.stopped and (tokens := await open_request.read()):
             if events := reader.feed(tokens):
                 said += events
                 await writer.deliver(events)
-        model.drop(generation)
+        model.drop(open_request)
         events, ending = reader.finish()
-        await model.validate(generation, reader.parser.unvalidated)
+        await model.validate(open_request, reader.parser.unvalidated)
         await writer.end(events, ending)
         text, reasoning, calls = gather(said + events)
         if text or calls:
-            model.expect_next_turn(generation, Message("assistant", text, reasoning, tuple(calls)))
+            model.expect_next_turn(open_request, Message("assistant", text, reasoning, tuple(calls)))
 
 
 def writing_text(read: Callable[[Any], ApiRequest]) -> Handler:

@@ -10,8 +10,8 @@ from homeserve.access import Caller
 from homeserve.api.body import Body, announced_bytes, parse_json, read_body, validate
 from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
+from homeserve.kinds.model import Model
 from homeserve.models.errors import MissingFileError
-from homeserve.serving.served import Served
 from homeserve.values.errors import HomeserveError, RequestError
 from homeserve.values.jobs import REQUEST_CLASSES
 
@@ -32,7 +32,7 @@ async def read_about_model(call: Call) -> AboutModel:
     )
 
 
-def listed_names(model: Served, caller: Caller) -> list[str]:
+def listed_names(model: Model, caller: Caller) -> list[str]:
     """The plain name first, since apps preselect the first. A name that is not listed works all the same.
 
     Each class that this caller may have is a model to pick, but of the default model only.

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from homeserve.api.body import parse_json
-from homeserve.engine.channel import answer_questions
-from homeserve.engine.lane import Lane, LaneKind
-from homeserve.engine.turns import Claim
+from homeserve.process.channel import answer_questions
+from homeserve.process.executor import ExecutorSpec, SubprocessExecutor
+from homeserve.process.semaphore import Ticket
 
 LARGE_BYTES = 512 * 1024
 """A book's worth of text. Parsing it takes a few milliseconds, and starting the child half a second."""
@@ -19,19 +19,19 @@ Parsed = TypeVar("Parsed")
 
 class BodyParser:
     def __init__(self) -> None:
-        self._lane = Lane(
-            LaneKind("homeserve.api.parser", "parser", "Reading this body", (20, 60), idle_s=300)
+        self._executor = SubprocessExecutor(
+            ExecutorSpec("homeserve.api.parser", "parser", "Reading this body", (20, 60), idle_s=300)
         )
 
-    async def parse(self, data: bytes, read: Callable[[Any], Parsed], claim: Claim) -> Parsed:
+    async def parse(self, data: bytes, read: Callable[[Any], Parsed], ticket: Ticket) -> Parsed:
         """`read` takes the JSON value, and must be a module's own function. Raises RequestError."""
         if len(data) <= LARGE_BYTES and data.count(b",") <= MANY_COMMAS:
             return read(parse_json(data))
-        parsed: Parsed = await self._lane.ask((read, data), replace(claim))
+        parsed: Parsed = await self._executor.ask((read, data), replace(ticket))
         return parsed
 
     async def close(self) -> None:
-        await self._lane.close()
+        await self._executor.close()
 
 
 class _BodyAnswerer:

@@ -6,17 +6,15 @@ from homeserve.api.dialect import ApiRequest, Ending
 from homeserve.api.logprobs import ScoredText
 from homeserve.chat.events import Event, Reasoning, Text
 from homeserve.chat.reply import Prepared
-from homeserve.engine.generation import Generation
-from homeserve.serving.model import ServedModel
+from homeserve.kinds.request import OpenRequest
+from homeserve.kinds.text.model import ChatModel
 from homeserve.values.jobs import Token
 
 
 class ReplyReader:
-    def __init__(
-        self, generation: Generation, prepared: Prepared, asked: ApiRequest, model: ServedModel
-    ) -> None:
+    def __init__(self, request: OpenRequest, prepared: Prepared, asked: ApiRequest, model: ChatModel) -> None:
         self.parser = prepared.parser()
-        self._generation = generation
+        self._open_request = request
         self._context_tokens, self._had_to_load = model.listing.context_tokens, model.state != "ready"
         self._truncated = prepared.truncated
         self._fills_cache_only = asked.max_tokens == 0
@@ -37,21 +35,21 @@ class ReplyReader:
         return [event for token in tokens if not self.stopped for event in self._feed_one(token)]
 
     def finish(self) -> tuple[list[Event], Ending]:
-        generation, parser = self._generation, self.parser
+        request, parser = self._open_request, self.parser
         cut_short = self._overdue or self._fills_cache_only
-        events = parser.finish("length" if cut_short else generation.finish_reason or "stop")
+        events = parser.finish("length" if cut_short else request.finish_reason or "stop")
         ending = Ending(
             parser.finish_reason,
-            generation.prompt_tokens,
+            request.prompt_tokens,
             parser.token_count,
-            generation.age_s,
-            generation.timings,
+            request.age_s,
+            request.timings,
             reasoning_tokens=self._reasoning_tokens,
             stop_string=parser.stop_string,
-            dropped_messages=generation.dropped_messages,
+            dropped_messages=request.dropped_messages,
             truncated=self._truncated,
             context_tokens=self._context_tokens,
-            load_s=generation.timings.queue_s if self._had_to_load else 0.0,
+            load_s=request.timings.queue_s if self._had_to_load else 0.0,
         )
         return self._scorer.score(events) if self._scorer else events, ending
 
@@ -63,10 +61,10 @@ class ReplyReader:
             else:
                 self._answering = True
         if self._line_deadline_s and b"\n" in token.piece:
-            self._overdue = self._generation.timings.decode_s > self._line_deadline_s
+            self._overdue = self._open_request.timings.decode_s > self._line_deadline_s
         if not self._scorer:
             return events
-        ended = self._generation.finish_reason == "stop" and token is self._generation.reply[-1]
+        ended = self._open_request.finish_reason == "stop" and token is self._open_request.reply[-1]
         self._scorer.unspoken += [] if ended else [token]
         return self._scorer.score(events)
 

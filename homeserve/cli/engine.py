@@ -9,7 +9,6 @@ import typer
 
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.config.image import IMAGE_ENGINES, image_engine, rebuild_advice
-from homeserve.engine.check import Check
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import engine_folder
 from homeserve.install.box import read_box
@@ -18,6 +17,7 @@ from homeserve.install.installed import check_installed
 from homeserve.install.installer import install_engine
 from homeserve.install.record import EngineRecord, read_record
 from homeserve.install.system import say
+from homeserve.llama.check import Check
 from homeserve.values.errors import ConfigError, HomeserveError, UsageError
 from homeserve.values.text import counted
 

@@ -13,15 +13,15 @@ from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB, parse_bytes
 from homeserve.hardware import read_machine
+from homeserve.kinds.survey import plan_models
 from homeserve.models.header import MAX_LAYERS
 from homeserve.sizing.as_json import as_json as estimate_json
+from homeserve.sizing.combined_json import combined_json
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.house_json import house_json
-from homeserve.sizing.house_survey import size_house
 from homeserve.sizing.shape import Shape, typed_shape
 from homeserve.sizing.survey import survey
+from homeserve.values.engine import Held
 from homeserve.values.errors import HomeserveError, UsageError
-from homeserve.values.geometry import Held
 from homeserve.values.text import counted, format_bytes, inert
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def estimate(
     vram_bytes = [_parse_size("--vram", size, binary=True) for size in vram or ()]
     headroom_bytes = headroom and _parse_size("--headroom", headroom, least_bytes=0)
     loaded = flags.load({"model": model_argument, "memory.headroom_bytes": headroom_bytes})
-    settings, held, house = loaded.settings, held_by_daemon(loaded), None
+    settings, held, combined = loaded.settings, held_by_daemon(loaded), None
     if list_models:
         _list_models(settings, vram_bytes, held, as_json)
         return
@@ -81,24 +81,25 @@ def estimate(
         # A further model that is named as the one to estimate is not counted twice.
         others = {name: entry for name, entry in settings.models.items() if entry.model != settings.model}
         settings = settings.model_copy(update={"models": others}) if "model" in loaded.overrides else settings
-        house = size_house(settings, vram_bytes=vram_bytes, released=held)
-        result = house.estimate(house.default)
+        combined = plan_models(settings, vram_bytes=vram_bytes, released=held)
+        result = combined.estimate(combined.default)
     if as_json:
         print(
             json.dumps(
-                estimate_json(result) | (house_json(house) if house and settings.models else {}), indent=2
+                estimate_json(result) | (combined_json(combined) if combined and settings.models else {}),
+                indent=2,
             )
         )
     else:
-        from homeserve.sizing.house_views import whole_house
+        from homeserve.sizing.combined_views import combined_view
         from homeserve.sizing.views import whole_estimate
         from homeserve.tui.roles import terminal_console
 
         console = terminal_console()
         console.print(whole_estimate(result, min(console.width, _WIDEST_COLUMNS)))
-        if house and settings.models:
-            console.print(whole_house(house, min(console.width, _WIDEST_COLUMNS)))
-    raise typer.Exit(0 if (house or result).fits else 1)
+        if combined and settings.models:
+            console.print(combined_view(combined, min(console.width, _WIDEST_COLUMNS)))
+    raise typer.Exit(0 if (combined or result).fits else 1)
 
 
 def _parse_size(flag: str, text: str, least_bytes: int = MIB, *, binary: bool = False) -> int:

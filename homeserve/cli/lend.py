@@ -12,13 +12,13 @@ import typer
 from homeserve.cli.options import Flags, takes
 from homeserve.config.addresses import LEND_PORT, is_loopback
 from homeserve.daemon.logs import logging_to_stderr
-from homeserve.engine.lending import Offer
-from homeserve.engine.lending import lend as serve_offer
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import require_engine
 from homeserve.hardware.device import choose_device
+from homeserve.llama.lending import Offer
+from homeserve.llama.lending import lend as serve_offer
+from homeserve.values.engine import Placement
 from homeserve.values.errors import NoGpuError, UsageError
-from homeserve.values.geometry import Placement
 
 log = logging.getLogger(__name__)
 app = typer.Typer()

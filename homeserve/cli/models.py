@@ -8,10 +8,10 @@ from rich.text import Text
 
 from homeserve.cli.estimate import daemon_status
 from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.kinds.survey import plan_models
 from homeserve.sizing.candidates import find_candidates
-from homeserve.sizing.house_json import house_json
-from homeserve.sizing.house_survey import size_house
-from homeserve.sizing.house_views import candidates_table, models_table
+from homeserve.sizing.combined_json import combined_json
+from homeserve.sizing.combined_views import candidates_table, models_table
 from homeserve.tui.roles import terminal_console
 from homeserve.tui.top.models import STATES
 from homeserve.values.text import inert
@@ -25,19 +25,19 @@ def models(flags: Flags, as_json: JsonFlag = False) -> None:
     """List the models in the config, and those on this box or in the catalog that `pull` could add."""
     loaded = flags.load()
     status = daemon_status(loaded)
-    house = size_house(loaded.settings, released=status.held() if status else None, quick=True)
+    combined = plan_models(loaded.settings, released=status.held() if status else None, quick=True)
     running = {model.name: model for model in status.models} if status else {}
-    others = list(find_candidates(house))
+    others = list(find_candidates(combined))
     if as_json:
         states = {name: model.state for name, model in running.items()}
-        body = {"version": 1, "fits": house.fits, **house_json(house), "states": states}
+        body = {"version": 1, "fits": combined.fits, **combined_json(combined), "states": states}
         print(json.dumps(body | {"others": [asdict(other) for other in others]}, indent=2))
         return
     console = terminal_console()
     now = {name: "failed" if model.failed else STATES[model.state][0] for name, model in running.items()}
-    console.print(Text("In the config", "bold"), models_table(house, now), sep="\n")
+    console.print(Text("In the config", "bold"), models_table(combined, now), sep="\n")
     problems = (f"{name}: {model.detail}" for name, model in running.items() if model.failed)
-    for note in (*house.sharing_notes, *problems):
+    for note in (*combined.sharing_notes, *problems):
         console.print(Text(inert(note), "warn"))
     console.print(Text("\nOthers", "bold"), candidates_table(others), sep="\n")
     console.print(

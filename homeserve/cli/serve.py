@@ -17,7 +17,7 @@ app = typer.Typer()
 def serve(
     flags: Flags,
     # For tests, which need a worker that hangs, crashes or has no GPU.
-    worker_module: Annotated[str, typer.Option(hidden=True)] = "homeserve.engine.worker",
+    worker_module: Annotated[str, typer.Option(hidden=True)] = "homeserve.kinds.text.worker",
 ) -> None:
     """Run the daemon. Ctrl-C or SIGTERM lets open replies finish; SIGHUP reloads the settings and keys."""
     from homeserve.daemon.lifecycle import run_daemon  # Not for `--help`.

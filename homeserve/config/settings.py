@@ -22,8 +22,8 @@ from homeserve.config import addresses, problems
 from homeserve.config.dotted import flatten, with_changes
 from homeserve.config.model_names import check_names
 from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens, parse_count
+from homeserve.values.engine import EngineParams, KvType
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import Geometry, KvType
 from homeserve.values.jobs import RequestClass
 
 ProfileName = Literal["solo", "household", "throughput", "cautious"]
@@ -249,7 +249,7 @@ class ProvenModel(Section):
 
     model: str
     device: str
-    geometry: Geometry | None = None
+    geometry: EngineParams | None = None
     """None in a proof from release 0.1.0. A draft model and a projector are named as `model` is."""
     host_cache_set: bool = False
     """The config gave the host cache's size. Else that follows the free RAM of the moment."""

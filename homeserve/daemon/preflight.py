@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from homeserve.config.settings import Settings
-from homeserve.engine.model_file import ModelFile
 from homeserve.hardware.build import require_engine
+from homeserve.kinds.model import ModelSpec
+from homeserve.kinds.survey import inspect_models, naming, plan_models
 from homeserve.models.companions import choose_drafter, fetch_with_companions, missing_drafter_note
 from homeserve.models.header import SERVABLE
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
+from homeserve.models.model_file import ModelFile
 from homeserve.models.progress import Progress, terminal_progress, to_each
 from homeserve.serving.registry import Lineup
-from homeserve.serving.served import ModelSpec
-from homeserve.sizing.house import House, SizedModel
-from homeserve.sizing.house_survey import inspect_models, naming, size_house
-from homeserve.values.geometry import Held
+from homeserve.sizing.combined import CombinedPlan, SizedModel
+from homeserve.values.engine import Held
 
 log = logging.getLogger(__name__)
 
@@ -35,20 +35,20 @@ def preflight(
         infos = inspect_models(settings, to_each(show, on_progress))
     kept = _unchanged(running, settings, infos) if running else {}
     if running and len(kept) == len(infos) == len(running.specs) and _same_headroom(running, settings):
-        return _lineup(settings, House(tuple(kept.values())))
-    house = size_house(settings, released=held, quick=True, inspected=infos).keeping(kept)
-    if not house.fits:
-        raise house.refusal()
-    lacked_a_drafter = any(map(_lacks_drafter, house.models))
-    house = House(tuple(_fetched(model, on_progress) for model in house.models))
-    if lacked_a_drafter:  # a geometry holds its drafter's path, which is known only now
+        return _lineup(settings, CombinedPlan(tuple(kept.values())))
+    combined = plan_models(settings, released=held, quick=True, inspected=infos).keeping(kept)
+    if not combined.fits:
+        raise combined.refusal()
+    lacked_a_drafter = any(map(_lacks_drafter, combined.models))
+    combined = CombinedPlan(tuple(_fetched(model, on_progress) for model in combined.models))
+    if lacked_a_drafter:  # the engine's parameters hold its drafter's path, which is known only now
         return preflight(settings, on_progress, running, held)
-    undrafted = filter(None, (missing_drafter_note(model.name, model.settings) for model in house.models))
-    for note in (*(note for info in infos.values() for note in info.notes), *house.notes, *undrafted):
+    undrafted = filter(None, (missing_drafter_note(model.name, model.settings) for model in combined.models))
+    for note in (*(note for info in infos.values() for note in info.notes), *combined.notes, *undrafted):
         log.info("%s", note)
     if settings.model == STARTER and not running:
         log.info("%s", STARTER_NOTICE)
-    return _lineup(settings, house)
+    return _lineup(settings, combined)
 
 
 def _unchanged(
@@ -72,11 +72,11 @@ def _drafter_path(settings: Settings) -> Path | None:
 
 
 def _lacks_drafter(model: SizedModel) -> bool:
-    return bool(model.plan.geometry.draft_model) and not _drafter_path(model.settings)
+    return bool(model.plan.params.draft_model) and not _drafter_path(model.settings)
 
 
 def _fetched(model: SizedModel, on_progress: Progress) -> SizedModel:
-    vision = model.plan.geometry.vision
+    vision = model.plan.params.vision
     if model.info.path and (not vision or local_path(vision.projector)) and not _lacks_drafter(model):
         return model
     with naming(model.entry), terminal_progress() as show:
@@ -84,8 +84,8 @@ def _fetched(model: SizedModel, on_progress: Progress) -> SizedModel:
         return replace(model, info=inspect_model(model.settings.model, SERVABLE))
 
 
-def _lineup(settings: Settings, house: House) -> Lineup:
-    return Lineup(settings, house, [_spec(model) for model in house.models])
+def _lineup(settings: Settings, combined: CombinedPlan) -> Lineup:
+    return Lineup(settings, combined, [_spec(model) for model in combined.models])
 
 
 def _spec(model: SizedModel) -> ModelSpec:
@@ -94,7 +94,7 @@ def _spec(model: SizedModel) -> ModelSpec:
     if template := model.settings.chat_template:
         with suppress(OSError):  # the tokenizer says what is wrong with it
             changed_ns = template.stat().st_mtime_ns
-    projector = local_path(vision.projector) if (vision := model.plan.geometry.vision) else None
+    projector = local_path(vision.projector) if (vision := model.plan.params.vision) else None
     return ModelSpec(
         model,
         ModelFile.read(model.info.path),

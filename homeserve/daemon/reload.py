@@ -76,5 +76,5 @@ class Reloader:
             changed=[model.name for model in new if model.name in before],
             removed=sorted(before - {model.name for model in models}),
             postponed=postponed,
-            notes=list(lineup.house.notes) if new else [],
+            notes=list(lineup.combined.notes) if new else [],
         )

@@ -8,15 +8,15 @@ from homeserve.config.settings import Proof, Settings
 from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.further_models import RELOAD
-from homeserve.engine.model_file import ModelFile
-from homeserve.engine.tokenizer_protocol import ModelTraits
-from homeserve.engine.tokenizing import Tokenizer
 from homeserve.hardware import read_machine
 from homeserve.hardware.build import has_engine
+from homeserve.kinds.survey import check_model_names, inspect_entry, naming, plan_models
+from homeserve.kinds.text.tokenizer.client import Tokenizer
+from homeserve.kinds.text.tokenizer.protocol import ModelTraits
 from homeserve.models.header import KIND_NAMES
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, local_path
+from homeserve.models.model_file import ModelFile
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.house_survey import check_model_names, inspect_entry, naming, size_house
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
 from homeserve.status import DaemonStatus
 from homeserve.tuning.proof import describe_today, differences
@@ -36,7 +36,7 @@ def check_model_on_box(
     model = checked[None][0]
     if model and status and status.model != model.name:
         yield warning("model", f"The daemon serves {status.model} instead.", RELOAD)
-    house = sized = refusal = None
+    combined = sized = refusal = None
     if model:
         whole = {entry: info for entry, (info, _) in checked.items() if info}
         usable = settings.model_copy(
@@ -44,8 +44,10 @@ def check_model_on_box(
         )
         try:
             check_model_names(usable, whole)
-            house = size_house(usable, machine, released=status.held() if status else None, inspected=whole)
-            sized = house.estimate(house.default)
+            combined = plan_models(
+                usable, machine, released=status.held() if status else None, inspected=whole
+            )
+            sized = combined.estimate(combined.default)
         except HomeserveError as error:
             refusal = str(error)
     engine = check_engine(settings, machine, sized)
@@ -53,13 +55,13 @@ def check_model_on_box(
     yield from check_mesa(settings, machine)
     if refusal and refusal != engine.message:
         yield failure("fit", refusal)
-    if model and house and sized:
+    if model and combined and sized:
         unmeasured = unseen_daemon or bool(status and status.state == "loading")
-        for each in house.chat_models:
-            name = f"{each.name}: " if house.models[1:] else ""
-            yield _check_fit(house.estimate(each), name, daemon_unmeasured=unmeasured)
-        yield from (note("fit", text) for text in house.sharing_notes)
-        yield check_proof(settings.proof, describe_today(usable, house, machine))
+        for each in combined.chat_models:
+            name = f"{each.name}: " if combined.models[1:] else ""
+            yield _check_fit(combined.estimate(each), name, daemon_unmeasured=unmeasured)
+        yield from (note("fit", text) for text in combined.sharing_notes)
+        yield check_proof(settings.proof, describe_today(usable, combined, machine))
 
 
 def _check_fit(sized: Estimate, name: str, *, daemon_unmeasured: bool) -> Finding:

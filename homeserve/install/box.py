@@ -12,7 +12,7 @@ from homeserve.hardware.nvidia import read_cuda_version
 from homeserve.install import system
 from homeserve.install.candidate import Engine, Version, dotted
 from homeserve.install.system import UnavailableError, has_library
-from homeserve.values.geometry import Placement
+from homeserve.values.engine import Placement
 
 
 @dataclass(frozen=True, slots=True)

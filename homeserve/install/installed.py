@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from homeserve.engine.check import Check, check_engine
 from homeserve.hardware import Machine
 from homeserve.hardware.build import engine_folder
 from homeserve.hardware.device import choose_device
 from homeserve.install.record import read_record
+from homeserve.llama.check import Check, check_engine
+from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Placement
 
 REPAIR = "`homeserve engine install` replaces it."
 

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from homeserve.engine.check import Check, check_engine
 from homeserve.hardware.build import FOLDER_VARIABLE, engine_folder, installed_backends
 from homeserve.install.box import Box, choose_engine, require_driver
 from homeserve.install.cache import Entry
@@ -20,10 +19,11 @@ from homeserve.install.source import local_source
 from homeserve.install.system import UnavailableError, say
 from homeserve.install.web import Web
 from homeserve.install.wheels import wheel_candidates
+from homeserve.llama.check import Check, check_engine
 from homeserve.models.download import claim_folder
 from homeserve.models.progress import ProgressLines
+from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Placement
 
 WITHOUT_GPU = "To run without the GPU: `homeserve engine install cpu`, and set `device: cpu`."
 

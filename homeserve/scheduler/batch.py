@@ -9,7 +9,7 @@ from homeserve.scheduler.drafts import Drafting, Offer
 from homeserve.scheduler.plan import Chunk, MemoryTraits, Plan
 from homeserve.scheduler.ranking import Ranking
 from homeserve.scheduler.request import Request
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.pictures import block_at
 
 _SIZES = (4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
@@ -23,7 +23,7 @@ _GATHER_SHARE = 0.05  # of the step's own time, on the chance that another reque
 _FOLLOWED_SHARE = 0.5  # the same, when one is known to be on its way
 
 
-class Surroundings(NamedTuple):
+class StepConditions(NamedTuple):
     """What a step finds, whatever it holds."""
 
     pool_cells: int
@@ -44,21 +44,21 @@ class _Option(NamedTuple):
 class Batcher:
     def __init__(
         self,
-        geometry: Geometry,
+        params: EngineParams,
         traits: MemoryTraits,
         costs: StepCosts,
         ranking: Ranking,
         offers: Callable[[Request], Sequence[Offer]],
     ) -> None:
-        self._step_tokens = geometry.step_tokens
+        self._step_tokens = params.step_tokens
         self._traits = traits
         self._costs = costs
         self._ranking = ranking
-        self._drafting = Drafting(geometry, traits, costs, offers)
+        self._drafting = Drafting(params, traits, costs, offers)
         self._catch_up_s = 0.0
         self._decodes_waited = False
 
-    def fill(self, running: list[Request], around: Surroundings, now_s: float) -> Plan:
+    def fill(self, running: list[Request], around: StepConditions, now_s: float) -> Plan:
         """Replies alone, with any drafts that pay; or a chunk of the prompts, with or without the replies.
 
         Where decodes would make a chunk dearer than a call of their own costs, the two take turns.
@@ -98,7 +98,7 @@ class Batcher:
         self._catch_up_s = _CATCH_UP_SHARE * step_s if read_prompt else self._catch_up_s - step_s
         self._decodes_waited = any(request.decoding and request not in served for request in running)
 
-    def _write(self, decoding: list[Request], decodes: list[Chunk], around: Surroundings) -> Plan:
+    def _write(self, decoding: list[Request], decodes: list[Chunk], around: StepConditions) -> Plan:
         limit_s = min(_PAUSE_MARGIN * self._pause_limit_s(decoding), self._newcomer_s)
         plan = self._plan(decodes, around)
         paces = [self._ranking.policy.classes[r.job.request_class].pace_tokens_per_s for r in decoding]
@@ -106,7 +106,7 @@ class Batcher:
         return plan
 
     def _best_option(
-        self, prefilling: list[Request], decodes: list[Chunk], around: Surroundings, limit_s: float
+        self, prefilling: list[Request], decodes: list[Chunk], around: StepConditions, limit_s: float
     ) -> _Option:
         """The least time for each prompt token, made to look worse by a pause past the aim or the limit."""
         owed = sum(request.owed_in_one_chunk for request in prefilling)
@@ -156,11 +156,11 @@ class Batcher:
                 return levelled
         return best
 
-    def _plan(self, chunks: list[Chunk], around: Surroundings) -> Plan:
+    def _plan(self, chunks: list[Chunk], around: StepConditions) -> Plan:
         shape = self._traits.shape_of(chunks, around.pool_cells, around.moved_bytes)
         return Plan([], chunks, shape, self._costs.predict(shape))
 
-    def _predict(self, chunks: list[Chunk], around: Surroundings) -> float:
+    def _predict(self, chunks: list[Chunk], around: StepConditions) -> float:
         return self._costs.predict(self._traits.shape_of(chunks, around.pool_cells, around.moved_bytes))
 
     @property

@@ -8,7 +8,7 @@ from homeserve.scheduler.ledger import Ledger
 from homeserve.scheduler.plan import NO_REQUEST, Chunk, MemoryTraits, Operation, Share, Trim
 from homeserve.scheduler.request import Request
 from homeserve.scheduler.store import HostStore, Saved
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import NextTurn
 from homeserve.values.pictures import block_at, lag_at
 
@@ -34,19 +34,17 @@ class Hit:
 class Cache:
     """Every decision takes effect in the ledger at once, and reaches the runner with the next plan."""
 
-    def __init__(self, geometry: Geometry, traits: MemoryTraits) -> None:
+    def __init__(self, params: EngineParams, traits: MemoryTraits) -> None:
         self._operations: list[Operation] = []
         # llama.cpp gives each sequence a window of its own, but no more window cells in all than the pool.
-        windows_scarce = (
-            traits.window_tokens * geometry.sequences + geometry.step_tokens > geometry.pool_tokens
-        )
-        self.ledger = Ledger(geometry.sequences, traits.window_tokens if windows_scarce else 0)
-        self.store = HostStore(geometry.host_cache_bytes, traits, self._operations)
-        self._pool_tokens = geometry.pool_tokens
+        windows_scarce = traits.window_tokens * params.sequences + params.step_tokens > params.pool_tokens
+        self.ledger = Ledger(params.sequences, traits.window_tokens if windows_scarce else 0)
+        self.store = HostStore(params.host_cache_bytes, traits, self._operations)
+        self._pool_tokens = params.pool_tokens
         self._rewinds = traits.rewinds
         self._held: dict[int, Conversation] = {}
         self._active: set[int] = set()
-        self._sequences = range(geometry.sequences)
+        self._sequences = range(params.sequences)
 
     @property
     def active_cells(self) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.plan import Draft, MemoryTraits, Plan
 from homeserve.scheduler.request import Request
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 
 LEAST_ODDS = 0.1
 """A token that is less likely than this to be accepted is never drafted."""
@@ -45,12 +45,12 @@ _NO_OFFER = Offer("", ())
 class Drafting:
     def __init__(
         self,
-        geometry: Geometry,
+        params: EngineParams,
         traits: MemoryTraits,
         costs: StepCosts,
         offers: Callable[[Request], Sequence[Offer]],
     ) -> None:
-        self._geometry = geometry
+        self._params = params
         self._traits = traits
         self._costs = costs
         self._offers = offers
@@ -60,8 +60,8 @@ class Drafting:
         self, plan: Plan, decoding: list[Request], paces: list[float | None], limit_s: float, spare_cells: int
     ) -> None:
         """Lengthen a plan of one decode for each request, if that pays and keeps everyone on target."""
-        most = min(self._geometry.outputs, self._geometry.step_tokens) - len(decoding)
-        if not self._geometry.draft_rows or (most := min(most, spare_cells)) <= 0:
+        most = min(self._params.outputs, self._params.step_tokens) - len(decoding)
+        if not self._params.draft_rows or (most := min(most, spare_cells)) <= 0:
             return
         offers = [self._usable_offers(request) for request in decoding]
         if not any(offers) and all(request.owed == 1 for request in decoding):

@@ -128,7 +128,7 @@ class Plan:
         return bool(self.chunks) and self.chunks[0].request_id == NO_REQUEST
 
 
-class Said(NamedTuple):
+class Sampled(NamedTuple):
     """One request's outcome: the accepted part of its draft, a token of its own, and any forced ones."""
 
     tokens: list[Token]
@@ -142,7 +142,7 @@ class Said(NamedTuple):
 class Result:
     runner_s: float = 0.0
     """For the operations and the batch, without drafting or sampling."""
-    said: dict[str, Said] = field(default_factory=dict)
+    sampled: dict[str, Sampled] = field(default_factory=dict)
     cache_lost: bool = False
     """Nothing was computed, and the runner has cleared its memory."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
-from homeserve.scheduler.batch import Batcher, Surroundings
+from homeserve.scheduler.batch import Batcher, StepConditions
 from homeserve.scheduler.cache import WORTH_KEEPING_TOKENS, Cache, Hit
 from homeserve.scheduler.costs import StepCosts, StepShape
 from homeserve.scheduler.drafts import Offer
@@ -19,14 +19,14 @@ from homeserve.scheduler.plan import (
     Plan,
     Queued,
     Result,
-    Said,
+    Sampled,
     Started,
 )
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.ranking import Ranking
 from homeserve.scheduler.read_ahead import plan_reading_ahead
 from homeserve.scheduler.request import Request
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job
 
 _CROWDED_POOL_RATIO = 1.3  # some backends read idle conversations' cells in every step
@@ -42,7 +42,7 @@ class Scheduler:
 
     def __init__(
         self,
-        geometry: Geometry,
+        params: EngineParams,
         policy: Policy,
         traits: MemoryTraits,
         costs: StepCosts,
@@ -52,14 +52,14 @@ class Scheduler:
     ) -> None:
         self.waiting: list[Request] = []
         self.running: list[Request] = []
-        self.cache = Cache(geometry, traits)
-        self._geometry = geometry
+        self.cache = Cache(params, traits)
+        self._params = params
         self._traits = traits
         self._costs = costs
         self._end_tokens = end_tokens
         self._clock = clock
         self._ranking = Ranking(policy)
-        self._batcher = Batcher(geometry, traits, costs, self._ranking, offers)
+        self._batcher = Batcher(params, traits, costs, self._ranking, offers)
         self._requests: dict[str, Request] = {}
         self._changes: list[Change] = []
         self._unsettled = False  # has anything happened that could let a waiting request in?
@@ -67,7 +67,7 @@ class Scheduler:
         self._unlearned: list[tuple[StepShape, float]] = []
 
     def submit(self, job: Job) -> None:
-        now_s, context = self._clock(), self._geometry.context_tokens
+        now_s, context = self._clock(), self._params.context_tokens
         limit_tokens = min(context, len(job.prompt.tokens) + (job.max_tokens or context))
         request = Request(
             job, [*job.prompt.tokens, *job.reply], limit_tokens, arrived_s=now_s, served_s=now_s
@@ -94,14 +94,14 @@ class Scheduler:
     def plan(self, *, idle: bool = True) -> Plan:
         """With no requests it reads ahead for chats' next turns, unless the caller is not `idle` itself."""
         if idle and not self._requests:
-            return plan_reading_ahead(self.cache, self._traits, self._costs, self._geometry.step_tokens)
+            return plan_reading_ahead(self.cache, self._traits, self._costs, self._params.step_tokens)
         if self._unsettled and self._may_admit():
             while self._admit_one():
                 pass
             self._unsettled = False
         cache = self.cache
         while True:
-            around = Surroundings(cache.used_cells, cache.moved_bytes, cache.spare_cells)
+            around = StepConditions(cache.used_cells, cache.moved_bytes, cache.spare_cells)
             plan = self._batcher.fill(self.running, around, self._clock())
             if plan.shape.rows <= around.spare_cells:
                 break
@@ -121,7 +121,7 @@ class Scheduler:
             return
         now_s = self._clock()
         served = {self._requests[chunk.request_id]: chunk for chunk in plan.chunks}
-        undrafted = sum(draft.most_tokens - result.said[key].drafted for key, draft in plan.drafts.items())
+        undrafted = sum(draft.most_tokens - result.sampled[key].drafted for key, draft in plan.drafts.items())
         shape = plan.shape._replace(rows=plan.shape.rows - undrafted, outputs=plan.shape.outputs - undrafted)
         self._unlearned.append((shape, result.runner_s))
         self._batcher.observe(list(served), self.running, result.runner_s)
@@ -129,7 +129,7 @@ class Scheduler:
         self._unsettled |= reranked or not all(request.decoding for request in served)
         for request, chunk in served.items():
             request.served_s = now_s
-            self._advance(request, chunk, result.said[chunk.request_id], now_s)
+            self._advance(request, chunk, result.sampled[chunk.request_id], now_s)
 
     def learn_costs(self) -> None:
         """Teach the cost model what the applied steps took. This can wait until the device is busy."""
@@ -153,20 +153,20 @@ class Scheduler:
         """The runner has cleared its memory. Everything is recomputed."""
         for request in self.running.copy():
             self._pause(request)
-        self.cache = Cache(self._geometry, self._traits)
+        self.cache = Cache(self._params, self._traits)
 
     def _may_admit(self) -> bool:
         if self.running or not self.waiting:
             return not self._ranking.policy.static  # a static batch starts together, and nobody joins it
         waited_s = self._clock() - max(self._emptied_s, self.waiting[0].arrived_s)
-        return len(self.waiting) >= self._geometry.slots or waited_s >= self._batcher.gather_s(self.waiting)
+        return len(self.waiting) >= self._params.slots or waited_s >= self._batcher.gather_s(self.waiting)
 
     def _admit_one(self) -> bool:
         """Start the first waiting request that can have a slot and cells, preempting others if it may.
 
         One that does not fit is passed over, until it is overdue: then nobody behind it is let in.
         """
-        full = len(self.running) == self._geometry.slots
+        full = len(self.running) == self._params.slots
         candidates = self._ranking.for_pausing(self.running)
         for request in self._ranking.for_slots(self.waiting, self.running):
             if full and not any(self._ranking.may_pause(r, request, self.running) for r in candidates):
@@ -214,12 +214,12 @@ class Scheduler:
         """A turn borrows a more urgent request's slot for a moment. That must not cost it its cache."""
         if self._ranking.level(victim) >= self._ranking.level(request):
             return True
-        has_spare = self._geometry.sequences > self._geometry.slots
+        has_spare = self._params.sequences > self._params.slots
         can_park = has_spare or self.cache.store.could_hold(len(victim.tokens), len(request.tokens))
         return can_park and self._has_cells(request, hit, self.running)
 
     def _fits(self, request: Request, hit: Hit, beside: list[Request]) -> bool:
-        return len(beside) < self._geometry.slots and self._has_cells(request, hit, beside)
+        return len(beside) < self._params.slots and self._has_cells(request, hit, beside)
 
     def _has_cells(self, request: Request, hit: Hit, beside: list[Request]) -> bool:
         """Prompts are promised their cells. Replies are not: most end long before their limit."""
@@ -230,7 +230,7 @@ class Scheduler:
         sequences = [other.sequence for other in beside]
         cells = self.cache.ledger.cells(sequences) + sum(soon(other) - other.computed for other in beside)
         cells += soon(request) - self.cache.cells_shared(hit, sequences)
-        return cells <= self._geometry.pool_tokens
+        return cells <= self._params.pool_tokens
 
     def _start(self, request: Request) -> None:
         expected = request.computed
@@ -238,7 +238,7 @@ class Scheduler:
         if request.served_s > request.arrived_s and expected - request.computed >= WORTH_KEEPING_TOKENS:
             request.recomputes += 1
             request.starved_recomputes += any(map(self._ranking.is_top, self.waiting))
-        request.slot = min(set(range(self._geometry.slots)) - {other.slot for other in self.running})
+        request.slot = min(set(range(self._params.slots)) - {other.slot for other in self.running})
         request.status = "decode" if request.output_tokens and request.owed == 1 else "prefill"
         self.waiting.remove(request)
         self.running.append(request)
@@ -249,21 +249,21 @@ class Scheduler:
         self.waiting.append(request)
         self._changes.append(Paused(request.job.id))
 
-    def _advance(self, request: Request, chunk: Chunk, said: Said, now_s: float) -> None:
+    def _advance(self, request: Request, chunk: Chunk, sampled: Sampled, now_s: float) -> None:
         phase: Literal["prefill", "decode"] = "decode" if request.decoding else "prefill"
-        tokens = said.tokens[: request.limit_tokens - len(request.tokens)]
-        forced = max(len(tokens) - said.accepted - 1, 0)
-        rows = len(chunk.tokens) + said.drafted
+        tokens = sampled.tokens[: request.limit_tokens - len(request.tokens)]
+        forced = max(len(tokens) - sampled.accepted - 1, 0)
+        rows = len(chunk.tokens) + sampled.drafted
         self.cache.advance(request, rows, now_s)
-        self.cache.take_back(request, said.drafted - said.accepted)
+        self.cache.take_back(request, sampled.drafted - sampled.accepted)
         request.tokens += [token.id for token in tokens]
-        counts = said.drafted + forced, said.accepted + forced
+        counts = sampled.drafted + forced, sampled.accepted + forced
         self._changes.append(
             Advanced(chunk.request_id, request.slot, phase, rows, request.computed, tokens, *counts)
         )
-        if said.failure:
-            self._finish(request, Failed(chunk.request_id, said.failure))
-        if said.failure or not tokens:
+        if sampled.failure:
+            self._finish(request, Failed(chunk.request_id, sampled.failure))
+        if sampled.failure or not tokens:
             return
         request.status = "decode"
         if request.first_token_s is None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from homeserve.scheduler.costs import StepCosts
-from homeserve.scheduler.plan import MemoryTraits, Result, Said
+from homeserve.scheduler.plan import MemoryTraits, Result, Sampled
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job, Owner, Prompt, Token
 
 
@@ -30,9 +30,9 @@ class Schedule:
 def simulate(lengths: Sequence[int], slots: int, policy: Policy) -> Schedule:
     """All the requests are there from the start, in this order."""
     context = max(lengths) + 1
-    geometry = Geometry(slots, context, pool_tokens=slots * context, sequences=slots)
+    params = EngineParams(slots, context, pool_tokens=slots * context, sequences=slots)
     ticks = itertools.count()
-    scheduler = Scheduler(geometry, policy, MemoryTraits(), StepCosts(1e-6, 1e-6), (), lambda: next(ticks))
+    scheduler = Scheduler(params, policy, MemoryTraits(), StepCosts(1e-6, 1e-6), (), lambda: next(ticks))
     for index, length in enumerate(lengths):
         scheduler.submit(Job(str(index), Prompt((0,)), Owner(""), max_tokens=length))
 
@@ -44,6 +44,6 @@ def simulate(lengths: Sequence[int], slots: int, policy: Policy) -> Schedule:
             for slot, steps in enumerate(schedule.slots):
                 steps.append(occupants.get(slot))
         scheduler.apply(
-            plan, Result(1e-6, {chunk.request_id: Said([Token(0, b"")]) for chunk in plan.chunks})
+            plan, Result(1e-6, {chunk.request_id: Sampled([Token(0, b"")]) for chunk in plan.chunks})
         )
     return schedule

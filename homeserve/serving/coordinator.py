@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping
 
 from homeserve.config.settings import Settings
-from homeserve.serving.device_turns import DeviceTurns, Holder
-from homeserve.serving.model import ServedModel
-from homeserve.serving.served import Served
-from homeserve.serving.swapping import ModelState, plan_swap
+from homeserve.kinds.model import Model
+from homeserve.kinds.text.model import ChatModel
+from homeserve.residency.device_turns import DeviceTurns, Holder
+from homeserve.residency.swapping import ModelState, plan_swap
 from homeserve.values.text import counted
 
 log = logging.getLogger(__name__)
@@ -22,22 +22,22 @@ class Coordinator:
         self.settings = settings
         self.room: Mapping[str, int] = {}
         """What the chat models share."""
-        self.models: list[Served] = []
+        self.models: list[Model] = []
         """Those that a reload has retired too, until their last request ends."""
-        self._retired: set[Served] = set()
-        self._closing: dict[Served, asyncio.Task[None]] = {}
-        self._loaded_s: dict[Served, float] = {}
-        self._wanted_s: dict[Served, float] = {}
+        self._retired: set[Model] = set()
+        self._closing: dict[Model, asyncio.Task[None]] = {}
+        self._loaded_s: dict[Model, float] = {}
+        self._wanted_s: dict[Model, float] = {}
         self._turns = DeviceTurns[Holder]()
         self._contended = False
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
 
-    def add(self, model: Served) -> None:
+    def add(self, model: Model) -> None:
         self.models.append(model)
         model.on_change = self.settle
 
-    def retire(self, model: Served) -> None:
+    def retire(self, model: Model) -> None:
         model.expected = False
         self._retired.add(model)
 
@@ -48,14 +48,14 @@ class Coordinator:
         now_s = time.monotonic()
         for model in self.models.copy():
             self._look_after(model, now_s)
-        chat_models = [model for model in self.models if isinstance(model, ServedModel)]
+        chat_models = [model for model in self.models if isinstance(model, ChatModel)]
         self._swap(chat_models, now_s)
         self._share_devices(now_s)
         for model in chat_models:
             if model.presence in ("loading", "loaded"):
                 model.begin_waiting()
-            if model.sight:
-                model.sight.follow(loaded=model.presence in ("loading", "loaded"))
+            if model.vision:
+                model.vision.follow(loaded=model.presence in ("loading", "loaded"))
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(self._tick_s(), self.settle)
@@ -72,7 +72,7 @@ class Coordinator:
         changing = any(model.presence != "loaded" for model in active)
         return _CONTENDED_TICK_S if changing or self._contended or active[1:] else _QUIET_TICK_S
 
-    def _look_after(self, model: Served, now_s: float) -> None:
+    def _look_after(self, model: Model, now_s: float) -> None:
         """All that concerns one model alone."""
         self._keep_times(model, now_s)
         present = model.presence in ("loading", "loaded")
@@ -88,10 +88,10 @@ class Coordinator:
                 model.sleep()
             elif model in self._retired and model.presence == "unloaded":
                 self._close(model)
-        elif not isinstance(model, ServedModel):
+        elif not isinstance(model, ChatModel):
             self._look_after_embedder(model, now_s)
 
-    def _keep_times(self, model: Served, now_s: float) -> None:
+    def _keep_times(self, model: Model, now_s: float) -> None:
         if model.presence == "loaded":
             if model not in self._loaded_s:
                 self._loaded_s[model] = model.used_s = now_s
@@ -106,7 +106,7 @@ class Coordinator:
         else:
             self._wanted_s.pop(model, None)
 
-    def _look_after_embedder(self, model: Served, now_s: float) -> None:
+    def _look_after_embedder(self, model: Model, now_s: float) -> None:
         """Its room is always kept for it, except that retired models may still hold some."""
         idle_limit_s = self.settings.supervision.idle_sleep_s
         if model.presence == "unloaded" and (model.busy or (model.expected and not self._retired)):
@@ -115,7 +115,7 @@ class Coordinator:
             log.info("Idle for %g s: unloading %s until the next request.", idle_limit_s, model.name)
             model.sleep()
 
-    def _swap(self, models: list[ServedModel], now_s: float) -> None:
+    def _swap(self, models: list[ChatModel], now_s: float) -> None:
         by_state = {self._state_of(model, now_s): model for model in models}
         rules = self.settings.swapping
         swap = plan_swap(list(by_state), self.room, rules, self.settings.top_priority)
@@ -124,14 +124,14 @@ class Coordinator:
             if state in swap.load:
                 self._load(model)
             elif state in swap.unload:
-                replies = len(model.engine.generations)
+                replies = len(model.engine.open_requests)
                 aside = f", and putting {counted(replies, 'request')} aside" if replies else ""
                 log.info("Unloading %s to make room%s.", model.name, aside)
                 model.sleep()
                 returns = rules.return_after_s is not None and model not in self._retired
                 model.expected = model.is_default and returns and not model.dismissed
 
-    def _state_of(self, model: ServedModel, now_s: float) -> ModelState:
+    def _state_of(self, model: ChatModel, now_s: float) -> ModelState:
         retired, stayed_s = model in self._retired, now_s - self._loaded_s.get(model, now_s)
         return ModelState(
             model.sized.needs,
@@ -154,17 +154,17 @@ class Coordinator:
         held = demands.keys() - chosen
         # A chat model with no requests may be reading ahead, which gives way to every other model's work.
         wanted = {device for demand in demands.values() for device in demand.devices}
-        chat_models = (model for model in self.models if isinstance(model, ServedModel))
+        chat_models = (model for model in self.models if isinstance(model, ChatModel))
         held |= {m.engine for m in chat_models if m.engine not in demands and m.sized.computes_on & wanted}
         for holder in sorted(everyone, key=lambda holder: holder in chosen):
             holder.hold(holder in held)
 
-    def _load(self, model: Served) -> None:
+    def _load(self, model: Model) -> None:
         log.info("Loading %s.", model.name)
         model.expected = False
         model.worker.wake()
 
-    def _close(self, model: Served) -> None:
+    def _close(self, model: Model) -> None:
         self.models.remove(model)
         self._retired.remove(model)
         self._closing[model] = asyncio.create_task(model.close())

@@ -12,15 +12,15 @@ from homeserve.config.load import LoadedConfig, load_settings, resolve
 from homeserve.config.model_names import canonical, is_valid, suggest_name
 from homeserve.config.settings import Settings
 from homeserve.config.write import Draft, draft_config, edit_config
+from homeserve.kinds.survey import plan_models
 from homeserve.models.companions import fetch_with_companions
 from homeserve.models.header import SERVABLE, Kind
 from homeserve.models.locate import inspect_model, local_path
 from homeserve.models.progress import Progress
 from homeserve.sizing.candidates import SLOTS_TO_TRY, move_experts
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.house_survey import size_house
+from homeserve.values.engine import Held
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Held
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,13 +104,13 @@ def _check_writable(path: Path) -> None:
 
 def _changes_to_fit(settings: Settings, name: str, held: Held | None) -> dict[str, object]:
     """None are needed if it fits as it is. Fewer slots are tried before any experts leave the card."""
-    house = size_house(settings, released=held)
-    (added,) = (model for model in house.models if model.entry == name)
+    combined = plan_models(settings, released=held)
+    (added,) = (model for model in combined.models if model.entry == name)
     if (planner := added.planner) and planner.loads is False and not (held and planner.cards):
         raise HomeserveError(f"{name} was not added. {planner.notes[-1]}")  # a full card can fail a dry run
-    if house.fits:
+    if combined.fits:
         return {}
-    if added.planner and not (usual := house.estimate(added)).fits:
+    if added.planner and not (usual := combined.estimate(added)).fits:
         fewer: list[dict[str, object]] = [{"limits.slots": slots} for slots in SLOTS_TO_TRY[1:]]
         for changes in fewer:
             if Estimate(usual.planner, added.settings.changed(changes)).fits:
@@ -118,4 +118,4 @@ def _changes_to_fit(settings: Settings, name: str, held: Held | None) -> dict[st
         for changes in ({}, *fewer):
             if moved := move_experts(usual.planner, added.settings.changed(changes)):
                 return changes | moved
-    raise HomeserveError(f"{name} was not added. {house.refusal()}")
+    raise HomeserveError(f"{name} was not added. {combined.refusal()}")

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from homeserve.config.model_names import canonical, is_valid
 from homeserve.config.settings import Settings
-from homeserve.engine.engine import WORKER_MODULE
-from homeserve.engine.generation import Generation
+from homeserve.kinds.embedding.model import EmbeddingModel
+from homeserve.kinds.model import Model, ModelSpec
+from homeserve.kinds.request import OpenRequest
+from homeserve.kinds.survey import naming
+from homeserve.kinds.text.engine import WORKER_MODULE
+from homeserve.kinds.text.model import ChatModel
 from homeserve.models.header import KIND_NAMES, Kind
 from homeserve.serving.coordinator import Coordinator
-from homeserve.serving.embedder import ServedEmbedder
-from homeserve.serving.model import ServedModel
-from homeserve.serving.served import ModelSpec, Served
-from homeserve.sizing.house import House
-from homeserve.sizing.house_survey import naming
+from homeserve.sizing.combined import CombinedPlan
 from homeserve.values.errors import HomeserveError, RequestError, unavailable
 from homeserve.values.jobs import REQUEST_CLASSES
 
@@ -33,7 +33,7 @@ class Lineup:
     """Every model of one config, on the disk and sized together."""
 
     settings: Settings
-    house: House
+    combined: CombinedPlan
     specs: Sequence[ModelSpec]
     """The default model's first."""
 
@@ -44,35 +44,35 @@ class Models:
         self.unknown_names: Counter[str] = Counter()
         self._worker_module = worker_module
         self._coordinator = Coordinator(lineup.settings)
-        self._served: list[Served] = []
+        self._served: list[Model] = []
         default, *further = lineup.specs
-        self._install(lineup, [ServedModel(default, worker_module), *map(self._create, further)])
+        self._install(lineup, [ChatModel(default, worker_module), *map(self._create, further)])
 
-    def __iter__(self) -> Iterator[Served]:
+    def __iter__(self) -> Iterator[Model]:
         """The default model first."""
         return iter(self._served)
 
     @property
-    def default(self) -> ServedModel:
+    def default(self) -> ChatModel:
         model = self._served[0]
-        assert isinstance(model, ServedModel)
+        assert isinstance(model, ChatModel)
         return model
 
     @property
-    def with_retired(self) -> Sequence[Served]:
+    def with_retired(self) -> Sequence[Model]:
         return self._coordinator.models
 
-    def find(self, name: str) -> Served | None:
+    def find(self, name: str) -> Model | None:
         """By its name or an alias, either of which may be followed by a class."""
         stem, _, suffix = (wanted := canonical(name)).rpartition(":")
         return self._by_name.get(wanted) or (
             self._by_name.get(canonical(stem)) if suffix in REQUEST_CLASSES else None
         )
 
-    def resolve(self, name: str) -> ServedModel:
+    def resolve(self, name: str) -> ChatModel:
         """An unknown name reaches the default model, since many apps insist on a name of their own."""
         model = self.find(name)
-        if isinstance(model, ServedModel):
+        if isinstance(model, ChatModel):
             return model
         if model:
             raise _wrong_kind(model, "write answers", self.default.name)
@@ -81,12 +81,12 @@ class Models:
             self.unknown_names[name] += 1
         return self.default
 
-    def resolve_embedder(self, name: str, kind: Kind) -> ServedEmbedder:
+    def resolve_embedder(self, name: str, kind: Kind) -> EmbeddingModel:
         """Never another model than the one named: its vectors would spoil a stored index unnoticed."""
-        offered = [model for model in self if isinstance(model, ServedEmbedder) and model.kind == kind]
+        offered = [model for model in self if isinstance(model, EmbeddingModel) and model.kind == kind]
         unnamed = not name and kind == "reranking" and len(offered) == 1  # scores are not stored
         model = offered[0] if unnamed else self.find(name)
-        if isinstance(model, ServedEmbedder) and model.kind == kind:
+        if isinstance(model, EmbeddingModel) and model.kind == kind:
             return model
         names = " or ".join(other.name for other in offered)
         if model and offered:
@@ -95,7 +95,7 @@ class Models:
         message = f"No {kind} model here is named {name[:100]!r}. {cure if offered else _CURES[kind]}"
         raise RequestError(message, 404, "model_not_found", param="model")
 
-    def expires_in_s(self, model: Served) -> float | None:
+    def expires_in_s(self, model: Model) -> float | None:
         """When it will be unloaded if no request comes. No app's `keep_alive` has a say in that."""
         settings = self.lineup.settings
         displaces_default = model.kind == "chat" and self.default.expected and not model.is_default
@@ -106,12 +106,12 @@ class Models:
         limit_s = min((limit_s for limit_s in limits_s if limit_s is not None), default=None)
         return None if limit_s is None else max(0.0, model.used_s + limit_s - time.monotonic())
 
-    async def load(self, model: Served, generation: Generation) -> None:
+    async def load(self, model: Model, request: OpenRequest) -> None:
         """Raises RequestError."""
         self._check_started()
-        await model.load(generation)
+        await model.load(request)
 
-    async def unload(self, model: Served) -> bool:
+    async def unload(self, model: Model) -> bool:
         """False if it is busy, and will be unloaded once it is not. Raises RequestError."""
         self._check_started()
         return await model.unload()
@@ -123,7 +123,7 @@ class Models:
         self.started = True
         self._expect(further)
 
-    async def replace(self, lineup: Lineup) -> list[Served]:
+    async def replace(self, lineup: Lineup) -> list[Model]:
         """Serve this lineup from now on, and return the models that are new. All or nothing.
 
         A model that has been changed or removed finishes the requests that it has.
@@ -152,14 +152,14 @@ class Models:
         if not self.started:
             raise unavailable(self.default.detail or "homeserve is starting.", "engine_unavailable")
 
-    def _create(self, spec: ModelSpec) -> Served:
-        model = ServedModel(spec, self._worker_module) if spec.sized.kind == "chat" else ServedEmbedder(spec)
+    def _create(self, spec: ModelSpec) -> Model:
+        model = ChatModel(spec, self._worker_module) if spec.sized.kind == "chat" else EmbeddingModel(spec)
         model.worker.sleep()  # until the coordinator has room for it
         return model
 
-    def _install(self, lineup: Lineup, served: list[Served]) -> None:
+    def _install(self, lineup: Lineup, served: list[Model]) -> None:
         coordinator = self._coordinator
-        coordinator.settings, coordinator.room = lineup.settings, lineup.house.room
+        coordinator.settings, coordinator.room = lineup.settings, lineup.combined.room
         for model, spec in zip(served, lineup.specs, strict=True):
             model.reconfigure(spec)
             if model not in self._served:
@@ -174,13 +174,13 @@ class Models:
             {n: count for n, count in self.unknown_names.items() if not self.find(n)}
         )
 
-    def _expect(self, models: Sequence[Served]) -> None:
+    def _expect(self, models: Sequence[Model]) -> None:
         for model in models:
-            model.expected = model.sized in self.lineup.house.residents
+            model.expected = model.sized in self.lineup.combined.residents
         self._coordinator.settle()
 
 
-async def _open(models: Sequence[Served]) -> None:
+async def _open(models: Sequence[Model]) -> None:
     outcomes = await asyncio.gather(*(model.open() for model in models), return_exceptions=True)
     for model, outcome in zip(models, outcomes, strict=True):
         if outcome:
@@ -188,10 +188,10 @@ async def _open(models: Sequence[Served]) -> None:
                 raise outcome
 
 
-def _runs_as(model: Served, spec: ModelSpec) -> bool:
-    return model.spec.runs_as(spec) and model.sized.plan.geometry == spec.sized.plan.geometry
+def _runs_as(model: Model, spec: ModelSpec) -> bool:
+    return model.spec.runs_as(spec) and model.sized.plan.params == spec.sized.plan.params
 
 
-def _wrong_kind(model: Served, task: str, instead: str) -> RequestError:
+def _wrong_kind(model: Model, task: str, instead: str) -> RequestError:
     message = f"{model.name} is {KIND_NAMES[model.kind]}, so it cannot {task}. Ask for {instead}."
     return RequestError(message, 400, "wrong_model_kind", param="model")

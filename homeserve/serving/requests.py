@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager
 from homeserve.access import Caller, Gate
 from homeserve.access.gate import revoked_key
 from homeserve.config.settings import Settings
-from homeserve.engine.generation import Generation
-from homeserve.engine.turns import Claim, Turns
+from homeserve.kinds.request import OpenRequest
+from homeserve.process.semaphore import PrioritySemaphore, Ticket
 from homeserve.values.errors import RETRY_AFTER_S, RequestError, unavailable
 
 BODIES_IN_FLIGHT = 4
@@ -34,80 +34,80 @@ class OpenRequests:
         self.draining = False
         self._gate = gate
         self._most_per_sender = most_per_sender
-        self._open: dict[Generation, Caller] = {}
+        self._open: dict[OpenRequest, Caller] = {}
         self._by_sender: Counter[tuple[str, bool]] = Counter()
         """By sender, and by whether it asks for text."""
-        self._bodies = Turns(self._body_fits)
+        self._bodies = PrioritySemaphore(self._body_fits)
         self._doorway = asyncio.Lock()
         self._watch: asyncio.Task[None] | None = None
 
-    def __iter__(self) -> Iterator[Generation]:
+    def __iter__(self) -> Iterator[OpenRequest]:
         return iter(list(self._open))
 
     @asynccontextmanager
-    async def open(self, generation: Generation, caller: Caller) -> AsyncIterator[None]:
+    async def open(self, request: OpenRequest, caller: Caller) -> AsyncIterator[None]:
         """Raises RequestError, from here or from wherever the request is when it is cancelled."""
         if self.draining:
             raise unavailable("The server is shutting down. Try again when it is back.", "shutting_down")
-        sender, wants_text = share = generation.owner.sender, generation.kind == "chat"
+        sender, wants_text = share = request.owner.sender, request.kind == "chat"
         self._check_share(sender, wants_text)
         if wants_text:  # a file's chunks come all at once, and wait in a queue of their own
             await self._check_key_cap(caller, sender)
-        self._open[generation] = caller
+        self._open[request] = caller
         self._by_sender[share] += 1
         if not self._watch or self._watch.done():
             self._watch = asyncio.create_task(self._watch_open())
         try:
-            with generation.cancellable():
+            with request.cancellable():
                 if not wants_text and self._by_sender[share] > _CROWD:
                     await self._file_in()
                 yield
         finally:
-            del self._open[generation]
+            del self._open[request]
             self._by_sender[share] -= 1
             if not self._by_sender[share]:
                 del self._by_sender[share]
 
     @asynccontextmanager
-    async def room_for_body(self, generation: Generation, size_bytes: int) -> AsyncIterator[Claim]:
+    async def room_for_body(self, request: OpenRequest, size_bytes: int) -> AsyncIterator[Ticket]:
         """Until there is room the body stays unread, which costs its sender and nobody else."""
-        claim = Claim(self._priority(generation), generation.owner.sender, size_bytes)
-        if not self._bodies.try_acquire(claim):
+        ticket = Ticket(self._priority(request), request.owner.sender, size_bytes)
+        if not self._bodies.try_acquire(ticket):
             busy = _too_many("Too many large requests are being read. Try again shortly.", "queue_full")
             limits = self.settings.limits
             if (
-                sum(other.sender == claim.sender for other in self._bodies.waiting)
+                sum(other.sender == ticket.sender for other in self._bodies.waiting)
                 >= limits.slots + limits.queue_length
             ):
                 raise busy
             try:
-                await asyncio.wait_for(self._bodies.acquire(claim), BODY_WAIT_S)
+                await asyncio.wait_for(self._bodies.acquire(ticket), BODY_WAIT_S)
             except TimeoutError:
-                self._bodies.release(claim)
+                self._bodies.release(ticket)
                 raise busy from None
         try:
-            yield claim
+            yield ticket
         finally:
-            self._bodies.release(claim)
+            self._bodies.release(ticket)
 
-    def join_queue(self, generation: Generation, model: str, slots: int) -> None:
+    def join_queue(self, request: OpenRequest, model: str, slots: int) -> None:
         """Once its class and model are known, and before any costly work. Raises RequestError.
 
         A full queue still has `slots` places for each sender that holds fewer than that at this urgency or
         above, and as many again, shared, for other people and classes behind the sender that filled it.
         """
-        self._gate.check_still_valid(self._open[generation])
+        self._gate.check_still_valid(self._open[request])
         queued = [
             other for other in self._open if other.model == model and other.stage in ("tokenizing", "engine")
         ]
         excess = len(queued) - slots - self.settings.limits.queue_length
-        generation.model = model
+        request.model = model
         if excess >= 0:
-            owner, priority = generation.owner, self._priority(generation)
+            owner, priority = request.owner, self._priority(request)
             same_sender = [other for other in queued if other.owner.sender == owner.sender]
             as_urgent = sum(self._priority(other) <= priority for other in same_sender)
             alike = sum(
-                (o.owner.id, o.request_class) == (owner.id, generation.request_class) for o in same_sender
+                (o.owner.id, o.request_class) == (owner.id, request.request_class) for o in same_sender
             )
             if as_urgent >= slots and (excess >= slots or alike >= slots):
                 raise _too_many(
@@ -115,10 +115,10 @@ class OpenRequests:
                     "again shortly, or raise `limits.queue_length`.",
                     "queue_full",
                 )
-        generation.stage = "tokenizing"
+        request.stage = "tokenizing"
 
     def cancel(self, request_id: str) -> bool:
-        found = next((generation for generation in self._open if generation.id == request_id), None)
+        found = next((request for request in self._open if request.id == request_id), None)
         if found:
             found.cancel(_cancelled())
         return found is not None
@@ -131,8 +131,8 @@ class OpenRequests:
             while self._open and time.monotonic() < deadline_s:
                 await asyncio.sleep(0.05)
         finally:
-            for generation in self:
-                generation.cancel(
+            for request in self:
+                request.cancel(
                     unavailable("The server shut down before this reply was complete.", "shutting_down")
                 )
 
@@ -168,38 +168,38 @@ class OpenRequests:
         while self._open:
             await asyncio.sleep(_TICK_S)
             revoked, limit_s = self._gate.revoked_key_ids(), self.settings.limits.queue_wait_s
-            for generation, caller in self._open.items():
+            for request, caller in self._open.items():
                 if caller.key and caller.key.id in revoked:
-                    generation.cancel(revoked_key() if generation.stage == "reading" else _cancelled())
+                    request.cancel(revoked_key() if request.stage == "reading" else _cancelled())
                 elif (
-                    generation.phase == "waiting"
-                    and generation.kind == "chat"  # a file's last chunk waits for all the others
-                    and generation.stage != "reading"
-                    and generation.age_s > limit_s
+                    request.phase == "waiting"
+                    and request.kind == "chat"  # a file's last chunk waits for all the others
+                    and request.stage != "reading"
+                    and request.age_s > limit_s
                 ):
                     message = (
                         f"This request waited {limit_s:g} s without getting a slot. Try again, or raise "
                         "`limits.queue_wait_s` or `limits.slots`."
                     )
-                    generation.cancel(unavailable(message, "queue_timeout"))
+                    request.cancel(unavailable(message, "queue_timeout"))
 
     async def _file_in(self) -> None:
         """A crowd enters one by one. The event loop accepts in order, and does that in the rests."""
         async with self._doorway:
             await asyncio.sleep(_DOORWAY_S)
 
-    def _body_fits(self, claim: Claim, held: Sequence[Claim]) -> bool:
+    def _body_fits(self, ticket: Ticket, held: Sequence[Ticket]) -> bool:
         """A body may take half of what is free. So large ones always leave room for smaller ones."""
         free_bytes = BODIES_IN_FLIGHT * self.settings.limits.body_bytes - sum(
             other.size_bytes for other in held
         )
-        if 2 * claim.size_bytes <= free_bytes or not held:
+        if 2 * ticket.size_bytes <= free_bytes or not held:
             return True
-        own_bytes = sum(other.size_bytes for other in held if other.sender == claim.sender)
-        return own_bytes + claim.size_bytes <= OWN_BYTES
+        own_bytes = sum(other.size_bytes for other in held if other.sender == ticket.sender)
+        return own_bytes + ticket.size_bytes <= OWN_BYTES
 
-    def _priority(self, generation: Generation) -> int:
-        return self.settings.classes[generation.request_class].priority
+    def _priority(self, request: OpenRequest) -> int:
+        return self.settings.classes[request.request_class].priority
 
 
 def _cancelled() -> RequestError:

@@ -5,9 +5,9 @@ from homeserve.config.load import LoadedConfig
 from homeserve.config.write import draft_config
 from homeserve.hardware import read_machine
 from homeserve.install.installed import check_installed
+from homeserve.kinds.survey import plan_models
 from homeserve.models.progress import Progress
 from homeserve.setup.decisions import check_can_save
-from homeserve.sizing.house_survey import size_house
 from homeserve.tuning.capacity import BoxCapacity, check_service, fetch_models
 from homeserve.tuning.options import ReplayOptions
 from homeserve.tuning.progress import OnProgress
@@ -31,8 +31,8 @@ class ConfigProof:
         if problem := check_installed(self._settings.device, machine).problem:
             raise HomeserveError(problem)
         self._caveat = check_service(loaded)
-        if not (house := size_house(self._settings, machine, quick=True)).fits:
-            raise HomeserveError(" ".join(filter(None, (str(house.refusal()), self._caveat))))
+        if not (combined := plan_models(self._settings, machine, quick=True)).fits:
+            raise HomeserveError(" ".join(filter(None, (str(combined.refusal()), self._caveat))))
         fetch_models(self._settings, progress)
         self._box = BoxCapacity.read(self._settings, machine)
         self._run: WorstCase

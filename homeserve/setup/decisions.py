@@ -204,10 +204,10 @@ class Setup:
         advice = next(iter(estimate.advice), None)
         if advice is None:
             raise HomeserveError(estimate.last_resort)
-        geometry = Estimate(estimate.planner, estimate.settings.changed(advice.changes)).geometry
+        params = Estimate(estimate.planner, estimate.settings.changed(advice.changes)).params
         others = {key: value for key, value in advice.changes.items() if not key.startswith("limits.")}
         self.change({key: "auto" if value is None else value for key, value in others.items()})
-        self.wish(self.wishes.fixed_at(geometry.slots, geometry.context_tokens, geometry.pool_tokens))
+        self.wish(self.wishes.fixed_at(params.slots, params.context_tokens, params.pool_tokens))
         return f"{advice.title}: {advice.price}."
 
     # The replay and the proof
@@ -261,7 +261,9 @@ class Setup:
         if proof is None:
             return choice
         estimate = box.estimate(choice.limits)
-        today = describe_today(estimate.settings, box.house, box.machine, {box.model.name: estimate.geometry})
+        today = describe_today(
+            estimate.settings, box.combined, box.machine, {box.model.name: estimate.params}
+        )
         if differences(proof, today):
             return choice
         reasons = [*choice.reasons[:-1], f"The proof of {proof.date} holds for these limits."]

@@ -16,7 +16,7 @@ Files = list[tuple[str, int]]
 def missing_files(box: BoxCapacity) -> Files:
     """Blocks."""
     files: list[tuple[str, ModelInfo]] = []
-    for model in box.house.models:
+    for model in box.combined.models:
         files.append(
             (model.name if model.kind == "chat" else f"{model.name}, to search documents", model.info)
         )

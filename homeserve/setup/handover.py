@@ -78,7 +78,7 @@ class Handover:
     def _connection(self, key: str | None) -> Connection:
         box, chosen = self.setup.box, self.setup.chosen
         assert chosen is not None
-        first_of = {model.kind: model.name for model in reversed(box.house.models)}
+        first_of = {model.kind: model.name for model in reversed(box.combined.models)}
         return Connection(
             self.address,
             key,

@@ -14,7 +14,7 @@ from homeserve.config.units import KIB, MIB
 from homeserve.sizing.cache import CacheTensor, pool_cells
 from homeserve.sizing.drafter import Drafter
 from homeserve.sizing.shape import Shape
-from homeserve.values.geometry import EAGLE_TAPS, HOST, Allocation, Device, Geometry, Placement
+from homeserve.values.engine import EAGLE_TAPS, HOST, Allocation, Device, EngineParams, Placement
 
 _F16_BYTES, _F32_BYTES = 2, 4
 
@@ -69,13 +69,13 @@ def share_out(shape: Shape, placement: Placement, cards: Sequence[Device]) -> tu
     )
 
 
-def layer_bytes(shape: Shape, geometry: Geometry) -> list[int]:
+def layer_bytes(shape: Shape, params: EngineParams) -> list[int]:
     """What each layer that leaves RAM takes with it, and last the output head."""
-    weights, placement = shape.weights, geometry.placement
+    weights, placement = shape.weights, params.placement
     sizes = [
         size
         + (weights.expert_bytes[layer] if layer >= placement.ram_expert_layers else 0)
-        + (shape.cache.size_bytes(geometry, shape.cache.count([layer])) if layer < shape.layers else 0)
+        + (shape.cache.size_bytes(params, shape.cache.count([layer])) if layer < shape.layers else 0)
         for layer, size in enumerate(weights.layer_bytes)
     ]
     sizes.append(weights.output_bytes + weights.tied_bytes)
@@ -94,43 +94,43 @@ def layer_homes(layers: int, placement: Placement, cards: Sequence[Device]) -> l
     return [0] * (layers + 1 - on_cards) + placed
 
 
-def predict(shape: Shape, share: DeviceShare, geometry: Geometry) -> Allocation:
-    cache_bytes = shape.cache.size_bytes(geometry, share.cache)
-    return Allocation(share.device, share.weights_bytes, cache_bytes, _compute_bytes(shape, share, geometry))
+def predict(shape: Shape, share: DeviceShare, params: EngineParams) -> Allocation:
+    cache_bytes = shape.cache.size_bytes(params, share.cache)
+    return Allocation(share.device, share.weights_bytes, cache_bytes, _compute_bytes(shape, share, params))
 
 
 def predict_side(
-    shape: Shape, drafter: Drafter | None, geometry: Geometry, cards: Sequence[Device]
+    shape: Shape, drafter: Drafter | None, params: EngineParams, cards: Sequence[Device]
 ) -> list[Allocation]:
     """What drafting adds. A head lies with the model's last layers, and a draft model on one card."""
-    side = geometry.side()
-    if geometry.mtp_head and shape.head:
-        home = layer_homes(len(shape.weights.layer_bytes), geometry.placement, cards)[-2]
+    side = params.side()
+    if params.mtp_head and shape.head:
+        home = layer_homes(len(shape.weights.layer_bytes), params.placement, cards)[-2]
         shares = share_out(shape.head, Placement(), cards[home - 1 : home] if home else [])
         return [predict(shape.head, share, side) for share in shares]
-    if geometry.draft_model and drafter:
+    if params.draft_model and drafter:
         usable = [card for card in cards if side.placement.remote or not card.lender]
         shares = share_out(drafter.shape, side.placement, usable)
         return [predict(drafter.shape, share, side) for share in shares]
     return []
 
 
-def _compute_bytes(shape: Shape, share: DeviceShare, geometry: Geometry) -> int:
-    on_card, step = share.device != HOST, geometry.step_tokens
+def _compute_bytes(shape: Shape, share: DeviceShare, params: EngineParams) -> int:
+    on_card, step = share.device != HOST, params.step_tokens
     if not shape.width or (on_card and not share.computes):
         return 0
-    masked = {"full": pool_cells(geometry), "window": shape.cache.window_cells(geometry)}
+    masked = {"full": pool_cells(params), "window": shape.cache.window_cells(params)}
     kinds = {tensor.kind for tensor in share.cache} if on_card else masked.keys()
     cells = sum(count for kind, count in masked.items() if kind in kinds)
-    inputs = cells * (_F16_BYTES * step + _F32_BYTES * (geometry.sequences + 1))  # the attention masks
+    inputs = cells * (_F16_BYTES * step + _F32_BYTES * (params.sequences + 1))  # the attention masks
     if not share.computes:
         return inputs + 2 * _F32_BYTES * step * shape.width
     activations = _F32_BYTES * step * (shape.feed_forward_width + 5 * shape.width)
-    logits = _F32_BYTES * shape.vocabulary_size * geometry.outputs if share.has_output else 0
+    logits = _F32_BYTES * shape.vocabulary_size * params.outputs if share.has_output else 0
     converted = 0
-    if on_card and geometry.kv_type != "f16":  # a card attends over an f16 copy of one layer's cache
+    if on_card and params.kv_type != "f16":  # a card attends over an f16 copy of one layer's cache
         widest = max((tensor.values for tensor in share.cache if tensor.kind == "full"), default=0)
-        converted = 2 * widest * pool_cells(geometry) * _F16_BYTES
+        converted = 2 * widest * pool_cells(params) * _F16_BYTES
     return inputs + max(activations, logits) + converted + share.borrowed_bytes
 
 
@@ -140,42 +140,42 @@ def card_runtime_bytes(card: Device, step_tokens: int) -> int:
     return context_bytes + _SCRATCH_BYTES + _SCRATCH_BYTES_PER_STEP_TOKEN * step_tokens
 
 
-def worker_runtime_bytes(shape: Shape, geometry: Geometry) -> int:
+def worker_runtime_bytes(shape: Shape, params: EngineParams) -> int:
     """The worker's RAM beyond llama.cpp's buffers: the interpreter, the vocabulary, logits, the ledger."""
-    cells = pool_cells(geometry) + shape.cache.window_cells(geometry)
+    cells = pool_cells(params) + shape.cache.window_cells(params)
     return (
         _PROCESS_BYTES
         + shape.vocabulary_size * (_VOCABULARY_BYTES_PER_TOKEN + _GRAMMAR_VOCABULARY_BYTES_PER_TOKEN)
-        + shape.vocabulary_size * _F32_BYTES * geometry.outputs
+        + shape.vocabulary_size * _F32_BYTES * params.outputs
         + cells * _BOOKKEEPING_BYTES_PER_CELL
-        + _drafting_bytes(shape, geometry)
-        + tapped_bytes(shape, geometry)
-        + (DRIVER_LIBRARY_BYTES if geometry.placement.gpu else 0)
+        + _drafting_bytes(shape, params)
+        + tapped_bytes(shape, params)
+        + (DRIVER_LIBRARY_BYTES if params.placement.gpu else 0)
     )
 
 
-def _drafting_bytes(shape: Shape, geometry: Geometry) -> int:
+def _drafting_bytes(shape: Shape, params: EngineParams) -> int:
     """A second context's logits, a second file's vocabulary, and the hidden rows that a head reads."""
-    if not geometry.drafter:
+    if not params.drafter:
         return 0
-    vocabulary_bytes = _VOCABULARY_BYTES_PER_TOKEN if geometry.draft_model else 0
-    one_step = geometry.step_tokens if geometry.drafter in ("mtp", "eagle3") else 0
-    return shape.vocabulary_size * (
-        vocabulary_bytes + _F32_BYTES * geometry.side().outputs
-    ) + hidden_row_bytes(shape, geometry) * (one_step + geometry.hidden_rows * geometry.sequences)
+    vocabulary_bytes = _VOCABULARY_BYTES_PER_TOKEN if params.draft_model else 0
+    one_step = params.step_tokens if params.drafter in ("mtp", "eagle3") else 0
+    return shape.vocabulary_size * (vocabulary_bytes + _F32_BYTES * params.side().outputs) + hidden_row_bytes(
+        shape, params
+    ) * (one_step + params.hidden_rows * params.sequences)
 
 
-def tapped_bytes(shape: Shape, geometry: Geometry) -> int:
+def tapped_bytes(shape: Shape, params: EngineParams) -> int:
     """The most that a step's compute buffer grows by to keep the rows that EAGLE-3 reads.
 
     llama.cpp adds it in the first step, so no dry run sees it.
     """
-    return geometry.step_tokens * hidden_row_bytes(shape, geometry) if geometry.drafter == "eagle3" else 0
+    return params.step_tokens * hidden_row_bytes(shape, params) if params.drafter == "eagle3" else 0
 
 
-def hidden_row_bytes(shape: Shape, geometry: Geometry) -> int:
+def hidden_row_bytes(shape: Shape, params: EngineParams) -> int:
     """What a head reads from the model for one token."""
-    return _F32_BYTES * shape.width * (EAGLE_TAPS if geometry.drafter == "eagle3" else 1)
+    return _F32_BYTES * shape.width * (EAGLE_TAPS if params.drafter == "eagle3" else 1)
 
 
 def daemon_bytes(shape: Shape) -> int:

@@ -9,8 +9,8 @@ from homeserve.sizing.textbook import cache_sum, typical_case
 
 
 def as_json(estimate: Estimate) -> dict[str, object]:
-    shape, plan, geometry = estimate.planner.shape, estimate.plan, estimate.geometry
-    textbook, typical = cache_sum(shape, geometry), typical_case(shape, geometry)
+    shape, plan, params = estimate.planner.shape, estimate.plan, estimate.params
+    textbook, typical = cache_sum(shape, params), typical_case(shape, params)
     return {
         "version": 1,
         "model": shape.name,
@@ -25,13 +25,13 @@ def as_json(estimate: Estimate) -> dict[str, object]:
         "runtime_bytes": sum(budget.runtime_bytes for budget in plan.budgets),
         "pictures_bytes": sum(budget.pictures_bytes for budget in plan.budgets),
         "total_bytes": plan.total_bytes,
-        "host_cache_bytes": geometry.host_cache_bytes,
-        "checkpoint_bytes": shape.cache.checkpoint_bytes(geometry.context_tokens, geometry.kv_type),
+        "host_cache_bytes": params.host_cache_bytes,
+        "checkpoint_bytes": shape.cache.checkpoint_bytes(params.context_tokens, params.kv_type),
         "cache_source": shape.cache_source,
         "dry_run": bool(estimate.planner.loads),
-        "engine": asdict(geometry),
+        "engine": asdict(params),
         "formula": {**asdict(textbook), "size_bytes": textbook.size_bytes},
-        "worst_case_tokens": geometry.slots * geometry.context_tokens,
+        "worst_case_tokens": params.slots * params.context_tokens,
         "typical_case": {**asdict(typical), "tokens": typical.tokens},
         "devices": [_device(budget) for budget in plan.budgets],
         "grid": [
@@ -40,7 +40,7 @@ def as_json(estimate: Estimate) -> dict[str, object]:
                 "largest_context_tokens": row.largest_context_tokens,
                 "contexts": [
                     {
-                        "context_tokens": cell.geometry.context_tokens,
+                        "context_tokens": cell.params.context_tokens,
                         "total_bytes": cell.total_bytes,
                         "fits": cell.fits,
                     }

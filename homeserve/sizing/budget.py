@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class MemoryPlan:
-    geometry: Geometry
+    params: EngineParams
     budgets: tuple[Budget, ...]
     """Each card's, then host RAM's."""
 

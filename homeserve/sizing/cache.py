@@ -1,4 +1,4 @@
-"""The tensors of a model's cache, and their size for a given geometry."""
+"""The tensors of a model's cache, and their size for given engine parameters."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from homeserve.values.geometry import Geometry, KvType
+from homeserve.values.engine import EngineParams, KvType
 
 BLOCK_VALUES = 32
 BLOCK_BYTES: dict[KvType, int] = {
@@ -46,8 +46,8 @@ def values_bytes(values: int, kv_type: KvType) -> int:
     return values * BLOCK_BYTES[kv_type] // BLOCK_VALUES
 
 
-def pool_cells(geometry: Geometry) -> int:
-    return round_up(geometry.pool_tokens, CELL_PADDING)
+def pool_cells(params: EngineParams) -> int:
+    return round_up(params.pool_tokens, CELL_PADDING)
 
 
 @dataclass(frozen=True)
@@ -68,22 +68,22 @@ class CacheLayout:
     def supports(self, kv_type: KvType) -> bool:
         return not is_quantized(kv_type) or all(size % BLOCK_VALUES == 0 for size in self.head_sizes)
 
-    def window_cells(self, geometry: Geometry) -> int:
+    def window_cells(self, params: EngineParams) -> int:
         """A window for each sequence, and one step's new tokens."""
         if not self.window_tokens:
             return 0
-        wanted = self.window_tokens * geometry.sequences + min(geometry.step_tokens, geometry.pool_tokens)
-        return min(pool_cells(geometry), round_up(wanted, CELL_PADDING))
+        wanted = self.window_tokens * params.sequences + min(params.step_tokens, params.pool_tokens)
+        return min(pool_cells(params), round_up(wanted, CELL_PADDING))
 
-    def size_bytes(self, geometry: Geometry, tensors: Counter[CacheTensor] | None = None) -> int:
+    def size_bytes(self, params: EngineParams, tensors: Counter[CacheTensor] | None = None) -> int:
         """What llama.cpp allocates for all of the cache, or for some of its tensors."""
-        cells = {"full": pool_cells(geometry), "window": self.window_cells(geometry)}
-        states = geometry.sequences * (1 + geometry.rollback_tokens)
-        copies = {"state": states, "rotation": int(is_quantized(geometry.kv_type))}
+        cells = {"full": pool_cells(params), "window": self.window_cells(params)}
+        states = params.sequences * (1 + params.rollback_tokens)
+        copies = {"state": states, "rotation": int(is_quantized(params.kv_type))}
 
         def tensor_bytes(tensor: CacheTensor) -> int:
             if tensor.kind in cells:
-                return values_bytes(tensor.values * cells[tensor.kind], geometry.kv_type)
+                return values_bytes(tensor.values * cells[tensor.kind], params.kv_type)
             return tensor.values * copies[tensor.kind] * _F32_BYTES
 
         counted = self.tensors if tensors is None else tensors

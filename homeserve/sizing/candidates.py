@@ -7,21 +7,21 @@ from typing import Literal
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import read_devices
 from homeserve.hardware import Machine
+from homeserve.llama.dry_run import read_devices
 from homeserve.models.catalog import CatalogChatModel, CatalogModel, read_catalog, read_search_catalog
 from homeserve.models.discover import FoundModel, find_models
 from homeserve.models.header import SERVABLE, Kind, read_header
 from homeserve.models.locate import local_path
+from homeserve.sizing.combined import CombinedPlan, SizedModel, Stay
 from homeserve.sizing.devices import released_cards, with_driver_readings
-from homeserve.sizing.house import House, SizedModel, Stay
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.remedies import advise
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape, typed_shape
 from homeserve.sizing.survey import survey
+from homeserve.values.engine import HOST, Held, Placement
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import HOST, Held, Placement
 
 _UNCOUNTED_BYTES = 512 * MIB
 """For the compute buffers, which only a real header can size."""
@@ -133,17 +133,17 @@ def room_for(shape: Shape, settings: Settings, box: Planner) -> Room:
     return Room("partly_in_ram" if spills else "too_large")
 
 
-def find_candidates(house: House) -> Iterator[Candidate]:
+def find_candidates(combined: CombinedPlan) -> Iterator[Candidate]:
     """Those on this box, then the catalog's."""
-    house = House(tuple(map(_without_auto_expert_cache, house.models)))
-    seen = {model.info.path.resolve() for model in house.models if model.info.path}
+    combined = CombinedPlan(tuple(map(_without_auto_expert_cache, combined.models)))
+    seen = {model.info.path.resolve() for model in combined.models if model.info.path}
     for found in find_models(SERVABLE):
         if found.path.resolve() not in seen:
             seen.add(found.path.resolve())
             stay = None
             with suppress(HomeserveError):
                 shape = read_shape(found.name, read_header(found.path)) if found.kind == "chat" else None
-                stay = None if found.problem else _stay(house, shape, found.file_bytes)
+                stay = None if found.problem else _stay(combined, shape, found.file_bytes)
             reference = found.name if found.source == "Ollama" else str(found.path)
             yield Candidate(
                 found.name, found.kind, reference, found.source, found.file_bytes, stay, found.problem
@@ -156,7 +156,7 @@ def find_candidates(house: House) -> Iterator[Candidate]:
         if not ((path := local_path(model.reference)) and path.resolve() in seen):
             name = catalog_name(model)
             size_bytes = model.bytes_with_drafter if isinstance(model, CatalogChatModel) else model.file_bytes
-            yield Candidate(name, kind, name, "catalog", size_bytes, _stay(house, shape, size_bytes))
+            yield Candidate(name, kind, name, "catalog", size_bytes, _stay(combined, shape, size_bytes))
 
 
 def _without_auto_expert_cache(model: SizedModel) -> SizedModel:
@@ -167,11 +167,11 @@ def _without_auto_expert_cache(model: SizedModel) -> SizedModel:
     return replace(model, plan=replace(model.plan, budgets=budgets))
 
 
-def _stay(house: House, shape: Shape | None, file_bytes: int) -> Stay | None:
+def _stay(combined: CombinedPlan, shape: Shape | None, file_bytes: int) -> Stay | None:
     """Without a shape it is an embedder, which can always go to RAM."""
-    default = house.default
+    default = combined.default
     if shape is None:
-        left_bytes = house.slack().get(HOST)
+        left_bytes = combined.slack().get(HOST)
         return (
             None
             if left_bytes is None
@@ -196,6 +196,6 @@ def _stay(house: House, shape: Shape | None, file_bytes: int) -> Stay | None:
         if not (plan := planner.plan(own)).checked:
             return None
         added = replace(default, entry="new", settings=own, plan=plan, devices=(*local, planner.host))
-        if (stay := House((*house.models, added)).stay(added)) != "too_large":
+        if (stay := CombinedPlan((*combined.models, added)).stay(added)) != "too_large":
             return stay
     return "too_large"

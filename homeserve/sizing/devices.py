@@ -7,7 +7,7 @@ from homeserve.config.units import GIB
 from homeserve.hardware import Card, Machine
 from homeserve.hardware.device import DeviceChoice
 from homeserve.sizing.allocation import CONTEXT_BYTES
-from homeserve.values.geometry import HOST, Device, Held
+from homeserve.values.engine import HOST, Device, Held
 
 _DRIVER_RESERVE = 0.03  # of a card's memory, which no program can have
 _LARGEST_CONTEXT_BYTES = GIB  # a larger difference is another program's doing

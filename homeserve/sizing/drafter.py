@@ -7,8 +7,8 @@ from homeserve.models.locate import ModelInfo
 from homeserve.sizing.architectures import count
 from homeserve.sizing.cache import CacheLayout, CacheTensor
 from homeserve.sizing.shape import Shape, read_shape
+from homeserve.values.engine import EAGLE_TAPS, DraftKind
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import EAGLE_TAPS, DraftKind
 
 _HEAD_KINDS: dict[str, DraftKind] = {"gemma4-assistant": "gemma4", "eagle3": "eagle3"}
 _UNSUPPORTED = "dflash"

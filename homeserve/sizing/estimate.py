@@ -13,8 +13,8 @@ from homeserve.sizing.planner import Planner
 from homeserve.sizing.remedies import LEAST_CONTEXT_TOKENS, Advice, advise
 from homeserve.sizing.search import plan_for
 from homeserve.sizing.survey import survey
+from homeserve.values.engine import Allocation, EngineParams, Held
 from homeserve.values.errors import ConfigError, HomeserveError
-from homeserve.values.geometry import Allocation, Geometry, Held
 from homeserve.values.text import format_bytes
 
 Verdict = Literal["fits", "does_not_fit", "unknown"]
@@ -44,8 +44,8 @@ class Estimate:
         return self.planner.plan(self.settings)
 
     @property
-    def geometry(self) -> Geometry:
-        return self.plan.geometry
+    def params(self) -> EngineParams:
+        return self.plan.params
 
     @property
     def fits(self) -> bool:
@@ -84,7 +84,7 @@ class Estimate:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        shape, geometry = self.planner.shape, self.geometry
+        shape, params = self.planner.shape, self.params
         notes = list(self.planner.notes)
         if shape.cache_source == "dry_run":
             notes.append(
@@ -99,23 +99,21 @@ class Estimate:
                 else "Weights (see --weights) and compute buffers"
             )
             notes.append(f"{missing} are not counted: they need the model's file.")
-        if shape.trained_tokens and geometry.context_tokens > shape.trained_tokens:
+        if shape.trained_tokens and params.context_tokens > shape.trained_tokens:
             notes.append(
                 f"This model was trained on {shape.trained_tokens:,} tokens. Its answers get worse in a "
                 "conversation longer than that."
             )
-        if (self.settings.limits.context or 0) > geometry.context_tokens:
-            notes.append(
-                f"The context is lowered to {geometry.context_tokens:,} tokens, the size of the pool."
-            )
-        if (shares := len(geometry.placement.split)) not in (0, cards := len(self.planner.cards)):
+        if (self.settings.limits.context or 0) > params.context_tokens:
+            notes.append(f"The context is lowered to {params.context_tokens:,} tokens, the size of the pool.")
+        if (shares := len(params.placement.split)) not in (0, cards := len(self.planner.cards)):
             notes.append(f"`gpu.split` should have one share for each card: it has {shares}, for {cards}.")
-        if self.planner.projector and not geometry.vision and self.fits:
+        if self.planner.projector and not params.vision and self.fits:
             notes.append("Pictures are off, since their encoder has no room. Smaller limits would make some.")
-        elif geometry.vision and geometry.placement.gpu and not geometry.vision.placement.gpu:
+        elif params.vision and params.placement.gpu and not params.vision.placement.gpu:
             notes.append("Pictures are encoded on the CPU, slowly, since the card has no room for that.")
         notes += self._device_notes()
-        if self.settings.gpu.expert_cache_bytes and not geometry.expert_cache_bytes:
+        if self.settings.gpu.expert_cache_bytes and not params.expert_cache_bytes:
             notes.append(f"`gpu.expert_cache_bytes` has no effect: {self._why_no_expert_cache()}.")
         if self._others_hold_the_room:
             notes.append(
@@ -124,7 +122,7 @@ class Estimate:
         return tuple(notes)
 
     def _why_no_expert_cache(self) -> str:
-        least_bytes = self.planner.expert_cache(self.geometry.placement).least_bytes
+        least_bytes = self.planner.expert_cache(self.params.placement).least_bytes
         if least_bytes is None:
             return "it is for layers on a card whose experts `gpu.experts_in_ram` keeps in RAM"
         if not self.planner.caches_experts:
@@ -141,7 +139,7 @@ class Estimate:
             if card.lender and not budget.weights_bytes:
                 yield f"The model fits without the device lent by {card.lender}, which is left empty."
         unfused = self.planner.shape.cache.head_sizes - _CUDA_FLASH_HEAD_SIZES
-        if self.planner.cuda and self.geometry.placement.gpu and unfused:
+        if self.planner.cuda and self.params.placement.gpu and unfused:
             yield (
                 f"CUDA has no flash attention for this model's heads of {min(unfused)}. Long prompts need "
                 "more memory, and with a quantized cache attention runs on the CPU."
@@ -178,10 +176,10 @@ class Estimate:
 
 
 def _describe_need(plan: MemoryPlan) -> str:
-    geometry, budget = plan.geometry, plan.main
-    limits = f"{geometry.slots} × {geometry.context_tokens:,} tokens"
-    if geometry.pool_tokens != geometry.slots * geometry.context_tokens:
-        limits += f" in a pool of {geometry.pool_tokens:,}"
+    params, budget = plan.params, plan.main
+    limits = f"{params.slots} × {params.context_tokens:,} tokens"
+    if params.pool_tokens != params.slots * params.context_tokens:
+        limits += f" in a pool of {params.pool_tokens:,}"
     need = f"{limits} need {format_bytes(budget.needed_bytes)}"
     if budget.free_bytes is not None:
         need += f", and {format_bytes(budget.free_bytes)} is free"

@@ -13,7 +13,7 @@ from homeserve.config.units import GIB, MIB
 from homeserve.sizing.allocation import layer_homes
 from homeserve.sizing.cache import round_up
 from homeserve.sizing.shape import Shape
-from homeserve.values.geometry import Device, Placement
+from homeserve.values.engine import Device, Placement
 
 _USEFUL_TOKENS = 3
 """With room for the experts of fewer tokens, most must be sent to the card, and the CPU alone is faster."""

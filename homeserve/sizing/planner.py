@@ -1,4 +1,4 @@
-"""Turn settings into a geometry and its budgets. It is all arithmetic, quick enough for every keystroke."""
+"""Turn settings into engine parameters and budgets, by arithmetic quick enough for every keystroke."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +14,8 @@ from homeserve.sizing.expert_cache import ExpertCache
 from homeserve.sizing.projector import Projector
 from homeserve.sizing.shape import Shape
 from homeserve.sizing.split import split_layers
+from homeserve.values.engine import HOST, Allocation, Device, EngineParams, Placement, Vision
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import HOST, Allocation, Device, Geometry, Placement, Vision
 
 DEFAULT_CONTEXT_TOKENS = 8192
 MOST_SPARES = 4
@@ -32,7 +32,7 @@ _HOST_CACHE_STEP_BYTES = 16 * MIB
 class _Anchor:
     """By how much one dry run differed from the prediction, for RAM and then each card."""
 
-    geometry: Geometry
+    params: EngineParams
     errors: tuple[Allocation, ...]
 
 
@@ -62,36 +62,36 @@ class Planner:
 
     def plan(self, settings: Settings) -> MemoryPlan:
         """Raises ConfigError for a cache type that this model cannot have."""
-        geometry = self._add_vision(self._bare_geometry(settings), settings)
-        plan = self._add_speculation(self._add_spares(geometry, settings), settings)
-        if self.cards and not plan.geometry.has_drafter:
-            plan = self._with_least_drafter(geometry, settings) or plan
+        params = self._add_vision(self._bare_params(settings), settings)
+        plan = self._add_speculation(self._add_spares(params, settings), settings)
+        if self.cards and not plan.params.has_drafter:
+            plan = self._with_least_drafter(params, settings) or plan
         plan = self._add_expert_cache(plan, settings)
         host_cache_bytes = settings.memory.host_cache_bytes
         if host_cache_bytes is None:
             host_cache_bytes = self._choose_host_cache_bytes(plan)
         return MemoryPlan(
-            replace(plan.geometry, host_cache_bytes=host_cache_bytes),
+            replace(plan.params, host_cache_bytes=host_cache_bytes),
             (*plan.budgets[:-1], replace(plan.host, host_cache_bytes=host_cache_bytes)),
         )
 
-    def predict(self, geometry: Geometry) -> list[Allocation]:
+    def predict(self, params: EngineParams) -> list[Allocation]:
         """For host RAM, then each card."""
-        cards = self.cards if geometry.placement.offloads else ()
-        if geometry.placement not in self._shares:
-            self._shares[geometry.placement] = allocation.share_out(self.shape, geometry.placement, cards)
-        shares = self._shares[geometry.placement]
-        predicted = [allocation.predict(self.shape, share, geometry) for share in shares]
-        for more in allocation.predict_side(self.shape, self.drafter, geometry, cards):
+        cards = self.cards if params.placement.offloads else ()
+        if params.placement not in self._shares:
+            self._shares[params.placement] = allocation.share_out(self.shape, params.placement, cards)
+        shares = self._shares[params.placement]
+        predicted = [allocation.predict(self.shape, share, params) for share in shares]
+        for more in allocation.predict_side(self.shape, self.drafter, params, cards):
             predicted = [held + more if held.device == more.device else held for held in predicted]
-        if geometry.expert_cache_bytes:
-            sizes = zip(predicted, self.expert_cache_bytes(geometry), strict=True)
+        if params.expert_cache_bytes:
+            sizes = zip(predicted, self.expert_cache_bytes(params), strict=True)
             predicted = [replace(held, cache_bytes=held.cache_bytes + more) for held, more in sizes]
         if self._anchor is None:
             return predicted
-        measured = self._anchor.geometry
-        alike = (measured.placement, measured.kv_type) == (geometry.placement, geometry.kv_type)
-        exact = without_cache_sizes(geometry) == without_cache_sizes(measured)
+        measured = self._anchor.params
+        alike = (measured.placement, measured.kv_type) == (params.placement, params.kv_type)
+        exact = without_cache_sizes(params) == without_cache_sizes(measured)
         least_share = 0 if exact else 0.5  # away from the anchor, its error may not hold
         return [
             Allocation(
@@ -103,11 +103,11 @@ class Planner:
             for guess, error in zip(predicted, self._anchor.errors, strict=True)
         ]
 
-    def anchored(self, geometry: Geometry, measured: Sequence[Allocation], *, on_cards: bool) -> Self:
+    def anchored(self, params: EngineParams, measured: Sequence[Allocation], *, on_cards: bool) -> Self:
         """Correct the predictions by a dry run. One made on the CPU stands in for the first card."""
         found = {device.device: device for device in measured}
         errors = []
-        for guess in self.predict(geometry if on_cards else geometry.on_cpu()):
+        for guess in self.predict(params if on_cards else params.on_cpu()):
             real = found.get(guess.device, Allocation(guess.device, 0, 0, 0))
             errors.append(
                 Allocation(
@@ -120,23 +120,23 @@ class Planner:
         if self.cards and not on_cards:
             none = Allocation(HOST, 0, 0, 0)
             errors = [none, errors[0], *[none] * (len(self.cards) - 1)]
-        return replace(self, _anchor=_Anchor(geometry, tuple(errors)))
+        return replace(self, _anchor=_Anchor(params, tuple(errors)))
 
     def expert_cache(self, placement: Placement) -> ExpertCache:
         if placement not in self._expert_caches:
             self._expert_caches[placement] = ExpertCache(self.shape, placement, self.cards)
         return self._expert_caches[placement]
 
-    def expert_cache_bytes(self, geometry: Geometry) -> list[int]:
+    def expert_cache_bytes(self, params: EngineParams) -> list[int]:
         """For host RAM, then each card."""
-        return self.expert_cache(geometry.placement).allocated_bytes(geometry.expert_cache_bytes)
+        return self.expert_cache(params.placement).allocated_bytes(params.expert_cache_bytes)
 
     def alone_on(self, card: Device) -> Placement:
         """For a process that is to use just this one of the box's own cards."""
         several = sum(not each.lender for each in self.cards) > 1
         return Placement(gpu=True, cards=(card.pci_address or card.name,) if several else self.card_names)
 
-    def _bare_geometry(self, settings: Settings) -> Geometry:
+    def _bare_params(self, settings: Settings) -> EngineParams:
         limits, kv_type = settings.limits, settings.memory.kv_type
         if not self.shape.cache.supports(kv_type):
             sizes = " and ".join(map(str, sorted(self.shape.cache.head_sizes)))
@@ -152,7 +152,7 @@ class Planner:
             raise ConfigError(
                 f"A pool of {pool} tokens cannot serve {sequences} sequences. Raise `limits.pool` (--pool)."
             )
-        geometry = Geometry(
+        params = EngineParams(
             slots=limits.slots,
             context_tokens=min(context, pool),
             pool_tokens=pool,
@@ -164,24 +164,24 @@ class Planner:
             placement=self._placement(settings),
         )
         if isinstance(settings.speculation, DraftModel):
-            geometry = self._with_drafter(geometry)
-        geometry = self._with_split(geometry, settings)
-        cached = replace(geometry, expert_cache_bytes=settings.gpu.expert_cache_bytes or 0)
-        return cached if self.caches_experts and any(self.expert_cache_bytes(cached)) else geometry
+            params = self._with_drafter(params)
+        params = self._with_split(params, settings)
+        cached = replace(params, expert_cache_bytes=settings.gpu.expert_cache_bytes or 0)
+        return cached if self.caches_experts and any(self.expert_cache_bytes(cached)) else params
 
-    def _with_drafter(self, geometry: Geometry) -> Geometry:
+    def _with_drafter(self, params: EngineParams) -> EngineParams:
         if not (drafter := self.drafter):
-            return geometry
-        return replace(geometry, draft_rows=DRAFT_ROWS, draft_model=drafter.path, draft_kind=drafter.kind)
+            return params
+        return replace(params, draft_rows=DRAFT_ROWS, draft_model=drafter.path, draft_kind=drafter.kind)
 
-    def _with_split(self, geometry: Geometry, settings: Settings) -> Geometry:
+    def _with_split(self, params: EngineParams, settings: Settings) -> EngineParams:
         if len(self.cards) < 2 or settings.gpu.split:
-            return geometry
-        compute_bytes = max(held.compute_bytes for held in self.predict(geometry))
-        runtime_bytes = max(allocation.card_runtime_bytes(card, geometry.step_tokens) for card in self.cards)
+            return params
+        compute_bytes = max(held.compute_bytes for held in self.predict(params))
+        runtime_bytes = max(allocation.card_runtime_bytes(card, params.step_tokens) for card in self.cards)
         reserve_bytes = compute_bytes + runtime_bytes + settings.memory.headroom_bytes
-        split = split_layers(allocation.layer_bytes(self.shape, geometry), self.cards, reserve_bytes)
-        return replace(geometry, placement=replace(geometry.placement, split=split))
+        split = split_layers(allocation.layer_bytes(self.shape, params), self.cards, reserve_bytes)
+        return replace(params, placement=replace(params.placement, split=split))
 
     def _placement(self, settings: Settings) -> Placement:
         if not self.cards:
@@ -196,27 +196,27 @@ class Planner:
             ram_expert_layers=layers if gpu.experts_in_ram == "all" else min(gpu.experts_in_ram, layers),
         )
 
-    def _add_vision(self, bare: Geometry, settings: Settings) -> Geometry:
+    def _add_vision(self, bare: EngineParams, settings: Settings) -> EngineParams:
         """On a card with room, else on the CPU. Under `auto` it is left out rather than not fit."""
         if not self.projector or settings.projector == "off":
             return bare
         usage, own = self.projector.usage, [card for card in self.cards if not card.lender]
         step_tokens = min(max(bare.step_tokens, usage.picture_tokens * usage.whole), bare.pool_tokens)
         for placement in (*(self.alone_on(card) for card in own), Placement()):
-            geometry = replace(bare, step_tokens=step_tokens, vision=self.projector.vision(bare, placement))
-            if self._budget(geometry, settings).fits:
-                return geometry
-        return bare if settings.projector == "auto" else geometry
+            params = replace(bare, step_tokens=step_tokens, vision=self.projector.vision(bare, placement))
+            if self._budget(params, settings).fits:
+                return params
+        return bare if settings.projector == "auto" else params
 
-    def _add_spares(self, geometry: Geometry, settings: Settings) -> MemoryPlan:
+    def _add_spares(self, params: EngineParams, settings: Settings) -> MemoryPlan:
         """Spares that enlarge the cache may take half of the room left, and none without a reading."""
-        bare = self._budget(geometry, settings)
+        bare = self._budget(params, settings)
         if settings.memory.spare_sequences is not None:
             return bare
-        most = min(geometry.slots + MOST_SPARES, geometry.pool_tokens // _LEAST_STEP_TOKENS_PER_SEQUENCE)
-        for sequences in range(most, geometry.slots, -1):
-            step_tokens = max(_step_tokens(settings, sequences, geometry.pool_tokens), geometry.step_tokens)
-            plan = self._budget(replace(geometry, sequences=sequences, step_tokens=step_tokens), settings)
+        most = min(params.slots + MOST_SPARES, params.pool_tokens // _LEAST_STEP_TOKENS_PER_SEQUENCE)
+        for sequences in range(most, params.slots, -1):
+            step_tokens = max(_step_tokens(settings, sequences, params.pool_tokens), params.step_tokens)
+            plan = self._budget(replace(params, sequences=sequences, step_tokens=step_tokens), settings)
             if plan.cache_bytes == bare.cache_bytes and plan.fits == bare.fits:
                 return plan
             if _within_half_the_room(bare, plan):
@@ -227,13 +227,13 @@ class Planner:
         """As much of it as half of the room left allows, so that it never makes a model not fit."""
         if settings.speculation == "off":
             return bare
-        for choice in self._ways_to_draft(bare.geometry):
+        for choice in self._ways_to_draft(bare.params):
             if _within_half_the_room(bare, plan := self._budget(choice, settings)):
                 return plan
-        plan = self._budget(replace(bare.geometry, draft_rows=DRAFT_ROWS), settings)
+        plan = self._budget(replace(bare.params, draft_rows=DRAFT_ROWS), settings)
         return plan if plan.fits == bare.fits else bare
 
-    def _with_least_drafter(self, bare: Geometry, settings: Settings) -> MemoryPlan | None:
+    def _with_least_drafter(self, bare: EngineParams, settings: Settings) -> MemoryPlan | None:
         """On a card a drafter gains more than spare sequences do, so it may have all the room before them."""
         drafting = [each for each in self._ways_to_draft(bare) if each.has_drafter]
         if settings.speculation == "off" or not drafting:
@@ -241,14 +241,14 @@ class Planner:
         plan = self._add_spares(drafting[-1], settings)
         return plan if plan.fits and plan.checked else None
 
-    def _ways_to_draft(self, bare: Geometry) -> list[Geometry]:
+    def _ways_to_draft(self, bare: EngineParams) -> list[EngineParams]:
         """The best first, which also takes the most memory."""
-        geometry = replace(bare, draft_rows=DRAFT_ROWS)
-        rollbacks = [n for n in _ROLLBACK_TOKENS if self.shape.rolls_back and n + 1 < geometry.step_tokens]
-        choices = [replace(geometry, rollback_tokens=tokens) for tokens in rollbacks] or [geometry]
-        if self.drafter and not geometry.draft_model:
+        params = replace(bare, draft_rows=DRAFT_ROWS)
+        rollbacks = [n for n in _ROLLBACK_TOKENS if self.shape.rolls_back and n + 1 < params.step_tokens]
+        choices = [replace(params, rollback_tokens=tokens) for tokens in rollbacks] or [params]
+        if self.drafter and not params.draft_model:
             choices = [*map(self._with_drafter, choices), *choices]
-        elif self.shape.head and not geometry.draft_model and rollbacks:
+        elif self.shape.head and not params.draft_model and rollbacks:
             choices = [*(replace(choice, mtp_head=True) for choice in choices), *choices]
         return choices
 
@@ -257,21 +257,21 @@ class Planner:
         if settings.gpu.expert_cache_bytes is not None or not (self.caches_experts and plan.fits):
             return plan
         left_bytes = [budget.left_bytes for budget in plan.budgets]
-        size_bytes = self.expert_cache(plan.geometry.placement).choose_bytes(left_bytes, cuda=self.cuda)
+        size_bytes = self.expert_cache(plan.params.placement).choose_bytes(left_bytes, cuda=self.cuda)
         return (
-            self._budget(replace(plan.geometry, expert_cache_bytes=size_bytes), settings)
+            self._budget(replace(plan.params, expert_cache_bytes=size_bytes), settings)
             if size_bytes
             else plan
         )
 
     def _choose_host_cache_bytes(self, plan: MemoryPlan) -> int:
         """Room to pause every slot and to checkpoint every sequence, within a quarter of the RAM left."""
-        geometry, cache = plan.geometry, self.shape.cache
-        size = geometry.context_tokens, geometry.kv_type
-        hidden_bytes = geometry.hidden_rows * allocation.hidden_row_bytes(self.shape, geometry)
-        wanted = geometry.slots * (cache.conversation_bytes(*size) + hidden_bytes)
+        params, cache = plan.params, self.shape.cache
+        size = params.context_tokens, params.kv_type
+        hidden_bytes = params.hidden_rows * allocation.hidden_row_bytes(self.shape, params)
+        wanted = params.slots * (cache.conversation_bytes(*size) + hidden_bytes)
         if checkpoint_bytes := cache.checkpoint_bytes(*size):
-            wanted += geometry.sequences * _CHECKPOINTS_PER_SEQUENCE * (checkpoint_bytes + hidden_bytes)
+            wanted += params.sequences * _CHECKPOINTS_PER_SEQUENCE * (checkpoint_bytes + hidden_bytes)
         least, most = _HOST_CACHE_RANGE_BYTES
         left = plan.host.left_bytes
         affordable = least if left is None else max(0, left) // 4
@@ -286,9 +286,9 @@ class Planner:
         here = not device.lender and vision.placement == self.alone_on(device)
         return self.projector.card_bytes(device) if here else 0
 
-    def _budget(self, geometry: Geometry, settings: Settings) -> MemoryPlan:
-        in_ram, *on_cards = self.predict(geometry)
-        index_bytes, *expert_caches = self.expert_cache_bytes(geometry)
+    def _budget(self, params: EngineParams, settings: Settings) -> MemoryPlan:
+        in_ram, *on_cards = self.predict(params)
+        index_bytes, *expert_caches = self.expert_cache_bytes(params)
 
         def budget(device: Device, held: Allocation, runtime_bytes: int, expert_bytes: int = 0) -> Budget:
             return Budget(
@@ -302,17 +302,17 @@ class Planner:
                 compute_bytes=held.compute_bytes,
                 runtime_bytes=runtime_bytes,
                 headroom_bytes=settings.memory.headroom_bytes,
-                pictures_bytes=self._pictures_bytes(device, geometry.vision),
+                pictures_bytes=self._pictures_bytes(device, params.vision),
             )
 
         host = replace(
-            budget(self.host, in_ram, allocation.worker_runtime_bytes(self.shape, geometry) + index_bytes),
+            budget(self.host, in_ram, allocation.worker_runtime_bytes(self.shape, params) + index_bytes),
             cache_bytes=in_ram.cache_bytes - index_bytes,
-            host_cache_bytes=geometry.host_cache_bytes,
+            host_cache_bytes=params.host_cache_bytes,
             daemon_bytes=allocation.daemon_bytes(self.shape)
-            + (geometry.vision.store_bytes if geometry.vision else 0),
+            + (params.vision.store_bytes if params.vision else 0),
         )
-        step_tokens, tapped_bytes = geometry.step_tokens, allocation.tapped_bytes(self.shape, geometry)
+        step_tokens, tapped_bytes = params.step_tokens, allocation.tapped_bytes(self.shape, params)
         cards = [
             budget(card, held, allocation.card_runtime_bytes(card, step_tokens) + tapped_bytes, expert_bytes)
             for card, held, expert_bytes in zip(self.cards, on_cards, expert_caches, strict=True)
@@ -322,12 +322,12 @@ class Planner:
             for card, own in zip(self.cards, cards, strict=True)
             if card.unified
         )
-        return MemoryPlan(geometry, (*cards, replace(host, shared_bytes=shared_bytes)))
+        return MemoryPlan(params, (*cards, replace(host, shared_bytes=shared_bytes)))
 
 
-def without_cache_sizes(geometry: Geometry) -> Geometry:
+def without_cache_sizes(params: EngineParams) -> EngineParams:
     """Leave out the two sizes that follow the free memory. They need no new dry run when they change."""
-    return replace(geometry, host_cache_bytes=0, expert_cache_bytes=0)
+    return replace(params, host_cache_bytes=0, expert_cache_bytes=0)
 
 
 def _within_half_the_room(bare: MemoryPlan, plan: MemoryPlan) -> bool:

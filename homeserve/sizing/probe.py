@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from homeserve.sizing.cache import CacheLayout, CacheTensor, Kind
-from homeserve.values.geometry import Allocation, Geometry
+from homeserve.values.engine import Allocation, EngineParams
 
 _SMALL, _LARGE = 256, 65_536  # pools that every window fills, and that nine windows do not
 _EXTRA_SEQUENCES = 8
 _F16_BYTES, _F32_BYTES = 2, 4
 
 PROBES = tuple(
-    Geometry(slots=1, context_tokens=pool, pool_tokens=pool, sequences=sequences)
+    EngineParams(slots=1, context_tokens=pool, pool_tokens=pool, sequences=sequences)
     for sequences, pool in (
         (1, _SMALL),
         (1, 2 * _SMALL),

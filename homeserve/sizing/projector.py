@@ -6,13 +6,13 @@ from pathlib import Path
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import dry_run_projector
-from homeserve.engine.picture_protocol import ProjectorUsage
+from homeserve.llama.dry_run import dry_run_projector
 from homeserve.models.locate import ModelInfo, write_hollow
 from homeserve.models.projector import choose_reference, inspect_projector
 from homeserve.sizing.allocation import DRIVER_LIBRARY_BYTES, card_runtime_bytes
+from homeserve.values.engine import Device, EngineParams, Placement, Vision
 from homeserve.values.errors import ConfigError, HomeserveError
-from homeserve.values.geometry import Device, Geometry, Placement, Vision
+from homeserve.values.pictures import ProjectorUsage
 
 _READER_BYTES = 400 * MIB
 """The process that decodes, with a picture of the largest size."""
@@ -34,9 +34,9 @@ class Projector:
     def card_bytes(self, card: Device) -> int:
         return self.usage.size_bytes + card_runtime_bytes(card, self.usage.picture_tokens)
 
-    def vision(self, geometry: Geometry, placement: Placement) -> Vision:
+    def vision(self, params: EngineParams, placement: Placement) -> Vision:
         """Its store holds any one conversation's pictures, and never more than the pool could."""
-        store_rows = min(max(geometry.context_tokens, _STORE_ROWS), geometry.pool_tokens)
+        store_rows = min(max(params.context_tokens, _STORE_ROWS), params.pool_tokens)
         return Vision(
             self.reference, self.usage.picture_tokens, _F32_BYTES * self.width, store_rows, placement
         )

@@ -78,7 +78,7 @@ class _Options:
     def __init__(self, planner: Planner, settings: Settings) -> None:
         self._planner = planner
         self._settings = settings
-        self._geometry = planner.plan(settings).geometry
+        self._params = planner.plan(settings).params
 
     def lower_limits(self) -> Iterator[Advice]:
         yield from self._smaller_pool()
@@ -91,13 +91,13 @@ class _Options:
 
     def quantized(self) -> Iterator[Advice]:
         planner = self._planner
-        if planner.shape.cache.supports("q8_0") and BLOCK_BYTES[self._geometry.kv_type] > BLOCK_BYTES["q8_0"]:
+        if planner.shape.cache.supports("q8_0") and BLOCK_BYTES[self._params.kv_type] > BLOCK_BYTES["q8_0"]:
             device = "cpu" if not planner.cards else "cuda" if planner.cuda else "other"
             yield Advice("A q8_0 cache", {"memory.kv_type": "q8_0"}, _Q8_PRICES[device])
 
     def concessions(self) -> Iterator[Advice]:
         """The cheapest first. A later one overrides what an earlier one sets."""
-        now = self._geometry
+        now = self._params
         yield from self._reserves()
         if now.pool_tokens > now.context_tokens:
             yield _shared_pool(now.context_tokens)
@@ -155,7 +155,7 @@ class _Options:
         return {key: value} | ({"limits.pool": None} if pool and pool > full_pool_tokens else {})
 
     def _less_context(self) -> Iterator[Advice]:
-        now = self._geometry
+        now = self._params
 
         def in_every_slot(tokens: int) -> dict[str, object]:
             return self._with_pool("limits.context", tokens, now.slots * tokens)
@@ -179,13 +179,13 @@ class _Options:
 
     def _fewer_slots(self) -> Iterator[Advice]:
         def change(slots: int) -> dict[str, object]:
-            return self._with_pool("limits.slots", slots, slots * self._geometry.context_tokens)
+            return self._with_pool("limits.slots", slots, slots * self._params.context_tokens)
 
-        if slots := self._most(range(1, self._geometry.slots), change):
+        if slots := self._most(range(1, self._params.slots), change):
             yield Advice("Fewer slots", change(slots), f"beyond {slots} at once, requests wait their turn")
 
     def _smaller_pool(self) -> Iterator[Advice]:
-        now = self._geometry
+        now = self._params
         pools = range(max(now.context_tokens, CELL_PADDING), now.pool_tokens, CELL_PADDING)
         if pool := self._most(pools, lambda tokens: {"limits.pool": tokens}):
             yield _shared_pool(pool)
@@ -201,7 +201,7 @@ class _Options:
         return value if value is not None and self.fits({key: value}) else None
 
     def _experts_in_ram(self) -> Iterator[Advice]:
-        shape, now = self._planner.shape, self._geometry.placement.ram_expert_layers
+        shape, now = self._planner.shape, self._params.placement.ram_expert_layers
         if not (layers := self._least_in_ram(range(shape.layers, now, -1), "gpu.experts_in_ram")):
             return
         # The card's room does more as a cache of the most used experts than holding some layers whole. But
@@ -215,7 +215,7 @@ class _Options:
 
     def _layers_in_ram(self) -> Iterator[Advice]:
         everything = len(self._planner.shape.weights.layer_bytes) + 1
-        now = self._geometry.placement.gpu_layers
+        now = self._params.placement.gpu_layers
         if layers := self._least_in_ram(range(1, everything if now is None else now), "gpu.layers"):
             moved = everything - layers
             slowing = 1 + (_RAM_SLOWNESS - 1) * moved / everything
@@ -232,10 +232,10 @@ class _Options:
         if memory.host_cache_bytes:
             price = "more conversations must be read again"
             yield Advice("A smaller host cache", {"memory.host_cache_bytes": None}, price)
-        if self._settings.gpu.expert_cache_bytes and self._geometry.expert_cache_bytes:
+        if self._settings.gpu.expert_cache_bytes and self._params.expert_cache_bytes:
             price = "more experts must be sent to the card, so replies are slower"
             yield Advice("A smaller expert cache", {"gpu.expert_cache_bytes": None}, price)
-        if self._geometry.vision:
+        if self._params.vision:
             yield Advice("No pictures", {"projector": "off"}, "the model cannot see photos")
 
     def fewer_reserves(self) -> Iterator[Advice]:

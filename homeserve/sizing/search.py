@@ -26,7 +26,7 @@ class PictureEncoding(IntEnum):
 
     @classmethod
     def of(cls, plan: MemoryPlan) -> "PictureEncoding":
-        vision = plan.geometry.vision
+        vision = plan.params.vision
         return cls.OFF if vision is None else cls.ON_CARD if vision.placement.gpu else cls.ON_CPU
 
 
@@ -64,7 +64,7 @@ def largest_context(
 
     def fits(tokens: int) -> bool:
         plan = plan_for(planner, settings, slots, tokens, max(tokens, CELL_PADDING) if alone else None)
-        return plan.fits and PictureEncoding.of(plan) >= pictures and plan.geometry.has_drafter >= drafter
+        return plan.fits and PictureEncoding.of(plan) >= pictures and plan.params.has_drafter >= drafter
 
     return ceiling if fits(ceiling) else last_that(range(CELL_PADDING, ceiling, CELL_PADDING), fits)
 
@@ -81,10 +81,10 @@ def largest_pool(
 
     def kept(pool_tokens: int) -> tuple[object, ...]:
         plan = plan_for(planner, settings, slots, context_tokens, pool_tokens)
-        geometry = plan.geometry
+        params = plan.params
         fits = plan.fits and PictureEncoding.of(plan) >= pictures
-        drafts = geometry.draft_rows, geometry.rollback_tokens
-        return fits, geometry.has_drafter, geometry.sequences, *drafts, geometry.expert_cache_bytes
+        drafts = params.draft_rows, params.rollback_tokens
+        return fits, params.has_drafter, params.sequences, *drafts, params.expert_cache_bytes
 
     least = max(context_tokens, min(at_most, CELL_PADDING))
     if not (at_least := kept(least))[0] or at_most <= least:

@@ -9,7 +9,7 @@ from homeserve.models.header import Header
 from homeserve.sizing import architectures
 from homeserve.sizing.architectures import Attention, Stack, count, per_layer
 from homeserve.sizing.cache import CacheLayout, round_up
-from homeserve.values.geometry import EXPERT_TENSORS
+from homeserve.values.engine import EXPERT_TENSORS
 
 CacheSource = Literal["header", "dry_run", "unverified", "flags"]
 

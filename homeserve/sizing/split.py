@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from homeserve.sizing.devices import usable_bytes
-from homeserve.values.geometry import Device
+from homeserve.values.engine import Device
 
 _FILLS = range(1, 10_000)  # thousandths of each device's room
 

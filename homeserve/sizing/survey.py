@@ -8,9 +8,9 @@ from pathlib import Path
 
 from homeserve.config.settings import DraftModel, Settings
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import DryRun, dry_run
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import DeviceChoice, choose_device
+from homeserve.llama.dry_run import DryRun, dry_run
 from homeserve.models.companions import choose_drafter
 from homeserve.models.header import DRAFTING
 from homeserve.models.locate import ModelInfo, inspect_model, write_hollow
@@ -21,8 +21,8 @@ from homeserve.sizing.planner import Planner, without_cache_sizes
 from homeserve.sizing.probe import PROBES, fit_layout
 from homeserve.sizing.projector import survey_projector
 from homeserve.sizing.shape import Shape, read_shape
+from homeserve.values.engine import EngineParams, Held
 from homeserve.values.errors import ConfigError, HomeserveError
-from homeserve.values.geometry import Geometry, Held
 
 _AMPLE_BYTES = 256 * MIB
 _LARGEST_DRY_POOL_TOKENS = 4 * 1024**2  # a dry run still keeps real books for every cell
@@ -87,7 +87,7 @@ def _survey(
         notes=(choice.problem, *notes) if choice.problem else notes,
     )
     plan = planner.plan(settings)
-    if isinstance(model, Shape) or plan.geometry.pool_tokens > _LARGEST_DRY_POOL_TOKENS:
+    if isinstance(model, Shape) or plan.params.pool_tokens > _LARGEST_DRY_POOL_TOKENS:
         return planner
     if quick and planner.shape.cache_source == "header" and not (planner.cards or draft) and _is_ample(plan):
         return planner
@@ -96,25 +96,25 @@ def _survey(
             path = write_hollow(model, Path(folder))
             draft_path = str(write_hollow(draft, Path(tempfile.mkdtemp(dir=folder)))) if draft else None
 
-            def measure(geometry: Geometry) -> DryRun:
-                return dry_run(path, [replace(geometry, draft_model=geometry.draft_model and draft_path)])
+            def measure(params: EngineParams) -> DryRun:
+                return dry_run(path, [replace(params, draft_model=params.draft_model and draft_path)])
 
             if planner.shape.cache_source != "header":
                 layout = fit_layout(planner.shape.cache, dry_run(path, PROBES).allocations)
                 planner = replace(planner, shape=replace(planner.shape, cache=layout))
-            geometry = planner.plan(settings).geometry
+            params = planner.plan(settings).params
             on_cpu = vram_bytes or any(device in held.devices for device in lent)
-            run = measure(geometry.on_cpu() if on_cpu else geometry)
+            run = measure(params.on_cpu() if on_cpu else params)
             if run.devices:  # llama.cpp has the last word on which there are
                 cards = devices.released_cards(devices.with_driver_readings(run.devices, machine), held)
                 planner = replace(planner, cards=cards, notes=notes)
-                wanted = planner.plan(settings).geometry  # their readings can change the split and the extras
-                if without_cache_sizes(wanted) != without_cache_sizes(geometry):
-                    geometry, run = wanted, measure(wanted)
-                if _lacks_expert_cache(planner, geometry, run):
+                wanted = planner.plan(settings).params  # their readings can change the split and the extras
+                if without_cache_sizes(wanted) != without_cache_sizes(params):
+                    params, run = wanted, measure(wanted)
+                if _lacks_expert_cache(planner, params, run):
                     planner = replace(planner, caches_experts=False)
-                    geometry = planner.plan(settings).geometry
-                    run = measure(geometry)
+                    params = planner.plan(settings).params
+                    run = measure(params)
     except ConfigError:
         raise
     except HomeserveError as error:
@@ -125,14 +125,14 @@ def _survey(
         planner = replace(planner, shape=replace(planner.shape, cache_source="dry_run"))
     if run.gpu_problem and planner.notes == notes:
         planner = replace(planner, notes=(run.gpu_problem, *notes))
-    return replace(planner.anchored(geometry, run.allocations[0], on_cards=bool(run.devices)), loads=True)
+    return replace(planner.anchored(params, run.allocations[0], on_cards=bool(run.devices)), loads=True)
 
 
-def _lacks_expert_cache(planner: Planner, geometry: Geometry, run: DryRun) -> bool:
+def _lacks_expert_cache(planner: Planner, params: EngineParams, run: DryRun) -> bool:
     """llama.cpp leaves it out, with no error, if it has rearranged the experts for the CPU's sake."""
-    expected_bytes = sum(planner.expert_cache_bytes(geometry))
+    expected_bytes = sum(planner.expert_cache_bytes(params))
     predicted, measured = (
-        sum(each.cache_bytes for each in held) for held in (planner.predict(geometry), run.allocations[0])
+        sum(each.cache_bytes for each in held) for held in (planner.predict(params), run.allocations[0])
     )
     return 0 < expected_bytes // 2 < predicted - measured
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from homeserve.sizing.cache import BLOCK_BYTES, BLOCK_VALUES, values_bytes
 from homeserve.sizing.shape import Shape
-from homeserve.values.geometry import Geometry, KvType
+from homeserve.values.engine import EngineParams, KvType
 
 _TYPICAL_PROMPT_TOKENS, _TYPICAL_REPLY_TOKENS = 4000, 1000
 
@@ -39,14 +39,14 @@ class TypicalCase:
         return self.requests * (self.prompt_tokens + self.reply_tokens)
 
 
-def cache_sum(shape: Shape, geometry: Geometry) -> CacheSum:
-    return CacheSum(shape.layers, geometry.pool_tokens, shape.kv_heads, shape.head_size, geometry.kv_type)
+def cache_sum(shape: Shape, params: EngineParams) -> CacheSum:
+    return CacheSum(shape.layers, params.pool_tokens, shape.kv_heads, shape.head_size, params.kv_type)
 
 
-def typical_case(shape: Shape, geometry: Geometry) -> TypicalCase:
+def typical_case(shape: Shape, params: EngineParams) -> TypicalCase:
     """Every slot busy with an ordinary request; in a context too small for that, one of the same cut."""
     prompt, reply = _TYPICAL_PROMPT_TOKENS, _TYPICAL_REPLY_TOKENS
-    if prompt + reply > geometry.context_tokens:
-        prompt, reply = geometry.context_tokens // 2, geometry.context_tokens // 8
-    each_bytes = shape.cache.conversation_bytes(prompt + reply, geometry.kv_type)
-    return TypicalCase(geometry.slots, prompt, reply, geometry.slots * each_bytes)
+    if prompt + reply > params.context_tokens:
+        prompt, reply = params.context_tokens // 2, params.context_tokens // 8
+    each_bytes = shape.cache.conversation_bytes(prompt + reply, params.kv_type)
+    return TypicalCase(params.slots, prompt, reply, params.slots * each_bytes)

@@ -48,8 +48,8 @@ def verdict_line(estimate: Estimate) -> Text:
 
 def cache_lines(estimate: Estimate) -> list[Text]:
     """The textbook sum with this model's numbers, why the truth differs, and the worst and typical cases."""
-    shape, geometry = estimate.planner.shape, estimate.geometry
-    total, typical = cache_sum(shape, geometry), typical_case(shape, geometry)
+    shape, params = estimate.planner.shape, estimate.params
+    total, typical = cache_sum(shape, params), typical_case(shape, params)
     lines = [
         Text.assemble(
             f"{total.layers} layers × 2 × {total.tokens:,} tokens × {total.kv_heads} KV heads × ",
@@ -63,19 +63,19 @@ def cache_lines(estimate: Estimate) -> list[Text]:
             exact = f"{format_bytes(estimate.plan.cache_bytes - total.size_bytes)} more"
         reasons = [*shape.cache.traits]
         if not reasons and shape.cache_source != "dry_run":
-            reasons += [f"cells come in {CELL_PADDING}s"] * bool(geometry.pool_tokens % CELL_PADDING)
-            rotates = is_quantized(geometry.kv_type) and shape.cache.values("rotation")
+            reasons += [f"cells come in {CELL_PADDING}s"] * bool(params.pool_tokens % CELL_PADDING)
+            rotates = is_quantized(params.kv_type) and shape.cache.values("rotation")
             reasons += ["quantizing adds rotation matrices"] * bool(rotates)
-        reasons += [f"drafts keep {geometry.rollback_tokens} more copies of that state"] * bool(
-            geometry.rollback_tokens
+        reasons += [f"drafts keep {params.rollback_tokens} more copies of that state"] * bool(
+            params.rollback_tokens
         )
-        reasons += ["drafting has a small cache of its own"] * (geometry.drafter not in (None, "gemma4"))
+        reasons += ["drafting has a small cache of its own"] * (params.drafter not in (None, "gemma4"))
         why = f": {'; '.join(reasons)}" if reasons else ""
         lines.append(Text.assemble("That is the textbook sum. This model needs ", (exact, "bold"), f"{why}."))
-    worst_tokens = geometry.slots * geometry.context_tokens
-    worst = f"{geometry.slots} × {geometry.context_tokens:,} = {worst_tokens:,} tokens"
-    if geometry.pool_tokens != worst_tokens:
-        worst += f", in a pool of {geometry.pool_tokens:,}"
+    worst_tokens = params.slots * params.context_tokens
+    worst = f"{params.slots} × {params.context_tokens:,} = {worst_tokens:,} tokens"
+    if params.pool_tokens != worst_tokens:
+        worst += f", in a pool of {params.pool_tokens:,}"
     usual = (
         f"{typical.requests} × ({typical.prompt_tokens:,} prompt + {typical.reply_tokens:,} reply) = "
         f"{typical.tokens:,} tokens, {format_bytes(typical.cache_bytes)}"
@@ -88,10 +88,10 @@ def cache_lines(estimate: Estimate) -> list[Text]:
 
 
 def _drafts_line(estimate: Estimate) -> Text:
-    planner, geometry = estimate.planner, estimate.geometry
-    if geometry.drafter:
+    planner, params = estimate.planner, estimate.params
+    if params.drafter:
         file = f", {inert(planner.drafter.shape.name)}" if planner.drafter else ""
-        source = f"the text, and {_DRAFTERS[geometry.drafter]}{file}"
+        source = f"the text, and {_DRAFTERS[params.drafter]}{file}"
     elif planner.drafter or planner.shape.head:
         source = "the text alone: there is too little room for the model's head"
     else:
@@ -169,13 +169,13 @@ def _cell(plan: MemoryPlan) -> Text:
 def grid_table(rows: Sequence[GridRow], chosen: tuple[int, int] | None = None) -> Table:
     """GiB needed of the cards together, or of RAM. `chosen` is the slots and context to mark."""
     table = Table(box=None, padding=(0, 1, 0, 0), header_style="muted")
-    contexts = (format_tokens(plan.geometry.context_tokens) for plan in rows[0].plans)
+    contexts = (format_tokens(plan.params.context_tokens) for plan in rows[0].plans)
     for heading in ("slots", *contexts, "largest"):
         table.add_column(heading, justify="right", no_wrap=True, min_width=0 if heading == "slots" else 7)
     for row in rows:
         cells = [_cell(plan) for plan in row.plans]
         for cell, plan in zip(cells, row.plans, strict=True):
-            if (row.slots, plan.geometry.context_tokens) == chosen:
+            if (row.slots, plan.params.context_tokens) == chosen:
                 cell.stylize("reverse")
         largest = row.largest_context_tokens
         table.add_row(str(row.slots), *cells, f"{largest:,}" if largest else MISSING)
@@ -197,16 +197,16 @@ def whole_estimate(estimate: Estimate, width: int) -> Group:
 
 
 def _sections(estimate: Estimate, width: int) -> Iterator[RenderableType]:
-    shape, geometry, plan = estimate.planner.shape, estimate.geometry, estimate.plan
+    shape, params, plan = estimate.planner.shape, estimate.params, estimate.plan
     facts = [shape.architecture, shape.trained_tokens and f"trained on {shape.trained_tokens:,} tokens"]
     about = inert(", ".join(fact for fact in facts if fact))
     yield Text.assemble((inert(shape.name), "bold"), "  ", (about, "muted"))
-    spares = geometry.sequences - geometry.slots
+    spares = params.sequences - params.slots
     idle = f", and {spares} more kept warm" if spares else ""
-    engine = f"{geometry.kv_type}, for {counted(geometry.slots, 'conversation')} at once{idle}"
+    engine = f"{params.kv_type}, for {counted(params.slots, 'conversation')} at once{idle}"
     yield Text.assemble("\n", ("Cache", "bold"), "  ", (engine, "muted"))
     yield from cache_lines(estimate)
-    if geometry.draft_rows:
+    if params.draft_rows:
         yield _drafts_line(estimate)
     for budget in plan.budgets:
         yield Text()
@@ -217,7 +217,7 @@ def _sections(estimate: Estimate, width: int) -> Iterator[RenderableType]:
         f"GiB needed with every slot full ({' + '.join(budget.label for budget in _grid_budgets(plan))})"
     )
     yield Text.assemble("\n", ("Slots × context", "bold"), "  ", (unit, "muted"))
-    yield grid_table(grid(estimate.planner, estimate.settings), (geometry.slots, geometry.context_tokens))
+    yield grid_table(grid(estimate.planner, estimate.settings), (params.slots, params.context_tokens))
     yield Text()
     yield verdict_line(estimate)
     for note in estimate.notes:

@@ -12,12 +12,12 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
 from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.device import choose_device
+from homeserve.kinds.survey import plan_models
 from homeserve.models.companions import fetch_with_companions
 from homeserve.models.locate import ModelInfo
 from homeserve.models.progress import Progress
+from homeserve.sizing.combined import CombinedPlan, memory_of, with_free
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.house import House, memory_of, with_free
-from homeserve.sizing.house_survey import size_house
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import PictureEncoding, largest_context, largest_pool, plan_for
 from homeserve.status import parse_status
@@ -55,7 +55,7 @@ class Wanted:
 class BoxCapacity:
     settings: Settings
     machine: Machine
-    house: House
+    combined: CombinedPlan
 
     @classmethod
     def read(cls, settings: Settings, machine: Machine | None = None) -> Self:
@@ -63,20 +63,20 @@ class BoxCapacity:
         machine = machine or read_machine()
         # The limits in the config are what is being decided, and must not decide whether the survey works.
         modest = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
-        return cls(modest, machine, size_house(modest, machine, quick=True))
+        return cls(modest, machine, plan_models(modest, machine, quick=True))
 
     @property
     def model(self) -> ModelInfo:
-        return self.house.default.info
+        return self.combined.default.info
 
     @cached_property
     def planner(self) -> Planner:
-        return self.house.estimate(self.house.default).planner
+        return self.combined.estimate(self.combined.default).planner
 
     @cached_property
     def _modest_planner(self) -> Planner:
         """For what is only nice to have. It pushes no other model out, and keeps clear of the brim."""
-        beside = (each for each in self.house.residents[1:] if each.kind == "chat")
+        beside = (each for each in self.combined.residents[1:] if each.kind == "chat")
         needs = sum((model.needs for model in beside), Counter[str]())
         memories = {memory_of(device): device for device in (*self.planner.cards, self.planner.host)}
         free = {name: (each.free_bytes or 0) - needs[name] - _SLACK_BYTES for name, each in memories.items()}
@@ -90,11 +90,11 @@ class BoxCapacity:
 
     def limits_of(self, settings: Settings) -> CandidateLimits:
         """As a daemon would have them, with the automatic ones filled in."""
-        geometry = self.planner.plan(settings).geometry
+        params = self.planner.plan(settings).params
         return CandidateLimits(
-            slots=geometry.slots,
-            context=geometry.context_tokens,
-            pool=geometry.pool_tokens,
+            slots=params.slots,
+            context=params.context_tokens,
+            pool=params.pool_tokens,
             step_tokens=settings.limits.step_tokens,
         )
 
@@ -128,7 +128,7 @@ class BoxCapacity:
             most,
             alone=True,
             pictures=pictures,
-            drafter=kept.geometry.has_drafter,
+            drafter=kept.params.has_drafter,
         )
         context = max(context, ample or 0)
         if context < min(wanted.context_tokens, bounds["trained"] or most, _SMALL_CONTEXT_TOKENS):
@@ -156,13 +156,13 @@ class BoxCapacity:
         return HomeserveError(str(estimate.refusal()))
 
     def describe(self) -> dict[str, str | int]:
-        geometry = self.planner.plan(self.settings).geometry
+        params = self.planner.plan(self.settings).params
         trained = self.planner.shape.trained_tokens
         return {
             "engine": describe_engine(self.machine),
             "device": describe_device(self.settings, self.machine),
-            "threads": geometry.threads,
-            "kv_type": geometry.kv_type,
+            "threads": params.threads,
+            "kv_type": params.kv_type,
             "headroom_bytes": self.settings.memory.headroom_bytes,
             **({"trained_tokens": trained} if trained else {}),
         }

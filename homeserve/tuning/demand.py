@@ -55,8 +55,8 @@ class DemandPlay:
         limits = candidates(result, self.objective)
         if not (limits and any(level.steps for level in result.levels)):
             return "the engine's steps were not timed"
-        geometries = [box.estimate(each).geometry for each in limits]
-        traits = traits_of(box.planner.shape.cache, geometries[0])
+        all_params = [box.estimate(each).params for each in limits]
+        traits = traits_of(box.planner.shape.cache, all_params[0])
         costs = MeasuredCosts([probe_steps, *(play.steps for _, play in result.plays())], traits)
         result.noise = max(result.noise, costs.unsteadiness)
         if obstacle := self._obstacle(len(limits)):
@@ -67,7 +67,7 @@ class DemandPlay:
         else:
             policy = Policy.of(box.settings.changed({"batching": "continuous"}))
             framing = self.estimator.template_tokens
-            servers = [SimulatedServer(each, policy, traits, costs, framing) for each in geometries]
+            servers = [SimulatedServer(each, policy, traits, costs, framing) for each in all_params]
             result.demand = await self._simulate(servers)
         return None
 
@@ -84,15 +84,15 @@ class DemandPlay:
         return None
 
     async def _simulate(self, servers: Sequence[SimulatedServer]) -> Demand:
-        context_tokens = min(server.geometry.context_tokens for server in servers)
+        context_tokens = min(server.params.context_tokens for server in servers)
         rate_per_minute = self._rate_per_minute(servers[0], context_tokens)
         spells = self._spells((rate_per_minute or 0) / 60, context_tokens)
-        samples: dict[int, list[Sample]] = {server.geometry.slots: [] for server in servers}
+        samples: dict[int, list[Sample]] = {server.params.slots: [] for server in servers}
         for number, spell in enumerate(spells):
             # The spells span the speeds that were seen, so that no verdict hangs on one lucky reading.
             slowness = (1 + self.result.noise) ** ((number + 0.5) / len(spells) - 0.5)
             for server in servers:
-                samples[server.geometry.slots] += server.play(spell, slowness)
+                samples[server.params.slots] += server.play(spell, slowness)
                 await asyncio.sleep(0)
         return _compare(samples, self.result.targets, rate_per_minute, simulated=True)
 

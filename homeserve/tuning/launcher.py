@@ -18,11 +18,11 @@ import yaml
 
 from homeserve.config.load import VARIABLE_KEYS
 from homeserve.config.settings import Listen, Settings
-from homeserve.engine.check import OUT_OF_MEMORY
-from homeserve.engine.child import describe_end
+from homeserve.llama.check import OUT_OF_MEMORY
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import warm_up
 from homeserve.loadgen.watch import process_family
+from homeserve.process.child import describe_end
 from homeserve.values.errors import HomeserveError
 
 LOAD_TIMEOUT_S = 900.0

@@ -14,8 +14,8 @@ from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
 from homeserve.models.locate import local_path
 from homeserve.sizing.cache import BLOCK_BYTES, is_quantized
-from homeserve.sizing.house import House, SizedModel
-from homeserve.values.geometry import Geometry
+from homeserve.sizing.combined import CombinedPlan, SizedModel
+from homeserve.values.engine import EngineParams
 from homeserve.values.text import format_bytes
 
 _LESS_NEEDS_LESS = {
@@ -33,7 +33,7 @@ _LESS_NEEDS_LESS = {
     "picture_tokens": "the most tokens in a picture",
     "store_rows": "the number of picture tokens kept encoded",
 }
-"""Any change to another part of a geometry voids a proof, so one that is added later is covered."""
+"""Any change to another engine parameter voids a proof, so one that is added later is covered."""
 _OTHER_NAMES = {
     "kv_type": "`memory.kv_type`",
     "draft_model": "the draft model",
@@ -59,22 +59,25 @@ def describe_device(settings: Settings, machine: Machine) -> str:
 
 
 def describe_today(
-    settings: Settings, house: House, machine: Machine, running: Mapping[str, Geometry] | None = None
+    settings: Settings,
+    combined: CombinedPlan,
+    machine: Machine,
+    running: Mapping[str, EngineParams] | None = None,
 ) -> Proof:
     """The proof that a worst case would earn now. `running` has, by name, what a daemon really loaded."""
 
     def describe(model: SizedModel) -> ProvenModel:
-        own, geometry = settings.for_model(model.entry), (running or {}).get(model.name, model.plan.geometry)
+        own, params = settings.for_model(model.entry), (running or {}).get(model.name, model.plan.params)
         if own.gpu.expert_cache_bytes is None:  # it follows the card's free memory, and so always fits
-            geometry = replace(geometry, expert_cache_bytes=0)
+            params = replace(params, expert_cache_bytes=0)
         return ProvenModel(
             model=_identity(model.info.name, model.info.file_bytes),
             device=describe_device(own, machine),
-            geometry=_with_identities(geometry),
+            geometry=_with_identities(params),
             host_cache_set=own.memory.host_cache_bytes is not None,
         )
 
-    default = describe(house.default)
+    default = describe(combined.default)
     assert default.geometry
     return Proof(
         **dict(default),
@@ -83,7 +86,7 @@ def describe_today(
         context=default.geometry.context_tokens,
         date=date.today().isoformat(),
         headroom_bytes=settings.memory.headroom_bytes,
-        models={model.entry: describe(model) for model in house.models if model.entry},
+        models={model.entry: describe(model) for model in combined.models if model.entry},
     )
 
 
@@ -92,11 +95,11 @@ def _identity(name: str, file_bytes: int) -> str:
     return f"{name} ({file_bytes:,} bytes)"
 
 
-def _with_identities(geometry: Geometry) -> Geometry:
+def _with_identities(params: EngineParams) -> EngineParams:
     """A file that is moved is still the same, and one that is replaced is not."""
-    draft, vision = geometry.draft_model, geometry.vision
+    draft, vision = params.draft_model, params.vision
     return replace(
-        geometry,
+        params,
         draft_model=draft and _file_identity(Path(draft), draft),
         vision=vision
         and replace(vision, projector=_file_identity(local_path(vision.projector), vision.projector)),
@@ -159,11 +162,11 @@ def _model_differences(proven: ProvenModel, today: ProvenModel) -> Iterator[str]
             yield _was((_LESS_NEEDS_LESS | _OTHER_NAMES).get(part, part), before[part], now)
 
 
-def _parts(geometry: Geometry) -> dict[str, Any]:
+def _parts(params: EngineParams) -> dict[str, Any]:
     """Those of the picture encoder are there only with a projector."""
-    parts: dict[str, Any] = asdict(geometry) | asdict(geometry.placement) | {"projector": None}
+    parts: dict[str, Any] = asdict(params) | asdict(params.placement) | {"projector": None}
     del parts["placement"], parts["vision"]
-    if vision := geometry.vision:
+    if vision := params.vision:
         cards = vision.placement.cards or ("the GPU",)
         parts |= {
             "projector": vision.projector,
@@ -174,10 +177,10 @@ def _parts(geometry: Geometry) -> dict[str, Any]:
     return parts | ({"gpu_layers": "all"} if parts["gpu_layers"] is None else {})
 
 
-def _needs_less(part: str, was: Any, now: Any, geometry: Geometry) -> bool:
+def _needs_less(part: str, was: Any, now: Any, params: EngineParams) -> bool:
     """Layers moved either way need more of one memory. A card unpacks a quantized cache as it reads it."""
     if part == "kv_type":
-        newly_unpacked = geometry.placement.offloads and is_quantized(now) and not is_quantized(was)
+        newly_unpacked = params.placement.offloads and is_quantized(now) and not is_quantized(was)
         return BLOCK_BYTES[now] < BLOCK_BYTES[was] and not newly_unpacked
     return bool(now < was) if part in _LESS_NEEDS_LESS else now is None
 

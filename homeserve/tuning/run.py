@@ -241,14 +241,14 @@ class Tuning:
 
     def _plan_worst_case(self, limits: CandidateLimits) -> worst_case.WorstCasePlan:
         assert self._speed is not None
-        return worst_case.WorstCasePlan(limits, self._box.estimate(limits).geometry.sequences, self._speed)
+        return worst_case.WorstCasePlan(limits, self._box.estimate(limits).params.sequences, self._speed)
 
     async def _run_worst_case(self, limits: CandidateLimits, *, drafts: bool) -> WorstCase:
         box, plan = self._box, self._plan_worst_case(limits)
         settings, expected_s = box.settings_for(limits), self._start_s + plan.expected_s
         length = f"about {format_forecast(expected_s)} and at most {format_forecast(plan.longest_s)}"
         first = ["filling the other models"] * bool(settings.models)
-        first += ["reading a picture"] * bool(box.estimate(limits).geometry.vision)
+        first += ["reading a picture"] * bool(box.estimate(limits).params.vision)
         others = f", after {' and '.join(first)}" if first else ""
         serving = self._serving(
             worst_case.unhurried(settings), plan.longest_s, drafts=drafts, filled=bool(first)
@@ -268,6 +268,6 @@ class Tuning:
         run = plan.judge(measured, self._rules)
         if run.outcome == "passed":
             running = {each.name: each.engine for each in (status.models if status else ()) if each.engine}
-            running.setdefault(box.model.name, box.estimate(limits).geometry)
-            run.proof = describe_today(settings, box.house, box.machine, running)
+            running.setdefault(box.model.name, box.estimate(limits).params)
+            run.proof = describe_today(settings, box.combined, box.machine, running)
         return run

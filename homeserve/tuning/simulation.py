@@ -8,22 +8,22 @@ from dataclasses import dataclass, field
 from homeserve.loadgen.sample import Sample
 from homeserve.loadgen.script import RequestShape
 from homeserve.scheduler.costs import StepCosts
-from homeserve.scheduler.plan import Advanced, MemoryTraits, Result, Said
+from homeserve.scheduler.plan import Advanced, MemoryTraits, Result, Sampled
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
 from homeserve.sizing.cache import CacheLayout
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job, Owner, Prompt, Token
 
 _OWNER = Owner("")
-_A_TOKEN, _NO_TOKEN = Said([Token(0, b"")]), Said([])
+_A_TOKEN, _NO_TOKEN = Sampled([Token(0, b"")]), Sampled([])
 _GATHER_POLL_S = 0.002
 _GENERATION_PROMPT_TOKENS = 4
 
 
-def traits_of(cache: CacheLayout, geometry: Geometry) -> MemoryTraits:
+def traits_of(cache: CacheLayout, params: EngineParams) -> MemoryTraits:
     """About what the runner would find at load. A window is taken to be always full."""
-    tokens, kv_type = geometry.context_tokens, geometry.kv_type
+    tokens, kv_type = params.context_tokens, params.kv_type
     fixed_bytes = cache.checkpoint_bytes(tokens, kv_type)
     return MemoryTraits(
         rewinds=not fixed_bytes,
@@ -53,7 +53,7 @@ class _Reply:
 
 @dataclass(frozen=True, slots=True)
 class SimulatedServer:
-    geometry: Geometry
+    params: EngineParams
     policy: Policy
     traits: MemoryTraits
     costs: StepCosts
@@ -62,15 +62,15 @@ class SimulatedServer:
     def play(self, shapes: Sequence[RequestShape], slowness: float = 1.0) -> list[Sample]:
         """Each is sent at its `at_s`, after one use of each system prompt. `slowness` stretches steps."""
         now_s = 0.0
-        scheduler = Scheduler(self.geometry, self.policy, self.traits, self.costs, (), lambda: now_s)
+        scheduler = Scheduler(self.params, self.policy, self.traits, self.costs, (), lambda: now_s)
 
         def step() -> None:
             nonlocal now_s
             plan = scheduler.plan()
             step_s = slowness * self.costs.predict(plan.shape) if plan.chunks else _GATHER_POLL_S
             now_s += step_s
-            said = {chunk.request_id: _A_TOKEN if chunk.outputs else _NO_TOKEN for chunk in plan.chunks}
-            scheduler.apply(plan, Result(step_s, said))
+            sampled = {chunk.request_id: _A_TOKEN if chunk.outputs else _NO_TOKEN for chunk in plan.chunks}
+            scheduler.apply(plan, Result(step_s, sampled))
 
         texts: dict[object, int] = {}
         for system in {self._system(shape, texts) for shape in shapes if shape.shared_tokens}:
@@ -102,7 +102,7 @@ class SimulatedServer:
     def _job(self, name: str, shape: RequestShape, texts: dict[object, int]) -> Job:
         system = self._system(shape, texts)
         said_tokens = sum(map(sum, shape.turns)) - shape.reply_tokens + 2 * _GENERATION_PROMPT_TOKENS
-        tokens = (*system, *_text(texts, shape.conversation, said_tokens))[: self.geometry.context_tokens - 1]
+        tokens = (*system, *_text(texts, shape.conversation, said_tokens))[: self.params.context_tokens - 1]
         prompt = Prompt(tokens, branch_points=(len(system), len(tokens) - _GENERATION_PROMPT_TOKENS))
         request_class = shape.kind.request_class
         return Job(

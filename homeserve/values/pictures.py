@@ -38,3 +38,21 @@ def lag_at(blocks: Iterable[Block], index: int) -> int:
 
 def block_at(blocks: Iterable[Block], index: int) -> Block | None:
     return next((block for block in blocks if block.start <= index < block.end), None)
+
+
+Size = tuple[int, int]
+
+
+class Pixels(NamedTuple):
+    """The reader's answer to a file: upright, and no larger than any encoder needs."""
+
+    size: Size
+    rgb: bytes
+    """Empty if only the size was asked for."""
+
+
+class ProjectorUsage(NamedTuple):
+    picture_tokens: int
+    size_bytes: int
+    """Its weights, and the buffers for a picture of that many tokens."""
+    whole: bool

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from homeserve.values.geometry import Allocation, Device
+from homeserve.values.engine import Allocation, Device
 from homeserve.values.jobs import RequestClass
 
 EngineState = Literal["loading", "ready", "sleeping", "restarting", "draining"]

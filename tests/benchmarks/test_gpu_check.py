@@ -32,8 +32,8 @@ from homeserve.sizing.shape import read_shape
 from homeserve.sizing.survey import survey
 from homeserve.status import DaemonStatus
 from homeserve.tuning.result import ReplayResult
+from homeserve.values.engine import Device
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Device
 from tests.support.daemon import ROOT
 from tests.support.shaped import SHAPES, write_shape
 

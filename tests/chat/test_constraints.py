@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import ChatRequest, Message, NamedTool, RawRequest, Tool
-from homeserve.engine.native.grammar import GrammarConstraint, end_tokens
+from homeserve.kinds.text.worker.grammar import GrammarConstraint
+from homeserve.llama.native.vocabulary import end_tokens
 from homeserve.values.errors import RequestError
 from tests.support.templates import BY_SYNTAX, PLAIN, allows, read_reply
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from homeserve.chat.requests import ChatRequest, Tool
-from homeserve.engine.native.grammar import GrammarConstraint
-from homeserve.engine.worker.sampling import Sampler
-from homeserve.engine.worker.thought_budget import ThoughtLimiter
+from homeserve.kinds.text.worker.grammar import GrammarConstraint
+from homeserve.kinds.text.worker.sampling import Sampler
+from homeserve.kinds.text.worker.thought_budget import ThoughtLimiter
 from homeserve.values.jobs import Job, Owner, Sampling
 from tests.chat.test_thinking import ASK, FAMILIES
 from tests.support.shaped import END_TOKEN, FIRST_BYTE_TOKEN

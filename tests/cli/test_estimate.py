@@ -18,7 +18,7 @@ EIGHT_B = ["--layers", "32", "--kv-heads", "8", "--head-dim", "128"]
 
 @pytest.fixture
 def run(capsys, monkeypatch):
-    for module in ("sizing.survey", "sizing.house_survey", "cli.estimate"):
+    for module in ("sizing.survey", "sizing.model_survey", "cli.estimate"):
         monkeypatch.setattr(f"homeserve.{module}.read_machine", box)
     monkeypatch.setenv("COLUMNS", "80")
 
@@ -48,7 +48,7 @@ def test_a_cards_gigabytes_are_binary_and_quantizing_is_offered_with_a_lower_lim
 
 
 def test_a_named_projector_that_has_no_room_can_be_given_up(run, tiny_dense, tmp_path, monkeypatch):
-    monkeypatch.setattr("homeserve.sizing.house_survey.read_machine", lambda: box(free_gib=1.2))
+    monkeypatch.setattr("homeserve.kinds.survey.read_machine", lambda: box(free_gib=1.2))
     projector = write_random_projector(tmp_path / "mmproj.gguf", "idefics3")
     (tmp_path / "config.yaml").write_text(f"projector: {projector}")
     code, report = run(tiny_dense, "--config", tmp_path / "config.yaml", "--json")

@@ -8,8 +8,8 @@ from homeserve.cli.main import main
 from homeserve.config import paths
 from homeserve.config.load import load_settings
 from homeserve.config.units import GIB
+from homeserve.kinds import survey as model_survey
 from homeserve.serving import pulling
-from homeserve.sizing import house_survey
 from tests.support.boxes import box
 from tests.support.shaped import write_shape
 
@@ -18,7 +18,7 @@ from tests.support.shaped import write_shape
 def run(tiny_dense, tmp_path, monkeypatch, capsys):
     """On a box with 8 GiB of RAM, and a home of its own."""
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(house_survey, "read_machine", lambda: box(ram_gib=8))
+    monkeypatch.setattr(model_survey, "read_machine", lambda: box(ram_gib=8))
     paths.user_config_path().parent.mkdir(parents=True)
     paths.user_config_path().write_text(f"model: {tiny_dense}\nlimits: {{context: 512}}\n")
 
@@ -50,8 +50,8 @@ def test_a_model_is_listed_with_its_fit_and_pulled_with_the_slots_that_fit(run, 
 
 def test_a_mixture_of_experts_is_pulled_with_its_experts_in_ram(run, tmp_path, monkeypatch):
     def on_a_small_card(settings, released):
-        return house_survey.size_house(settings, box(ram_gib=64), vram_bytes=[8 * GIB], released=released)
+        return model_survey.plan_models(settings, box(ram_gib=64), vram_bytes=[8 * GIB], released=released)
 
-    monkeypatch.setattr(pulling, "size_house", on_a_small_card)
+    monkeypatch.setattr(pulling, "plan_models", on_a_small_card)
     assert "experts are kept in RAM" in run("pull", write_shape("qwen3-30b-a3b", tmp_path / "vast.gguf"))[1]
     assert load_settings().settings.for_model("vast").gpu.experts_in_ram == "all"

@@ -39,9 +39,9 @@ def load(tmp_path):
 
 
 def test_a_further_model_shares_the_house_and_not_the_default_models_own_settings(load, tmp_path):
-    house = load(HOUSE)
-    default, search, coder = house.each_model().values()
-    assert default == house.model_copy(update={"models": {}})
+    combined = load(HOUSE)
+    default, search, coder = combined.each_model().values()
+    assert default == combined.model_copy(update={"models": {}})
     assert (search.model, coder.model) == (str(tmp_path / "small/search.gguf"), "hf:Qwen/Coder/coder.gguf")
     assert (search.device, search.threads, coder.threads) == ("cpu", 3, None)
     assert search.limits == Limits(queue_length=7, reply_tokens=900)
@@ -52,9 +52,9 @@ def test_a_further_model_shares_the_house_and_not_the_default_models_own_setting
 
 
 def test_settings_that_are_written_out_or_changed_mean_the_same(load):
-    house = load(HOUSE)
-    assert load(yaml.safe_dump(house.model_dump(mode="json"))).each_model() == house.each_model()
-    assert house.changed({"threads": 5}).for_model("search").threads == 5
+    combined = load(HOUSE)
+    assert load(yaml.safe_dump(combined.model_dump(mode="json"))).each_model() == combined.each_model()
+    assert combined.changed({"threads": 5}).for_model("search").threads == 5
     assert load("models:\n  # none yet\n") == load("")
 
 

@@ -11,7 +11,7 @@ import pytest
 from homeserve.access import KeyStore, Rights
 from homeserve.config.settings import Settings
 from homeserve.history.store import read_records
-from homeserve.sizing.house_survey import size_house
+from homeserve.kinds.survey import plan_models
 from tests.daemon.conftest import VOCABULARY, scripted_daemon
 from tests.support.boxes import box
 from tests.support.daemon import DEFAULTS, merged
@@ -49,7 +49,7 @@ def swapping(talker, tiny_hybrid, tmp_path_factory):
         "models": {"coder": {"model": str(tiny_hybrid), "limits": {"slots": 2, "context": 512}}},
         "swapping": {"least_stay_s": 0, "longest_wait_s": 600, "return_after_s": 600},
     }
-    ample = size_house(Settings.model_validate(merged(DEFAULTS, {"model": str(talker), **settings})), box())
+    ample = plan_models(Settings.model_validate(merged(DEFAULTS, {"model": str(talker), **settings})), box())
     ram = ample.budgets[0]
     env = {"SMALL_BOX_BYTES": str(ram.needed_bytes - ram.host_cache_bytes - 24 * 2**20)}
     with scripted_daemon(talker, tmp_path_factory.mktemp("swapping"), settings, env, **SCRIPT) as daemon:

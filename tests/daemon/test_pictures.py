@@ -142,7 +142,7 @@ def test_a_long_chat_loses_its_oldest_pictures_and_goes_on(seer):
 def test_a_stuck_encoder_holds_up_neither_words_nor_known_pictures_and_its_death_loses_nothing(seer, threads):
     known, new = asking_about("Look", FIRST), asking_about("Look", saved(noise(5)))
     ask(seer, known)
-    (encoder := child(seer, "pictures.encoder")).suspend()
+    (encoder := child(seer, "vision.encoder")).suspend()
     waiting = threads.submit(ask, seer, new)
     seer.wait_for(lambda: seer.status()["requests"])
     assert cached(ask(seer, known, YES, asking_about("Again?"))) > 36
@@ -153,5 +153,5 @@ def test_a_stuck_encoder_holds_up_neither_words_nor_known_pictures_and_its_death
 
 def test_unloading_frees_the_encoder_and_a_picture_wakes_it(seer):
     assert seer.run("unload", "seer").returncode == 0
-    seer.wait_for(lambda: not child(seer, "pictures.encoder"))
-    assert ask(seer, asking_about("Look", saved(noise(6))))["choices"] and child(seer, "pictures.encoder")
+    seer.wait_for(lambda: not child(seer, "vision.encoder"))
+    assert ask(seer, asking_about("Look", saved(noise(6))))["choices"] and child(seer, "vision.encoder")

@@ -6,7 +6,7 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.doctor.engine import check_engine, check_mesa
-from homeserve.engine.check import Check, Step
+from homeserve.llama.check import Check, Step
 from tests.support.boxes import box, card
 
 ON_CARD = Check((Step("CPU", "", 1, 0.01), Step("CUDA0", "RTX 3060", 1, 0.01)))

@@ -17,7 +17,7 @@ from homeserve.doctor.verdict import reconcile
 from homeserve.history.summary import summarize
 from homeserve.service.host import Scope
 from homeserve.service.state import ServiceState
-from homeserve.values.geometry import Allocation
+from homeserve.values.engine import Allocation
 from homeserve.values.status import EngineTotals, PoolView
 from tests.support.boxes import box, card
 from tests.support.readings import make_status, make_view

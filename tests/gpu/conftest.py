@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from homeserve.hardware.build import installed_backends
-from homeserve.values.geometry import Placement
+from homeserve.values.engine import Placement
 from tests.support.lender import Lender
 from tests.support.shaped import Vocabulary, write_shape
 

@@ -6,7 +6,7 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import dry_run, read_devices
+from homeserve.llama.dry_run import dry_run, read_devices
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
 from tests.support.engine import in_event_loop, running_engine
@@ -44,9 +44,9 @@ def with_small_matrices(name):
 def test_the_prediction_is_what_llama_cpp_would_allocate(shape, devices, gpu, request, tmp_path):
     model = inspect_model(str(write_shape(with_small_matrices(shape), tmp_path / "hollow.gguf")))
     sized = estimate(Settings(**LIMITS, **request.getfixturevalue(devices).settings(**gpu)), model)
-    (real,) = dry_run(model.path, [sized.geometry]).allocations
+    (real,) = dry_run(model.path, [sized.params]).allocations
     uncorrected = replace(sized.planner, _anchor=None)
-    predicted = {each.device: each for each in uncorrected.predict(sized.geometry)}
+    predicted = {each.device: each for each in uncorrected.predict(sized.params)}
     budgets = {budget.device: budget for budget in sized.plan.budgets}
     assert len(real) > 1 and sized.plan.checked
     for device in real:
@@ -64,7 +64,7 @@ def test_a_devices_memory_is_read_without_a_model(one_device):
 async def test_the_estimate_is_what_the_worker_allocates(tiny_model, two_devices):
     settings = Settings(**LIMITS, **two_devices.settings(split=[1, 1]))
     plan = estimate(settings, inspect_model(str(tiny_model))).plan
-    async with running_engine(tiny_model, geometry=plan.geometry) as engine:
+    async with running_engine(tiny_model, params=plan.params) as engine:
         allocated = {each.device: each for each in engine.worker.loaded.allocations}
     for budget in plan.budgets[:2]:
         held = allocated[budget.device]

@@ -7,7 +7,7 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import GIB
-from homeserve.engine.dry_run import dry_run
+from homeserve.llama.dry_run import dry_run
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
 from tests.gpu.test_offload import PATIENT, assert_as_on_the_cpu, on_devices
@@ -34,7 +34,7 @@ async def test_experts_are_cached_on_the_device(tiny_experts, one_device, tmp_pa
 
     trace = tmp_path / "lookups"
     monkeypatch.setenv("LLAMA_MOE_CACHE_TRACE", str(trace))  # llama.cpp appends each use of the cache
-    async with running_engine(tiny_experts, geometry=plan.geometry, settings=PATIENT) as engine:
+    async with running_engine(tiny_experts, params=plan.params, settings=PATIENT) as engine:
         allocated_bytes = sum(device.cache_bytes for device in on_devices(engine))
         assert allocated_bytes == plan.cache_bytes + plan.expert_cache_bytes
         loaded_bytes = trace.stat().st_size
@@ -47,8 +47,8 @@ def test_the_estimate_learns_whether_llama_cpp_makes_one(one_device, tmp_path, m
     monkeypatch.setattr(shaped, "Q8", gguf.GGMLQuantizationType.Q4_0)
     model = inspect_model(str(shaped.write_shape("tiny-experts", tmp_path / "hollow.gguf")))
     sized = estimate(Settings(**one_device.settings(experts_in_ram="all", expert_cache_bytes="1GiB")), model)
-    geometries = [replace(sized.geometry, expert_cache_bytes=size) for size in (0, GIB)]
-    plain, real = dry_run(model.path, geometries).allocations
+    all_params = [replace(sized.params, expert_cache_bytes=size) for size in (0, GIB)]
+    plain, real = dry_run(model.path, all_params).allocations
     assert sized.plan.cache_bytes == plain[1].cache_bytes
     assert bool(sized.plan.expert_cache_bytes) != any("cannot cache" in note for note in sized.notes)
     assert sized.plan.cache_bytes + sized.plan.expert_cache_bytes == real[1].cache_bytes

@@ -9,10 +9,10 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import dry_run
+from homeserve.llama.dry_run import dry_run
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
-from homeserve.values.geometry import Placement
+from homeserve.values.engine import Placement
 from tests.support.drafting import PAIRS, SPOKEN, Worker, write_pair
 from tests.support.engine import job, words
 from tests.support.shaped import SHAPES, eagle_for, gemma_head_for, write_shape
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.gpu
 
 def drafts_on(placement, pair):
     worker, reply = (
-        Worker(pair.model, pair.geometry(placement=placement)),
+        Worker(pair.model, pair.params(placement=placement)),
         random.Random(0).choices(SPOKEN, k=30),
     )
     worker.dictate(reply)
@@ -46,9 +46,9 @@ def test_a_separate_head_lies_with_the_last_layers(name, head_for, two_devices, 
     model = inspect_model(str(write_shape(shape, tmp_path / "model.gguf")))
     speculation = {"draft_model": str(write_shape(head_for(shape), tmp_path / "head.gguf"))}
     sized = estimate(Settings(speculation=speculation, **two_devices.settings(split=[1, 1])), model)
-    runs = dry_run(model.path, [replace(sized.geometry, draft_model=None), sized.geometry]).allocations
+    runs = dry_run(model.path, [replace(sized.params, draft_model=None), sized.params]).allocations
     alone, both = ({each.device: each for each in run} for run in runs)
-    _, first, last = replace(sized.planner, _anchor=None).predict(sized.geometry)
+    _, first, last = replace(sized.planner, _anchor=None).predict(sized.params)
     assert both[first.device].weights_bytes == alone[first.device].weights_bytes
     assert both[last.device].weights_bytes > alone[last.device].weights_bytes
     for guess in (first, last):

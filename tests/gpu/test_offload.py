@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from homeserve.values.geometry import HOST
+from homeserve.values.engine import HOST
 from homeserve.values.jobs import Sampling
 from tests.support.engine import assert_same_reply, in_event_loop, job, read_all, running_engine, words
 
@@ -15,14 +15,14 @@ TIE_LOGITS = 0.25  # a card also rounds its sums to 16 bits
 
 
 async def assert_as_on_the_cpu(model, engine, jobs):
-    generations = [engine.run(each) for each in jobs]
-    replies = await asyncio.gather(*map(read_all, generations))
+    open_requests = [engine.run(each) for each in jobs]
+    replies = await asyncio.gather(*map(read_all, open_requests))
     assert engine.status().totals.restarts == 0
     async with running_engine(model) as cpu:
         for each, reply in zip(jobs, replies, strict=True):
             assert len(reply) == each.max_tokens
             await assert_same_reply(cpu, each, reply, TIE_LOGITS)
-    return generations
+    return open_requests
 
 
 def on_devices(engine):
@@ -66,10 +66,10 @@ async def test_a_paused_request_comes_back_from_host_ram(tiny_model, one_device)
     async with running_engine(
         tiny_model, placement=one_device.placement(), settings=PATIENT, **limits
     ) as engine:
-        generations = await assert_as_on_the_cpu(
+        open_requests = await assert_as_on_the_cpu(
             tiny_model, engine, [job(words(50, n), 48) for n in range(3)]
         )
-        assert any(generation.timings.pauses for generation in generations)
+        assert any(request.timings.pauses for request in open_requests)
         assert engine.status().totals.prompt_tokens == 3 * 50  # none was read twice
 
 

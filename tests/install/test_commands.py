@@ -6,12 +6,12 @@ import platform
 import pytest
 
 from homeserve.cli.main import main
-from homeserve.engine import check
-from homeserve.engine.check import Step, check_engine
-from homeserve.engine.probes import check_model
 from homeserve.hardware.build import BACKEND_LIBRARIES, engine_folder, installed_backends
+from homeserve.llama import check
+from homeserve.llama.check import Step, check_engine
+from homeserve.llama.probes import check_model
+from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Placement
 
 REAL = engine_folder()
 needs_cpu_engine = pytest.mark.skipif(bool(installed_backends()), reason="a GPU engine is too large to pack")

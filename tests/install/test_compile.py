@@ -14,13 +14,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from homeserve.engine.check import Check
 from homeserve.install import source, toolchain
 from homeserve.install.box import Box
 from homeserve.install.candidate import BINDINGS_VERSION, InstallRequest
 from homeserve.install.installer import install_engine
 from homeserve.install.system import UnavailableError
 from homeserve.install.web import Web
+from homeserve.llama.check import Check
 from homeserve.values.errors import HomeserveError
 from tests.support.boxes import box
 from tests.support.daemon import PATIENCE_S, ROOT

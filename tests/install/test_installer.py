@@ -7,11 +7,11 @@ import socket
 import httpx
 import pytest
 
-from homeserve.engine.check import Check
 from homeserve.install.box import Box
 from homeserve.install.candidate import InstallRequest
 from homeserve.install.installer import install_engine
 from homeserve.install.system import COMPILER
+from homeserve.llama.check import Check
 from homeserve.values.errors import HomeserveError
 from tests.support.boxes import box, card
 

@@ -78,8 +78,8 @@ def test_a_name_moves_to_the_newer_file_once_that_is_here(tiny_dense):
 
 def test_a_first_start_downloads_the_drafter_and_uses_it(hub, files):
     publish(hub, files)
-    geometry = preflight(Settings(**SMALL), no_progress).house.default.plan.geometry
-    assert geometry.draft_model == str(local_path(LISTED.drafter.reference))
+    params = preflight(Settings(**SMALL), no_progress).combined.default.plan.params
+    assert params.draft_model == str(local_path(LISTED.drafter.reference))
     assert choose_drafter(Settings(model=str(local_path(NAME)))) == LISTED.drafter.reference
     assert [model.path for model in find_models()] == [local_path(NAME)]
     with pytest.raises(ModelError, match="is a drafter"):
@@ -98,7 +98,7 @@ def test_with_speculation_off_it_is_neither_downloaded_nor_used(hub, files):
 def test_a_drafter_that_the_hub_lacks_does_not_stop_the_model(hub, files, caplog):
     publish(hub, {LISTED.reference: files[LISTED.reference]})
     with caplog.at_level(logging.INFO):
-        assert not preflight(Settings(**SMALL), no_progress).house.default.plan.geometry.draft_model
+        assert not preflight(Settings(**SMALL), no_progress).combined.default.plan.params.draft_model
     assert "has not been downloaded" in caplog.text
 
 
@@ -111,9 +111,9 @@ def test_a_drafter_that_cannot_be_used_is_only_a_note(upgraded, fault):
     write_shape(eagle_for(SHAPES["tiny-gpt-oss"]) | changes, path, Vocabulary(), metadata=metadata)
     if fault == "cut short":
         os.truncate(path, 1000)
-    house = preflight(Settings(**SMALL), no_progress).house
-    assert not house.default.plan.geometry.has_drafter
-    assert any("runs without its drafter" in note for note in house.notes)
+    combined = preflight(Settings(**SMALL), no_progress).combined
+    assert not combined.default.plan.params.has_drafter
+    assert any("runs without its drafter" in note for note in combined.notes)
 
 
 def test_the_system_service_is_given_the_owners_drafter(files, upgraded, tmp_path, monkeypatch):
@@ -132,14 +132,14 @@ def test_an_upgraded_box_starts_without_the_network_and_gets_the_drafter_by_aski
     with caplog.at_level(logging.INFO):
         running = preflight(Settings(**SMALL), no_progress)
     fetch_models(Settings(**SMALL), no_progress)  # as a replay does
-    assert (hub.requests, running.house.default.plan.geometry.draft_model) == (0, None)
+    assert (hub.requests, running.combined.default.plan.params.draft_model) == (0, None)
     assert f"`homeserve pull {NAME}` fetches it" in caplog.text
 
     paths.user_config_path().parent.mkdir(parents=True)
     paths.user_config_path().write_text(f"model: {NAME}\n")
     assert main(["pull", NAME]) == 0, capsys.readouterr()
     reloaded = preflight(Settings(**SMALL), no_progress, running)
-    assert reloaded.house.default.plan.geometry.draft_model == str(local_path(LISTED.drafter.reference))
+    assert reloaded.combined.default.plan.params.draft_model == str(local_path(LISTED.drafter.reference))
 
 
 def test_the_wizard_asks_before_it_downloads_the_drafter(hub, files, upgraded, tmp_path):

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from homeserve.config.settings import Settings
-from homeserve.sizing.house_survey import size_house
+from homeserve.kinds.survey import plan_models
 from tests.daemon.conftest import VOCABULARY, scripted_daemon
 from tests.support.boxes import box
 from tests.support.browser import Browser, find_chromium
@@ -69,7 +69,7 @@ def shared_slow(talker, tiny_hybrid, tmp_path_factory):
         "swapping": {"least_stay_s": 0, "longest_wait_s": 600, "return_after_s": 600},
         "speculation": "off",
     }
-    ram = size_house(Settings.model_validate(merged(DEFAULTS, {"model": str(talker), **settings})), box())
+    ram = plan_models(Settings.model_validate(merged(DEFAULTS, {"model": str(talker), **settings})), box())
     ram = ram.budgets[0]
     env = {"SMALL_BOX_BYTES": str(ram.needed_bytes - ram.host_cache_bytes - 24 * 2**20)}
     with scripted_daemon(talker, tmp_path_factory.mktemp("slow"), settings, env, step_s=0.01) as daemon:

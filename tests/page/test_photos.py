@@ -37,7 +37,7 @@ def test_a_photo_is_set_upright_shrunk_seen_and_kept(open_tab, tmp_path):
         sent = Image.open(io.BytesIO(base64.b64decode(picture["image_url"]["url"].partition(",")[2])))
         assert (sent.format, sent.size, dict(sent.getexif())) == ("JPEG", (853, 1280), {})
 
-        (encoder := child(daemon, "pictures.encoder")).suspend()
+        (encoder := child(daemon, "vision.encoder")).suspend()
         try:
             tab.choose_file("Add a photo", drawing)
             send(tab, "And this?")

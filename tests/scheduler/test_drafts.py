@@ -2,7 +2,7 @@
 
 import pytest
 
-from homeserve.engine.worker.drafts.lookup import Lookup
+from homeserve.kinds.text.worker.drafts.lookup import Lookup
 from homeserve.scheduler.request import Request
 from homeserve.values.jobs import Job, Owner, Prompt
 from tests.scheduler.test_costs import bench_on, cpu_s, experts_in_ram_s, gpu_s, rows_of

@@ -6,13 +6,13 @@ import pytest
 
 from homeserve.config.settings import Listen
 from homeserve.config.units import GIB
+from homeserve.kinds.survey import plan_models
 from homeserve.models.progress import no_progress
 from homeserve.setup.decisions import Setup
 from homeserve.setup.downloads import missing_files
 from homeserve.setup.handover import Handover
 from homeserve.setup.sharing import Sharing, split_names
 from homeserve.setup.wishes import FULL_POOL, Wishes, traded
-from homeserve.sizing.house_survey import size_house
 from homeserve.tuning import capacity
 from homeserve.tuning.capacity import fetch_models
 from homeserve.tuning.options import ReplayOptions
@@ -141,9 +141,9 @@ def test_a_projector_is_asked_about_and_counted_only_for_photos(tmp_path, tiny_h
 
 def test_experts_go_to_ram_for_the_model_that_needs_it_and_no_other(tmp_path, tiny_dense, monkeypatch):
     def on_a_small_card(settings, machine, quick):
-        return size_house(settings, box(ram_gib=64), vram_bytes=[8 * GIB])
+        return plan_models(settings, box(ram_gib=64), vram_bytes=[8 * GIB])
 
-    monkeypatch.setattr(capacity, "size_house", on_a_small_card)
+    monkeypatch.setattr(capacity, "plan_models", on_a_small_card)
     setup = over(tmp_path, "", model=str(write_shape("qwen3-30b-a3b", tmp_path / "vast.gguf")))
     assert decide(setup).settings.gpu.experts_in_ram == "all"
     assert setup.estimate().fits

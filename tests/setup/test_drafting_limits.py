@@ -2,7 +2,7 @@
 
 from homeserve.config.settings import Settings
 from homeserve.models.locate import inspect_model
-from homeserve.sizing.house import House, SizedModel
+from homeserve.sizing.combined import CombinedPlan, SizedModel
 from homeserve.sizing.shape import read_shape
 from homeserve.sizing.survey import survey
 from homeserve.tuning.capacity import BoxCapacity, Wanted
@@ -18,19 +18,19 @@ def proposed(shape, path, card_gib, **settings):
     machine = box(card(card_gib), ram_gib=64)
     planner = survey(own, read_shape(info.name, info.header), machine)
     model = SizedModel(None, info, own, planner.plan(own), (*planner.cards, planner.host), planner)
-    capacity = BoxCapacity(own, machine, House((model,)))
+    capacity = BoxCapacity(own, machine, CombinedPlan((model,)))
     estimate = capacity.estimate(capacity.fit(4, 512, WANTED).limits)
     assert estimate.fits
-    return estimate.geometry
+    return estimate.params
 
 
 def test_the_head_comes_before_spares_and_a_longer_context(tmp_path):
-    geometry = proposed(with_head(SHAPES["qwen3.5-9b"]), tmp_path / "m.gguf", 11)
-    assert geometry.mtp_head and geometry.sequences < 8
-    assert 8192 <= geometry.context_tokens < 32_768
+    params = proposed(with_head(SHAPES["qwen3.5-9b"]), tmp_path / "m.gguf", 11)
+    assert params.mtp_head and params.sequences < 8
+    assert 8192 <= params.context_tokens < 32_768
 
 
 def test_the_expert_cache_comes_before_a_larger_pool(tmp_path):
-    geometry = proposed("qwen3-30b-a3b", tmp_path / "m.gguf", 16, gpu={"experts_in_ram": "all"})
-    assert geometry.expert_cache_bytes
-    assert geometry.context_tokens == 32_768 <= geometry.pool_tokens < 40_000
+    params = proposed("qwen3-30b-a3b", tmp_path / "m.gguf", 16, gpu={"experts_in_ram": "all"})
+    assert params.expert_cache_bytes
+    assert params.context_tokens == 32_768 <= params.pool_tokens < 40_000

@@ -10,7 +10,7 @@ from homeserve.models.catalog import read_catalog
 from homeserve.models.reference import parse_reference
 from homeserve.setup.offers import default_offer, list_offers
 from homeserve.sizing import candidates
-from homeserve.values.geometry import Device
+from homeserve.values.engine import Device
 from tests.support.boxes import box, card
 from tests.support.shaped import SHAPES, write_shape
 

@@ -7,22 +7,22 @@ from pathlib import Path
 import pytest
 
 from homeserve.config.units import MIB
-from homeserve.engine.dry_run import dry_run
+from homeserve.llama.dry_run import dry_run
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.architectures import COVERED
 from homeserve.sizing.cache import BLOCK_BYTES
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.shape import read_shape
+from homeserve.values.engine import Device, EngineParams
 from homeserve.values.errors import HomeserveError
-from homeserve.values.geometry import Device, Geometry
 from tests.support.shaped import SHAPES, write_shape
 
 with Path(__file__).with_name("allocations.csv").open() as table:
     RECORDED = list(csv.DictReader(table))  # llama.cpp's own memory breakdown, on the CPU
 
 
-def geometry(sequences, pool_tokens, kv_type="f16", step_tokens=512):
-    return Geometry(1, pool_tokens, pool_tokens, sequences, step_tokens, kv_type)
+def params(sequences, pool_tokens, kv_type="f16", step_tokens=512):
+    return EngineParams(1, pool_tokens, pool_tokens, sequences, step_tokens, kv_type)
 
 
 def planner_for(model):
@@ -33,7 +33,7 @@ def planner_for(model):
 def test_recorded_allocations(hollow, name):
     planner = planner_for(hollow(name))
     for row in (row for row in RECORDED if row["shape"] == name):
-        (ram,) = planner.predict(geometry(int(row["sequences"]), int(row["pool_tokens"]), row["kv_type"]))
+        (ram,) = planner.predict(params(int(row["sequences"]), int(row["pool_tokens"]), row["kv_type"]))
         assert ram.cache_bytes == int(row["cache_bytes"]), row
         assert ram.weights_bytes == int(row["weights_bytes"]), row
         assert ram.compute_bytes == pytest.approx(int(row["compute_bytes"]), abs=40 * MIB), row
@@ -116,7 +116,7 @@ def generate_geometries(seed, kv_types):
         for most_tokens in (600, 70_000):
             sequences = draw.randint(1, 16)
             step_tokens = draw.choice([32, 100, 512, 2048])
-            yield geometry(sequences, draw.randint(32, most_tokens), kv_type, step_tokens)
+            yield params(sequences, draw.randint(32, most_tokens), kv_type, step_tokens)
 
 
 def test_every_covered_architecture_is_compared():
@@ -127,8 +127,8 @@ def test_every_covered_architecture_is_compared():
 def test_cache_equals_the_real_engines(name, tmp_path):
     model = inspect_model(str(write_shape(FURTHER_SHAPES[name], tmp_path / "model.gguf")))
     planner = planner_for(model)
-    geometries = list(generate_geometries(name, filter(planner.shape.cache.supports, BLOCK_BYTES)))
-    for limits, (real,) in zip(geometries, dry_run(model.path, geometries).allocations, strict=True):
+    all_params = list(generate_geometries(name, filter(planner.shape.cache.supports, BLOCK_BYTES)))
+    for limits, (real,) in zip(all_params, dry_run(model.path, all_params).allocations, strict=True):
         assert planner.predict(limits)[0].cache_bytes == real.cache_bytes, limits
 
 
@@ -136,7 +136,7 @@ def test_the_engine_refuses_the_cache_types_that_we_refuse(tmp_path):
     model = inspect_model(str(write_shape(small("llama", 80), tmp_path / "model.gguf")))
     assert not planner_for(model).shape.cache.supports("q8_0")
     with pytest.raises(HomeserveError, match="does not divide"):
-        dry_run(model.path, [geometry(1, 512, "q8_0")])
+        dry_run(model.path, [params(1, 512, "q8_0")])
 
 
 @pytest.mark.parametrize(
@@ -155,4 +155,4 @@ def test_the_engine_refuses_the_cache_types_that_we_refuse(tmp_path):
 )
 def test_shapes_that_other_estimators_got_wrong(shape, tokens, expected_bytes, tmp_path):
     model = inspect_model(str(write_shape(shape, tmp_path / "model.gguf")))
-    assert planner_for(model).predict(geometry(1, tokens))[0].cache_bytes == expected_bytes
+    assert planner_for(model).predict(params(1, tokens))[0].cache_bytes == expected_bytes

@@ -1,4 +1,4 @@
-"""Geometry, budgets and verdicts, on made-up machines."""
+"""Engine parameters, budgets and verdicts, on made-up machines."""
 
 from dataclasses import replace
 
@@ -14,8 +14,8 @@ from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import grid, largest_context, plan_for
 from homeserve.sizing.shape import read_shape, typed_shape
 from homeserve.sizing.survey import survey
+from homeserve.values.engine import Allocation, Held, Placement
 from homeserve.values.errors import ConfigError
-from homeserve.values.geometry import Allocation, Held, Placement
 from tests.support.boxes import box, card
 
 
@@ -32,28 +32,28 @@ def sized(hollow):
 
 
 def test_defaults(sized):
-    geometry = sized("llama-3.1-8b", box()).geometry
-    assert (geometry.slots, geometry.context_tokens, geometry.pool_tokens) == (4, 8192, 32768)
-    assert (geometry.sequences, geometry.threads, geometry.placement) == (8, 4, Placement())
-    assert geometry.host_cache_bytes >= 4 * GIB  # every slot can be paused
-    assert sized("llama-2-7b", box()).geometry.context_tokens == 4096
+    params = sized("llama-3.1-8b", box()).params
+    assert (params.slots, params.context_tokens, params.pool_tokens) == (4, 8192, 32768)
+    assert (params.sequences, params.threads, params.placement) == (8, 4, Placement())
+    assert params.host_cache_bytes >= 4 * GIB  # every slot can be paused
+    assert sized("llama-2-7b", box()).params.context_tokens == 4096
 
 
 def test_context_beyond_the_trained_length_is_noted_and_kept(sized):
     result = sized("llama-2-7b", box(), limits={"slots": 1, "context": 6144})
-    assert (result.verdict, result.geometry.context_tokens) == ("fits", 6144)
+    assert (result.verdict, result.params.context_tokens) == ("fits", 6144)
     assert "trained on 4,096" in result.notes[0]
 
 
 def test_context_is_lowered_to_the_pool(sized):
     result = sized("llama-3.1-8b", box(), limits={"context": 8192, "pool": 300})
-    assert (result.geometry.context_tokens, result.geometry.step_tokens) == (300, 300)
+    assert (result.params.context_tokens, result.params.step_tokens) == (300, 300)
     assert "lowered to 300" in result.notes[0]
 
 
 def test_a_step_has_room_for_every_sequence(sized):
-    geometry = sized("llama-3.2-1b", box(), limits={"slots": 12, "step_tokens": 8}).geometry
-    assert geometry.step_tokens == 2 * geometry.sequences == 32
+    params = sized("llama-3.2-1b", box(), limits={"slots": 12, "step_tokens": 8}).params
+    assert params.step_tokens == 2 * params.sequences == 32
     with pytest.raises(ConfigError, match=r"limits\.pool"):
         sized("llama-3.2-1b", box(), limits={"slots": 20, "pool": 16})
 
@@ -66,18 +66,18 @@ def test_a_cache_type_the_model_cannot_have():
 def test_costly_spares_give_way_before_anything_is_refused(sized):
     results = [sized("gemma-3-12b", box(card(gib))) for gib in (24, 17.8, 16.4)]
     assert all(result.fits for result in results)
-    assert [result.geometry.sequences for result in results] == [8, 6, 4]
+    assert [result.params.sequences for result in results] == [8, 6, 4]
 
 
 @pytest.mark.parametrize("spares", [0, 6])
 def test_pinned_spares(sized, spares):
     result = sized("gemma-3-12b", box(card(16.4)), memory={"spare_sequences": spares})
-    assert (result.geometry.sequences, result.fits) == (4 + spares, spares == 0)
+    assert (result.params.sequences, result.fits) == (4 + spares, spares == 0)
 
 
 def test_the_host_cache_shrinks_unless_it_is_pinned(sized):
     nas = box(card(16), ram_gib=4)
-    assert 0 < sized("llama-3.1-8b", nas).geometry.host_cache_bytes < GIB
+    assert 0 < sized("llama-3.1-8b", nas).params.host_cache_bytes < GIB
     pinned = sized("llama-3.1-8b", nas, memory={"host_cache_bytes": 4 * GIB})
     assert (pinned.fits, pinned.plan.main.device) == (False, "CPU")
     assert [advice.title for advice in pinned.advice] == ["A smaller host cache"]
@@ -115,14 +115,14 @@ def test_an_integrated_gpu_draws_on_ram_beyond_what_is_set_aside(sized):
     result = sized("llama-3.1-8b", box(apu, ram_gib=10, backends=("vulkan",)))
     gpu, ram = result.plan.budgets
     assert (ram.shared_bytes, gpu.cache_bytes, result.fits) == (gpu.total_bytes - 2 * GIB, 4 * GIB, False)
-    assert result.geometry.placement.gpu
+    assert result.params.placement.gpu
 
 
 @pytest.mark.parametrize("device", ["auto", "0000:01:00.0"])
 def test_an_expected_gpu_that_is_absent_refuses_nothing(sized, device):
     result = sized("gemma-3-12b", box(ram_gib=4, backends=("cuda",)), device=device)
-    assert (result.fits, result.verdict, result.geometry.placement.gpu) == (True, "unknown", True)
-    assert result.geometry.sequences == 4  # no costly spares on a card of unknown size
+    assert (result.fits, result.verdict, result.params.placement.gpu) == (True, "unknown", True)
+    assert result.params.sequences == 4  # no costly spares on a card of unknown size
     assert "device: cpu" in result.notes[0]
 
 
@@ -224,4 +224,4 @@ def test_the_grid_ends_at_the_trained_length(sized, name, trained):
     result = sized(name, box())
     rows = grid(result.planner, result.settings)
     assert [row.slots for row in rows] == [1, 2, 4, 8]
-    assert max(plan.geometry.context_tokens for plan in rows[0].plans) == trained
+    assert max(plan.params.context_tokens for plan in rows[0].plans) == trained

@@ -7,15 +7,15 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import GIB, MIB
-from homeserve.engine import dry_run
+from homeserve.kinds.survey import plan_models
+from homeserve.llama import dry_run
 from homeserve.sizing.as_json import as_json
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.house_survey import size_house
 from homeserve.sizing.search import grid
 from homeserve.sizing.shape import read_shape
 from homeserve.sizing.survey import survey
 from homeserve.sizing.views import budget_lines
-from homeserve.values.geometry import Device
+from homeserve.values.engine import Device
 from tests.support.boxes import box, card
 
 MOE = "qwen3-30b-a3b"
@@ -34,7 +34,7 @@ def sized(hollow):
 
 def test_auto_takes_only_what_nothing_else_wants(sized):
     auto, off = sized(card(12)), sized(card(12), changes={"gpu.expert_cache_bytes": 0})
-    assert replace(auto.geometry, expert_cache_bytes=0) == off.geometry
+    assert replace(auto.params, expert_cache_bytes=0) == off.params
     assert 256 * MIB <= auto.plan.budgets[0].left_bytes < 520 * MIB
     assert auto.plan.total_bytes - off.plan.total_bytes == pytest.approx(
         auto.plan.expert_cache_bytes, abs=MIB
@@ -66,12 +66,12 @@ def test_each_of_two_cards_keeps_its_headroom(sized):
 
 
 def test_auto_makes_none_where_it_would_not_pay(sized):
-    assert sized(card(5)).fits and not sized(card(5)).geometry.expert_cache_bytes
-    assert not sized(card(None)).geometry.expert_cache_bytes
+    assert sized(card(5)).fits and not sized(card(5)).params.expert_cache_bytes
+    assert not sized(card(None)).params.expert_cache_bytes
     result = sized(card(12))
     for kind in ({"unified": True}, {"lender": "127.0.0.1:50052"}):
         planner = replace(result.planner, cards=(Device("GPU0", "a card", 12 * GIB, 12 * GIB, **kind),))
-        assert not planner.plan(result.settings).geometry.expert_cache_bytes
+        assert not planner.plan(result.settings).params.expert_cache_bytes
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_auto_makes_none_where_it_would_not_pay(sized):
 )
 def test_a_size_that_llama_cpp_would_refuse_is_left_out_and_explained(sized, cards, name, changes, why):
     result = sized(*cards, name=name, changes={"gpu.expert_cache_bytes": "1GiB"} | changes)
-    assert not result.geometry.expert_cache_bytes
+    assert not result.params.expert_cache_bytes
     assert any("has no effect" in note and why in note for note in result.notes)
 
 
@@ -104,12 +104,12 @@ def test_it_gives_way_to_another_model_and_is_kept_through_a_reload(hollow, monk
     alone = Settings().changed(IN_RAM | {"model": str(hollow(MOE).path)})
     second = {"model": str(hollow("llama-3.1-8b").path), "limits": {"slots": 1}}
 
-    def house(settings, card_mib=20 * 1024):
-        return size_house(settings, box(ram_gib=64), vram_bytes=[card_mib * MIB])
+    def combined(settings, card_mib=20 * 1024):
+        return plan_models(settings, box(ram_gib=64), vram_bytes=[card_mib * MIB])
 
-    running = house(alone).default
-    both = house(alone.changed({"models": {"second": second}})).keeping({None: running})
+    running = combined(alone).default
+    both = combined(alone.changed({"models": {"second": second}})).keeping({None: running})
     assert both.fits_together
     assert 0 < both.default.plan.expert_cache_bytes < running.plan.expert_cache_bytes
     for card_mib in (20 * 1024 - 250, 21 * 1024):
-        assert house(alone, card_mib).keeping({None: running}).default.plan == running.plan
+        assert combined(alone, card_mib).keeping({None: running}).default.plan == running.plan

@@ -26,7 +26,7 @@ def sized(folder, machine=None, **settings):
 
 def test_pictures_are_counted_and_give_way_before_the_model_does(folder):
     seeing, blind = sized(folder), sized(folder, projector="off")
-    assert seeing.geometry.vision and not blind.geometry.vision
+    assert seeing.params.vision and not blind.params.vision
     assert seeing.plan.total_bytes - blind.plan.total_bytes > 650 * 2**20
 
     cramped = box(ram_gib=1.2)

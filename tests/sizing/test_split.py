@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from homeserve.config.units import GIB
 from homeserve.sizing.split import split_layers
-from homeserve.values.geometry import Device
+from homeserve.values.engine import Device
 
 
 def card(total_gib, free_gib=None, lender=None):

@@ -6,12 +6,12 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import GIB, MIB
-from homeserve.engine.dry_run import DryRun, dry_run
 from homeserve.hardware import read_machine
+from homeserve.llama.dry_run import DryRun, dry_run
 from homeserve.models.locate import inspect_model
 from homeserve.sizing.estimate import estimate
 from homeserve.sizing.search import plan_for
-from homeserve.values.geometry import Allocation, Device
+from homeserve.values.engine import Allocation, Device
 from tests.support import shaped
 from tests.support.boxes import box, card
 
@@ -30,7 +30,7 @@ def test_the_estimate_is_the_dry_run_and_stays_close_for_other_limits(hollow):
     model = hollow("qwen3-30b-a3b")
     result = estimate(LIMITS, model, box(ram_gib=64))
     other = plan_for(result.planner, LIMITS, 8, 16_384)
-    (real,), (other_real,) = dry_run(model.path, [result.geometry, other.geometry]).allocations
+    (real,), (other_real,) = dry_run(model.path, [result.params, other.params]).allocations
     plan = result.plan
     assert Allocation("CPU", plan.weights_bytes, plan.cache_bytes, plan.compute_bytes) == real
     assert other.compute_bytes == pytest.approx(other_real.compute_bytes, abs=2 * MIB)
@@ -60,7 +60,7 @@ def test_other_architectures_are_learnt_from_dry_runs(architecture, tmp_path, mo
     result = estimate(LIMITS, model, box(), quick=True)
     assert "llama.cpp's dry run" in result.notes[0]
     other = plan_for(result.planner, LIMITS, 8, 16_384)
-    (real,), (other_real,) = dry_run(model.path, [result.geometry, other.geometry]).allocations
+    (real,), (other_real,) = dry_run(model.path, [result.params, other.params]).allocations
     assert result.plan.cache_bytes == real.cache_bytes
     assert other.cache_bytes == pytest.approx(other_real.cache_bytes, rel=0.001)
 
@@ -91,7 +91,7 @@ def test_the_start_up_check_asks_the_engine_only_when_it_is_close(hollow):
 def test_a_card_the_engine_cannot_see_is_still_planned_for(hollow):
     result = estimate(LIMITS, hollow("llama-3.1-8b"), box(card(12)))
     gpu, ram = result.plan.budgets
-    assert (result.fits, result.geometry.placement.gpu, ram.cache_bytes) == (True, True, 0)
+    assert (result.fits, result.params.placement.gpu, ram.cache_bytes) == (True, True, 0)
     assert gpu.cache_bytes == 15_104 * 128 * 1024
     assert "llama.cpp finds none" in result.notes[0]
 

@@ -9,13 +9,13 @@ from unittest import mock
 import numpy as np
 
 from homeserve.config.settings import Settings
-from homeserve.engine.worker.drafts.lookup import Lookup
-from homeserve.engine.worker.loop import Loop
-from homeserve.engine.worker.runner import LlamaRunner
+from homeserve.kinds.text.worker.drafts.lookup import Lookup
+from homeserve.kinds.text.worker.loop import Loop
+from homeserve.kinds.text.worker.runner import LlamaRunner
 from homeserve.scheduler.drafts import Offer
 from homeserve.scheduler.plan import Advanced, Finished
 from homeserve.scheduler.policy import Policy
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Sampling
 from tests.support.flat_costs import FlatCosts
 from tests.support.shaped import SHAPES, Vocabulary, eagle_for, gemma_head_for, with_head, write_shape
@@ -45,11 +45,11 @@ class Pair:
     def speculation(self):
         return {"draft_model": str(self.drafter)} if self.drafter else "auto"
 
-    def geometry(self, **changes):
+    def params(self, **changes):
         own = {"draft_model": str(self.drafter), "draft_kind": self.name}
         sizes = {"slots": 2, "context_tokens": 2048, "pool_tokens": 4096, "sequences": 4, "draft_rows": 24}
         drafting = own if self.drafter else {"mtp_head": True, "rollback_tokens": DRAFT_TOKENS}
-        return Geometry(**sizes | {"host_cache_bytes": 2**26} | drafting | changes)
+        return EngineParams(**sizes | {"host_cache_bytes": 2**26} | drafting | changes)
 
 
 def write_pair(name, folder):
@@ -88,8 +88,8 @@ def write_pair(name, folder):
 class Worker:
     """Its head is asked for `DRAFT_TOKENS` in nearly every step, and is the only source of drafts."""
 
-    def __init__(self, model, geometry):
-        self.runner = LlamaRunner(model, geometry)
+    def __init__(self, model, params):
+        self.runner = LlamaRunner(model, params)
         self.runner.costs = FlatCosts(0.02)
         self.drafts = []
         """Each with all the tokens that came before it."""
@@ -108,7 +108,7 @@ class Worker:
             return drafts
 
         self.head.offer, self.head.draft = sure_offer, watched_draft
-        self._loop = Loop(self, self.runner, geometry, Policy.of(Settings()))
+        self._loop = Loop(self, self.runner, params, Policy.of(Settings()))
 
     @property
     def accepted_tokens(self):

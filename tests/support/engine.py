@@ -8,11 +8,11 @@ import random
 from dataclasses import replace
 
 from homeserve.config.settings import Settings
-from homeserve.engine.engine import Engine
-from homeserve.engine.generation import Generation
-from homeserve.engine.model_file import ModelFile
 from homeserve.hardware.build import installed_backends
-from homeserve.values.geometry import Geometry
+from homeserve.kinds.request import OpenRequest
+from homeserve.kinds.text.engine import Engine
+from homeserve.models.model_file import ModelFile
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
 from tests.support.shaped import FIRST_BYTE_TOKEN
 
@@ -25,10 +25,10 @@ class DirectEngine(Engine):
     """Takes jobs that no HTTP request stands behind."""
 
     def run(self, job):
-        generation = Generation(job.owner, job.request_class)
-        generation.id = job.id
-        self.submit(generation, job)
-        return generation
+        request = OpenRequest(job.owner, job.request_class)
+        request.id = job.id
+        self.submit(request, job)
+        return request
 
 
 def in_event_loop(test):
@@ -41,7 +41,7 @@ def in_event_loop(test):
 
 @contextlib.asynccontextmanager
 async def running_engine(
-    model, *, worker="homeserve.engine.worker", wait=True, settings=None, geometry=None, **changes
+    model, *, worker="homeserve.kinds.text.worker", wait=True, settings=None, params=None, **changes
 ):
     sizes = {
         "slots": 2,
@@ -51,7 +51,7 @@ async def running_engine(
         "host_cache_bytes": 2**26,
     }
     engine = DirectEngine(
-        ModelFile.read(model), geometry or Geometry(**sizes | changes), Settings(**settings or {}), worker
+        ModelFile.read(model), params or EngineParams(**sizes | changes), Settings(**settings or {}), worker
     )
     engine.start()
     try:
@@ -71,9 +71,9 @@ def job(tokens, reply=24, request_class="chat", owner="home", sampling=GREEDY, b
     return Job(str(next(_ids)), prompt, Owner(owner), request_class, reply, sampling, **more)
 
 
-async def read_all(generation):
+async def read_all(request):
     reply = []
-    while tokens := await generation.read():
+    while tokens := await request.read():
         reply += (token.id for token in tokens)
     return reply
 
@@ -85,9 +85,9 @@ async def until(condition):
 
 async def solo(engine, wanted, **changes):
     name = f"stranger {next(_ids)}"
-    generation = engine.run(replace(wanted, id=name, owner=Owner(name), **changes))
-    reply = await read_all(generation)
-    assert (generation.timings.cached_tokens, generation.timings.pauses) == (0, 0)
+    request = engine.run(replace(wanted, id=name, owner=Owner(name), **changes))
+    reply = await read_all(request)
+    assert (request.timings.cached_tokens, request.timings.pauses) == (0, 0)
     return reply
 
 

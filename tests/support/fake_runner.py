@@ -13,10 +13,10 @@ from itertools import pairwise
 import numpy as np
 
 from homeserve.config.settings import Settings
-from homeserve.engine.protocol import Cancel, ReadAhead
-from homeserve.engine.worker.executor import CacheLostError
-from homeserve.engine.worker.loop import Loop
-from homeserve.engine.worker.sampling import Sampler
+from homeserve.kinds.text.protocol import Cancel, ReadAhead
+from homeserve.kinds.text.worker.executor import CacheLostError
+from homeserve.kinds.text.worker.loop import Loop
+from homeserve.kinds.text.worker.sampling import Sampler
 from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.drafts import Offer
 from homeserve.scheduler.plan import (
@@ -32,7 +32,7 @@ from homeserve.scheduler.plan import (
     Trim,
 )
 from homeserve.scheduler.policy import Policy
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job, NextTurn, Owner, Prompt, Sampling
 
 VOCABULARY = 256
@@ -102,7 +102,7 @@ class Seer:
     def offer(self, request):
         if request.job.id not in self.requests:
             whole = solo_reply(
-                replace(request.job, reply=()), self.runner.geometry.context_tokens, self.runner.ends
+                replace(request.job, reply=()), self.runner.params.context_tokens, self.runner.ends
             )
             self.requests[request.job.id] = request, whole
         return Offer(self.name, [self.chance**n for n in range(1, 16)], self.token_s or 1e-9)
@@ -142,16 +142,16 @@ class FakeRunner:
     asynchronous = False
     """Like a GPU, it computes after `launch` has returned."""
 
-    def __init__(self, geometry, traits, ends, cost_s, now_s=0.0, costs=None):
-        self.geometry, self.traits, self.ends = geometry, traits, ends
+    def __init__(self, params, traits, ends, cost_s, now_s=0.0, costs=None):
+        self.params, self.traits, self.ends = params, traits, ends
         self.costs, self.cost_s, self.now_s = costs or StepCosts(0.01, 0.003), cost_s, now_s
         self.refuses = False
         self.clear()
 
     def clear(self):
-        self.cells = [[] for _ in range(self.geometry.sequences)]
-        self.state = [()] * self.geometry.sequences  # What a memory that cannot be rewound has taken in.
-        self.undoable = [0] * self.geometry.sequences  # Once, and only straight after a step.
+        self.cells = [[] for _ in range(self.params.sequences)]
+        self.state = [()] * self.params.sequences  # What a memory that cannot be rewound has taken in.
+        self.undoable = [0] * self.params.sequences  # Once, and only straight after a step.
         self.saved = {}
 
     def sampler(self, job):
@@ -184,19 +184,19 @@ class FakeRunner:
             raise CacheLostError("a scripted loss")
         for operation in operations:
             self.carry_out(operation)
-            assert self.used_cells <= self.geometry.pool_tokens
-            assert self.host_bytes <= self.geometry.host_cache_bytes
+            assert self.used_cells <= self.params.pool_tokens
+            assert self.host_bytes <= self.params.host_cache_bytes
 
     def launch(self, chunks):
         whole = [chunk for chunk in chunks if chunk.block and chunk.block.whole]
         assert all(len(chunk.tokens) == chunk.block.rows for chunk in whole)
-        assert sum(len(chunk.tokens) for chunk in chunks if chunk not in whole) <= self.geometry.step_tokens
-        assert len({chunk.sequence for chunk in chunks}) == len(chunks) <= self.geometry.slots
-        assert sum(chunk.outputs for chunk in chunks) <= self.geometry.outputs
+        assert sum(len(chunk.tokens) for chunk in chunks if chunk not in whole) <= self.params.step_tokens
+        assert len({chunk.sequence for chunk in chunks}) == len(chunks) <= self.params.slots
+        assert sum(chunk.outputs for chunk in chunks) <= self.params.outputs
         self.done_s = self.now_s + self.cost_s(chunks)
         if not self.asynchronous:
             self.now_s = self.done_s
-        self.undoable = [0] * self.geometry.sequences
+        self.undoable = [0] * self.params.sequences
         outputs = self.outputs = []
         for chunk in chunks:
             cells = self.cells[chunk.sequence]
@@ -215,7 +215,7 @@ class FakeRunner:
             held = [cell.token for cell in cells]
             ends = range(len(held) - chunk.outputs + 1, len(held) + 1)
             outputs.append([logits_after(held[:end], self.ends) for end in ends])
-        assert self.used_cells <= self.geometry.pool_tokens
+        assert self.used_cells <= self.params.pool_tokens
 
     def wait(self, chunks):
         self.now_s = max(self.now_s, self.done_s)
@@ -264,7 +264,7 @@ class Bench:
         **given,
     ):
         self.cost_s = given.pop("cost_s", cpu_cost_s)
-        self.geometry = Geometry(
+        self.params = EngineParams(
             slots,
             context,
             pool or slots * context,
@@ -281,12 +281,12 @@ class Bench:
         self.pauses, self.computed = defaultdict(int), defaultdict(int)
         self.drafted, self.accepted = defaultdict(int), defaultdict(int)
         self.cancelled, self.inbox, self.next_turns = set(), deque(), {}
-        self.start_worker(FakeRunner(self.geometry, traits, ends, self.cost_s, costs=costs))
+        self.start_worker(FakeRunner(self.params, traits, ends, self.cost_s, costs=costs))
 
     def start_worker(self, runner):
         self.runner, runner.asynchronous = runner, self.asynchronous
         runner.draft_sources = [Seer(runner, self.foresight, self.draft_s)] if self.foresight else []
-        self.loop = Loop(self, runner, self.geometry, self.policy, lambda: runner.now_s)
+        self.loop = Loop(self, runner, self.params, self.policy, lambda: runner.now_s)
         self.scheduler = self.loop.scheduler
 
     @property
@@ -297,7 +297,7 @@ class Bench:
         """A new worker takes over, as the engine would have it."""
         self.inbox.clear()
         self.start_worker(
-            FakeRunner(self.geometry, self.runner.traits, self.runner.ends, self.cost_s, self.now_s)
+            FakeRunner(self.params, self.runner.traits, self.runner.ends, self.cost_s, self.now_s)
         )
         for name in self.jobs.keys() - self.finished.keys() - self.cancelled:
             said = tuple(self.replies[name])
@@ -408,7 +408,7 @@ class Bench:
 
     def assert_replies_are_solo_replies(self):
         for name, job in self.jobs.items():
-            expected = solo_reply(job, self.geometry.context_tokens, self.runner.ends)
+            expected = solo_reply(job, self.params.context_tokens, self.runner.ends)
             assert self.replies[name] == (
                 expected if name in self.finished else expected[: len(self.replies[name])]
             )

@@ -29,9 +29,9 @@ from pathlib import Path
 
 import llama_cpp
 
-from homeserve.engine.worker.executor import CacheLostError
-from homeserve.engine.worker.main import main
-from homeserve.engine.worker.runner import LlamaRunner
+from homeserve.kinds.text.worker.executor import CacheLostError
+from homeserve.kinds.text.worker.main import main
+from homeserve.kinds.text.worker.runner import LlamaRunner
 from homeserve.values.errors import HomeserveError, NoGpuError
 from tests.support.flat_costs import FlatCosts
 
@@ -51,7 +51,7 @@ class ScriptedSampler:
 class FakeRunner(LlamaRunner):
     steps = None
 
-    def __init__(self, model_path, geometry):
+    def __init__(self, model_path, params):
         self.script = json.loads(SCRIPT.read_text())
         loads = SCRIPT.with_suffix(".loads")
         with loads.open("a") as file:
@@ -66,7 +66,7 @@ class FakeRunner(LlamaRunner):
         while json.loads(SCRIPT.read_text()).get("hold_load"):
             time.sleep(0.02)
         self.faults = {} if self.script.get("only_once") and load > 1 else self.script
-        super().__init__(model_path, geometry)
+        super().__init__(model_path, params)
         self.steps, self.poisoned = 0, set()
         if self.script.get("free_drafts"):
             self.costs = FlatCosts(0.02)

@@ -3,7 +3,7 @@
 import os
 import time
 
-from homeserve.engine.tokenizer import main as tokenizer_child
+from homeserve.kinds.text.tokenizer import main as tokenizer_child
 
 answer = tokenizer_child.VocabularyAnswerer.answer
 

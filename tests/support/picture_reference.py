@@ -12,14 +12,14 @@ import llama_cpp
 import numpy as np
 from PIL import Image
 
-from homeserve.engine.native.model import create_context, load_model
-from homeserve.engine.native.projector import mtmd
-from homeserve.values.geometry import Geometry, Placement
+from homeserve.llama.native.model import create_context, load_model
+from homeserve.llama.native.projector import mtmd
+from homeserve.values.engine import EngineParams, Placement
 
 if __name__ == "__main__":
     model_path, projector, prompt, *files = sys.argv[1:]
     model = load_model(Path(model_path), Placement())
-    context = create_context(model, Geometry(1, 2048, 2048, 1))
+    context = create_context(model, EngineParams(1, 2048, 2048, 1))
     parameters = mtmd.mtmd_context_params_default()
     parameters.n_threads, parameters.image_max_tokens = 1, 256  # a limit changes how tiles are cut
     sight = mtmd.mtmd_init_from_file(projector.encode(), model, parameters)

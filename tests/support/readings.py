@@ -3,7 +3,7 @@
 from homeserve.config.settings import DEFAULT_CLASSES
 from homeserve.history.summary import Recent, summarize
 from homeserve.status import DaemonStatus, ModelStatus
-from homeserve.values.geometry import Allocation
+from homeserve.values.engine import Allocation
 from homeserve.values.status import EngineTotals, PoolView, RequestView, SlotWork, StepView
 from tests.support.boxes import box
 

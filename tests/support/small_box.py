@@ -8,8 +8,8 @@ import sys
 
 from homeserve.cli.main import main
 from homeserve.config.units import GIB
-from homeserve.sizing import house_survey
+from homeserve.kinds import survey as model_survey
 from tests.support.boxes import box
 
-house_survey.read_machine = lambda: box(ram_gib=int(os.environ["SMALL_BOX_BYTES"]) / GIB)
+model_survey.read_machine = lambda: box(ram_gib=int(os.environ["SMALL_BOX_BYTES"]) / GIB)
 sys.exit(main())

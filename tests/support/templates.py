@@ -10,10 +10,11 @@ import numpy as np
 from homeserve.chat.events import Reasoning, Text, ToolCall
 from homeserve.chat.prompts import Prompter
 from homeserve.chat.template import ChatTemplate
-from homeserve.engine.native.grammar import GrammarConstraint, end_tokens, ll_tokenizer
-from homeserve.engine.native.model import load_model
-from homeserve.engine.tokenizer.main import read_vocabulary
-from homeserve.values.geometry import Placement
+from homeserve.kinds.text.tokenizer.main import read_vocabulary
+from homeserve.kinds.text.worker.grammar import GrammarConstraint
+from homeserve.llama.native.model import load_model
+from homeserve.llama.native.vocabulary import end_tokens, ll_tokenizer
+from homeserve.values.engine import Placement
 from homeserve.values.jobs import Token
 from tests.support.shaped import Vocabulary, write_shape
 

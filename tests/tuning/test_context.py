@@ -62,7 +62,7 @@ def test_more_context_and_pool_never_cost_the_pictures(bench, tmp_path):
     run = bench(model, free_bytes=4.5 * GIB, context_tokens=None, levels=(1, 4))
     limits = run.tuning.result.fit(4).limits
     assert 8192 < limits.context < 32768
-    assert run.box.estimate(limits).geometry.vision
+    assert run.box.estimate(limits).params.vision
 
 
 def test_a_slow_reader_gets_what_it_can_prove_in_the_announced_time(household):

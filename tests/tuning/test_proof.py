@@ -9,9 +9,9 @@ from homeserve.config.load import load_settings
 from homeserve.config.settings import Proof
 from homeserve.config.write import draft_config
 from homeserve.doctor.model import check_proof
-from homeserve.sizing.house_survey import size_house
+from homeserve.kinds.survey import plan_models
 from homeserve.tuning.proof import describe_today, differences
-from homeserve.values.geometry import Geometry, Placement, Vision
+from homeserve.values.engine import EngineParams, Placement, Vision
 from tests.release.fields import released
 from tests.support.boxes import box
 from tests.support.projectors import TINY, write_random_projector
@@ -25,7 +25,7 @@ def today(tiny_dense):
     def describe(changes=None, free_gib=32):
         settings = load_settings(None, {"model": str(tiny_dense), **PROVEN, **(changes or {})}).settings
         machine = box(free_gib=free_gib)
-        return describe_today(settings, size_house(settings, machine, quick=True), machine)
+        return describe_today(settings, plan_models(settings, machine, quick=True), machine)
 
     return describe
 
@@ -109,15 +109,15 @@ def test_each_further_model_is_recorded_and_a_saved_proof_is_replaced_whole(toda
 
 
 def on_a_card(**changes):
-    geometry = Geometry(4, 1024, 2048, 8, placement=Placement(gpu=True, gpu_layers=20, ram_expert_layers=4))
+    params = EngineParams(4, 1024, 2048, 8, placement=Placement(gpu=True, gpu_layers=20, ram_expert_layers=4))
     placement = {name: changes.pop(name) for name in list(changes) if hasattr(Placement(), name)}
-    geometry = replace(geometry, placement=replace(geometry.placement, **placement), **changes)
+    params = replace(params, placement=replace(params.placement, **placement), **changes)
     facts = {"model": "a", "device": "RTX 3060", "engine": "1", "date": "2026-01-02", "host_cache_set": True}
-    return Proof(**facts, slots=4, context=1024, geometry=geometry)
+    return Proof(**facts, slots=4, context=1024, geometry=params)
 
 
 @pytest.mark.parametrize(
-    "part", [each.name for each in (*fields(Geometry), *fields(Placement)) if each.name != "placement"]
+    "part", [each.name for each in (*fields(EngineParams), *fields(Placement)) if each.name != "placement"]
 )
 def test_no_part_of_a_geometry_is_overlooked(part):
     proven = on_a_card().geometry
@@ -155,7 +155,9 @@ def test_a_released_proof_loads_and_vouches_only_for_what_it_recorded():
     old = Proof.model_validate(released("replay.json")["recommendation"]["proof"])
 
     def now(pool_tokens):
-        return old.model_copy(update={"geometry": Geometry(old.slots, old.context, pool_tokens, old.slots)})
+        return old.model_copy(
+            update={"geometry": EngineParams(old.slots, old.context, pool_tokens, old.slots)}
+        )
 
     assert check_proof(old, now(old.slots * old.context)).level == "note"
     assert "`limits.pool` was" in check_proof(old, now(old.slots * old.context + 1)).message

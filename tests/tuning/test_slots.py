@@ -12,7 +12,7 @@ from homeserve.scheduler.plan import MemoryTraits
 from homeserve.scheduler.policy import Policy
 from homeserve.tuning.simulation import SimulatedServer
 from homeserve.tuning.step_costs import MeasuredCosts
-from homeserve.values.geometry import Geometry
+from homeserve.values.engine import EngineParams
 from homeserve.values.status import SlotWork, StepView
 from tests.support.fake_runner import DENSE, STATEFUL
 from tests.support.scripted_box import levels, says, workload
@@ -123,9 +123,9 @@ def test_step_costs_are_learned_from_the_plays_and_reach_beyond_them():
 
 @pytest.mark.parametrize("traits", [DENSE, STATEFUL])
 def test_a_simulated_request_alone_takes_what_its_steps_cost(traits):
-    geometry = Geometry(4, 4096, 4096, 8, 64, host_cache_bytes=2**20)
+    params = EngineParams(4, 4096, 4096, 8, 64, host_cache_bytes=2**20)
     costs = MeasuredCosts([steps()], MemoryTraits())
-    server = SimulatedServer(geometry, Policy.of(Settings()), traits, costs, 30)
+    server = SimulatedServer(params, Policy.of(Settings()), traits, costs, 30)
     spell = next(busy_spells(load_workload("household"), 1e-5, TokenEstimator(), 4096))
     for shape, sample in zip(spell, server.play(spell), strict=True):
         assert sample.output_tokens == shape.reply_tokens

@@ -12,7 +12,7 @@ from homeserve.api.embeddings.replies import Answer
 from homeserve.api.embeddings.requests import EmbeddingRequest
 from homeserve.api.handler import WorkHandler
 from homeserve.api.routing import Call
-from homeserve.serving.embedder import ServedEmbedder
+from homeserve.kinds.embedding.model import EmbeddingModel
 from homeserve.values.jobs import RequestKind
 
 _QUERY_CHARACTERS = 512  # Open WebUI's chunks have about 1,000
@@ -36,32 +36,32 @@ class _EmbeddingHandler(WorkHandler):
     def __init__(self, call: Call, route: Embedding) -> None:
         super().__init__(call)
         self._route = route
-        self._generation.kind = route.kind
+        self._open_request.kind = route.kind
 
     async def _serve(self, send: Send) -> str:
-        generation = self._generation
+        request = self._open_request
         async with self._body(self._route.read) as asked:  # from here on, the model's queue bounds it
             model = self._backend.models.resolve_embedder(asked.model, self._route.kind)
-        generation.model, was_loaded = model.name, model.presence == "loaded"
+        request.model, was_loaded = model.name, model.presence == "loaded"
         call, awaited = self._call, self._is_awaited(asked, model)
-        generation.request_class = classify_texts(
+        request.request_class = classify_texts(
             asked.model, call.http.headers, call.caller, model.settings.classes, awaited=awaited
         )
         with self._watching_client():
-            values = await model.compute(generation, asked.inputs)
-        load_s = 0.0 if was_loaded else generation.timings.queue_s
-        figures = generation.prompt_tokens, generation.age_s, load_s
+            values = await model.compute(request, asked.inputs)
+        load_s = 0.0 if was_loaded else request.timings.queue_s
+        figures = request.prompt_tokens, request.age_s, load_s
         await self._send(
             self._route.word(Answer(asked, model.name, values, *figures, model.gives_probabilities)), send
         )
         return "stop"
 
-    def _is_awaited(self, asked: EmbeddingRequest, model: ServedEmbedder) -> bool:
+    def _is_awaited(self, asked: EmbeddingRequest, model: EmbeddingModel) -> bool:
         """A search looks like any chunk of a file, except that it is short and comes nearly alone."""
         characters = sum(len(given.text) for given in asked.inputs[: _QUERY_CHARACTERS + 1])
         short = len(asked.inputs) <= _QUERIES_AT_ONCE and characters <= _QUERY_CHARACTERS
         awaited = short or self._route.kind == "reranking"
-        return awaited and model.awaited_by(self._generation.owner) < _QUERIES_AT_ONCE
+        return awaited and model.awaited_by(self._open_request.owner) < _QUERIES_AT_ONCE
 
     async def _send(self, pieces: Iterator[bytes], send: Send) -> None:
         described = {**self._headers(), "content-type": "application/json"}

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from homeserve.api.body import Body, validate
-from homeserve.engine.embedding_protocol import Input
+from homeserve.kinds.embedding.protocol import Input
 from homeserve.values.errors import RequestError
 
 _LONGEST_QUERY_CHARACTERS = 100_000  # it is read again beside every document

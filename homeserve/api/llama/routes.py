@@ -12,7 +12,7 @@ from homeserve.api.llama.replies import ContentFormatter, error_body
 from homeserve.api.own import health
 from homeserve.api.routing import Call, Dialect, Json, Route
 from homeserve.api.sampling import settle_sampling
-from homeserve.serving.model import ServedModel
+from homeserve.kinds.text.model import ChatModel
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Timings
 
@@ -20,19 +20,19 @@ _BUSY_CODES = ("queue_full", "queue_timeout", "key_limit_reached")
 
 
 class _InfillHandler(TextHandler):
-    def _model_for(self, name: str) -> ServedModel:
+    def _model_for(self, name: str) -> ChatModel:
         """Editors often name no model, and then get the first that can fill in."""
         models = self._backend.models
-        able = (model for model in models if isinstance(model, ServedModel) and model.traits.fills_in_middle)
+        able = (model for model in models if isinstance(model, ChatModel) and model.traits.fills_in_middle)
         return (None if models.find(name) else next(able, None)) or models.resolve(name)
 
     def _refusal(self, error: RequestError) -> Response:
         """An editor shows every error in a pop-up, so a busy server has nothing to suggest instead."""
         if error.code not in _BUSY_CODES:
             return super()._refusal(error)
-        listing = self._backend.models.resolve(self._generation.model).listing
+        listing = self._backend.models.resolve(self._open_request.model).listing
         nothing = Ending("length", 0, 0, 0.0, Timings(), context_tokens=listing.context_tokens)
-        body = ContentFormatter(self._generation.id, listing.name).whole((), nothing)
+        body = ContentFormatter(self._open_request.id, listing.name).whole((), nothing)
         return Response(
             encode(body), headers={"x-homeserve-refused": error.code}, media_type="application/json"
         )

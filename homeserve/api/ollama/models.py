@@ -8,11 +8,11 @@ from homeserve.access import Caller
 from homeserve.api.manage import listed_names
 from homeserve.api.ollama.replies import timestamp
 from homeserve.api.routing import Json
-from homeserve.serving.listing import ModelListing
-from homeserve.serving.model import ServedModel
-from homeserve.serving.served import Served
+from homeserve.kinds.listing import ModelListing
+from homeserve.kinds.model import Model
+from homeserve.kinds.text.model import ChatModel
+from homeserve.values.engine import HOST
 from homeserve.values.errors import RequestError
-from homeserve.values.geometry import HOST
 
 API_VERSION = "0.12.0"
 """Apps turn features on by Ollama's version. This one has what we offer: tools, thinking and schemas."""
@@ -20,12 +20,12 @@ API_VERSION = "0.12.0"
 _NEVER = timedelta(days=100 * 365)
 
 
-def tags(model: Served, caller: Caller) -> list[Json]:
+def tags(model: Model, caller: Caller) -> list[Json]:
     about = {"modified_at": timestamp(model.listing.modified_at), "capabilities": _capabilities(model)}
     return [_entry(model.listing, name) | about for name in _tagged_names(model, caller)]
 
 
-def loaded(model: Served, caller: Caller, expires_in_s: float | None) -> list[Json]:
+def loaded(model: Model, caller: Caller, expires_in_s: float | None) -> list[Json]:
     """A front end marks the names in its picker by this list, so it gets a row for each. Others get one."""
     allocations = model.worker.loaded.allocations
     remaining = (
@@ -41,10 +41,10 @@ def loaded(model: Served, caller: Caller, expires_in_s: float | None) -> list[Js
     return [_entry(model.listing, name) | about for name in (names if caller.front_end else names[:1])]
 
 
-def show(model: Served) -> Json:
+def show(model: Model) -> Json:
     listing = model.listing
     return {
-        "template": model.traits.template if isinstance(model, ServedModel) else "",
+        "template": model.traits.template if isinstance(model, ChatModel) else "",
         "parameters": f"num_ctx {listing.context_tokens}",
         "details": _details(listing),
         "model_info": {
@@ -57,8 +57,8 @@ def show(model: Served) -> Json:
     }
 
 
-def _capabilities(model: Served) -> list[str]:
-    if not isinstance(model, ServedModel):
+def _capabilities(model: Model) -> list[str]:
+    if not isinstance(model, ChatModel):
         return [model.kind]
     offered = {"completion": True, "tools": True, "vision": model.sees}
     with suppress(RequestError):  # a list is given even before the vocabulary has been read
@@ -66,7 +66,7 @@ def _capabilities(model: Served) -> list[str]:
     return [name for name, present in offered.items() if present]
 
 
-def _tagged_names(model: Served, caller: Caller) -> list[str]:
+def _tagged_names(model: Model, caller: Caller) -> list[str]:
     return list(dict.fromkeys(map(_tagged, listed_names(model, caller))))
 
 

@@ -1,10 +1,10 @@
 """The model list, as OpenAI words it."""
 
 from homeserve.api.routing import Json
-from homeserve.serving.served import Served
+from homeserve.kinds.model import Model
 
 
-def entry(model: Served, name: str) -> Json:
+def entry(model: Model, name: str) -> Json:
     listing = model.listing
     return {
         "id": name,

@@ -4,38 +4,38 @@ import time
 
 from homeserve.api.backend import Backend
 from homeserve.api.routing import Json
-from homeserve.engine.generation import Generation
-from homeserve.serving.served import Served
+from homeserve.kinds.model import Model
+from homeserve.kinds.request import OpenRequest
 
 _STALLED_S = 1.0
 
 
 class Progress:
-    def __init__(self, generation: Generation, model: Served, backend: Backend) -> None:
-        self._generation = generation
+    def __init__(self, request: OpenRequest, model: Model, backend: Backend) -> None:
+        self._open_request = request
         self._model = model
         self._backend = backend
         self._tokens, self._advanced_s = 0, time.monotonic()
 
     def read(self) -> Json:
-        generation = self._generation
-        view, now_s = generation.view(), time.monotonic()
+        request = self._open_request
+        view, now_s = request.view(), time.monotonic()
         if (tokens := view.computed_tokens + view.output_tokens) != self._tokens:
             self._tokens, self._advanced_s = tokens, now_s
-        if generation.stage == "sending":
+        if request.stage == "sending":
             return {"state": "writing"}
-        if generation.stage in ("reading", "tokenizing"):  # only a chat with photos is told of so early
+        if request.stage in ("reading", "tokenizing"):  # only a chat with photos is told of so early
             return {"state": "looking"}
         if absence := self._absence():
             return {"state": absence}
-        others = [o for o in self._backend.requests if o is not generation and o.stage == "engine"]
-        if generation.phase == "waiting":
+        others = [o for o in self._backend.requests if o is not request and o.stage == "engine"]
+        if request.phase == "waiting":
             return {"state": "waiting", "ahead": sum(map(self._is_ahead, others))}
         # It can keep its slot and still sit out the steps, which go to a more urgent prompt.
-        urgent = [other for other in others if self._priority(other) < self._priority(generation)]
-        if generation.phase == "paused" or (urgent and now_s - self._advanced_s > _STALLED_S):
+        urgent = [other for other in others if self._priority(other) < self._priority(request)]
+        if request.phase == "paused" or (urgent and now_s - self._advanced_s > _STALLED_S):
             return {"state": "paused", "for_voice": any(other.request_class == "voice" for other in urgent)}
-        if generation.phase == "prefill":
+        if request.phase == "prefill":
             unread = view.prompt_tokens - view.cached_tokens
             percent = 100 * (view.computed_tokens - view.cached_tokens) // max(unread, 1)
             return {"state": "reading", "percent": min(max(percent, 0), 99)}
@@ -53,11 +53,11 @@ class Progress:
         )
         return "swapping" if displaced else "loading"
 
-    def _is_ahead(self, other: Generation) -> bool:
+    def _is_ahead(self, other: OpenRequest) -> bool:
         """By class and arrival. The scheduler also favours whoever was served least, so this is a guide."""
-        mine = self._generation
+        mine = self._open_request
         queued = other.model == mine.model and other.phase in ("waiting", "paused")
         return queued and (self._priority(other), other.arrived_s) < (self._priority(mine), mine.arrived_s)
 
-    def _priority(self, generation: Generation) -> int:
-        return self._backend.settings.classes[generation.request_class].priority
+    def _priority(self, request: OpenRequest) -> int:
+        return self._backend.settings.classes[request.request_class].priority

@@ -9,20 +9,20 @@ from homeserve.api.openai.replies import error_body
 from homeserve.api.page.files import file_routes
 from homeserve.api.page.stream import PageHandler
 from homeserve.api.routing import Call, Dialect, Json, Route
-from homeserve.serving.model import ServedModel
+from homeserve.kinds.text.model import ChatModel
 
 
 async def _session(call: Call) -> Response:
     backend, key = call.backend, call.caller.key
     session = {
         "person": key.name if key else "",
-        "models": [_entry(model) for model in backend.models if isinstance(model, ServedModel)],
+        "models": [_entry(model) for model in backend.models if isinstance(model, ChatModel)],
         "body_bytes": backend.settings.limits.body_bytes,
     }
     return Response(encode(session), headers={"Cache-Control": "no-store"}, media_type="application/json")
 
 
-def _entry(model: ServedModel) -> Json:
+def _entry(model: ChatModel) -> Json:
     """Raises RequestError while the daemon is starting."""
     return {"name": model.name, "thinks": model.traits.thinks, "sees": model.sees}
 

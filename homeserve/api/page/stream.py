@@ -15,8 +15,8 @@ from homeserve.api.routing import Json
 from homeserve.api.writers import StreamWriter, Writer
 from homeserve.chat.events import Event
 from homeserve.chat.requests import ChatRequest, TextRequest
-from homeserve.serving.model import ServedModel
-from homeserve.serving.served import Served
+from homeserve.kinds.model import Model
+from homeserve.kinds.text.model import ChatModel
 from homeserve.threads import in_thread
 
 if TYPE_CHECKING:
@@ -31,11 +31,11 @@ _MOST_PARSING_SHARE = 0.05
 class PageHandler(TextHandler):
     _beat_s = _BEAT_S
 
-    def _writer_for(self, asked: ApiRequest, model: Served, send: Send) -> Writer:
-        progress = Progress(self._generation, model, self._backend)
-        return PageWriter(asked.formatter(self._generation.id, model.name), send, progress)
+    def _writer_for(self, asked: ApiRequest, model: Model, send: Send) -> Writer:
+        progress = Progress(self._open_request, model, self._backend)
+        return PageWriter(asked.formatter(self._open_request.id, model.name), send, progress)
 
-    async def _submit(self, model: ServedModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
+    async def _submit(self, model: ChatModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
         # A photo can take minutes on a CPU, and the page would take the silence for a lost connection.
         if isinstance(request, ChatRequest) and any(message.images for message in request.messages):
             assert self._writer

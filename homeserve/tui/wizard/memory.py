@@ -17,7 +17,7 @@ from homeserve.tui.wizard.memory_figures import describe_trade, figures
 from homeserve.tui.wizard.step import TALL_LINES, WizardStep
 from homeserve.tui.wizard.widgets import Item, Menu, Page, Prose
 from homeserve.tuning.result import CandidateLimits
-from homeserve.values.geometry import KvType
+from homeserve.values.engine import KvType
 from homeserve.values.text import format_bytes, format_tokens
 
 Dial = Literal["Slots", "Context", "Pool", "Cache type", "Headroom"]
@@ -143,7 +143,7 @@ class MemoryStep(WizardStep):
         rows = grid(estimate.planner, estimate.settings, sorted({*GRID_SLOTS, limits.slots}))
         trade, roomy = describe_trade(limits, self._traded(limits)), self.app.size.height >= TALL_LINES
         self.query_one("#sums", Prose).draw(
-            partial(figures, estimate, self.setup.box.house, trade, rows, roomy)
+            partial(figures, estimate, self.setup.box.combined, trade, rows, roomy)
         )
         self.query_one("#message", Prose).show(views.verdict_line(estimate))
         self.refresh_bindings()

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from homeserve.sizing import views
 from homeserve.sizing.budget import Budget
+from homeserve.sizing.combined import CombinedPlan
 from homeserve.sizing.estimate import Estimate
-from homeserve.sizing.house import House
 from homeserve.sizing.search import GridRow
 from homeserve.sizing.textbook import cache_sum
 from homeserve.tui.wizard.widgets import marked, plain
@@ -38,17 +38,22 @@ def describe_trade(limits: CandidateLimits, other: CandidateLimits | None) -> li
 
 
 def figures(
-    estimate: Estimate, house: House, trade: Sequence[Text], rows: Sequence[GridRow], roomy: bool, width: int
+    estimate: Estimate,
+    combined: CombinedPlan,
+    trade: Sequence[Text],
+    rows: Sequence[GridRow],
+    roomy: bool,
+    width: int,
 ) -> Iterator[RenderableType]:
     """In a small window the trade, the bar and the sum come first, and the rest is a page down."""
-    geometry, plan = estimate.geometry, estimate.plan
+    params, plan = estimate.params, estimate.plan
     _, *corrections, worst, typical = views.cache_lines(estimate)
     heading, _, *key = views.budget_lines(plan.main, _THREE_KEY_COLUMNS)
     yield from (*trade, Text()) if trade else ()
     yield from (*[heading] * roomy, _bar(plan.main, width), *key, Text())
     yield _labelled_sum(estimate)
     yield from (*corrections, Text(), worst, typical)
-    if others := [f"{model.name} {format_bytes(model.standing.total())}" for model in house.models[1:]]:
+    if others := [f"{model.name} {format_bytes(model.standing.total())}" for model in combined.models[1:]]:
         yield plain(
             f"What is free leaves out what the other models always hold: {', '.join(others)}.", "muted"
         )
@@ -57,8 +62,8 @@ def figures(
             heading, _, *key = views.budget_lines(budget, _THREE_KEY_COLUMNS)
             yield from (Text(), heading, _bar(budget, width), *key)
     yield Text.assemble("\n", ("GiB needed", "bold"), (" for nobody to pause, by slots and context", "muted"))
-    full = geometry.pool_tokens == geometry.slots * geometry.context_tokens
-    yield views.grid_table(rows, (geometry.slots, geometry.context_tokens) if full else None)
+    full = params.pool_tokens == params.slots * params.context_tokens
+    yield views.grid_table(rows, (params.slots, params.context_tokens) if full else None)
     yield from (marked(note, "warn") for note in estimate.notes)
     if estimate.advice:
         yield from (Text(), plain("Any one of these makes it fit:"), *views.advice_lines(estimate))
@@ -74,7 +79,7 @@ def _bar(budget: Budget, width: int) -> Text:
 
 
 def _labelled_sum(estimate: Estimate) -> Table:
-    total = cache_sum(estimate.planner.shape, estimate.geometry)
+    total = cache_sum(estimate.planner.shape, estimate.params)
     factors = {
         "layers": str(total.layers),
         "key, value": "2",

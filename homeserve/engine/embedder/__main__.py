@@ -1,3 +1,0 @@
-from homeserve.engine.embedder.main import main
-
-main()

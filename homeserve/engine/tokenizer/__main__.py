@@ -1,3 +1,0 @@
-from homeserve.engine.tokenizer.main import main
-
-main()

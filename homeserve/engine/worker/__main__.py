@@ -1,3 +1,0 @@
-from homeserve.engine.worker.main import main
-
-main()

@@ -1,0 +1,1 @@
+"""Embedding models, which turn texts into vectors, and rerankers, which score them."""

@@ -1,0 +1,3 @@
+from homeserve.kinds.embedding.embedder.main import main
+
+main()

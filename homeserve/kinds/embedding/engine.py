@@ -1,0 +1,158 @@
+"""An embedder or a reranker, as the daemon sees it: many requests' inputs, sent to its child in batches."""
+
+import time
+from collections import Counter, deque
+
+from homeserve.config.settings import Settings
+from homeserve.kinds.embedding.protocol import Computed, LoadEmbedder, Output
+from homeserve.kinds.embedding.queue import EmbeddingQueue, EmbeddingTask, Item
+from homeserve.process.supervisor import WorkerProcess
+from homeserve.values.errors import HomeserveError, RequestError, unavailable
+from homeserve.values.jobs import FinishReason
+from homeserve.values.status import EngineTotals
+
+EMBEDDER_MODULE = "homeserve.kinds.embedding.embedder"
+_BATCHES_IN_FLIGHT = 2  # so that the child never waits for the daemon
+_BATCH_AIM_S = 0.1  # a search waits for the batches in flight
+_BATCH_RANGE_CHARACTERS = (1024, 256 * 1024)
+_TOKENS_PER_HANG = 512  # a long input cannot be split, so it gets `hang_s` for each so many tokens
+_MOST_STRIKES = 2
+
+
+class EmbeddingEngine:
+    def __init__(
+        self, load: LoadEmbedder, width: int, settings: Settings, module: str = EMBEDDER_MODULE
+    ) -> None:
+        self.params = load.params
+        self.settings = settings
+        self.worker = WorkerProcess(module, self)
+        self.queue = EmbeddingQueue(vector_bytes=4 * width)
+        self._load = load
+        self._in_flight: deque[list[Item]] = deque()
+        self._again: deque[list[Item]] = deque()
+        """Batches that a lost child left unanswered."""
+        self._strikes: Counter[Item] = Counter()
+        self._batch_characters = _BATCH_RANGE_CHARACTERS[0]
+        self._totals = EngineTotals()
+
+    @property
+    def totals(self) -> EngineTotals:
+        return self._totals.model_copy(update={"restarts": self.worker.restarts})
+
+    @property
+    def running(self) -> int:
+        return len({item.task for batch in self._in_flight for item in batch if item.task in self.queue})
+
+    def submit(self, task: EmbeddingTask) -> None:
+        """Raises RequestError. Otherwise its generation ends once it has its values, unless it is dropped."""
+        if self.worker.failure:
+            raise unavailable(str(self.worker.failure), "engine_unavailable")
+        self.queue.add(task)
+        task.open_request.stage = "engine"
+
+    def drop(self, task: EmbeddingTask, error: RequestError | None = None) -> None:
+        if task in self.queue:
+            self._end(task, error or RequestError("The request was closed.", 499, "cancelled"))
+
+    def hold(self, held: bool) -> None:
+        """Stop computing, or go on. A pass may take seconds and cannot be split, so the child is frozen."""
+        if self.worker.freeze(held):
+            self._set_deadline()
+        self.feed()
+
+    def feed(self) -> None:
+        """Give the child what waits, unless it is held or has enough."""
+        while (
+            self.worker.state == "ready"
+            and not self.worker.frozen
+            and len(self._in_flight) < _BATCHES_IN_FLIGHT
+        ):
+            if not (batch := self._next_batch()):
+                return
+            for item in batch:
+                if item.task.open_request.phase == "waiting":
+                    item.task.open_request.start(0, 0, time.monotonic())
+            self._in_flight.append(batch)
+            self.worker.send([item.input for item in batch])
+            self._set_deadline(renew=False)
+
+    async def close(self) -> None:
+        for task in self.queue:
+            self.drop(task, unavailable("The server shut down before this was done.", "shutting_down"))
+        await self.worker.close()
+
+    # What its WorkerProcess calls.
+
+    def load_message(self) -> LoadEmbedder:
+        return self._load
+
+    def on_ready(self) -> None:
+        self._again += self._in_flight
+        self._in_flight.clear()  # the next `hold` starts it, once it has the device
+
+    def on_message(self, computed: Computed) -> None:
+        batch = self._in_flight.popleft()
+        self.worker.made_progress()
+        self._totals.steps += 1
+        self._totals.busy_s += computed.duration_s
+        self._resize_batches(batch, computed.duration_s)
+        for item, output in zip(batch, computed.outputs, strict=True):
+            self._totals.prompt_tokens += output.tokens
+            if item.task in self.queue:
+                self._deliver(item, output)
+        self._set_deadline()
+        self.feed()
+
+    def on_lost(self, cause: str, *, from_outside: bool) -> None:
+        """The inputs of the fatal batch are tried one by one, so only a culprit's request ever fails."""
+        suspects = self._in_flight.popleft() if self._in_flight else []
+        self._again.extendleft([item] for item in suspects)
+        if len(suspects) == 1:
+            self._strikes.update(suspects)
+            if self._strikes[item := suspects[0]] >= _MOST_STRIKES:
+                message = f"{cause} Input {item.position} has done that again, so it is not tried any more."
+                self.drop(item.task, unavailable(message, "engine_failed"))
+
+    def on_load_failure(self, failure: HomeserveError) -> None:
+        for task in self.queue:
+            self.drop(task, unavailable(str(failure), "engine_unavailable"))
+
+    def _next_batch(self) -> list[Item]:
+        while self._again:
+            if batch := [item for item in self._again.popleft() if item.task in self.queue]:
+                return batch
+        return self.queue.take(self._batch_characters)
+
+    def _deliver(self, item: Item, output: Output) -> None:
+        task, request = item.task, item.task.open_request
+        if output.values is None:
+            message = (
+                f"Input {item.position} is longer than this model's {self.params.context_tokens:,} tokens. "
+                "Split it, or let `truncate` be true."
+            )
+            self._end(task, RequestError(message, code="context_length_exceeded", param="input"))
+            return
+        task.values[item.position] = output.values
+        request.prompt_tokens += output.tokens
+        if len(task.values) == len(task.inputs):
+            request.timings.prefill_s = request.age_s - request.timings.queue_s
+            self._end(task, "stop")
+
+    def _resize_batches(self, batch: list[Item], duration_s: float) -> None:
+        least, most = _BATCH_RANGE_CHARACTERS
+        if duration_s > _BATCH_AIM_S:
+            self._batch_characters = max(self._batch_characters * 3 // 4, least)
+        elif sum(item.characters for item in batch) >= self._batch_characters:
+            self._batch_characters = min(self._batch_characters * 4 // 3, most)
+
+    def _set_deadline(self, *, renew: bool = True) -> None:
+        patience_s = self.settings.supervision.hang_s * max(1, self.params.context_tokens / _TOKENS_PER_HANG)
+        self.worker.set_deadline(
+            patience_s if self._in_flight and not self.worker.frozen else None, renew=renew
+        )
+
+    def _end(self, task: EmbeddingTask, outcome: FinishReason | RequestError) -> None:
+        self.queue.remove(task)
+        for item in [item for item in self._strikes if item.task is task]:
+            del self._strikes[item]
+        task.open_request.end(outcome)

@@ -1,0 +1,146 @@
+"""Read every model in the settings, and share the box out among them. This blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from homeserve.config.model_names import check_names
+from homeserve.config.settings import Settings
+from homeserve.hardware import Machine, read_machine
+from homeserve.kinds.embedding.checks import check_embedder
+from homeserve.kinds.embedding.sizing import plan_embedder
+from homeserve.models.header import CHAT, SERVABLE
+from homeserve.models.locate import ModelInfo, inspect_model
+from homeserve.models.progress import Progress
+from homeserve.sizing.combined import CombinedPlan, SizedModel, memory_of, with_free
+from homeserve.sizing.planner import Planner
+from homeserve.sizing.survey import survey
+from homeserve.values.engine import Held
+from homeserve.values.errors import ConfigError, HomeserveError
+
+
+def plan_models(
+    settings: Settings,
+    machine: Machine | None = None,
+    *,
+    vram_bytes: Sequence[int] = (),
+    released: Held | None = None,
+    quick: bool = False,
+    inspected: Mapping[str | None, ModelInfo] | None = None,
+) -> CombinedPlan:
+    """What everything that can be loaded at once needs. Nothing is downloaded. Raises HomeserveError.
+
+    The chat models come first, at their least. Each embedder then goes on a card that still has room, else on
+    the CPU. What is left is split evenly for spare sequences and host caches, and what those leave goes to
+    expert caches. So none of them ever causes a swap. The other arguments are `survey`'s.
+    """
+    machine, each = machine or read_machine(), settings.each_model()
+    infos = inspected or inspect_models(settings)
+
+    def read_box(own: Settings, info: ModelInfo) -> Planner:
+        ample = quick and not settings.models
+        return survey(own, info, machine, vram_bytes=vram_bytes, released=released, quick=ample)
+
+    models: dict[str | None, SizedModel] = {}
+    for entry in (entry for entry, info in infos.items() if info.header.kind == "chat"):
+        with naming(entry):
+            planner = read_box(each[entry], infos[entry])
+            plan, devices = planner.plan(each[entry]), (*planner.cards, planner.host)
+        models[entry] = SizedModel(entry, infos[entry], each[entry], plan, devices, planner)
+    if not settings.models:
+        return CombinedPlan((models[None],))
+
+    models = {entry: _within(model, dict.fromkeys(model.budgets, 0)) for entry, model in models.items()}
+    default = models[None]
+    for entry in (entry for entry in settings.models if entry not in models):
+        own, box = each[entry], default.planner
+        with naming(entry):
+            if box is None or own.device != settings.device:
+                box = read_box(
+                    default.settings.changed({"device": own.device, "gpu.split": ()}), default.info
+                )
+            beside = tuple(models.values())
+            models[entry] = _place_embedder(entry, infos[entry], own, box, beside, planned=bool(vram_bytes))
+
+    least = CombinedPlan(tuple(models[entry] for entry in each))
+    combined = _share_slack(least, least.chat_models)
+    return _share_slack(
+        combined, [m for m in combined.chat_models if m.plan.params.placement.ram_expert_layers]
+    )
+
+
+def inspect_models(settings: Settings, progress: Progress | None = None) -> dict[str | None, ModelInfo]:
+    """Each one's header, keyed as in `Settings.each_model`. Raises HomeserveError."""
+    infos = {entry: inspect_entry(entry, own, progress) for entry, own in settings.each_model().items()}
+    check_model_names(settings, infos)
+    return infos
+
+
+def inspect_entry(entry: str | None, own: Settings, progress: Progress | None = None) -> ModelInfo:
+    with naming(entry):
+        info = inspect_model(own.model, SERVABLE if entry else CHAT, progress)
+        if info.header.kind != "chat":
+            check_embedder(info.name, info.header)
+    return info
+
+
+def check_model_names(settings: Settings, infos: Mapping[str | None, ModelInfo]) -> None:
+    """The config's own check cannot know the default model's name, which comes from its file."""
+    try:
+        aliases = {name: entry.aliases for name, entry in settings.models.items()}
+        check_names((infos[None].name, *settings.aliases), aliases)
+    except ValueError as error:
+        raise ConfigError(f"`models`: {error}.") from None
+
+
+@contextmanager
+def naming(entry: str | None) -> Iterator[None]:
+    """Says which of the further models an error is about."""
+    try:
+        yield
+    except HomeserveError as error:
+        if entry:
+            error.args = (f"`models.{entry}`: {error}",)
+        raise
+
+
+def _place_embedder(
+    entry: str,
+    info: ModelInfo,
+    settings: Settings,
+    box: Planner,
+    beside: tuple[SizedModel, ...],
+    *,
+    planned: bool,
+) -> SizedModel:
+    before = CombinedPlan(beside)
+    slack = before.slack()
+    cards = [card for card in box.cards if not card.lender and card.free_bytes is not None]
+    if card := max(cards, key=lambda c: slack.get(memory_of(c), c.free_bytes or 0), default=None):
+        with suppress(HomeserveError):  # as when the card is too full even for a dry run
+            plan = plan_embedder(settings, info, box, card, planned=planned)
+            on_card = SizedModel(entry, info, settings, plan, (card, box.host))
+            after = CombinedPlan((*beside, on_card))
+            if after.fits and len(after.groups) == len(before.groups):
+                return on_card
+    notes = ("runs on the CPU, since the card has no room for it.",) if cards else ()
+    return SizedModel(entry, info, settings, plan_embedder(settings, info, box), (box.host,), notes=notes)
+
+
+def _share_slack(combined: CombinedPlan, takers: Sequence[SizedModel]) -> CombinedPlan:
+    """Split what is left of each memory evenly among these chat models, for their extras."""
+    shares = {memory: max(left, 0) // max(len(takers), 1) for memory, left in combined.slack().items()}
+    return CombinedPlan(
+        tuple(_grown(model, shares) if model in takers else model for model in combined.models)
+    )
+
+
+def _grown(model: SizedModel, shares: Mapping[str, int]) -> SizedModel:
+    return _within(model, {n: each.needed_bytes + shares.get(n, 0) for n, each in model.budgets.items()})
+
+
+def _within(model: SizedModel, free_bytes: Mapping[str, int]) -> SizedModel:
+    """With only the extras that this much memory allows. Its layers stay on the cards that they are on."""
+    assert model.planner
+    settings = model.settings.changed({"gpu.split": model.plan.params.placement.split})
+    return replace(model, plan=with_free(model.planner, free_bytes).plan(settings))

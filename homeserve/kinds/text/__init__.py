@@ -1,0 +1,1 @@
+"""Chat models, which write text and may read pictures."""

@@ -1,0 +1,3 @@
+from homeserve.kinds.text.tokenizer.main import main
+
+main()

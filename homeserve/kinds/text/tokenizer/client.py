@@ -1,0 +1,130 @@
+"""Prepares requests in child processes, since a user's text can crash or hang a tokenizer.
+
+There are three, so that slow work never stands in front of a voice command. Starting one takes a second or
+two, so two stand ready: one for whatever is quick or urgent, and one for long prompts and floods. The third
+exists only while in use, for the grammars that are large or that find the second busy.
+"""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from homeserve.chat.reply import Prepared
+from homeserve.chat.requests import AnsweredChat, ChatRequest, TextRequest
+from homeserve.chat.strict import StrictValue
+from homeserve.config.yaml_text import decode
+from homeserve.kinds.text.tokenizer.protocol import (
+    CheckGrammar,
+    CountTokens,
+    LoadVocabulary,
+    ModelTraits,
+    ValidateReply,
+)
+from homeserve.models.model_file import ModelFile
+from homeserve.process.child import ChildError
+from homeserve.process.executor import ExecutorSpec, SubprocessExecutor
+from homeserve.process.semaphore import Ticket
+from homeserve.values.errors import ConfigError, HomeserveError
+from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS, NextTurn
+
+_QUICK_BYTES, _QUICK_BYTES_IF_URGENT = 32 * 1024, 256 * 1024
+_QUICK_MESSAGES = 256  # Some templates take time in the square of this.
+_QUICK_BACKLOG = 8
+_IDLE_S = 1800
+_MAX_TEMPLATE_BYTES = 1024**2
+
+
+class Tokenizer:
+    def __init__(
+        self,
+        model: ModelFile,
+        context_tokens: int,
+        template_path: Path | None = None,
+        *,
+        deadline_s: float = 20,
+        idle_s: float = _IDLE_S,
+        child_module: str = "homeserve.kinds.text.tokenizer",
+    ) -> None:
+        self._path = model.path
+        override = (template_path, _read_template(template_path)) if template_path else None
+        load = LoadVocabulary(model, context_tokens, override)
+        quick = ExecutorSpec(child_module, "tokenizer", "Reading this prompt", (deadline_s / 8, deadline_s))
+        grammars = replace(quick, task="Compiling this schema", deadlines_s=(deadline_s / 2, deadline_s))
+        self._quick = SubprocessExecutor(replace(quick, gives_way=False), load)
+        self._slow = SubprocessExecutor(replace(quick, deadlines_s=(deadline_s, 2 * deadline_s)), load)
+        self._spare = SubprocessExecutor(replace(grammars, idle_s=idle_s), load)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a quick request is being prepared, which takes milliseconds."""
+        return bool(self._quick.semaphore)
+
+    async def start(self) -> ModelTraits:
+        """Raises HomeserveError if the model's vocabulary or the template is unusable."""
+        try:
+            traits: Sequence[ModelTraits] = await asyncio.gather(self._quick.start(), self._slow.start())
+        except ChildError as error:
+            raise HomeserveError(
+                f"Reading the vocabulary and chat template of {self._path} failed: the tokenizer {error}. "
+                "Download the file again, choose another model or set `chat_template`."
+            ) from None
+        return traits[0]
+
+    async def prepare(
+        self, request: TextRequest, ticket: Ticket | None = None, *, urgent: bool = False
+    ) -> Prepared:
+        """The claim's size is that of the request as it arrived. Raises RequestError."""
+        ticket = ticket or Ticket()
+        prepared: Prepared = await self._executor_for(request, ticket, urgent).ask(request, replace(ticket))
+        if grammar := prepared.grammar:
+            small = len(grammar) <= QUICK_GRAMMAR_CHARACTERS
+            executor = self._quick if urgent and small else self._executor_for_schemas(small)
+            reply = prepared.reply_format
+            await executor.ask(CheckGrammar(grammar, reply.schema, reply.tools), replace(ticket))
+        return prepared
+
+    async def validate(self, values: Sequence[StrictValue], ticket: Ticket) -> None:
+        """Raises RequestError if a reply breaks a strict schema, whose patterns may take long to run."""
+        await self._executor_for_schemas(small=True).ask(ValidateReply(values), ticket)
+
+    async def count(self, request: ChatRequest, ticket: Ticket) -> int:
+        """The prompt's tokens, whether or not they fit. Raises RequestError."""
+        tokens: int = await self._executor_for(request, ticket, False).ask(
+            CountTokens(request), replace(ticket)
+        )
+        return tokens
+
+    async def next_turn(self, chat: AnsweredChat) -> NextTurn:
+        """Nobody waits for this, so it goes last, in the child for long prompts. Raises RequestError."""
+        next_turn: NextTurn = await self._slow.ask(chat, Ticket(priority=sys.maxsize))
+        return next_turn
+
+    async def close(self) -> None:
+        await asyncio.gather(self._quick.close(), self._slow.close(), self._spare.close())
+
+    def _executor_for(self, request: TextRequest, ticket: Ticket, urgent: bool) -> SubprocessExecutor:
+        few = not isinstance(request, ChatRequest) or len(request.messages) <= _QUICK_MESSAGES
+        small = ticket.size_bytes <= (_QUICK_BYTES_IF_URGENT if urgent else _QUICK_BYTES)
+        quick = few and small and (urgent or len(self._quick.semaphore) < _QUICK_BACKLOG)
+        return self._quick if quick else self._slow
+
+    def _executor_for_schemas(self, small: bool) -> SubprocessExecutor:
+        return self._slow if small and not self._slow.semaphore else self._spare
+
+
+def _read_template(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_MAX_TEMPLATE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read {path}: {error.strerror}. Correct `chat_template`, or remove it."
+        ) from None
+    text = decode(raw) if len(raw) <= _MAX_TEMPLATE_BYTES else None
+    if text is None or "\0" in text:
+        raise ConfigError(
+            f"{path} is not a text file of at most 1 MiB. Point `chat_template` at a Jinja file."
+        )
+    return text

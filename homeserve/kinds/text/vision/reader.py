@@ -1,0 +1,108 @@
+"""Decode a picture with Pillow. It has a process of its own, since the file is a stranger's."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from homeserve.kinds.text.vision.protocol import ReadPicture
+from homeserve.process.channel import answer_questions
+from homeserve.values.errors import RequestError
+from homeserve.values.pictures import Pixels
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")  # some of Pillow's others start programs
+_MOST_PIXELS = 65_000_000
+_KEPT_PIXELS = 2048 * 1536
+_MOST_ASPECT = 50
+_QUARTER_TURNS = (5, 6, 7, 8)  # the orientations in EXIF that exchange width and height
+
+
+def measure_picture(file: bytes) -> tuple[int, int]:
+    """The size that `read_picture` will give. A file that is cut short is refused, with little decoding."""
+    with _opened(file) as opened:
+        width, height = _kept_size(opened)
+        turned = _orientation(opened) in _QUARTER_TURNS
+        if opened.format == "PNG":
+            opened.verify()
+        elif opened.format not in ("WEBP", "AVIF"):  # opening those has checked their lengths
+            opened.draft(None, (1, 1))
+            opened.load()
+    return (height, width) if turned else (width, height)
+
+
+def read_picture(file: bytes) -> Image.Image:
+    """The first frame, upright, with anything transparent on white. Raises RequestError."""
+    with _opened(file) as opened:
+        size, orientation = _kept_size(opened), _orientation(opened)
+        opened.draft(None, size)
+        picture = _in_colour(opened).resize(size, reducing_gap=2)
+        picture.getexif()[ExifTags.Base.Orientation] = orientation
+        picture = ImageOps.exif_transpose(picture)
+    if picture.mode == "RGBA":
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    return picture.convert("RGB")
+
+
+@contextmanager
+def _opened(file: bytes) -> Iterator[Image.Image]:
+    """Read the header. Whatever fails, then or in the block, becomes a RequestError."""
+    try:
+        with Image.open(io.BytesIO(file), formats=_FORMATS) as opened:
+            width, height = opened.size
+            if width * height > _MOST_PIXELS or max(opened.size) > _MOST_ASPECT * min(opened.size):
+                raise _refusal(
+                    f"A picture of {width:,} × {height:,} pixels is too large. Send at most "
+                    f"{_MOST_PIXELS // 10**6} megapixels, and at most {_MOST_ASPECT} times as long as wide."
+                )
+            yield opened
+    except RequestError:
+        raise
+    except UnidentifiedImageError:
+        raise _refusal(
+            "A picture is damaged, or is not a JPEG, PNG, WebP, GIF, AVIF or BMP. Save it as one of those; "
+            "an iPhone's HEIC photos need that too."
+        ) from None
+    except Exception:  # Pillow's decoders raise all kinds
+        raise _refusal("A picture is damaged or cut short. Save it again, or send another.") from None
+
+
+def _kept_size(opened: Image.Image) -> tuple[int, int]:
+    scale = min(math.sqrt(_KEPT_PIXELS / (opened.width * opened.height)), 1)
+    return round(opened.width * scale), round(opened.height * scale)
+
+
+def _orientation(opened: Image.Image) -> object:
+    """From the header alone. A PNG's own `getexif` would decode the picture to look behind it."""
+    return Image.Image.getexif(opened).get(ExifTags.Base.Orientation, 1)
+
+
+def _in_colour(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith("I"):  # 16 bits, which converting would clip to white
+        picture = picture.point(lambda value: value / 256)
+    mode = "RGBA" if picture.has_transparency_data else "RGB"
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _refusal(message: str) -> RequestError:
+    return RequestError(message, code="bad_picture", param="messages")
+
+
+class Reader:
+    greeting: object = True
+
+    def __init__(self, _: object) -> None:
+        Image.MAX_IMAGE_PIXELS = None  # ours has a better message
+        warnings.simplefilter("ignore")  # they may quote the file
+
+    def answer(self, question: ReadPicture) -> Pixels:
+        if question.size_only:
+            return Pixels(measure_picture(question.file), b"")
+        picture = read_picture(question.file)
+        return Pixels(picture.size, picture.tobytes())
+
+
+if __name__ == "__main__":
+    answer_questions(Reader)

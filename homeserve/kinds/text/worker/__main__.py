@@ -1,0 +1,3 @@
+from homeserve.kinds.text.worker.main import main
+
+main()

@@ -1,0 +1,158 @@
+"""The worker's loop."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from homeserve.kinds.text.protocol import Cancel, Command, Hold, ReadAhead, Report, Sleep, Step, Usage
+from homeserve.kinds.text.worker.executor import Executor, Runner
+from homeserve.process.channel import log_to_parent
+from homeserve.scheduler.plan import Failed, Finished, Plan, Result
+from homeserve.scheduler.policy import Policy
+from homeserve.scheduler.scheduler import Scheduler
+from homeserve.values.engine import EngineParams
+from homeserve.values.jobs import Job
+
+_GATHER_POLL_S = 0.002  # while the scheduler holds a request back for company
+_HEARTBEAT_S = 0.5  # while it is held, or a grammar compiles
+_QUIET_S = 1.0  # of having nothing to do, before the chores
+
+
+class Asleep(Exception):
+    """Everything worth keeping is in the host store, and the worker is to end."""
+
+
+class Line(Protocol):
+    """The worker's end of the line to its `Engine`."""
+
+    def send(self, message: object) -> None: ...
+
+    def receive(self, timeout_s: float | None = None) -> Any: ...
+
+    def interrupt(self) -> None: ...
+
+
+class Loop:
+    def __init__(
+        self,
+        line: Line,
+        runner: Runner,
+        params: EngineParams,
+        policy: Policy,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._executor = Executor(runner, params, line.interrupt, clock)
+        self.scheduler = Scheduler(
+            params,
+            policy,
+            runner.traits,
+            runner.costs,
+            set(runner.end_tokens),
+            clock,
+            self._executor.offers,
+        )
+        self._line = line
+        self._runner = runner
+        self._clock = clock
+        self._failures: list[Failed] = []
+        self._last_plan, self._last_result = Plan([], []), Result()
+        self._began_s = clock()
+        self._chores_due, self._held = True, False
+
+    def step(self) -> None:
+        """Plan and compute one batch. Raises EOFError once the engine has hung up, or Asleep.
+
+        A GPU stands idle from `finish` until the next `launch`, so whatever can wait is done after that.
+        """
+        self._listen()
+        if not (overlapped := self._executor.overlaps):
+            self.scheduler.learn_costs()
+        plan = Plan([], []) if self._held else self.scheduler.plan(idle=not self._executor.preparing)
+        planned_s = self._clock()
+        report_first = not (overlapped and self._engine_knows_suspects(plan))
+        if report_first:
+            self._announce(plan, planned_s)
+        self._executor.launch(plan)
+        if not report_first:
+            self._announce(plan, planned_s)
+        self.scheduler.learn_costs()
+        self._last_result = self._executor.finish()
+        self.scheduler.apply(plan, self._last_result)
+
+    def _engine_knows_suspects(self, plan: Plan) -> bool:
+        """If this step kills the worker, will the last report have named its requests, and no others?"""
+        names = {chunk.request_id for chunk in plan.chunks}
+        return bool(names) and names == {chunk.request_id for chunk in self._last_plan.chunks}
+
+    def _listen(self) -> None:
+        """Take in what has arrived. With nothing to compute, wait for it."""
+        command = self._line.receive(0) if self._last_plan.chunks else self._wait()
+        while command:
+            self._obey(command)
+            command = self._line.receive(0)
+        self._submit_prepared()
+
+    def _submit_prepared(self) -> None:
+        for job, failure in self._executor.take_prepared():
+            if failure is None:
+                self.scheduler.submit(job)
+            else:
+                self._failures.append(Failed(job.id, failure))
+
+    def _wait(self) -> Any:
+        if not self._held and (self.scheduler.waiting or self.scheduler.running):
+            command = self._line.receive(_GATHER_POLL_S)
+        elif self._held or self._executor.preparing:
+            command = self._line.receive(_HEARTBEAT_S)
+        else:
+            command = self._line.receive(_QUIET_S if self._chores_due else None)
+            if self._chores_due and not command:
+                self._chores_due = self._do_chores()
+        self._began_s = self._clock()
+        return command
+
+    def _do_chores(self) -> bool:
+        """Audit the ledger, and make a copy that would later hold up a request. Say if there may be more."""
+        if self._runner.positions() != self.scheduler.cache.positions():
+            log_to_parent("warning", "The ledger and llama.cpp disagree about the cache. Starting it afresh.")
+            self._runner.clear()
+            self.scheduler.forget_cache()
+        return self.scheduler.tidy()
+
+    def _obey(self, command: Command) -> None:
+        match command:
+            case Job():
+                if command.alone:  # replaying its grammar may be what killed the last worker
+                    self._report(None, [command.id], 0.0)
+                self._executor.prepare(command)
+                self._submit_prepared()
+            case Cancel(request_id):
+                self._executor.forget(request_id)
+                self.scheduler.cancel(request_id)
+            case Hold(held):
+                self._held = held
+            case Policy():
+                self.scheduler.reconfigure(command)
+            case ReadAhead(request_id, next_turn):
+                self.scheduler.cache.expect_turn(request_id, next_turn)
+            case Sleep():
+                self._runner.rearrange(self.scheduler.put_away())
+                raise Asleep
+
+    def _announce(self, plan: Plan, now_s: float) -> None:
+        """Report what the last step did, and who is in this one."""
+        last, result = self._last_plan, self._last_result
+        served = last.chunks and not last.reads_ahead
+        step = Step(now_s - self._began_s, result.runner_s, last.over_target) if served else None
+        self._report(step, [chunk.request_id for chunk in plan.chunks], plan.expected_s)
+        self._last_plan, self._began_s = plan, now_s
+        self._chores_due |= bool(plan.chunks)
+
+    def _report(self, step: Step | None, next_requests: list[str], expected_s: float) -> None:
+        changes, self._failures = [*self._failures, *self.scheduler.take_changes()], []
+        for change in changes:
+            if isinstance(change, Finished | Failed):
+                self._executor.forget(change.request_id)
+        cache = self.scheduler.cache
+        usage = Usage(cache.active_cells, cache.used_cells, cache.store.used_bytes)
+        self._line.send(Report(self._clock(), step, changes, usage, next_requests, expected_s))

@@ -1,0 +1,89 @@
+"""Make an engine compute, and compare its numbers with NumPy's. Starting proves little: a build for another
+processor or card starts well, and fails in its first step."""
+
+import os
+import re
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from homeserve.hardware.build import FOLDER_VARIABLE, engine_folder, require_engine
+from homeserve.process.child import call
+from homeserve.values.engine import Placement
+from homeserve.values.errors import HomeserveError
+
+STEP_TOKENS = (64, 8, 1)
+"""Backends switch kernels by a step's size. The largest goes first, as a past for the others to attend to."""
+LARGEST_ERROR = 0.1
+"""Rounding the activations to 8 bits costs about 0.01. Unrelated numbers are 1.4 away."""
+_TIMEOUT_S = 600  # a driver may first have to compile every kernel
+_LIBRARY_PATH = "LD_LIBRARY_PATH"
+OUT_OF_MEMORY = re.compile(r"out of memory|OutOfDeviceMemory|ALLOC_FAILED|(unable|failed) to allocate")
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    device: str
+    description: str
+    tokens: int
+    error: float | None
+    """The logits' distance from the right ones, over the size of those. None if they were not numbers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    steps: tuple[Step, ...] = ()
+    problem: str | None = None
+    warning: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.problem is None
+
+    @property
+    def lacked_memory(self) -> bool:
+        """Then it says nothing of the engine: a running daemon can leave a card that full."""
+        return bool(OUT_OF_MEMORY.search(self.problem or ""))
+
+    @property
+    def devices(self) -> str:
+        """Such as "the CPU and CUDA0 (NVIDIA GeForce RTX 3060)"."""
+        names = ("the CPU" if s.device == "CPU" else f"{s.device} ({s.description})" for s in self.steps)
+        return " and ".join(dict.fromkeys(names))
+
+
+def check_engine(placement: Placement, folder: Path | None = None) -> Check:
+    """On the CPU, which every placement uses, then on each card. No `folder` means the installed one."""
+    if folder is None:
+        require_engine()
+    variables = {FOLDER_VARIABLE: str(folder or engine_folder())}
+    check = _compute(placement, variables)
+    if not os.environ.get(_LIBRARY_PATH):
+        return check
+    # The system service has no such variable, so the verdict must not quietly rest on it.
+    without = _compute(placement, variables | {_LIBRARY_PATH: ""})
+    if check.ok == without.ok:
+        return check
+    if check.ok:
+        warning = (
+            f"The engine works only with this shell's {_LIBRARY_PATH}, which the system service lacks. List "
+            f"those folders in /etc/ld.so.conf.d and run `sudo ldconfig`. Without it: {without.problem}"
+        )
+        return replace(check, warning=warning)
+    warning = f"Unset {_LIBRARY_PATH} before starting homeserve from this shell. With it: {check.problem}"
+    return replace(without, warning=warning)
+
+
+def _compute(placement: Placement, variables: dict[str, str]) -> Check:
+    try:
+        with tempfile.TemporaryDirectory(prefix="homeserve-") as scratch:
+            request = (placement, Path(scratch, "check.gguf"))
+            answer: tuple[Step, ...] = call("homeserve.llama.probes.check", request, _TIMEOUT_S, variables)
+    except HomeserveError as error:
+        hint = " It was built for a newer processor than this one." if "SIGILL" in str(error) else ""
+        return Check(problem=f"{error}{hint}")
+    for step in answer:
+        if step.error is None or step.error > LARGEST_ERROR:
+            how = "no numbers at all" if step.error is None else f"numbers that are {step.error:.0%} off"
+            return Check(answer, f"{step.device} computed {how}, in a step of {step.tokens}.")
+    return Check(answer)

@@ -1,0 +1,54 @@
+"""Read what llama.cpp has allocated."""
+
+import ctypes
+from collections.abc import Iterator
+
+from homeserve.llama.native.devices import device_name
+from homeserve.llama.native.library import Handle, Pointer, unbound
+from homeserve.values.engine import HOST, Allocation
+
+_CPU, _ACCELERATOR = 0, 3
+
+
+class _Node(ctypes.Structure):
+    _fields_ = (("colour", ctypes.c_int), *((link, Handle) for link in ("parent", "left", "right", "key")))
+
+
+class StdMap(ctypes.Structure):
+    """libstdc++'s `std::map` from a pointer to some sizes. Only C++ functions report memory."""
+
+    _fields_ = (
+        ("comparator", ctypes.c_size_t),
+        ("colour", ctypes.c_int),
+        *((link, Handle) for link in ("root", "leftmost", "rightmost")),
+        ("count", ctypes.c_size_t),
+    )
+
+
+def map_values(found: StdMap, sizes: int) -> Iterator[tuple[int, list[int]]]:
+    """No pointer is followed back to the map's header, so its having been copied does no harm."""
+    pending = [found.root]
+    while pending:
+        if address := pending.pop():
+            node = _Node.from_address(address)
+            pending += (node.left, node.right)
+            yield node.key, list((ctypes.c_size_t * sizes).from_address(address + ctypes.sizeof(node)))
+
+
+def allocations(context: Pointer) -> list[Allocation]:
+    """Exact bytes for each device, host RAM first."""
+    held = {HOST: Allocation(HOST, 0, 0, 0)}
+    breakdown = unbound("_Z26llama_get_memory_breakdownPK13llama_context", StdMap, Handle)(context)
+    for buffer_type, sizes in map_values(breakdown, 3):
+        more = Allocation(_home(buffer_type), *sizes)
+        held[more.device] = held[more.device] + more if more.device in held else more
+    return list(held.values())
+
+
+def _home(buffer_type: int) -> str:
+    """Pinned buffers belong to a card and lie in RAM. Repacked weights lie there too, and do not say so."""
+    device = unbound("ggml_backend_buft_get_device", Handle, Handle)(buffer_type)
+    if not device or unbound("ggml_backend_buft_is_host", ctypes.c_bool, Handle)(buffer_type):
+        return HOST
+    in_ram = unbound("ggml_backend_dev_type", ctypes.c_int, Handle)(device) in (_CPU, _ACCELERATOR)
+    return HOST if in_ram else device_name(device)

@@ -1,0 +1,1 @@
+"""Start child processes, talk to them, and keep them running."""

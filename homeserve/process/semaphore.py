@@ -1,0 +1,63 @@
+"""Share something scarce in front of the scheduler by urgency, as the scheduler itself would."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Ticket:
+    priority: int = 0
+    """Lower is more urgent."""
+    sender: str = ""
+    size_bytes: int = 0
+
+
+class PrioritySemaphore:
+    """The most urgent claim goes first. Among equals, senders take turns, each in order of arrival."""
+
+    def __init__(self, fits: Callable[[Ticket, Sequence[Ticket]], bool] = lambda _, held: not held) -> None:
+        """`fits` says whether a claim may join those that are held. By default, one is held at a time."""
+        self.waiting: dict[Ticket, asyncio.Event] = {}
+        self._fits = fits
+        self._held: list[Ticket] = []
+        self._last_turn: dict[str, int] = {}
+        self._turns = itertools.count()
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self.waiting)
+
+    @property
+    def priority(self) -> int | None:
+        """Of the most urgent claim, held or not."""
+        return min((ticket.priority for ticket in (*self._held, *self.waiting)), default=None)
+
+    def try_acquire(self, ticket: Ticket) -> bool:
+        """Whatever fits passes those that wait: they do not fit, or they would have been let in."""
+        if fits := self._fits(ticket, self._held):
+            self._held.append(ticket)
+            self._last_turn[ticket.sender] = next(self._turns)
+        return fits
+
+    async def acquire(self, ticket: Ticket) -> None:
+        if self.try_acquire(ticket):
+            return
+        granted = self.waiting[ticket] = asyncio.Event()
+        try:
+            await granted.wait()
+        except asyncio.CancelledError:
+            self.release(ticket)
+            raise
+
+    def release(self, ticket: Ticket) -> None:
+        """Give up a claim, held or not."""
+        self.waiting.pop(ticket, None)
+        if ticket not in self._held:
+            return
+        self._held.remove(ticket)
+        for waiter in sorted(self.waiting, key=lambda w: (w.priority, self._last_turn.get(w.sender, -1))):
+            if self.try_acquire(waiter):
+                self.waiting.pop(waiter).set()
+        if not self:
+            self._last_turn.clear()

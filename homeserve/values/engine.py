@@ -1,0 +1,206 @@
+"""The one description of an engine, read by both the estimator and the runner so they cannot drift."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
+DraftKind = Literal["model", "gemma4", "eagle3"]
+"""A file that drafts is a smaller model, Gemma 4's separate head, or an EAGLE-3 head."""
+SIDE_TOKENS = 1024
+"""The most tokens of one request that a drafter's own cache holds."""
+OPENING_TOKENS, RECENT_TOKENS = 4, 256
+"""How many of a request's first tokens, and of its last, a drafter reads when it begins afresh."""
+EAGLE_TAPS = 3
+"""How many of the model's layers EAGLE-3 reads."""
+_SMALL_STEP_TOKENS = 64
+_REJECTED_ROWS = 32
+HOST = "CPU"
+"""Host RAM's name among the devices."""
+
+EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
+"""What `ram_expert_layers` keeps in host RAM, as a pattern that both Python and llama.cpp read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where the weights go. The default is the CPU."""
+
+    gpu: bool = False
+    """A GPU of this box is expected: an engine whose weights did not land on one is not ready."""
+    cards: tuple[str, ...] = ()
+    """Each a PCI address or one of llama.cpp's device names or indexes. Empty means every card."""
+    split: tuple[float, ...] = ()
+    """Each device's share of the layers, lent ones first. Empty leaves it to llama.cpp."""
+    gpu_layers: int | None = None
+    """None means all of them. The output head counts as one."""
+    ram_expert_layers: int = 0
+    """How many of the first layers keep their experts in host RAM."""
+    remote: tuple[str, ...] = ()
+    """Each the HOST:PORT of a `homeserve lend`."""
+
+    @property
+    def offloads(self) -> bool:
+        return self.gpu or bool(self.remote)
+
+    def on_last_device(self) -> "Placement":
+        """A placement that puts a whole model where this one puts the last layers."""
+        last = max((index for index, share in enumerate(self.split) if share), default=None)
+        split = () if last is None else (0,) * last + (1,)
+        return Placement(self.gpu, self.cards, split, 0 if self.gpu_layers == 0 else None, remote=self.remote)
+
+
+@dataclass(frozen=True, slots=True)
+class Vision:
+    """The encoder of pictures, which runs beside the worker."""
+
+    projector: str
+    """Named as a model is."""
+    picture_tokens: int
+    """The most that a picture is scaled to. A projector that cuts it into tiles may make more."""
+    row_bytes: int
+    store_rows: int
+    """How many rows of encoded pictures are kept."""
+    placement: Placement = field(default_factory=Placement)
+
+    @property
+    def store_bytes(self) -> int:
+        return self.store_rows * self.row_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class EngineParams:
+    """Always with unified KV, `swa_full` off, and flash attention."""
+
+    slots: int
+    context_tokens: int
+    pool_tokens: int
+    sequences: int
+    """The slots, plus spares that hold paused and warm conversations."""
+    step_tokens: int = 512
+    kv_type: KvType = "f16"
+    threads: int = 1
+    host_cache_bytes: int = 0
+    """One bound for everything saved to host RAM: paused and warm conversations, and checkpoints."""
+    placement: Placement = field(default_factory=Placement)
+    draft_rows: int = 0
+    """The most drafted tokens that one step verifies. 0 turns speculation off."""
+    rollback_tokens: int = 0
+    """The longest draft that recurrent memory can take back. It keeps a copy of its state for each."""
+    mtp_head: bool = False
+    """The model's multi-token prediction head is loaded, and drafts."""
+    draft_model: str | None = None
+    """The file of a smaller model, or of a separate head, that drafts."""
+    draft_kind: DraftKind = "model"
+    vision: Vision | None = None
+    expert_cache_bytes: int = 0
+    """The most that the cards together give to copies of the experts that are kept in RAM."""
+
+    @property
+    def outputs(self) -> int:
+        """The most rows of logits in one step."""
+        return min(self.sequences + self.draft_rows, max(self.step_tokens, self.sequences))
+
+    @property
+    def has_drafter(self) -> bool:
+        """A head or a draft model is loaded, so any text can be drafted."""
+        return self.mtp_head or bool(self.draft_model)
+
+    def on_cpu(self) -> "EngineParams":
+        """The same limits with no card. llama.cpp refuses an expert cache then."""
+        return replace(self, placement=Placement(), expert_cache_bytes=0)
+
+    @property
+    def drafter(self) -> DraftKind | Literal["mtp"] | None:
+        """What drafts in a second context, if anything does."""
+        return "mtp" if self.mtp_head else self.draft_kind if self.draft_model else None
+
+    @property
+    def hidden_rows(self) -> int:
+        """How many of the model's hidden rows each sequence keeps for a head. Gemma 4's needs few."""
+        if self.drafter in (None, "model"):
+            return 0
+        return OPENING_TOKENS + _REJECTED_ROWS + (0 if self.drafter == "gemma4" else RECENT_TOKENS)
+
+    def side(self) -> "EngineParams":
+        """The parameters of the context that drafts."""
+        side = EngineParams(
+            slots=self.slots,
+            context_tokens=SIDE_TOKENS,
+            pool_tokens=self.slots * SIDE_TOKENS,
+            sequences=2 * self.slots,
+            step_tokens=max(RECENT_TOKENS, 2 * self.slots),
+            threads=self.threads,
+            placement=self.placement,
+        )
+        match self.drafter:
+            case "model":  # it lies whole on the first of this box's own cards
+                return replace(
+                    side, placement=Placement(self.placement.gpu, self.placement.cards, split=(1,))
+                )
+            case "gemma4":  # it reads the model's cache
+                return replace(
+                    side,
+                    pool_tokens=self.pool_tokens,
+                    sequences=self.sequences,
+                    kv_type=self.kv_type,
+                    step_tokens=max(_SMALL_STEP_TOKENS, self.sequences),
+                    placement=self.placement.on_last_device(),
+                )
+            case "eagle3":  # llama.cpp makes logits for every token that it reads
+                rows = max(_SMALL_STEP_TOKENS, side.sequences)
+                return replace(
+                    side, step_tokens=rows, draft_rows=rows, placement=self.placement.on_last_device()
+                )
+        return side
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """A memory that an engine can use. A reading that cannot be taken is None."""
+
+    name: str
+    """As in an `Allocation`."""
+    label: str
+    total_bytes: int | None = None
+    free_bytes: int | None = None
+    unified: bool = False
+    """An integrated GPU. The figures are what its driver lets it use, most of which comes out of RAM."""
+    set_aside_bytes: int = 0
+    """What the firmware has kept for an integrated GPU and is free. That part does not come out of RAM."""
+    context_bytes: int | None = None
+    """What the driver takes of it for each process."""
+    pci_address: str | None = None
+    lender: str | None = None
+    """The HOST:PORT that lends it, if it is in another box."""
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """What llama.cpp allocates on one device."""
+
+    device: str
+    weights_bytes: int
+    cache_bytes: int
+    """With the expert cache, which llama.cpp does not report apart."""
+    compute_bytes: int
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weights_bytes + self.cache_bytes + self.compute_bytes
+
+    def __add__(self, other: "Allocation") -> "Allocation":
+        return Allocation(
+            self.device,
+            self.weights_bytes + other.weights_bytes,
+            self.cache_bytes + other.cache_bytes,
+            self.compute_bytes + other.compute_bytes,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """What a running daemon holds, and would give back to one with new limits."""
+
+    ram_bytes: int = 0
+    allocations: tuple[Allocation, ...] = ()
+    devices: tuple[Device, ...] = ()
