@@ -1,4 +1,4 @@
-"""`homeserve ask`."""
+"""`homeserve ask`: send one question to the daemon, and stream the answer."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from homeserve.values.jobs import REQUEST_CLASSES
 
 app = typer.Typer()
 
-# A model can be talked into writing a terminal's escape sequences.
+# Removed from replies, since a model can be talked into writing a terminal's escape sequences.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -88,7 +88,7 @@ def _choices(endpoint: Endpoint, body: object, headers: dict[str, str]) -> Itera
 
 
 def _print_answer(choices: Iterator[ChunkChoice]) -> None:
-    """Thinking is shown, dimmed, only to someone who is watching."""
+    """Print the answer as it streams. Reasoning goes to standard error, if that is a terminal."""
     watched, thinking, last, cut_short = sys.stderr.isatty(), False, "\n", False
     try:
         for choice in choices:

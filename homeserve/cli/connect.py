@@ -1,4 +1,4 @@
-"""`homeserve connect APP`."""
+"""`homeserve connect APP`: print the settings that an app needs to use the daemon."""
 
 import json
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ def connect(
 
 
 def _what_is_configured(loaded: LoadedConfig) -> tuple[str, int]:
-    """The model's name and its context."""
+    """Return the model's name and context from the config, for when no daemon is running."""
     model = inspect_model(loaded.settings.model)
     usual = min(DEFAULT_CONTEXT_TOKENS, model.header.trained_tokens or DEFAULT_CONTEXT_TOKENS)
     return model.name, loaded.settings.limits.context or usual

@@ -1,4 +1,4 @@
-"""`homeserve container start|health`."""
+"""`homeserve container`: the image's entry point and health check."""
 
 import os
 import sys
@@ -12,8 +12,8 @@ app = typer.Typer(help="What the container image runs.", no_args_is_help=True)
 
 @app.command()
 def start() -> None:
-    """Give an empty volume a config and a first key, then become the daemon."""
-    from homeserve.container.first_start import prepare_volume  # Not for the health check.
+    """Write a config and a first key if the volume has none, then run the daemon."""
+    from homeserve.container.first_start import prepare_volume  # the health check must stay quick
 
     for words in prepare_volume():
         print(words, file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""`homeserve doctor`: what is wrong, and the setting that fixes it."""
+"""`homeserve doctor`: run the checks and print their findings."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""`homeserve invite NAME`."""
+"""`homeserve invite NAME`: print a link and a QR code that let a person use the chat page."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`homeserve key add|list|revoke`."""
+"""`homeserve key`: add, list and revoke API keys."""
 
 import json
 import sys
@@ -56,7 +56,7 @@ def add(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a key and show it, this once."""
+    """Make a key and print it. It cannot be shown again."""
     loaded = flags.load()
     if not 0.01 <= weight <= 100:
         raise UsageError(f"--weight is {weight:g}: expected a number from 0.01 to 100.")
@@ -78,7 +78,7 @@ def add(
 
 
 def add_key(state_dir: Path, name: str, rights: Rights) -> str:
-    """Says what happened on standard error, so that a script can capture the key alone."""
+    """Add a key and return its secret. Messages go to standard error, so a script can capture the key."""
     store = KeyStore(state_dir)
     is_first = not store.read()
     secret = store.add(name, rights)
@@ -118,10 +118,10 @@ def revoke(flags: Flags, name: Name) -> None:
     """Refuse a key from now on, and end its open requests."""
     try:
         loaded = flags.load()
-    except ConfigError as error:  # a slip in the config must not keep a leaked key alive
+    except ConfigError as error:  # a mistake in the config must not keep a leaked key alive
         _say(f"Going on in spite of the config: {error}")
         loaded = LoadedConfig(Settings(), None, paths.state_dir(paths.config_path(flags.config)))
-    owners = _owners_of_open_requests(Endpoint.local(loaded))  # first: the daemon ends them by itself
+    owners = _owners_of_open_requests(Endpoint.local(loaded))  # before the daemon ends them
     key = KeyStore(loaded.state_dir).revoke(name)
     ended = sum(owner.partition(PERSON_SEPARATOR)[0] == key.name for owner in owners)
     print(f"Revoked {key.name}." + (f" Open requests ended: {ended}." if ended else ""))

@@ -1,4 +1,4 @@
-"""`homeserve lend`."""
+"""`homeserve lend`: offer this box's GPU or CPU to a homeserve on another box."""
 
 import asyncio
 import contextlib

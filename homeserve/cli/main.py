@@ -53,11 +53,11 @@ _ELSEWHERE = {
     "list": "`homeserve models` lists the models.",
     "ps": "`homeserve status` says what is loaded and who is being served.",
 }
-"""Words that Ollama and systemd have taught people, where the nearest spelling would mislead."""
+"""Hints for commands that people know from Ollama and systemd, where the nearest spelling would mislead."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs one command and gives its exit code."""
+    """Run one command, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII terminal gets ? for ×, not a traceback
     try:

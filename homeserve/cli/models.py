@@ -1,4 +1,4 @@
-"""`homeserve models`: what is served, what else is at hand, and what would fit."""
+"""`homeserve models`: list the models that are served, and others that would fit."""
 
 import json
 from dataclasses import asdict

@@ -35,7 +35,7 @@ def _option(name: str, metavar: str, text: str, panel: str = "Settings", variabl
 
 @dataclass(frozen=True, slots=True)
 class Flags:
-    """Values stay text here: the settings parse them, exactly as they parse the file."""
+    """The values of the shared flags. They stay text, so the settings parse them as they do the file."""
 
     config: Annotated[
         Path | None, _option("--config", "FILE", "Else the system service's if installed, else yours.")
@@ -76,7 +76,7 @@ class Flags:
     def load(
         self, more: Mapping[str, object] | None = None, *, quiet: bool = False, missing_ok: bool = False
     ) -> LoadedConfig:
-        """Reads the settings and says, on standard error, which file they came from."""
+        """Load the settings with these flags applied, and name their file on standard error."""
         extra = {key: value for key, value in (more or {}).items() if value is not None}
         loaded = load_settings(self.config, self.overrides | extra, missing_ok=missing_ok)
         if not quiet:
@@ -84,7 +84,7 @@ class Flags:
         return loaded
 
     def endpoint(self, *, quiet: bool = False) -> "Endpoint":
-        """The server to talk to. With `--url`, this box's config is not read."""
+        """Return the server to talk to: `--url` if it is given, or else this box's daemon."""
         from homeserve.client import Endpoint  # httpx is slow to import, and most commands never need it
 
         if self.url:
@@ -93,7 +93,7 @@ class Flags:
 
 
 def takes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Shows Typer these flags in place of the command's `flags` parameter."""
+    """Decorate a command to accept the named shared flags, which it gets as one `flags` argument."""
     hints = get_type_hints(Flags, include_extras=True)
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hints[name])

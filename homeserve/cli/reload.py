@@ -1,4 +1,4 @@
-"""`homeserve reload`."""
+"""`homeserve reload`: have the running daemon apply its config again."""
 
 import json
 
@@ -14,7 +14,10 @@ app = typer.Typer()
 @app.command()
 @takes(*SERVER_FLAGS)
 def reload(flags: Flags, as_json: JsonFlag = False) -> None:
-    """Have the daemon read its config, keys and model files again. Open replies go on. All or nothing."""
+    """Have the daemon read its config, keys and model files again.
+
+    Open replies go on. If the new config cannot be used, nothing changes.
+    """
     body = flags.endpoint().post_json("/reload")
     if as_json:
         print(json.dumps(body, indent=2))

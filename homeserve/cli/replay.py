@@ -121,7 +121,7 @@ def _load(flags: Flags, profile: str | None) -> LoadedConfig:
             raise UsageError(
                 f"--{name.replace('_', '-')} sets up a private daemon. With --url there is none."
             )
-    overrides = {**flags.overrides, "model": None, "profile": profile}  # --model is that server's name for it
+    overrides = {**flags.overrides, "model": None, "profile": profile}  # --model names a remote model
     loaded = load_settings(flags.config, overrides)
     print(f"Targets: {loaded.source}", file=sys.stderr)
     return loaded
@@ -153,7 +153,7 @@ def _choose_workload(
 
 
 def _parse_levels(text: str | None, most_slots: int | None) -> tuple[int, ...]:
-    """--slots names the last level."""
+    """Parse `--levels` into rising numbers from 1. If `--slots` was given, that is the last level."""
     words = text.replace(",", " ").split() if text is not None else [str(level) for level in LEVELS]
     if not words or not all(
         word.isdecimal() and len(word) < 4 and 1 <= int(word) <= MAX_SLOTS for word in words
@@ -166,7 +166,7 @@ def _parse_levels(text: str | None, most_slots: int | None) -> tuple[int, ...]:
 
 
 def _writable(path: Path) -> Path:
-    """Checked first, so that minutes of measuring are not lost to a typing slip."""
+    """Return the path, or raise now if it cannot be written, before minutes are spent on measuring."""
     path = path.expanduser()
     if (
         path.is_dir()
@@ -188,7 +188,7 @@ def _write(path: Path, text: str) -> None:
 
 
 async def until_interrupted(work: Coroutine[Any, Any, object]) -> bool:
-    """Whether it finished. Ctrl-C, a closed terminal and SIGTERM all cancel it, which ends its daemon."""
+    """Run `work`, and return False if Ctrl-C, SIGTERM or a closed terminal cancelled it."""
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

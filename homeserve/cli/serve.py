@@ -1,4 +1,4 @@
-"""`homeserve serve`."""
+"""`homeserve serve`: run the daemon in the foreground."""
 
 from typing import Annotated
 
@@ -20,7 +20,7 @@ def serve(
     worker_module: Annotated[str, typer.Option(hidden=True)] = "homeserve.kinds.text.worker",
 ) -> None:
     """Run the daemon. Ctrl-C or SIGTERM lets open replies finish; SIGHUP reloads the settings and keys."""
-    from homeserve.daemon.lifecycle import run_daemon  # Not for `--help`.
+    from homeserve.daemon.lifecycle import run_daemon  # too slow to import for `--help`
 
     notifier = Notifier()
     try:

@@ -1,4 +1,4 @@
-"""`homeserve service print|install|uninstall`."""
+"""`homeserve service`: print, install or uninstall the systemd unit."""
 
 import sys
 from pathlib import Path

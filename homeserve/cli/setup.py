@@ -1,4 +1,4 @@
-"""`homeserve setup`: the wizard, or the same steps with no screen."""
+"""`homeserve setup`: the wizard, the same steps unattended (`--yes`), or only the proof (`--prove`)."""
 
 import asyncio
 import contextlib
@@ -77,7 +77,7 @@ def setup(
         _answer("--start", None, "With --yes: install that service, or reload; then ask it."),
     ] = None,
 ) -> None:
-    """From a bare box to a family using it, step by step. Nothing is written before you have seen it."""
+    """Choose a model, measure and prove its limits, and let people and apps in, step by step."""
     if minutes is not None and not (math.isfinite(minutes) and minutes >= 0.01):
         raise UsageError(f"--minutes is {minutes:g}: expected a number of at least 0.01.")
     shares = any((reach, people, apps, url))
@@ -220,18 +220,18 @@ def _guided(handover: Handover, shade: Shade) -> None:
 
     wizard = WizardApp(handover, shade)
     try:
-        wizard.run(mouse=False)  # which leaves the terminal's own selecting and copying alone
+        wizard.run(mouse=False)  # so that the terminal's own selecting and copying still work
     finally:
         serves_on = handover.terminal_daemon.running and wizard.return_value
         _hand_over(handover)
         handover.terminal_daemon.stop()
-        # A thread that was left behind may still be waiting for a dry run or a conversion.
+        # A cancelled step's thread may still be waiting for a child, such as a dry run or a conversion.
         for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.kill()
     if not handover.saved:
         print("Nothing was saved.")
-    if serves_on:  # started again, so that it has the terminal for its log and for Ctrl+C
+    if serves_on:  # start the daemon again, in the foreground, so that it has the terminal
         print(f"\n$ {handover.typed('serve')}", flush=True)
         serve = ["serve", "--config", str(handover.setup.path)]
         os.execv(sys.executable, [sys.executable, "-P", "-m", "homeserve", *serve])

@@ -1,4 +1,4 @@
-"""`homeserve status`: one reading of the dashboard."""
+"""`homeserve status`: print one reading of what the dashboard shows."""
 
 import json
 

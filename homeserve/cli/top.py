@@ -30,5 +30,5 @@ def top(
             "The dashboard needs a terminal. Use `ssh -t`, or `homeserve status` for one reading."
         )
     dashboard = TopApp(flags.endpoint(), interval_s, shade)
-    dashboard.run(mouse=False)  # which leaves the terminal's own selecting and copying alone
+    dashboard.run(mouse=False)  # so that the terminal's own selecting and copying still work
     raise typer.Exit(dashboard.return_code or 0)

@@ -1,4 +1,4 @@
-"""`homeserve unload`."""
+"""`homeserve unload`: have the running daemon free a model's memory."""
 
 import json
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Make an empty volume ready to serve from. Whatever is there already is left alone."""
+"""Prepare a container's volume at start: write a config and a first key, unless it has them already."""
 
 import os
 import re
@@ -23,8 +23,8 @@ _LEAST_DISTINCT_CHARACTERS = 8  # a placeholder such as hs-xxxx… has fewer
 
 
 def prepare_volume() -> Iterator[str]:
-    """Yields words for the owner as it goes, so that no later failure can swallow a new key."""
-    # No child process has any use for the key.
+    """Write what the volume lacks. Yield each message at once, so a later failure cannot hide a new key."""
+    # Take the key out of the environment, so that no child process inherits it.
     given_key = os.environ.pop(KEY_VARIABLE, "").strip()
     config = paths.config_path()
     _require_writable(paths.state_dir(config))
@@ -37,7 +37,7 @@ def prepare_volume() -> Iterator[str]:
 
 
 def _require_writable(folder: Path) -> None:
-    """Tried for real: a network share or an access list can refuse what the mode allows."""
+    """Raise unless a file can really be made there. A share or an ACL can refuse what the mode allows."""
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     try:
         tempfile.TemporaryFile(dir=nearest).close()
@@ -64,7 +64,7 @@ def _require_writable(folder: Path) -> None:
 
 
 def _ensure_key(store: KeyStore, given: str) -> str:
-    """A revoked key counts, so that a variable left in a compose file never brings one back."""
+    """Add a first key unless there has ever been one, so a revoked key never returns. Return a message."""
     if keys := store.read():
         active = {key.sha256: key.name for key in keys if key.revoked_at is None}
         unused = given and digest(given) not in active

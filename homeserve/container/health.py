@@ -1,4 +1,4 @@
-"""Ask the daemon whether it serves. This runs twice a minute on a slow processor, so it imports little."""
+"""The container's health check. It runs twice a minute, perhaps on a slow processor, so it imports little."""
 
 import json
 import socket
@@ -12,7 +12,7 @@ _TIMEOUT_S = 10
 
 
 def check_health() -> str:
-    """Gives the daemon's state, or raises. The config is not read: a slip in it leaves the daemon serving."""
+    """Return the daemon's state if it is healthy, or raise. A broken config does not affect this."""
     problem = "Nothing answers yet. The container's log shows how far the start has come."
     # A daemon that was killed may have left a socket under another port's name.
     for path in paths.socket_dir(paths.state_dir(paths.config_path())).glob(paths.SOCKET_PATTERN):

@@ -1,4 +1,4 @@
-"""uvicorn's fast HTTP/1.1 protocol, with every wait bounded and the connections counted."""
+"""The HTTP server: uvicorn, with timeouts on every wait, a cap on connections, and our own shutdown."""
 
 import asyncio
 import resource
@@ -9,14 +9,14 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_S = 20.0
-"""For a request's line and headers, from their first byte or from the connection's start."""
+"""The time allowed for a request's line and headers, from their first byte or the connection's start."""
 IDLE_S = 75
-"""Between requests. Longer than clients and proxies wait, so that none is closed as they reuse it."""
+"""How long a connection may be idle. It exceeds what clients and proxies wait, so they close it first."""
 WRITE_S = 30.0
-"""For a client to read some of what is waiting for it."""
+"""How long a client may read nothing while output is waiting for it."""
 _WANTED_FILES = 16_384
 _OWN_FILES = 64
-"""For the listeners, the children, the keys and the history."""
+"""File descriptors that are reserved for the listeners, the children, the keys and the history."""
 
 
 def raise_file_limit() -> None:
@@ -25,13 +25,13 @@ def raise_file_limit() -> None:
 
 
 def most_connections() -> int:
-    """Half of the files to spare. A burst of arrivals needs some too, before older connections make way."""
+    """Return the cap on connections: half of the spare descriptors, which leaves room for a burst."""
     files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _WANTED_FILES)
     return max((files - _OWN_FILES) // 2, 2)
 
 
 class BoundedHttp(HttpToolsProtocol):
-    """Also declines every upgrade without losing the request's body.
+    """uvicorn's HTTP/1.1 protocol, with timeouts and a cap on connections. It also declines upgrades.
 
     Java's HTTP client offers `Upgrade: h2c` by default. httptools then takes the body for the new protocol's
     first bytes, so such a request is parsed again without the offer.
@@ -39,11 +39,11 @@ class BoundedHttp(HttpToolsProtocol):
 
     _arriving = b""
     _head_bytes: int | None = None
-    """Counts from the second packet of a head, since the first may also hold the previous request's end."""
+    """The size of the headers so far, less their first packet, which may hold the previous request's end."""
     _read_deadline: asyncio.TimerHandle | None = None
     _write_deadline: asyncio.TimerHandle | None = None
     _idle: "dict[BoundedHttp, None]" = {}  # noqa: RUF012
-    """Every connection that has no request in hand, longest idle first."""
+    """The connections that have no request in progress, longest idle first."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -98,7 +98,7 @@ class BoundedHttp(HttpToolsProtocol):
         self.data_received(b"\r\n".join([*lines, b"", self._arriving[offer.args[0] :]]))
 
     def _should_upgrade(self) -> bool:
-        """True makes uvicorn leave the request to `handle_websocket_upgrade`."""
+        """Return True, except for CONNECT, so that uvicorn calls `handle_websocket_upgrade`."""
         return self.parser.get_method() != b"CONNECT"
 
     def _await_head(self, within_s: float) -> None:

@@ -11,9 +11,9 @@ from starlette.types import ASGIApp
 from homeserve.daemon.connections import IDLE_S, BoundedHttp
 
 FAREWELL_S = 2
-"""For the last bytes of the last replies to leave."""
+"""How long shutdown waits for the last bytes of the last replies to be sent."""
 _ACCEPTS_A_ROUND = 16
-"""libuv accepts one connection a round from each descriptor, so one arrival would wait behind a flood's."""
+"""Copies of each listening socket. libuv accepts one connection from each per loop: too few in a flood."""
 
 
 @asynccontextmanager

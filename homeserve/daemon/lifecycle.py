@@ -1,4 +1,4 @@
-"""The daemon's life: check, load, serve, reload, drain."""
+"""The daemon from start to stop: check the settings, listen, load the model, reload on SIGHUP, and drain."""
 
 import asyncio
 import ctypes
@@ -34,12 +34,12 @@ _LARGE_BLOCK_BYTES = 128 * 1024
 
 
 def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> None:
-    """Returns once it has been told to stop and has drained. The quick checks come before the slow ones."""
+    """Run the daemon until it is told to stop and has drained. Quick checks come before slow ones."""
     early_reloads: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: early_reloads.append(number))
     forbid_core_dumps()
     raise_file_limit()
-    # Left alone, malloc learns to keep large blocks, and a flood of bodies would stay resident for good.
+    # Fix malloc's mmap threshold. It would grow otherwise, and freed request bodies would stay resident.
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
     gate = Gate(loaded.settings.listen, loaded.state_dir)
     with bind_port(loaded.settings.listen) as tcp:
@@ -130,7 +130,7 @@ class Daemon:
         await self._unless_stopped(self._backend.requests.drain())
 
     async def _unless_stopped(self, work: Awaitable[None]) -> bool:
-        """Whether the work ended before the next stop signal, which cancels it."""
+        """Await `work`, cancelling it if a stop signal comes. Return False if one did."""
         working, stop = asyncio.ensure_future(work), asyncio.ensure_future(self._stop_signals.get())
         await asyncio.wait((working, stop), return_when=asyncio.FIRST_COMPLETED)
         stopped = stop.done()

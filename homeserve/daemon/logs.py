@@ -1,4 +1,4 @@
-"""One log on standard error, for a terminal or for the journal. A stalled reader costs lines, not time."""
+"""Log to standard error, for a terminal or systemd's journal. If the reader stalls, lines are dropped."""
 
 import contextlib
 import logging
@@ -49,12 +49,12 @@ class _BackgroundHandler(logging.Handler):
 
 @contextlib.contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    """Libraries say only what is wrong: what they say otherwise holds URLs, and a URL may hold a key."""
+    """Set up logging for the block. Libraries log only problems, as their other lines may hold keys."""
     handler = _BackgroundHandler()
     handler.setFormatter(JournalFormatter() if stderr_is_journal() else _TerminalFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("homeserve").setLevel(logging.INFO)
-    # Its warnings are about clients' bad HTTP, which they are told of, and advise installing WebSockets.
+    # uvicorn's warnings are about clients' bad HTTP, which those clients are told of.
     logging.getLogger("uvicorn").setLevel(logging.ERROR)
     try:
         yield

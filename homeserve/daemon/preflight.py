@@ -1,4 +1,4 @@
-"""From settings to models on the disk and limits that fit. This blocks, and starts no worker."""
+"""Prepare the models before a start or a reload: check that they fit, and download them. Blocks."""
 
 import logging
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def preflight(
     settings: Settings, on_progress: Progress, running: Lineup | None = None, held: Held | None = None
 ) -> Lineup:
-    """Limits that cannot fit are refused from the headers alone, before any download.
+    """Size the models, download them, and return what to serve. Limits that cannot fit are refused first.
 
     On a reload, `running` is what is served and `held` the memory that it holds. Its models stay as they are
     where they can, and if none has changed then nothing is sized again.

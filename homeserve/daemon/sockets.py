@@ -14,11 +14,11 @@ from homeserve.values.errors import ConfigError, HomeserveError
 OLLAMA_PORT = 11434
 OWNER_AND_GROUP = 0o660
 _RECEIVE_BYTES = 64 * 1024
-"""Linux doubles it. It bounds what an upload holds in the kernel, and what it adds to a round of the loop."""
+"""The receive buffer, which Linux doubles. It bounds an upload's kernel memory and its work per loop."""
 
 
 def bind_port(listen: Listen) -> socket.socket:
-    """Claims the port before any slow work. Connections are refused, not left hanging, until it listens."""
+    """Bind the port before any slow work. It does not listen yet, so clients are refused at once."""
     with explaining_bind(listen):
         found = socket.getaddrinfo(listen.host, listen.port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda option: option[0])  # `localhost` means 127.0.0.1
@@ -55,7 +55,7 @@ def explaining_bind(listen: Listen) -> Iterator[None]:
 
 @contextmanager
 def command_socket(state_dir: Path, configured_port: int, actual_port: int) -> Iterator[socket.socket]:
-    """Whoever can open it is an admin, so it never exists with wider rights than the owner's and group's."""
+    """Listen on the Unix socket for local commands. Only owner and group may connect, as that gives admin."""
     paths.make_private_dir(state_dir)
     # Daemons on port 0 would all want the same name.
     names = [paths.socket_path(state_dir, port) for port in (configured_port, actual_port)]
@@ -77,7 +77,7 @@ def command_socket(state_dir: Path, configured_port: int, actual_port: int) -> I
             yield unix
         finally:
             unix.close()
-            if not _is_served(path):  # Or a successor has taken the name.
+            if not _is_served(path):  # Otherwise a new daemon has taken the name.
                 with suppress(OSError):  # A disk that has become read-only. The next start removes it.
                     path.unlink()
 

@@ -1,1 +1,1 @@
-"""What is wrong with this box's homeserve, and the setting that fixes it. The doctor changes nothing."""
+"""The checks of `homeserve doctor`. They find problems and name the fix, and change nothing."""

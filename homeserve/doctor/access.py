@@ -1,4 +1,4 @@
-"""Can the daemon take its port and its files, and can people get in?"""
+"""The doctor's checks of the port, the permissions of files, and the keys."""
 
 import errno
 import os
@@ -100,7 +100,7 @@ def _permission_problems(loaded: LoadedConfig, service: ServiceState | None) -> 
 
 
 def _holder_of(port: int) -> tuple[int, str] | None:
-    """Only root can see whose socket it is, if it is another user's."""
+    """Return the id and name of the process that listens on a port. Only root sees another user's."""
     with suppress(psutil.Error, OSError):
         for connection in psutil.net_connections("tcp"):
             address = connection.laddr

@@ -1,4 +1,4 @@
-"""Does running requests together gain anything here?"""
+"""The doctor's check of batching: whether, going by the history, it raises throughput on this box."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -51,10 +51,10 @@ def explain_batching(batching: str, slots: int, records: Sequence[Record]) -> Fi
 
 
 def _total_rates(records: Sequence[Record]) -> tuple[list[float], list[float]]:
-    """The engine's total tokens a second as each reply saw it: of those that ran alone, and in company."""
+    """Estimate total tokens a second from each reply, as two lists: those run alone, and with others."""
     answered = [record for record in records if record.output_tokens]
     writing = _Occupancy(_writing_span(record) for record in answered if not record.timings.pauses)
-    # Reading a prompt slows a step whatever batching gains, and when a paused reply ran is not known.
+    # Replies that overlap a prefill are left out, as are those that overlap a paused reply.
     disturbed = _Occupancy(map(_disturbing_span, answered))
     alone, together = [], []
     for record in answered:
@@ -83,7 +83,7 @@ def _disturbing_span(record: Record) -> tuple[float, float]:
 
 
 class _Occupancy:
-    """How many of some spans of time were open, on average, between any two moments."""
+    """Given time intervals, computes how many were open on average between any two moments."""
 
     def __init__(self, spans: Iterable[tuple[float, float]]) -> None:
         self._moments, self._open, self._areas = [0.0], [0], [0.0]

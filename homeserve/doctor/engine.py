@@ -13,7 +13,7 @@ from homeserve.sizing.estimate import Estimate
 from homeserve.values.errors import HomeserveError
 
 OLDEST_GOOD_MESA = (24, 1)
-"""Debian 12's 22.3 has no matrix instructions for RDNA 3, and does not know Strix Halo."""
+"""The oldest Mesa that gets no warning. Debian 12's lacks RDNA 3's matrix instructions, and Strix Halo."""
 
 
 def check_engine(settings: Settings, machine: Machine, sized: Estimate | None) -> Finding:

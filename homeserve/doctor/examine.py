@@ -1,4 +1,4 @@
-"""The order of the checks, and the facts that they share."""
+"""Run the doctor's checks in order, on this box or against another box's `/status`."""
 
 import time
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from homeserve.values.errors import HomeserveError
 
 
 def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[Finding]:
-    """Check this box. Findings come as they are made, since a dry run may take a while."""
+    """Check this box, yielding each finding as it is made, since a dry run may take a while."""
     settings = loaded.settings
     if loaded.path and not loaded.empty:
         yield ok("config", f"Read {loaded.source}.")
@@ -28,7 +28,7 @@ def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[
         yield note("config", f"{variable} beats `{key}` in the file.", "Remove it to go by the file.")
     service = find_service()
     status = None
-    # Whether a daemon runs that we cannot ask. Its port and its memory must not be taken for a stranger's.
+    # Whether a daemon seems to run but does not answer us. The port and memory in use may be its own.
     unseen = False
     try:
         status = parse_status(endpoint.get_json("/status"))

@@ -1,4 +1,4 @@
-"""What a check says. This is the JSON of `homeserve doctor`, so field names are public."""
+"""The result of one check. This is the JSON of `homeserve doctor`, so field names are public."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ class Finding(BaseModel):
     """A failure stops requests from being served; a warning makes them worse; a note is neither."""
     message: str
     fixes: tuple[str, ...] = ()
-    """Alternatives, likeliest first. Empty where the message itself names the way out."""
+    """Alternative fixes, the likeliest first. Empty if the message itself names the fix."""
 
 
 def ok(check: CheckName, message: str) -> Finding:

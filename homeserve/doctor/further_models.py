@@ -42,7 +42,7 @@ def check_all_are_served(status: DaemonStatus, settings: Settings) -> Iterator[F
 
 
 def explain_embeddings(records: Sequence[Record]) -> Iterator[Finding]:
-    """One of these is enough to leave a whole file out of an app's index."""
+    """Warn of each failed embedding or reranking request, since one can drop a file from an index."""
     lost = Counter((r.kind, r.reason) for r in records if r.outcome in ("rejected", "failed"))
     senders = senders_by_error(records)
     for (kind, reason), requests in lost.most_common():

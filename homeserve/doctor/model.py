@@ -1,4 +1,4 @@
-"""Can this engine run this model on this box, and was that ever proven?"""
+"""The doctor's checks of the model files, the engine and its driver, the fit in memory, and the proof."""
 
 import asyncio
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _PROVE = "Run `homeserve setup --prove`: it fills the pool with these limits, an
 def check_model_on_box(
     settings: Settings, status: DaemonStatus | None, *, unseen_daemon: bool
 ) -> Iterator[Finding]:
-    """The model, the engine, the fit and the proof. Each is checked as far as those before it allow."""
+    """Check the models, the engine, the fit and the proof, each as far as those before it allow."""
     machine = read_machine()
     checked = {entry: _check_model(entry, own) for entry, own in settings.each_model().items()}
     yield from (finding for _, findings in checked.values() for finding in findings)

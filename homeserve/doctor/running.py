@@ -1,4 +1,4 @@
-"""Is the service up, and is the daemon serving what the config says?"""
+"""The doctor's checks of the service and the running daemon: whether they are up, and match the config."""
 
 from collections.abc import Iterator
 from importlib.metadata import version

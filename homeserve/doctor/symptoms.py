@@ -1,4 +1,4 @@
-"""Why memory ran out, replies were slow or requests were refused, from live figures and history."""
+"""Explain from the history why memory ran out, replies were slow or requests were refused."""
 
 from collections.abc import Iterator, Mapping
 
@@ -64,7 +64,7 @@ def explain_memory(summary: Summary, status: DaemonStatus | None) -> Iterator[Fi
     findings = list(_scarce_memory(status)) if status else []
     lost = summary.failures.get(_CRASHED, 0) + summary.rejections.get(_CRASHED, 0)
     restarts = status.totals.restarts if status else 0
-    # Restarts before any load are tries for a GPU or a model, which the daemon's own check explains.
+    # Restarts before any model loaded are failed starts, which `check_daemon` reports.
     if lost or (restarts and status and status.allocations):
         findings.append(
             warning(

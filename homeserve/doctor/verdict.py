@@ -11,7 +11,7 @@ _SLOTS, _MEMORY = r"[^.]*`limits\.slots`", r"[^.]*`limits\.(pool|context)`"
 
 
 def reconcile(findings: Iterable[Finding], status: DaemonStatus | None) -> Iterator[Finding]:
-    """The findings without the fixes that undo each other, and then a verdict in their place."""
+    """Remove fixes that contradict each other, such as raising and lowering the slots, and add a verdict."""
     found = list(findings)
     fixes = [fix for finding in found for fix in finding.fixes]
 

@@ -1,1 +1,1 @@
-"""Get an engine for this box: a folder of llama.cpp's libraries, kept only once it has computed correctly."""
+"""Install an engine: a folder of llama.cpp's libraries, kept only if it computes correctly on this box."""

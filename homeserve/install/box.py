@@ -1,4 +1,4 @@
-"""Which engine suits this box. Only a driver counts: a toolkit alone is no GPU."""
+"""Choose the kind of engine (CPU, CUDA, Vulkan) from this box's cards and their drivers."""
 
 import os
 import platform
@@ -19,14 +19,14 @@ from homeserve.values.engine import Placement
 class Box:
     machine: Machine
     device: str = "auto"
-    """The setting. Never `cpu`: a GPU engine has to prove itself on a GPU."""
+    """The `device` setting, with `cpu` read as `auto`, since a GPU engine must be checked on a GPU."""
     cuda: Version | None = None
-    """The newest CUDA that NVIDIA's driver runs."""
+    """The newest CUDA version that NVIDIA's driver supports."""
     glibc: Version = (0, 0)
     architecture: str = "x86_64"
 
     def cards(self, engine: Engine) -> tuple[Card, ...]:
-        """Those that the daemon would use with this engine. The others have no say in choosing it."""
+        """Return the cards that the daemon would use with this kind of engine."""
         return self._choice(engine).cards
 
     def placement(self, engine: Engine) -> Placement:
@@ -72,7 +72,7 @@ def choose_engine(box: Box) -> tuple[Engine, str]:
 
 
 def _is_large_apu(card: Card) -> bool:
-    """As large as a card, like Strix Halo's 32 or 40 units; or given memory that the CPU then cannot use."""
+    """Return whether an integrated AMD GPU is worth using: it has many units, or much reserved memory."""
     return card.vendor == "amd" and ((card.compute_units or 0) >= 24 or (card.total_bytes or 0) >= 8 * GIB)
 
 

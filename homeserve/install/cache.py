@@ -1,4 +1,4 @@
-"""Engines in the user's cache, so that another checkout neither downloads nor compiles again."""
+"""The user's cache of downloaded and compiled engines, and of the downloads that failed their check."""
 
 import datetime
 import hashlib
@@ -21,7 +21,7 @@ from homeserve.install.system import UnavailableError, describe_cpu
 class Failure(BaseModel):
     version: Literal[1] = 1
     box: str
-    """A digest of what could change the outcome."""
+    """A digest of the hardware and drivers. The failure is forgotten when they change."""
     date: datetime.date
     problem: str
 
@@ -32,7 +32,7 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One candidate's place in the cache."""
+    """The cache folder of one candidate engine."""
 
     candidate: Candidate
     request: InstallRequest
@@ -47,7 +47,7 @@ class Entry:
         return self.folder / "lib"
 
     def fill(self) -> EngineRecord:
-        """Make `libraries` whole, or raise UnavailableError. The caller has claimed `folder`."""
+        """Download or compile the libraries unless they are cached. The caller has locked `folder`."""
         record = read_record(self.libraries)
         if record and record.files and not record.damage(self.libraries):
             return record
@@ -74,7 +74,7 @@ class Entry:
         return record
 
     def reject(self, problem: str) -> None:
-        """A download is deleted and remembered. A compile is small and dear, and is checked again instead."""
+        """Delete a download that failed its check, and record why. A costly compiled build is kept."""
         if self.candidate.route != "compiled":
             failure = Failure(box=self._box_digest(), date=datetime.date.today(), problem=problem)
             (self.folder / "failure.json").write_text(failure.model_dump_json(indent=2))

@@ -1,4 +1,4 @@
-"""What the owner asks for, and one way of getting it."""
+"""The installer's data types: the owner's request, and a candidate engine that may satisfy it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ Version: TypeAlias = tuple[int, int]
 @dataclass(frozen=True, slots=True)
 class InstallRequest:
     engine: Engine | Literal["auto"] | None = None
-    """None repeats the last request."""
+    """The kind of engine to install. None means the same as last time."""
     cmake_args: str = ""
     compile: bool = False
     portable: bool = False
-    """For any processor of this architecture, rather than this box's."""
+    """Build for any processor of this architecture, rather than for this box's."""
     no_device: bool = False
-    """The card and its driver are elsewhere, as while a container image is built."""
+    """Do not look for the card or its driver, as while a container image is built."""
     rpc: bool = False
     retry: bool = False
 
@@ -34,10 +34,10 @@ class Candidate:
     engine: Engine
     route: Route
     name: str
-    """Its folder in the cache. It differs whenever the files would."""
+    """The name of its folder in the cache, which differs whenever the files would."""
     title: str
     obtain: Callable[[Path, Path], None]
-    """Fills the first folder with libraries, or raises UnavailableError. The second keeps unfinished work."""
+    """Puts the libraries in the first folder, working in the second, or raises UnavailableError."""
 
 
 def engine_name(engine: Engine) -> str:
@@ -49,5 +49,5 @@ def dotted(version: Version) -> str:
 
 
 def is_engine_library(name: str) -> bool:
-    """Builds also hold programs, and `libllama-common` and the like, which only those programs load."""
+    """Return whether homeserve loads this file. Only llama.cpp's programs need `libllama-common`."""
     return name.startswith("lib") and ".so" in name and not name.startswith("libllama-")

@@ -62,7 +62,7 @@ def compiled_candidate(engine: Engine, request: InstallRequest, box: Box, web: W
 
 
 def cmake_flags(engine: Engine, request: InstallRequest, box: Box) -> list[str]:
-    """The owner's come last, so they win."""
+    """Return the flags for CMake. The owner's CMAKE_ARGS come last, so they win."""
     flags = [*_FLAGS, *_ENGINE_FLAGS[engine]]
     if request.portable:
         flags += _PORTABLE_FLAGS

@@ -1,4 +1,4 @@
-"""Is the installed engine fit to serve? Each problem comes with its way out."""
+"""The installed engine: its record (`engine.json`, beside the libraries), and the check that it works."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ REPAIR = "`homeserve engine install` replaces it."
 
 
 def check_installed(device: str, machine: Machine) -> Check:
-    """Raises ConfigError if `device` makes no sense."""
+    """Check the installed engine's files, then compute on `device`. Raise ConfigError if that is invalid."""
     choice = choose_device(device, machine)
     record = read_record(engine_folder())
     if record and (damage := record.damage(engine_folder())):
@@ -23,7 +23,7 @@ def check_installed(device: str, machine: Machine) -> Check:
         check = check_engine(Placement(gpu=choice.gpu, cards=choice.names))
     except HomeserveError as error:
         return Check(problem=str(error))
-    if check.ok:  # the engine has the last word: it may use a card that the box's own readings miss
+    if check.ok:  # even if no card was detected: the engine may find one that our readings miss
         return check
     if check.lacked_memory:
         return replace(check, problem=describe_full_card(check))

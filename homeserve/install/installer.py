@@ -1,4 +1,4 @@
-"""Keep the installed engine if it passes the check. Otherwise try the candidates in turn."""
+"""`engine install`: keep the installed engine if it passes the check, or else try each candidate."""
 
 import os
 import shutil
@@ -70,7 +70,7 @@ def install_engine(request: InstallRequest, box: Box) -> InstallOutcome:
 def _engines(
     request: InstallRequest, automatic: bool, installed: EngineRecord | None, box: Box
 ) -> list[Engine]:
-    """The kinds that will do, best first."""
+    """Return the kinds of engine to try, best first."""
     if request.engine and request.engine != "auto":
         return [request.engine]
     if installed and not automatic:
@@ -82,7 +82,7 @@ def _engines(
         and installed.engine != "cpu"
         and (box.machine.cards or not request.engine)
     ):
-        return [installed.engine]  # a driver that is late one morning must not bring in a CPU engine
+        return [installed.engine]  # a driver that is briefly missing must not bring in a CPU engine
     say(f"Engine: {engine_name(engine)}, since {reason}")
     return ["cuda", "vulkan"] if engine == "cuda" else [engine]
 
@@ -90,8 +90,8 @@ def _engines(
 def _keep(
     installed: EngineRecord, target: Path, engines: list[Engine], request: InstallRequest, box: Box
 ) -> Check | None:
-    """The check that the installed engine passed. None if it has to be replaced."""
-    afresh = request.engine or request.retry  # a fallback stands until the owner asks again
+    """Return the installed engine's passed check if it can be kept, or None if it must be replaced."""
+    afresh = request.engine or request.retry  # otherwise a fallback, such as Vulkan for CUDA, is kept
     if (
         installed.engine not in (engines[:1] if afresh else engines)
         or installed.cmake_args != request.cmake_args
@@ -135,7 +135,7 @@ def _entries(engines: list[Engine], request: InstallRequest, box: Box, web: Web)
         except UnavailableError as error:
             say(f"Passed over {engine_name(engine)}. {error}")
     entries = [Entry(candidate, request, box) for candidate in _candidates(usable, request, box, web)]
-    # What is already here goes first, so that a second checkout needs no network.
+    # Cached engines go first, so that a second checkout needs no network.
     return sorted(entries, key=lambda e: not (e.candidate.engine == usable[0] and e.libraries.exists()))
 
 
@@ -166,7 +166,7 @@ def _install(entry: Entry, target: Path, automatic: bool) -> InstallOutcome:
             shutil.rmtree(staged)
             entry.reject(check.problem)
             raise UnavailableError(check.problem)
-    # Whole folders change places, so a running daemon keeps the files that it has mapped.
+    # Swap whole folders, so that a running daemon keeps the files that it has mapped.
     if target.exists():
         shutil.move(target, retired)
     staged.rename(target)

@@ -17,7 +17,7 @@ class EngineRecord(BaseModel):
     bindings: str = BINDINGS_VERSION
     engine: Engine
     automatic: bool = False
-    """homeserve chose the engine, and may choose again."""
+    """Whether homeserve chose the kind of engine, and so may choose again."""
     route: Route
     title: str
     cmake_args: str = ""
@@ -30,7 +30,7 @@ class EngineRecord(BaseModel):
         partial.replace(folder / RECORD_NAME)
 
     def damage(self, folder: Path) -> str | None:
-        """What a computation might not show: a library that is missing, changed, or for other bindings."""
+        """Describe a library that is missing, changed or for other bindings. None if there is none."""
         if self.bindings != BINDINGS_VERSION:
             return f"It is for llama-cpp-python {self.bindings}, not {BINDINGS_VERSION}."
         found = digest_libraries(folder) if self.files else {}
@@ -39,7 +39,7 @@ class EngineRecord(BaseModel):
 
 
 def read_record(folder: Path) -> EngineRecord | None:
-    """None if there is no engine. One that pip or the owner put there gets a record made from its files."""
+    """Read an engine's record, or infer one if homeserve did not install it. None if there is no engine."""
     try:
         return EngineRecord.model_validate_json((folder / RECORD_NAME).read_bytes())
     except (OSError, ValidationError):

@@ -1,4 +1,4 @@
-"""llama.cpp's own builds of the pinned revision. They choose their CPU code at run time, and have RPC."""
+"""Download llama.cpp's official builds of the pinned revision. They suit any CPU, and include RPC."""
 
 import os
 import shutil
@@ -25,9 +25,9 @@ RELEASES = "https://github.com/ggml-org/llama.cpp/releases/download"
 TAG = "b12651"
 _UBUNTU_22, _UBUNTU_24 = (2, 34), (2, 38)  # the oldest glibc that a program built there runs on
 _CUDA_MACHINE_CODE = ((8, 6), (8, 9), (12, 0))
-"""Other cards get PTX, which only a driver as new as the build's CUDA can compile."""
+"""The compute capabilities that the builds hold machine code for. Others need a driver that compiles PTX."""
 CUDA_THAT_UNPACKS_KERNELS = (12, 4)
-"""llama.cpp has CUDA 12.8 and later compress its kernels, in a way that older drivers cannot read."""
+"""The oldest CUDA whose driver can read the compressed kernels of llama.cpp's CUDA 12.8 and later builds."""
 _DRIVERS = {(12, 4): 550, (12, 8): 570, (13, 0): 580}
 
 
@@ -41,7 +41,7 @@ class Release:
     cuda: Version | None = None
     oldest_card: Version = (0, 0)
     runtime_sha256: str | None = None
-    """Of a second archive, with NVIDIA's cudart and cuBLAS."""
+    """The checksum of a second archive, which holds NVIDIA's cudart and cuBLAS."""
 
     def links(self) -> list[Link]:
         folder = f"{(os.environ.get('ENGINE_RELEASES') or RELEASES).rstrip('/')}/{TAG}"
@@ -99,7 +99,7 @@ PINNED = (
 
 
 def releases_for(engine: Engine, box: Box, no_device: bool) -> list[Release]:
-    """Best first. For an unknown card, as in an image, only the oldest CUDA: it suits the most drivers."""
+    """List the releases to try, best first. With `no_device`, only the one for the oldest CUDA."""
     releases = [each for each in PINNED if (each.engine, each.architecture) == (engine, box.architecture)]
     return releases[-1:] if no_device else releases
 
@@ -114,7 +114,7 @@ def release_candidates(engine: Engine, request: InstallRequest, box: Box, web: W
 
 
 def mismatch(release: Release, box: Box) -> str | None:
-    """Why it cannot drive this box's cards."""
+    """Return why this release cannot drive this box's cards, or None if it can."""
     if not (release.cuda and box.cuda):
         return None
     if any(capability < release.oldest_card for capability in box.capabilities):

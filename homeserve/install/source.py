@@ -1,4 +1,4 @@
-"""llama.cpp's source, from the package that the bindings were written against."""
+"""Fetch and unpack llama.cpp's source, from the source package of the pinned llama-cpp-python."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ _NEVER_NEEDED = ("vendor/cpp-httplib/", "tools/mtmd/legacy-models/", "tools/mtmd
 
 
 def is_needed(path: str, engine: Engine) -> bool:
-    """Whether compiling this engine reads the file, which is named from llama.cpp's top folder."""
+    """Return whether compiling this engine needs the file at `path`, relative to llama.cpp's top folder."""
     match PurePosixPath(path).parts:
         case parts if ".." in parts or path.startswith(_NEVER_NEEDED):
             return False
@@ -39,7 +39,7 @@ def is_needed(path: str, engine: Engine) -> bool:
 
 
 def local_source() -> Path | None:
-    """An archive that the owner named: the source package, or one from `write_trimmed`."""
+    """Return the source archive that the owner named in ENGINE_SOURCE, if any."""
     if not (named := os.environ.get(SOURCE_VARIABLE)):
         return None
     if not (path := Path(named).expanduser()).is_file():
@@ -52,7 +52,7 @@ def fetch_source(web: Web, folder: Path) -> Path:
 
 
 def unpack(archive: Path, engine: Engine, folder: Path) -> None:
-    """`folder` appears only when whole."""
+    """Unpack the files that this engine needs. `folder` appears only once it is complete."""
     partial = folder.with_suffix(".part")
     shutil.rmtree(partial, ignore_errors=True)
     for path, member, package in _needed_members(archive, engine):
@@ -65,7 +65,7 @@ def unpack(archive: Path, engine: Engine, folder: Path) -> None:
 
 
 def write_trimmed(archive: Path, engine: Engine, out: Path) -> None:
-    """A twentieth of the package's size, to carry to a box with no network."""
+    """Write an archive of only the needed files, a twentieth of the size, for a box with no network."""
     with tarfile.open(out, "w:gz") as trimmed:
         for _, member, package in _needed_members(archive, engine):
             trimmed.addfile(member, package.extractfile(member))

@@ -17,11 +17,11 @@ INSTRUCTION_SETS = ("sse", "ssse", "avx", "fma", "f16c", "bmi", "amx", "asimd", 
 
 
 class UnavailableError(HomeserveError):
-    """One way to an engine is closed on this box. Another may be open."""
+    """One candidate engine cannot be had or used on this box. The installer goes on to the next."""
 
 
 class Prerequisite(NamedTuple):
-    """Something that only the system's package manager can provide, with its packages under each."""
+    """Something that must be installed with the system's package manager, and its package names."""
 
     what: str
     apt: str
@@ -56,7 +56,7 @@ VULKAN_TOOLKIT = Prerequisite(
 
 
 def describe_cpu() -> str:
-    """What a native build depends on. Flags that come and go with kernel updates are left out."""
+    """Return the CPU's architecture and instruction sets, which are what a native build depends on."""
     info = Path("/proc/cpuinfo")
     words = info.read_text().split() if info.exists() else []
     return " ".join(

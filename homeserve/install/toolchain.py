@@ -1,4 +1,4 @@
-"""The programs that compile an engine."""
+"""Find the compilers, CMake and Ninja that build an engine, and fetch the last two if they are missing."""
 
 import os
 import re
@@ -16,13 +16,13 @@ from homeserve.install.web import Web
 OLDEST_CMAKE = (3, 21)
 OLDEST_ROCM = (6, 3)
 OLDEST_VULKAN_HEADERS = 272
-"""1.3.272 brought the layer settings, which llama.cpp uses."""
+"""The oldest revision of Vulkan 1.3 that has the layer settings, which llama.cpp uses."""
 _TOOLKIT_VARIABLE = "CUDAToolkit_ROOT"
 _NEWEST_FETCHED = {"cmake": (4, 1), "ninja": (1, 13)}
 
 
 def find_compilers(engine: Engine, capabilities: list[Version], cmake_args: str) -> dict[str, str]:
-    """Return the variables that lead CMake to them. CMake alone can judge what `cmake_args` point to."""
+    """Check that the compilers exist, and return the environment variables that lead CMake to them."""
     for variable, default in (("CC", "cc"), ("CXX", "c++")):
         if not shutil.which((os.environ.get(variable, "").split() or [default])[0]):
             raise system.COMPILER.missing()
@@ -61,7 +61,7 @@ def _require_targets(nvcc: str, capabilities: list[Version]) -> None:
 
 
 def cuda_library_folders(build: Path) -> list[str]:
-    """CMake leaves nvcc's own folders out of a library's search path, though the loader may not know them."""
+    """Return the folders of the CUDA libraries that CMake found. It leaves them out of the RPATH."""
     libraries = (_found_by_cmake(build, f"CUDA_{name}_LIBRARY") for name in ("cudart", "cublas"))
     return sorted({str(Path(library).parent) for library in libraries if library})
 
@@ -72,13 +72,13 @@ def _found_by_cmake(build: Path, name: str) -> str | None:
 
 
 def require_vulkan_headers(build: Path) -> None:
-    """Those that CMake found. Old ones would fail only after all the shaders had been compiled."""
+    """Raise if the Vulkan headers that CMake found are too old, before the slow shaders are compiled."""
     if not (folder := _found_by_cmake(build, "Vulkan_INCLUDE_DIR")):
         return
     text = Path(folder, "vulkan/vulkan_core.h").read_text()
     found = re.search(r"#define VK_HEADER_VERSION (\d+)", text)
     if found and int(found[1]) < OLDEST_VULKAN_HEADERS:
-        (build / "CMakeCache.txt").unlink()  # or it would go on finding these
+        (build / "CMakeCache.txt").unlink()  # or CMake would reuse these headers next time
         raise UnavailableError(
             f"It needs Vulkan's headers 1.3.{OLDEST_VULKAN_HEADERS} or newer, and those in {folder} are "
             f"revision {found[1]}, as in Debian 12. Unpack LunarG's Vulkan SDK and set VULKAN_SDK to it."
@@ -98,7 +98,7 @@ def generator_flags(web: Web, folder: Path) -> list[str]:
 
 
 def _fetch_program(name: str, web: Web, folder: Path) -> str:
-    """Unpacked rather than installed: the environment may have no pip."""
+    """Download a tool's wheel and return the program in it. It is unpacked, as there may be no pip."""
     if not (unpacked := folder / name).exists():
         [wheel] = web.download([web.newest_on_pypi(name, _NEWEST_FETCHED[name])], folder, name)
         with zipfile.ZipFile(wheel) as archive:

@@ -1,4 +1,4 @@
-"""Files on the hosts that publish engines, and the wheels that a package index lists."""
+"""The installer's HTTP client: download files, and list the wheels in a package index."""
 
 import html
 import os
@@ -19,7 +19,7 @@ from homeserve.models.progress import terminal_progress
 
 PYPI = "https://pypi.org/simple"
 ASKING_TIMEOUT = httpx.Timeout(8, connect=3)
-"""Short, because there are other routes. A transfer that has begun gets more patience."""
+"""The timeout for a first answer. It is short, since other candidates can be tried."""
 TRANSFER_TIMEOUT = httpx.Timeout(60, connect=10)
 UNPACKED_PER_PACKED_BYTE = 2
 
@@ -35,7 +35,7 @@ class Link:
 
 
 class Web:
-    """One connection pool, which waits for a silent host only once."""
+    """An HTTP client that remembers unreachable hosts, so that it waits for each only once."""
 
     def __init__(self) -> None:
         headers = {"Accept-Encoding": "identity", "User-Agent": "homeserve"}
@@ -46,7 +46,10 @@ class Web:
         self.http.close()
 
     def download(self, links: Sequence[Link], folder: Path, label: str) -> list[Path]:
-        """A transfer that breaks for good is no UnavailableError: it is worth resuming, not replacing."""
+        """Download the files that `folder` lacks, and return the paths of all.
+
+        A broken transfer does not raise UnavailableError, since resuming it beats trying another engine.
+        """
         if files := [self._open(link) for link in links if not (folder / link.name).exists()]:
             room_bytes = UNPACKED_PER_PACKED_BYTE * sum(file.size_bytes for file in files)
             try:
@@ -57,7 +60,7 @@ class Web:
         return [folder / link.name for link in links]
 
     def wheels(self, index: str, project: str) -> dict[tuple[int, ...], Link]:
-        """Each final release's wheel for this box, with the checksum that the index gives."""
+        """Return the links to a project's wheels for this box, by version, without pre-releases."""
         page = self._ask("GET", f"{index.rstrip('/')}/{project}/")
         suited = rf"\w+-(\d+(?:\.\d+)*)-(?:py2\.)?py3-none-(?:[\w.]*linux\w*_{platform.machine()}|any)\.whl"
         found = {}
@@ -70,7 +73,7 @@ class Web:
         return found
 
     def newest_on_pypi(self, project: str, at_most: tuple[int, ...]) -> Link:
-        """`at_most` bounds the first parts of the version: (12, 4) admits 12.4.127."""
+        """Return the newest wheel whose version begins with at most `at_most`: (12, 4) admits 12.4.127."""
         wheels = self.wheels(os.environ.get("PIP_INDEX_URL") or PYPI, project)
         if not (versions := [version for version in wheels if version[: len(at_most)] <= at_most]):
             raise UnavailableError(f"PyPI has no {project} that suits this box.")
@@ -125,7 +128,7 @@ class WebFile:
 
 
 def _host(url: str) -> str:
-    """Without a mirror's password."""
+    """Return a URL's host, without any user name or password."""
     return url.split("://")[-1].split("/")[0].rpartition("@")[2] or url
 
 

@@ -1,4 +1,4 @@
-"""The libraries in llama-cpp-python's GPU wheels. They have no RPC, and some fit only their builder's CPU."""
+"""Take an engine from llama-cpp-python's GPU wheels. They lack RPC, and some suit only certain CPUs."""
 
 import os
 import re
@@ -34,7 +34,7 @@ _RUNTIME_LIBRARY = re.compile(r"lib(cudart|cublas|cublasLt)\.so")
 
 
 def wheel_candidates(engine: Engine, box: Box, web: Web) -> list[Candidate]:
-    """Best first. There is none for the CPU: that wheel is built for the oldest processors."""
+    """List the wheels to try, best first. The CPU wheel is not one: it is built for old processors."""
 
     def candidate(flavour: str, runtime: Version | None = None) -> Candidate:
         name = f"wheel-{flavour}" + (f"-runtime-{dotted(runtime)}" if runtime else "")
@@ -62,7 +62,7 @@ def _fetch(flavour: str, runtime: Version | None, title: str, web: Web, librarie
         raise UnavailableError(f"It is not published for version {BINDINGS_VERSION}.")
     links = [link]
     if runtime:
-        # Even where the system has them: it may be only this shell's LD_LIBRARY_PATH that finds those.
+        # Fetch NVIDIA's libraries even if they are found here, as only this shell may be able to find them.
         suffix = f"-cu{runtime[0]}" if runtime[0] < 13 else ""
         bound = (11, 11) if runtime[0] == 11 else runtime  # CUDA 11.8's cuBLAS is numbered 11.11
         links += [web.newest_on_pypi(f"nvidia-{name}{suffix}", bound) for name in ("cuda-runtime", "cublas")]
@@ -75,7 +75,7 @@ def _fetch(flavour: str, runtime: Version | None, title: str, web: Web, librarie
 
 
 def _is_wanted(path: Path) -> bool:
-    """auditwheel keeps what the libraries depend on in a folder beside the package."""
+    """Return whether to unpack this file: an engine library, a dependency of one, or CUDA's runtime."""
     if path.parts[0] == "nvidia":
         return bool(_RUNTIME_LIBRARY.match(path.name))
     return path.parent.as_posix() in ("llama_cpp/lib", "llama_cpp_python.libs") and is_engine_library(
@@ -84,7 +84,7 @@ def _is_wanted(path: Path) -> bool:
 
 
 def _unpack(wheel: Path, libraries: Path) -> None:
-    """A wheel cannot hold links, so it has each library under three names. They become links again."""
+    """Unpack the libraries. A wheel has each under three names, and the copies become links again."""
     first_names: dict[tuple[int, int], str] = {}
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():

@@ -1,1 +1,1 @@
-"""Play a workload against any OpenAI-compatible server, and measure what a client sees."""
+"""The load generator: send a workload to any OpenAI-compatible server, and time it as a client does."""

@@ -1,4 +1,4 @@
-"""Samples reduced to figures. Field names are public, in `--json`: see `docs/reference/tuning.md`."""
+"""Summary statistics of a run's requests. Field names are public, in `replay --json`."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,10 +16,12 @@ ClassTargets = Mapping[RequestClass, ClassSettings]
 Percentile = Literal["p50", "p95", "p99"]
 
 SAMPLES_NEEDED: dict[Percentile, int] = {"p50": 2, "p95": 20, "p99": 100}
-"""With fewer, not even one sample is expected beyond the percentile."""
+"""The fewest samples with which each percentile is trusted: one sample is then expected beyond it."""
 
 
 class SampledSpread(BaseModel):
+    """Percentiles of a measurement. `too_few` names those with too few samples to trust."""
+
     samples: int
     p50: float
     p95: float
@@ -28,7 +30,10 @@ class SampledSpread(BaseModel):
 
 
 class Figures(BaseModel):
-    """Tokens and times come from completed requests alone. None means that the server did not report it."""
+    """Counts, rates and latencies of a group of requests. None means that the server did not report it.
+
+    Tokens and times come from completed requests alone.
+    """
 
     requests: int
     completed: int
@@ -54,12 +59,12 @@ class Figures(BaseModel):
 
     @property
     def reply_tokens_per_s(self) -> float | None:
-        """How fast the median reply is written."""
+        """The speed at which the median reply was generated."""
         return 1 / self.tpot_s.p50 if self.tpot_s and self.tpot_s.p50 else None
 
 
 class Peaks(BaseModel):
-    """What was seen of the server while it played."""
+    """The highest use of cache and memory that was seen on the server during a run."""
 
     kv_tokens: int | None = None
     kv_tokens_by_class: dict[RequestClass, int] = {}
@@ -73,7 +78,7 @@ class Peaks(BaseModel):
 
 
 class Measurement(Figures):
-    """One play of a workload."""
+    """The results of running a workload once, at one level of concurrency."""
 
     concurrency: int
     peak_streams: int
@@ -88,7 +93,7 @@ class Measurement(Figures):
     classes: dict[RequestClass, Figures]
     samples: list[Sample]
     steps: list[StepView] = Field([], exclude=True)
-    """The engine's own, where it tells them. They are too many to print."""
+    """The engine's steps during the run, if the server reports them. Too many to print."""
 
 
 def spread(values: Iterable[float | None]) -> SampledSpread | None:
@@ -100,7 +105,7 @@ def spread(values: Iterable[float | None]) -> SampledSpread | None:
 
 
 def goodput(samples: Sequence[Sample], targets: ClassTargets) -> float:
-    """The share inside their class's targets. A request that did not complete is a miss."""
+    """Return the share of requests that completed within their class's latency targets."""
     return sum(sample.meets(targets[sample.request_class]) for sample in samples) / len(samples)
 
 
@@ -116,7 +121,7 @@ def peak_streams(samples: Iterable[Sample]) -> int:
 
 
 def fairness(shares: Sequence[float]) -> float | None:
-    """Jain's index: 1 when all are equal, 1/n when one has everything."""
+    """Return Jain's fairness index: 1 when all shares are equal, 1/n when one has everything."""
     if len(shares) < 2 or not any(shares):
         return None
     return sum(shares) ** 2 / (len(shares) * sum(share**2 for share in shares))
@@ -159,7 +164,7 @@ def summarize(samples: Sequence[Sample], targets: ClassTargets, window_s: float)
 def measure(
     samples: Sequence[Sample], concurrency: int, targets: ClassTargets, peaks: Peaks | None = None
 ) -> Measurement:
-    """Every class is rated over the whole window, so the classes' rates add up to the total."""
+    """Summarize a run, overall and by class. All rates are over the whole run, so the classes add up."""
     peaks = peaks or Peaks()
     began_s = min(sample.sent_s for sample in samples)
     window_s = max(sample.sent_s + sample.completion_s for sample in samples) - began_s

@@ -1,4 +1,8 @@
-"""Size a workload to a box and a time budget, and play one level of it."""
+"""Scale a workload to a server's speed and a time budget, and send its requests.
+
+A level is the concurrency of one run. Each `play_` function returns one sample for each request, in the order
+in which they were sent.
+"""
 
 import math
 import secrets
@@ -15,12 +19,12 @@ from homeserve.loadgen.workload import Workload
 from homeserve.values.errors import UsageError
 
 _MOST_REQUESTS = 200
-"""Twice what a p99 needs. A faster box finishes sooner instead."""
+"""The most requests in a level: twice what a p99 needs. A faster box just finishes sooner."""
 _SMALL_ROUND_REQUESTS = 32
 _MILD_SCALE, _SMALLEST_SCALE = 0.2, 0.02
 _FEWEST_REQUESTS = 2
 _LEVEL_1_LOAD = 0.4
-"""Timed arrivals with no rate of their own keep the box this busy at level 1."""
+"""The share of time for which timed arrivals keep the box busy at level 1, if they name no rate."""
 _USUAL_STEP_TOKENS = 512
 _ARRIVING_S = 1.0
 _SHORT_CONVERSATION_TOKENS = 512
@@ -28,16 +32,18 @@ _SHORT_CONVERSATION_TOKENS = 512
 
 @dataclass(frozen=True, slots=True)
 class LoadPlan:
+    """A workload scaled for one server: how many requests each level sends, and how long they are."""
+
     workload: Workload
     speed: ServerSpeed
     count: int
-    """Requests in a level. One that has more clients than this gets a request for each."""
+    """Requests in each level. A level with more clients than this gets one request for each client."""
     scale: float = 1.0
     """Below 1, lengths are cut to this share so that the replay ends in time."""
     context_tokens: int | None = None
     step_tokens: int = _USUAL_STEP_TOKENS
     pool_tokens: int | None = None
-    """What a workload that fills the context holds in all. None means a whole context for each request."""
+    """The total tokens that a context-filling workload holds. None gives each request a whole context."""
 
     def shapes(self, level: int) -> list[RequestShape]:
         workload = self.workload
@@ -46,7 +52,7 @@ class LoadPlan:
             return self._filling(at_once)
         if workload.arrivals != "scripted":
             return self._draw(max(self.count, at_once), self.scale)
-        # Times shrink only as much as the work does, which is less than the lengths: the load stays the same.
+        # Shrink the arrival times by as much as the work has shrunk, so that the load stays the same.
         shapes = self._draw(self.count, self.scale)
         shrink = self._busy_s(shapes) / self._busy_s(self._draw(self.count, 1)) if self.scale < 1 else 1
         return [replace(shape, at_s=shape.at_s * shrink) for shape in shapes]
@@ -56,7 +62,7 @@ class LoadPlan:
         return draw(self.workload, count, estimator, scale=scale, context_tokens=self.context_tokens)
 
     def _filling(self, at_once: int) -> list[RequestShape]:
-        """One wave, whose conversations are as long as the pool lets them be, the longest first."""
+        """Draw one wave of conversations that together fill the pool, the longest first."""
         context = self.context_tokens
         if context is None:
             raise UsageError(
@@ -64,8 +70,8 @@ class LoadPlan:
             )
         left = self.pool_tokens or at_once * context
         count = max(at_once, math.ceil(left / context))
-        # A first reply must last while the others arrive, and then while their prompts are read, during which
-        # it gains a token a step.
+        # The replies must overlap, so the first has to last while the others arrive and while their prompts
+        # are read. Meanwhile it gains one token a step.
         steps = min(left, at_once * context) / max(1, self.step_tokens - at_once) if at_once > 1 else 0
         extra_tokens = math.ceil(max(steps, _ARRIVING_S * self.speed.decode_tokens_per_s))
         shortest = min(_SHORT_CONVERSATION_TOKENS + 2 * extra_tokens, left // count)
@@ -84,7 +90,7 @@ class LoadPlan:
         return shapes
 
     def _busy_s(self, shapes: Sequence[RequestShape]) -> float:
-        """One request after another, which is about the longest that any level takes."""
+        """Estimate the time to serve these requests one by one: about the longest a level takes."""
         return sum(self.speed.answering_s(shape.new_tokens, shape.reply_tokens) for shape in shapes)
 
     def rate_per_s(self, level: int) -> float:
@@ -110,7 +116,7 @@ class LoadPlan:
         on_sample: OnSample | None = None,
     ) -> Measurement:
         workload = self.workload
-        # A daemon of our own starts with an empty cache. Any other may remember an earlier level or replay.
+        # A private daemon starts with an empty cache. Any other server may have cached an earlier run's text.
         script = write(
             self.shapes(level),
             self.speed.estimator,
@@ -140,10 +146,10 @@ def make_plan(
     context_tokens: int | None = None,
     quick: bool = False,
 ) -> LoadPlan:
-    """`plays` has the level of each play to come.
+    """Choose the number and length of requests so that all the runs fit in `budget_s`.
 
-    A fast box gets more requests; a slow one shorter ones, and then fewer. On a very slow box even the
-    smallest plan overruns the budget.
+    `plays` has each run's level. A fast box gets more requests; a slow one shorter ones, and then fewer. On a
+    very slow box even the smallest plan overruns the budget.
     """
     top = max(plays)
     if workload.arrivals == "scripted":
@@ -163,7 +169,7 @@ def make_plan(
     if total_s(plan) <= budget_s:
         affordable = min(least * budget_s / total_s(plan), max(_MOST_REQUESTS, workload.round_requests))
         return plan if quick else replace(plan, count=max(least, int(affordable / unit) * unit))
-    # Real lengths are worth a somewhat longer wait, unless the wait is what was asked about.
+    # Unless the replay must be quick, overrun the budget a little before shortening the requests.
     allowed_s = budget_s if quick else budget_s * 1.3
     concessions = [(_MILD_SCALE, top), (_SMALLEST_SCALE, _FEWEST_REQUESTS if quick else top)]
     for least_scale, least_count in concessions:

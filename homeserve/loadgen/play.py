@@ -10,7 +10,7 @@ OnSample = Callable[[Sample], None]
 
 
 class _Sender:
-    """One play's clock and its samples."""
+    """Sends the requests of one run, and collects their samples."""
 
     def __init__(self, server: Server, on_sample: OnSample | None) -> None:
         self.origin_s = asyncio.get_running_loop().time()
@@ -31,7 +31,7 @@ class _Sender:
 async def play_closed(
     server: Server, requests: Sequence[PlannedRequest], clients: int, on_sample: OnSample | None = None
 ) -> list[Sample]:
-    """Each client takes the next request as soon as its last one has ended."""
+    """Run a closed loop: each client sends the next request as soon as its last one has ended."""
     sender, backlog = _Sender(server, on_sample), iter(requests)
     async with asyncio.TaskGroup() as group:
         for _ in range(clients):
@@ -42,7 +42,7 @@ async def play_closed(
 async def play_waves(
     server: Server, requests: Sequence[PlannedRequest], wave_size: int, on_sample: OnSample | None = None
 ) -> list[Sample]:
-    """A whole wave is sent at the same moment, and the next when all of it has ended."""
+    """Send `wave_size` requests at once, and the next wave when all of them have ended."""
     sender = _Sender(server, on_sample)
     for start in range(0, len(requests), wave_size):
         async with asyncio.TaskGroup() as group:
@@ -54,7 +54,7 @@ async def play_waves(
 async def play_timed(
     server: Server, requests: Sequence[PlannedRequest], on_sample: OnSample | None = None
 ) -> list[Sample]:
-    """Each request is sent at its `at_s`, however far behind the server is."""
+    """Run an open loop: send each request at its `at_s`, however far behind the server is."""
     sender = _Sender(server, on_sample)
     async with asyncio.TaskGroup() as group:
         for request in sorted(requests, key=lambda request: request.at_s):

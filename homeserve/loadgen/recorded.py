@@ -1,4 +1,4 @@
-"""A household's own history: its busiest stretch as a workload, and how often its requests overlap."""
+"""Turn the request history into a workload to replay, and into advice on the number of slots."""
 
 import itertools
 from collections import Counter
@@ -13,14 +13,14 @@ from homeserve.values.text import format_moment
 
 STRETCH_S = 180.0
 _IDLE_S = 1.0
-"""What is kept of a time when nothing was in the server."""
+"""Idle gaps in the history are shortened to this."""
 _MOST_REQUESTS = 200
 _REQUESTS_FOR_ADVICE = 30
 _RARE = 0.05
 
 
 def _replayable(records: Sequence[Record]) -> list[Record]:
-    """A request that was refused or never answered left no reply length to copy."""
+    """Return the answered requests, oldest first. Only those have a reply length to copy."""
     answered = (
         record
         for record in records
@@ -30,7 +30,7 @@ def _replayable(records: Sequence[Record]) -> list[Record]:
 
 
 def busiest_stretch(records: Sequence[Record], stretch_s: float = STRETCH_S) -> list[Record]:
-    """The arrivals within `stretch_s` that spent the most time in the server; the latest if several tie."""
+    """Return the requests of the window of `stretch_s` with the most time in the server. Latest wins."""
     ordered = _replayable(records)
     spent_s = [0.0, *itertools.accumulate(record.total_s for record in ordered)]
     best, first = (0.0, 0, 0), 0
@@ -42,7 +42,7 @@ def busiest_stretch(records: Sequence[Record], stretch_s: float = STRETCH_S) -> 
 
 
 def recorded_workload(records: Sequence[Record]) -> Workload:
-    """The same classes, lengths, cache hits and overlaps. The text is made up, since none is ever stored."""
+    """Make a workload with the classes, lengths, cache hits and timing of the history's busiest window."""
     stretch = busiest_stretch(records)
     if not stretch:
         raise HomeserveError(
@@ -71,12 +71,14 @@ def recorded_workload(records: Sequence[Record]) -> Workload:
 
 @dataclass(frozen=True, slots=True)
 class Habits:
+    """How often the requests in the history overlapped."""
+
     requests: int
     overlapping_share: float
-    """Of the requests, those that arrived while another was in the server."""
+    """The share of requests that arrived while another was in the server."""
     peak: int
     enough_slots: int
-    """The fewest with which 95% of requests would have found a free one."""
+    """The fewest slots with which 95% of requests would have found a free one."""
 
     @property
     def rarely_overlap(self) -> bool:
@@ -100,7 +102,7 @@ class Habits:
 
 
 def read_habits(records: Sequence[Record]) -> Habits | None:
-    """None when there is nothing to replay."""
+    """Measure how often requests overlapped. Return None if none was answered."""
     if not _replayable(records):
         return None
     overlap = measure_overlap(records)

@@ -1,4 +1,4 @@
-"""One request to send, and what came of it. Field names of `Sample` are public, in `--json`."""
+"""A request to send, and the timings measured for it. Field names of `Sample` are public, in `--json`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -21,12 +21,12 @@ class PlannedRequest:
     ignore_eos: bool = True
     name: str = ""
     at_s: float = 0.0
-    """When `play_timed` sends it."""
+    """When `play_timed` sends it, in seconds after the run began."""
     seed: int = 0
 
 
 class Sample(BaseModel):
-    """Times are the client's, but for `queue_s`. What the server did not report is None."""
+    """The outcome and timings of one request. The client takes all times but `queue_s`."""
 
     name: str = ""
     request_class: RequestClass = "chat"
@@ -34,10 +34,10 @@ class Sample(BaseModel):
     status: int | None = None
     error: str = ""
     sent_s: float
-    """Since the level began. The other times count from here."""
+    """When it was sent, in seconds after the run began. The other times count from this moment."""
     ttft_s: float | None = None
     itl_s: list[float] = []
-    """The gaps between chunks that carried text. A chunk of several tokens makes one gap."""
+    """Inter-token latencies: the gaps between chunks with text. A chunk of several tokens has one gap."""
     completion_s: float
     finish_reason: str | None = None
     prompt_tokens: int | None = None

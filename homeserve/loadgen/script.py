@@ -1,4 +1,4 @@
-"""From a workload to requests: first their lengths, which every level shares, then their text."""
+"""Generate requests from a workload: first their lengths, then their text, and their arrival times."""
 
 import itertools
 import math
@@ -12,18 +12,18 @@ from homeserve.loadgen.workload import RequestKind, Workload
 from homeserve.values.errors import UsageError
 
 LEAST_REPLY_TOKENS = 16
-"""No reply is cut below this: the pace of a shorter one is a few gaps, and mostly chance."""
+"""No reply is shortened below this, since a shorter one has too few tokens to time its pace."""
 _MESSAGE_TOKENS = 12
 """An upper guess at what a template adds for each further message."""
 _USABLE_CONTEXT = 0.9
 _FILLED_CONTEXT = 0.985
-"""The token estimate is right to about 1% on a long text, and a prompt over the limit is refused."""
+"""The share of a context to fill. Token estimates are off by about 1%, and too long a prompt is refused."""
 _ASK_FOR_BREVITY = ". Answer in a few words."
 
 
 @dataclass(frozen=True, slots=True)
 class RequestShape:
-    """One request, before it has any text."""
+    """The lengths and arrival time of one request, before it has any text."""
 
     kind: RequestKind
     conversation: int
@@ -38,7 +38,7 @@ class RequestShape:
 
     @property
     def new_tokens(self) -> int:
-        """What a server with a warm cache has to read: the made-up last reply, and the new prompt."""
+        """The tokens that a warm cache lacks: the previous turn's made-up reply, and the new prompt."""
         return self.turns[-1][0] + (self.turns[-2][1] if len(self.turns) > 1 else 0)
 
 
@@ -46,7 +46,7 @@ class RequestShape:
 class Script:
     requests: list[PlannedRequest]
     warm_up: list[PlannedRequest]
-    """One use of each shared system prompt, since a household's speaker has been spoken to before."""
+    """One request for each shared system prompt, to put it in the cache as earlier use would have."""
 
 
 def draw(
@@ -58,7 +58,7 @@ def draw(
     context_tokens: int | None = None,
     extra_reply_tokens: int = 0,
 ) -> list[RequestShape]:
-    """The first `count` requests. The same arguments always give the same lengths in the same order."""
+    """Draw the lengths of the workload's first `count` requests. The result is deterministic."""
     generator = random.Random(workload.seed)
     numbers = itertools.count()
 
@@ -85,7 +85,7 @@ def draw(
             conversations = [conversation(kind) for kind in workload.requests for _ in range(kind.count)]
             order = [talk for talk in conversations for _ in talk]
             generator.shuffle(order)
-            order.sort(key=lambda talk: talk[0].at_s)  # the first few of a script are its beginning
+            order.sort(key=lambda talk: talk[0].at_s)  # a shortened script keeps its start
             yield from (talk.pop(0) for talk in order)  # shuffled, yet each conversation stays in order
 
     return list(itertools.islice(rounds(), count))
@@ -129,7 +129,7 @@ def _fill(
 
 
 def write(shapes: Sequence[RequestShape], estimator: TokenEstimator, salt: str) -> Script:
-    """Another salt gives other text of the same lengths, so no level finds an earlier one's in a cache."""
+    """Generate text for the requests. Each salt gives other text, so runs do not share cached prompts."""
 
     def system(shape: RequestShape) -> list[WireMessage]:
         text = estimator.text(
@@ -167,7 +167,7 @@ def write(shapes: Sequence[RequestShape], estimator: TokenEstimator, salt: str) 
 
 
 def arrival_times(count: int, rate_per_s: float, seed: int) -> list[float]:
-    """Poisson arrivals, held to exactly this mean rate. Another rate stretches the same pattern."""
+    """Return Poisson arrival times with exactly this mean rate. Another rate scales the same pattern."""
     generator = random.Random(seed)
     moments = sorted(generator.random() for _ in range(count))
     return [(moment - moments[0]) * count / rate_per_s for moment in moments]

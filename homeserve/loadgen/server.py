@@ -23,7 +23,7 @@ _REFUSALS = frozenset({400, 413, 422, 429, 503})
 
 
 class Server:
-    """Use it with `async with`. Nothing is sent until a method is called."""
+    """An HTTP client for the server under test. Use it with `async with`."""
 
     def __init__(
         self,
@@ -36,14 +36,14 @@ class Server:
     ) -> None:
         self._endpoint = Endpoint.remote(url.strip().rstrip("/").removesuffix("/chat/completions"), api_key)
         self.address = str(self._endpoint)
-        """Safe to show: it holds no key."""
+        """The server's address without any key, so it is safe to print."""
         self.model = model
         self.timeout_s = timeout_s
         self.knows_ignore_eos = True
         self._http = self._endpoint.async_client(timeout_s=None)
         # A fresh connection each time, so that none is closed as idle just as a request takes it.
         self._http.headers["Connection"] = "close"
-        if not drafts:  # A reply that is forced past its end repeats itself, which no real one would reward.
+        if not drafts:  # Replies forced past their end repeat themselves, which would flatter drafts.
             self._http.headers["X-Homeserve-Speculation"] = "off"
 
     async def __aenter__(self) -> Self:
@@ -53,7 +53,7 @@ class Server:
         await self._http.aclose()
 
     async def connect(self) -> None:
-        """Check that it answers, and learn its model's name unless one was given."""
+        """Check that the server answers, and look up its model's name unless one was given."""
         with self._endpoint.explaining():
             response = await self._http.get("/v1/models", timeout=_QUESTION_TIMEOUT_S)
         if response.status_code in (401, 403):
@@ -61,7 +61,7 @@ class Server:
         if self.model:
             return
         names = [name for name in _model_names(response) if not name.endswith(_CLASS_SUFFIXES)]
-        if len(names) > 1 and await self.status() is None:  # homeserve's several names are all one model
+        if len(names) > 1 and await self.status() is None:  # homeserve has a default model
             raise UsageError(
                 f"{self.address} offers {len(names)} models. Choose one with --model: "
                 f"{', '.join(names[:12])}."
@@ -69,7 +69,7 @@ class Server:
         self.model = names[0] if names else "default"
 
     async def status(self) -> DaemonStatus | None:
-        """None from any server but homeserve, and from homeserve without an admin key."""
+        """Fetch `/status`. Return None if the server is not homeserve, or the key may not read it."""
         try:
             response = await self._http.get("/status", timeout=_QUESTION_TIMEOUT_S)
             return DaemonStatus.model_validate_json(response.content)
@@ -79,9 +79,9 @@ class Server:
     async def send(
         self, request: PlannedRequest, origin_s: float | None = None, stream: TimedReply | None = None
     ) -> Sample:
-        """Never raises for what the server does. `sent_s` counts from `origin_s`, on the loop's clock.
+        """Send one request and time its reply. A failure is recorded in the sample, not raised.
 
-        Pass a `stream` to look at the reply while it arrives.
+        `sent_s` counts from `origin_s`, on the loop's clock. Pass a `stream` to watch the reply arrive.
         """
         stream, status = stream or TimedReply(), None
         outcome: SampleOutcome = "failed"

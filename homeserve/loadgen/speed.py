@@ -1,4 +1,4 @@
-"""A few small requests that warm a server up and tell how it counts tokens and how fast it is."""
+"""Measure a server's prefill and decode speeds, and how it counts tokens, with a few probe requests."""
 
 import math
 import secrets
@@ -15,9 +15,9 @@ _SHORT_CHARACTERS = 12
 _LONG_CHARACTERS = 600
 _DEEP_S, _QUICK_DEEP_S = 8.0, 3.0
 _CLOSE_ESTIMATE_TOKENS = 800
-"""A text this long tells the characters in a token to 1%, as filling a context needs."""
+"""A prompt this long measures characters per token to within 1%, which filling a context needs."""
 _DEEPER = 4
-"""The deep probe is this many times as long as the one that it is compared with, or at least half that."""
+"""How many times longer the deep probe is than the one it is compared with. Half of this is the least."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +26,20 @@ class ServerSpeed:
     prefill_tokens_per_s: float
     decode_tokens_per_s: float
     overhead_s: float = 0.0
-    """What even the shortest request waits for its first token."""
+    """The fixed wait for a first token, which even the shortest request has."""
     depth_s: float | None = None
-    """Reading n tokens takes this times n² longer than the plain rate says. None if it was not measured."""
+    """The cost of attention: a prompt of n tokens takes `depth_s` × n² longer. None if not measured."""
 
     def reading_s(self, tokens: int) -> float:
         return self.overhead_s + tokens / self.prefill_tokens_per_s + (self.depth_s or 0) * tokens**2
 
     def readable_tokens(self, within_s: float) -> int:
-        """The longest prompt that takes no longer."""
+        """Return the length of the longest prompt that can be prefilled in `within_s`."""
         token_s, left_s = 1 / self.prefill_tokens_per_s, max(0.0, within_s - self.overhead_s)
         return int(2 * left_s / (token_s + math.sqrt(token_s**2 + 4 * (self.depth_s or 0) * left_s)))
 
     def with_depth_cost(self, cost_ratio: float) -> Self:
-        """Each earlier token makes the next dearer by at least this share, though a probe can miss it."""
+        """Raise `depth_s` so that each earlier token adds at least `cost_ratio` of a token's time."""
         return replace(self, depth_s=max(self.depth_s or 0, cost_ratio / 2 / self.prefill_tokens_per_s))
 
     def answering_s(self, prompt_tokens: int, reply_tokens: int) -> float:
@@ -76,7 +76,7 @@ def _estimator(short: _Probe, long: _Probe) -> TokenEstimator:
 
 
 async def warm_up(server: Server) -> None:
-    """The first request, which may make the server load its model. Raises if it cannot be answered."""
+    """Send a first request, which may make the server load its model. Raise if it is not answered."""
     probe = await _Probe.send(server, _SHORT_CHARACTERS, 2)
     if probe.sample.status in (400, 422):  # strict servers refuse fields that they do not know
         server.knows_ignore_eos = False
@@ -85,7 +85,7 @@ async def warm_up(server: Server) -> None:
 
 
 async def measure_speed(server: Server, deep_tokens: int = 0, *, quick: bool = False) -> ServerSpeed:
-    """With `deep_tokens`, also spend a few seconds on a prompt up to that long, to see what depth costs."""
+    """Probe the server's speed. With `deep_tokens`, also time a prompt of up to that length."""
     await warm_up(server)
     short = (await _Probe.send(server, _SHORT_CHARACTERS, LEAST_REPLY_TOKENS)).require(server)
     long = await _Probe.send(server, _LONG_CHARACTERS, 1)
@@ -127,6 +127,6 @@ def _speed(short: _Probe, long: _Probe) -> ServerSpeed:
 
 
 def _token_s(probe: _Probe, overhead_s: float, estimator: TokenEstimator) -> float:
-    """On a fast server the difference drowns in noise, so it never counts for less than half the whole."""
+    """Return a probe's prefill time per token. At most half of its time is discounted as overhead."""
     whole_s = probe.sample.completion_s
     return max(whole_s - overhead_s, whole_s / 2) * estimator.characters_per_token / probe.characters

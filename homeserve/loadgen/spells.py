@@ -14,9 +14,9 @@ _LEAST_REQUESTS, _MOST_REQUESTS = 32, 64
 def busy_spells(
     workload: Workload, rate_per_s: float, estimator: TokenEstimator, context_tokens: int, wave_size: int = 1
 ) -> Iterator[list[RequestShape]]:
-    """Without end, and always the same. Each is whole rounds of the workload, shuffled, at random moments.
+    """Yield an endless, deterministic series of bursts: shuffled rounds of the workload at random times.
 
-    Requests arrive `wave_size` at a time. Scripted arrivals keep their own times, so their spells are alike.
+    Requests arrive `wave_size` at a time. A scripted workload keeps its own times in every burst.
     """
     scripted, count = workload.arrivals == "scripted", workload.round_requests
     if not scripted:

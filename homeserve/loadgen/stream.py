@@ -9,6 +9,8 @@ _TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "tool_calls")
 
 @dataclass(slots=True)
 class TimedReply:
+    """Parses one streamed reply, and records when each piece of its text arrived."""
+
     text_at_s: list[float] = field(default_factory=list)
     finished_at_s: float | None = None
     finish_reason: str | None = None
@@ -17,7 +19,7 @@ class TimedReply:
     _reader: ChunkReader = field(default_factory=ChunkReader)
 
     def feed(self, data: bytes, now_s: float) -> None:
-        """Raises BrokenStreamError."""
+        """Parse more of the stream, which arrived at `now_s`. Raise BrokenStreamError if it is bad."""
         for chunk in self._reader.feed(data):
             self.usage = chunk.usage or self.usage
             self.timings = chunk.timings or self.timings

@@ -1,4 +1,4 @@
-"""Seeded household prose of any length. It is made up word by word, so two seeds part within a few words."""
+"""Generate filler prose of any length from a seed. Texts from two seeds differ within a few words."""
 
 import random
 from collections.abc import Iterator
@@ -40,13 +40,13 @@ _THEN = _choices("""and said that it could wait until next month | but nobody wr
 
 
 def _deal(choices: list[str], generator: random.Random) -> Iterator[str]:
-    """Every choice once before any comes again, which keeps tokens per character steady between texts."""
+    """Yield all choices in random order, again and again. That keeps tokens per character steady."""
     while True:
         yield from generator.sample(choices, len(choices))
 
 
 def prose(seed: str, characters: int) -> str:
-    """Whole words, at least one. A longer text of the same seed begins with the shorter one."""
+    """Generate about `characters` of text, in whole words. For one seed, a longer text extends a shorter."""
     characters, generator = max(characters, 4), random.Random(seed)
     hands = [_deal(choices, generator) for choices in (_WHEN, _WHO, _DID, _WHAT, _WHERE, _THEN)]
     text = ""
@@ -58,7 +58,7 @@ def prose(seed: str, characters: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class TokenEstimator:
-    """How one model counts this prose. The defaults suit most; `measure_speed` asks the server."""
+    """Converts between lengths in characters and in tokens. `measure_speed` calibrates it to a model."""
 
     characters_per_token: float = 4.5
     template_tokens: int = 30

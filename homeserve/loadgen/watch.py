@@ -1,4 +1,4 @@
-"""Watch a server's cache and memory while a workload plays."""
+"""Poll a server's use of cache and memory during a run, and keep the peaks."""
 
 import asyncio
 import contextlib
@@ -15,12 +15,12 @@ from homeserve.status import DaemonStatus
 from homeserve.values.jobs import RequestClass
 
 INTERVAL_S = 0.5
-"""Each reading costs the box a few milliseconds that the engine would have had."""
+"""The time between readings. Each takes a few milliseconds of CPU from the engine."""
 
 
 @dataclass(frozen=True, slots=True)
 class LocalProcess:
-    """What is known of a server that runs on this box."""
+    """The process and cards of a server that runs on this box. Empty for any other server."""
 
     pid: int | None = None
     cards: Sequence[str] = ()
@@ -44,7 +44,7 @@ def _cards_in_use(status: DaemonStatus, process: LocalProcess) -> list[Card]:
 
 def _note(peaks: Peaks, status: DaemonStatus, process: LocalProcess) -> None:
     peaks.pool_tokens = status.pool_tokens
-    peaks.kv_tokens = _most(peaks.kv_tokens, status.pool.active_tokens or None)  # idle tells nothing
+    peaks.kv_tokens = _most(peaks.kv_tokens, status.pool.active_tokens or None)  # skip idle readings
     held: Counter[RequestClass] = Counter()
     for request in status.requests:
         held[request.request_class] += request.computed_tokens
@@ -74,7 +74,7 @@ def _resident_bytes(processes: Iterable[psutil.Process]) -> int | None:
 
 @contextlib.asynccontextmanager
 async def watching(server: Server, process: LocalProcess) -> AsyncIterator[Peaks]:
-    """The peaks are complete once the block ends. A server without `/status` is asked only once."""
+    """Poll the server while the block runs. The yielded peaks are complete once it ends."""
     peaks = Peaks()
     processes = process_family(process.pid) if process.pid else []
     first = await server.status()

@@ -39,15 +39,15 @@ class RequestKind(Section):
     name: str = ""
     request_class: Annotated[RequestClass, AnyCase] = Field("chat", alias="class")
     count: Count = Field(1, ge=1, le=1000)
-    """Conversations of this kind in one round of the workload."""
+    """The number of conversations of this kind in one round (one pass over all the kinds)."""
     turns: Count = Field(1, ge=1, le=100)
     """Requests in each conversation. A later one carries the earlier ones as history."""
     shared_tokens: Tokens = Field(0, ge=0, le=LONGEST_TOKENS)
-    """A system prompt that all requests of this name have in common."""
+    """The length of a system prompt that all requests of this name share."""
     prompt_tokens: Span
     reply_tokens: Span
     ends: Annotated[Literal["limit", "early"], AnyCase] = "limit"
-    """Whether the reply is forced to its length, or the model may stop before it."""
+    """`limit` forces the reply to its full length, and `early` lets the model stop before it."""
     fill_context: bool = False
     """Stretch the prompt until the conversation ends at the context limit."""
     at_s: Seconds | None = Field(None, ge=0, le=86_400)
@@ -60,9 +60,9 @@ class Workload(Section):
     seed: Count = 1
     arrivals: Annotated[Arrivals, AnyCase] = "closed"
     rate_per_minute: Number | None = Field(None, ge=0.01)
-    """Timed arrivals at level 1; level N has N times as many. None sizes it to the box."""
+    """The rate of timed arrivals at level 1; level N has N times as many. None suits it to the box."""
     wave_size: Count = Field(1, ge=1, le=100)
-    """A wave at level N is N times this many requests."""
+    """The requests in a wave at level 1; level N has N times as many."""
     requests: tuple[RequestKind, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -91,7 +91,7 @@ def shipped_workloads() -> dict[str, Path]:
 
 
 def load_workload(reference: str) -> Workload:
-    """A shipped workload by its name, or the owner's own by its path."""
+    """Load a shipped workload by its name, or the owner's own by its path."""
     shipped = shipped_workloads()
     path = shipped.get(reference, Path(reference).expanduser())
     if not path.exists():

@@ -1,4 +1,4 @@
-"""What the installer proves: that the service's user can read its files, and that the daemon answers."""
+"""The service installer's checks: that the service's user can read its files, and that the daemon answers."""
 
 import shlex
 import time
@@ -17,7 +17,7 @@ JOURNAL_LINES = 15
 
 
 def check_access(deployment: Deployment) -> None:
-    """Try it as that user, behind the unit's mounts: mode bits say nothing of ACLs or a network share."""
+    """Raise unless the service's user can run Python and read the files. It is tried in a real sandbox."""
     sandbox = [
         f"User={NAME}",
         f"SupplementaryGroups={' '.join(gpu_groups())}",
@@ -44,7 +44,7 @@ def check_access(deployment: Deployment) -> None:
 
 
 def wait_until_serving(deployment: Deployment, say: Callable[[str], None]) -> None:
-    """No deadline of its own: systemd ends a start that shows no progress, and a download may take hours."""
+    """Wait until the service answers, or raise if it fails. systemd, not this, times out a stalled start."""
     said = ""
     while True:
         state = read_state(deployment.scope)

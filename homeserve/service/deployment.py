@@ -27,9 +27,9 @@ class Deployment:
     scope: Scope
     config_path: Path
     settings: Settings
-    """From the file alone: the service never sees this shell's flags and variables."""
+    """The settings from the file alone, since the service never sees this shell's flags and variables."""
     new_config_text: str | None = None
-    """What to write at `config_path`, where there is no file yet."""
+    """The config to write at `config_path`, if there is no file there yet."""
     adopted_from: Path | None = None
     """The config that the new one is a copy of."""
 
@@ -39,7 +39,7 @@ class Deployment:
 
     @property
     def model_paths(self) -> list[Path]:
-        """Without the models that the daemon finds or fetches in its own folders."""
+        """The models that the config names by path. The daemon finds or fetches the others itself."""
         named = (Path(own.model) for own in self.settings.each_model().values())
         return [path for path in named if path.is_absolute()]
 
@@ -54,7 +54,7 @@ class Deployment:
 
 
 def read_deployment(scope: Scope, config_flag: Path | None) -> Deployment:
-    """A user service runs from the owner's config. The system service starts from a copy of it."""
+    """Work out the service's config. A user service runs on the owner's, and the system's on a copy."""
     named = paths.named_config_path(config_flag)
     owners = named or paths.user_config_path()
     target = paths.system_config_path() if scope is Scope.SYSTEM else owners
@@ -72,7 +72,7 @@ def read_deployment(scope: Scope, config_flag: Path | None) -> Deployment:
 
 
 def owner_name() -> str | None:
-    """Who typed the command, even through sudo. None for root."""
+    """Return the user who typed the command, even through sudo, or None if that was root."""
     if os.geteuid() != 0:
         return current_user()
     name = os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER")
@@ -81,7 +81,7 @@ def owner_name() -> str | None:
 
 @contextlib.contextmanager
 def at_owners_home() -> Iterator[None]:
-    """sudo points HOME at /root, but `~` and the XDG folders are meant to be the owner's."""
+    """Point HOME at the owner's home within the block, since sudo points it at /root."""
     home = os.environ.get("HOME", "/")
     if os.geteuid() == 0 and (owner := owner_name()):
         with contextlib.suppress(KeyError):
@@ -93,7 +93,7 @@ def at_owners_home() -> Iterator[None]:
 
 
 def _portable_text(source: Path) -> str:
-    """The same config, comments and all, with paths that mean the same to another user in another folder."""
+    """Return the config's text with absolute paths for its files, so that another user can run it."""
     text = yaml_text.read_text(source)
     settings = resolve(Document.parse(text, source), {}, {})
     for name, own in settings.each_model().items():
@@ -109,7 +109,7 @@ def _portable_text(source: Path) -> str:
 
 
 def _companions(own: Settings) -> dict[tuple[str, ...], Path]:
-    """The projector and the draft model that are on the disk, by their keys."""
+    """Return the paths of the model's downloaded projector and draft model, keyed by their settings."""
     references: dict[tuple[str, ...], str | None] = {}
     with suppress(HomeserveError):  # the daemon says what is wrong with a name
         references["projector",] = choose_reference(own, ask_hub=False)

@@ -1,4 +1,4 @@
-"""The two places on a box where the service can live, and the system's commands."""
+"""The scope of the service (system or user), and helpers that run commands such as `systemctl`."""
 
 import enum
 import os
@@ -13,7 +13,7 @@ from homeserve.config.paths import system_root
 from homeserve.values.errors import HomeserveError
 
 NAME = "homeserve"
-"""Of the unit, and of the system service's user and group."""
+"""The name of the unit, and of the system service's user and group."""
 COMMAND_TIMEOUT_S = 600
 
 
@@ -37,7 +37,7 @@ class Scope(enum.StrEnum):
         return ("journalctl", "--user-unit" if self is Scope.USER else "-u", NAME, *arguments)
 
     def as_typed(self, *command: str) -> str:
-        """A command for this service, as its owner would type it."""
+        """Format a command as the owner would type it, with sudo for the system service."""
         return shlex.join(("sudo", *command) if self is Scope.SYSTEM else command)
 
 
@@ -53,7 +53,7 @@ def current_user() -> str:
 
 
 def attempt(*command: str) -> subprocess.CompletedProcess[str]:
-    """Run a command that may fail. One that is missing or hangs fails like any other."""
+    """Run a command without raising. One that is missing or hangs gets the exit status 127."""
     try:
         return subprocess.run(
             command,

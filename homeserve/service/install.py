@@ -39,7 +39,7 @@ class ServiceStep:
 
 
 def install_command(scope: Scope, config: Path | None = None, verb: str = "install") -> list[str]:
-    """By its full path, since sudo does not search the owner's environment."""
+    """Return the command that installs the service. It has a full path, since sudo has its own PATH."""
     script = Path(PROGRAM[0]).with_name(NAME)
     return [
         *(["sudo"] if scope is Scope.SYSTEM and os.geteuid() != 0 else []),
@@ -73,14 +73,14 @@ def require_control(scope: Scope, retry: list[str]) -> None:
 
 
 def plan_install(deployment: Deployment, say: Callable[[str], None]) -> list[ServiceStep]:
-    """Raises, before anything has changed, on whatever is already known to stop the service."""
+    """List the steps that install the service. Raise first if the service could not start."""
     scope, unit = deployment.scope, render_unit(deployment)
     _refuse_a_second_service(scope)
     for name, own in deployment.settings.each_model().items():
         if Path(own.model).is_absolute():
             inspect_model(own.model, SERVABLE if name else CHAT)
     keys = _keys_to_adopt(deployment)
-    # Listening beyond loopback needs keys.
+    # This raises if the daemon would listen beyond loopback with no keys.
     Gate(deployment.settings.listen, keys.parent if keys else deployment.state_dir)
 
     steps: list[ServiceStep] = []
@@ -104,7 +104,7 @@ def plan_install(deployment: Deployment, say: Callable[[str], None]) -> list[Ser
 
 
 def plan_uninstall(scope: Scope) -> list[ServiceStep]:
-    """The system user stays, since the kept files are its own."""
+    """List the steps that remove the service. Its user stays, since it owns the files that are kept."""
     if not os.path.lexists(scope.unit_path):
         return []
     return [
@@ -131,7 +131,7 @@ def _refuse_a_second_service(scope: Scope) -> None:
 
 
 def _keys_to_adopt(deployment: Deployment) -> Path | None:
-    """Keys move with the config, so that apps set up before the service keep working."""
+    """Return the owner's key file if it should be copied with the config, so that apps keep working."""
     if deployment.adopted_from is None or os.path.lexists(KeyStore(deployment.state_dir).path):
         return None
     keys = KeyStore(paths.state_dir(deployment.adopted_from)).path

@@ -15,7 +15,7 @@ class JournalFormatter(logging.Formatter):
 
 
 def stderr_is_journal() -> bool:
-    """JOURNAL_STREAM is inherited, even by a desktop's terminals, so it is compared with the real stream."""
+    """Return whether standard error is the journal. JOURNAL_STREAM alone may just have been inherited."""
     try:
         stream = os.fstat(sys.stderr.fileno())
     except (OSError, ValueError):

@@ -14,9 +14,9 @@ from homeserve.models.progress import Progress
 log = logging.getLogger(__name__)
 
 EXTENSION_S = 60.0
-"""How far each sign of life moves the start deadline. A load may take any time while they keep coming."""
+"""How far each heartbeat moves systemd's start deadline. A load may take any time while they keep coming."""
 STALL_S = 300.0
-"""How long the preparations may show no progress, as on a dead network share, before systemd starts over."""
+"""How long start-up may make no progress, as on a dead network share, before systemd starts it over."""
 STOP_MARGIN_S = 15.0
 """Time after the drain to end the worker and write the history."""
 POLL_S = 0.1
@@ -50,10 +50,10 @@ class Notifier:
         self._progress_at = 0.0
         self._prepared = threading.Event()
         self.serving_status = ""
-        """What to show while all is well."""
+        """The status line to show while the daemon is ready."""
 
     def preparing(self, status: str) -> Progress:
-        """For the slow work before the engine exists. Only progress holds off the start timeout."""
+        """Report slow start-up work. Return a progress callback, which keeps extending the deadline."""
         last: tuple[str, int] | None = None
 
         def note(label: str, done_bytes: int, total_bytes: int) -> None:
@@ -70,15 +70,15 @@ class Notifier:
         return note
 
     def _extend_while_preparing(self) -> None:
-        """In short steps: systemd never takes time back, so a long one would outlast the preparations."""
+        """Extend the deadline while there is progress, a little at a time, as it cannot be shortened."""
         while not self._prepared.wait(EXTENSION_S / 4):
             if time.monotonic() - self._progress_at <= STALL_S - EXTENSION_S:
                 self._send(_extension(EXTENSION_S))
 
     async def follow(self, engine: EngineHealth, serving_status: str) -> None:
-        """Report readiness, status and signs of life until cancelled. Start it once the sockets listen.
+        """Report readiness, status and heartbeats until cancelled. Start it once the sockets listen.
 
-        It shares the requests' event loop on purpose: a blocked loop must starve the watchdog too.
+        It runs on the requests' event loop, so that a blocked loop also stops the watchdog's heartbeats.
         """
         self.serving_status = serving_status
         self._prepared.set()
@@ -104,12 +104,12 @@ class Notifier:
             await asyncio.sleep(min(POLL_S, beat_s))
 
     def reloading(self) -> None:
-        """Follow with `reloaded`, whatever the outcome."""
+        """Report that a reload has begun. Call `reloaded` afterwards, whatever the outcome."""
         if self._running:
             self._send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
     def reloaded(self, problem: str = "") -> None:
-        """`problem` says why the old settings were kept. It stays in the status until a reload succeeds."""
+        """Report that a reload has ended. A `problem` stays in the status until a reload succeeds."""
         self._reload_problem = problem
         if self._running:  # READY also ends a start, and a reload during the first load must not do that
             self._send("READY=1")
@@ -135,7 +135,7 @@ class Notifier:
             return []
         if self._ready:
             return ["WATCHDOG=1"] if self._watchdog_s else []
-        # Trying again for a GPU earns no more time: the boot's targets are queued behind this start.
+        # Only the first load extends the deadline, not retries, since the boot waits for this start.
         return [_extension(EXTENSION_S)] if self._first_load and engine.state == "loading" else []
 
     def _describe(self, engine: EngineHealth) -> str:

@@ -8,18 +8,18 @@ from pathlib import Path
 import homeserve
 
 HIDDEN_FOLDERS = tuple(map(Path, ("/home", "/root", "/run/user", "/tmp", "/var/tmp")))
-"""By ProtectHome and PrivateTmp."""
+"""The folders that the unit's ProtectHome and PrivateTmp hide from the system service."""
 MAX_LINKS = 40
 
 
 def program_paths() -> list[Path]:
-    """The interpreter, its libraries, and the package, which an editable install keeps in its checkout."""
+    """Return the paths that homeserve needs to run: the interpreter, its libraries and this package."""
     package_parent = Path(homeserve.__file__).parents[1]
     return [Path(sys.executable), Path(sys.prefix), Path(sys.base_prefix), package_parent]
 
 
 def hidden_paths(needed: Iterable[Path]) -> list[Path]:
-    """The fewest paths to bind so that each needed one opens under its own name.
+    """Return the fewest paths to bind into the sandbox so that each needed file can be opened.
 
     A bound path's parents are made afresh in the sandbox, so a private home is no obstacle.
     """

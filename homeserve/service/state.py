@@ -1,4 +1,4 @@
-"""What systemd says about the installed service."""
+"""Read the installed service's state from systemd."""
 
 import shlex
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class ServiceState:
     restarts: int
     main_pid: int | None
     changing: bool
-    """A start or a stop is queued or under way."""
+    """Whether a start or a stop is queued or under way."""
     lingers: bool
     """False for a user service that would stop at logout and not start at boot."""
     bound_paths: tuple[Path, ...]
@@ -36,7 +36,7 @@ class ServiceState:
 
     @property
     def failed(self) -> bool:
-        """The last start or run went wrong, whether or not systemd will try again."""
+        """Whether the last start or run went wrong, even if systemd will try again."""
         return self.active_state == "failed" or self.sub_state.startswith("auto-restart")
 
     @property
@@ -48,11 +48,11 @@ class ServiceState:
         return self.scope.as_typed(*self.scope.journalctl("-e"))
 
     def command(self, verb: str) -> str:
-        """What the owner types to `start`, `stop`, `restart`, `reload` or `enable` it."""
+        """Return the command that the owner types to start, stop, restart, reload or enable the service."""
         return self.scope.as_typed(*self.scope.systemctl(verb, NAME))
 
     def hides(self, path: Path) -> bool:
-        """Whether the sandbox keeps this file from the daemon. Installing again lets the model through."""
+        """Return whether the service's sandbox hides this file from the daemon."""
         return self.scope is Scope.SYSTEM and any(
             not any(needed.is_relative_to(bound) for bound in self.bound_paths)
             for needed in hidden_paths([path])
@@ -60,7 +60,7 @@ class ServiceState:
 
 
 def find_service() -> ServiceState | None:
-    """The system service if it is installed, else this user's, else None."""
+    """Return the state of the system service if it is installed, else of this user's, else None."""
     installed = (scope for scope in Scope if is_present(scope.unit_path))
     return next((read_state(scope) for scope in installed), None)
 

@@ -1,4 +1,4 @@
-"""The shipped units, with this box's paths filled in."""
+"""Render the systemd unit with this box's paths, including those that its sandbox must let through."""
 
 import grp
 import os
@@ -19,7 +19,7 @@ from homeserve.service.sandbox import hidden_paths, program_paths
 from homeserve.values.errors import HomeserveError
 
 PROGRAM = (sys.executable, "-P", "-m", "homeserve")
-"""-P, so that a folder named homeserve in the working directory is not taken for the package."""
+"""The command that runs homeserve. -P keeps a folder named homeserve from being taken for the package."""
 SHIPPED_UNITS = {Scope.SYSTEM: "homeserve.service", Scope.USER: "homeserve-user.service"}
 GPU_GROUPS = ("render", "video")
 # A user's systemd does not read the shell's profile, and these say where that user's files are.
@@ -54,7 +54,7 @@ def render_unit(deployment: Deployment) -> str:
         {
             "Environment": for_driver,
             "SupplementaryGroups": gpu_groups(),
-            # With a dash, a file that has gone is the daemon's to explain, not a bare 226/NAMESPACE.
+            # The dash ignores a missing file, so the daemon can explain it better than 226/NAMESPACE.
             "BindReadOnlyPaths": [f"-{path}" for path in bound_paths(deployment)],
         },
     )
@@ -68,7 +68,7 @@ def bound_paths(deployment: Deployment) -> list[Path]:
 
 
 def mount_units(needed: Sequence[Path]) -> list[str]:
-    """systemd's names for the file systems, other than the root, that these paths lead through."""
+    """Return systemd's mount units for the file systems, other than the root, that hold these paths."""
     places = {*needed, *(Path(os.path.realpath(path)) for path in needed)}
     mounted = {Path(partition.mountpoint) for partition in psutil.disk_partitions(all=True)} - {Path("/")}
     return sorted(
@@ -79,18 +79,18 @@ def mount_units(needed: Sequence[Path]) -> list[str]:
 
 
 def _escaped(path: Path) -> str:
-    """As `systemd-escape --path` does."""
+    """Turn a path into a unit's name, as `systemd-escape --path` does."""
     name = re.sub(rb"^\.|[^\w:./]", lambda found: b"\\x%02x" % ord(found[0]), os.fsencode(path)[1:])
     return name.decode().replace("/", "-")
 
 
 def gpu_groups() -> list[str]:
-    """Only those that exist: an unknown group stops the unit from starting."""
+    """Return the GPU groups that exist on this box, since an unknown group stops the unit from starting."""
     return [name for name in GPU_GROUPS if _group_exists(name)]
 
 
 def quoted(value: str | Path) -> str:
-    """One word, as systemd splits them."""
+    """Quote a value so that systemd reads it as one word."""
     text = str(value)
     if not text.isprintable():
         raise HomeserveError(f"A unit cannot name {text!r}, which has an unprintable character. Rename it.")
@@ -104,7 +104,7 @@ def _word(value: str | Path) -> str:
 
 
 def _filled(text: str, values: Mapping[str, Sequence[str]], spell: Callable[[str], str] = _word) -> str:
-    """Replace each empty directive with one line a value."""
+    """Replace each empty `Directive=` line in the unit with one line for each of its values."""
     for directive, words in values.items():
         lines = "".join(f"{directive}={spell(word)}\n" for word in words)
         text = text.replace(f"\n{directive}=\n", f"\n{lines}")

@@ -1,1 +1,1 @@
-"""What `homeserve setup` offers and decides, apart from any screen."""
+"""The logic of `homeserve setup`, without any screen: what it offers, decides, saves and starts."""

@@ -1,4 +1,4 @@
-"""`homeserve setup --prove`: the worst case on the config's own limits. Only `proof` is ever written."""
+"""`homeserve setup --prove`: run the worst case on the config's own limits, and save only `proof`."""
 
 from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
@@ -17,10 +17,10 @@ from homeserve.values.errors import HomeserveError
 
 
 class ConfigProof:
-    """Make one, `run` it, then `save`. Each raises HomeserveError."""
+    """Proves the limits in a config. Call `run`, then `save`. Any step may raise HomeserveError."""
 
     def __init__(self, loaded: LoadedConfig, progress: Progress) -> None:
-        """Blocks, and refuses limits that cannot fit before any download."""
+        """Check that the limits can fit, then download the models. Blocks."""
         if loaded.path is None:
             raise HomeserveError(
                 f"There is no {paths.user_config_path()} to prove. `homeserve setup` writes one."
@@ -43,7 +43,10 @@ class ConfigProof:
         self._run = tuning.result.worst_cases[-1]
 
     def save(self) -> list[str]:
-        """A failure withdraws an earlier proof. A run that shows nothing either way leaves it."""
+        """Save the proof and return lines to print. Raise if it failed, which removes any old proof.
+
+        An inconclusive run also raises, but leaves the config alone.
+        """
         run, withdrawn = self._run, ""
         if run.proof:
             backup = draft_config(self._path, {"proof": run.proof}).save()

@@ -1,4 +1,4 @@
-"""What `homeserve connect` and the wizard both tell an owner about an app."""
+"""Helpers for connecting an app, which `homeserve connect` and the wizard share: its key and its notes."""
 
 import difflib
 import re

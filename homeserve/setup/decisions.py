@@ -1,4 +1,4 @@
-"""What `homeserve setup` has decided so far. The wizard and `--yes` both drive it, and it writes nothing."""
+"""The state of `homeserve setup`: the choices so far. The wizard and `--yes` drive it. It saves nothing."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -35,32 +35,32 @@ from homeserve.values.errors import HomeserveError
 
 _SAVED_IF_CHANGED = (
     *("device", "threads", "batching", "projector", "models.", "gpu.", "memory."),  # the limits need these
-    "listen.port",  # and apps are told this one
+    "listen.port",  # apps are given this
 )
-"""Even if it was a flag or a variable that changed them."""
+"""Settings that are written to the file whenever they differ from it, even through a flag or a variable."""
 
 
 class Setup:
-    """It starts from the owner's present values. Changing a decision forgets what was measured under it."""
+    """The owner's choices, starting from the current config. Changing one discards the measurements."""
 
     def __init__(
         self, path: Path | None, overrides: Mapping[str, object], options: ReplayOptions, afresh: bool = False
     ) -> None:
-        """With `afresh`, the limits in the file count for nothing."""
+        """Load the config at `path`. With `afresh`, ignore the limits in it."""
         self.path = paths.config_path(path)
         self.options = options
         self._changes = {key: value for key, value in overrides.items() if value is not None}
         self.loaded: LoadedConfig = load_settings(self.path, self._changes, missing_ok=True)
         self._present = load_settings(self.path, missing_ok=True)
         self.uses: frozenset[Use] | None = None
-        """None until the owner has said. Then every kind of request is played, and no model is added."""
+        """What the box is for. While it is None, every kind of request is replayed and no model is added."""
         self.present_uses: frozenset[Use] = frozenset()
         self.present_embedder: str | None = None
         self.embedder = uses.embedders()[0].name
-        """The one to add for documents, if the config has none."""
+        """The embedding model to add for documents, if the config has none."""
         self.habits: Habits | None = None
         self.recorded: Workload | None = None
-        """The busiest stretch of the history, if there is one."""
+        """A workload made from the busiest stretch of the history, if there is any history."""
         self.plays_recorded = False
         self.sharing = Sharing(network=not is_loopback(self.settings.listen.host))
         self.on_progress: OnProgress | None = None
@@ -86,7 +86,7 @@ class Setup:
         return KeyStore(self.loaded.state_dir).read()
 
     def change(self, changes: Mapping[str, object]) -> None:
-        """Keyed like "memory.kv_type". None returns a setting to what the file or the profile says."""
+        """Override settings, keyed like "memory.kv_type". None removes an override."""
         before, loaded = (
             self.settings,
             load_settings(self.path, self._changes | dict(changes), missing_ok=True),
@@ -101,7 +101,7 @@ class Setup:
         self.tuning = self.chosen = None
 
     def _starting_wishes(self) -> Wishes:
-        """The file's limits suit the file's model and objective, and no other."""
+        """Return the limits to start with. The file's apply only to its own model and profile."""
         now, present = self.settings, self._present.settings
         same = now.profile == present.profile and file_of(now.model) == file_of(present.model)
         return self._from_file if same else self._from_flags
@@ -109,7 +109,7 @@ class Setup:
     # The household
 
     def read_household(self) -> None:
-        """Blocks. A damaged history only means that there is no recorded replay to offer."""
+        """Read the current uses, embedder and request history. Blocks. A damaged history is ignored."""
         self.present_uses = uses.present_uses(self._present)
         self.present_embedder = uses.present_embedder(self._present.settings)
         with suppress(HomeserveError):
@@ -119,7 +119,7 @@ class Setup:
                 self.plays_recorded = habits.rarely_overlap
 
     def set_uses(self, chosen: Collection[Use]) -> None:
-        """After `read_household`, and before the model is read."""
+        """Set what the box is for. Call this after `read_household` and before `read_box`."""
         if not chosen:
             raise HomeserveError("Keep at least one use: the replay needs something to play.")
         changes = uses.changes_for(
@@ -140,17 +140,17 @@ class Setup:
 
     @property
     def names_a_model(self) -> bool:
-        """By a flag, a variable, the file or a choice, and not just by default."""
+        """Whether the owner chose the model, by a flag, a variable, the file or the wizard."""
         return "model" in self.settings.model_fields_set
 
     def read_box(self, model: str) -> BoxCapacity:
-        """Blocks, and changes nothing: pass the answer to `use_box`."""
+        """Size a model on this box, without choosing it yet: `use_box` does that. Blocks."""
         # Every model can have an f16 cache, and the planner then answers for any other.
         changes = self._changes | {"model": model, "memory.kv_type": "f16"}
         if file_of(model) == file_of(self.settings.model):
             changes["model"] = self.settings.model  # as the owner wrote it
         else:
-            changes["gpu.experts_in_ram"] = None  # what was decided here suited another model
+            changes["gpu.experts_in_ram"] = None  # the current value was for another model
         box = BoxCapacity.read(load_settings(self.path, changes, missing_ok=True).settings)
         if moved := experts_for_the_card(box.planner, box.settings):
             box = BoxCapacity.read(box.settings.changed(moved), box.machine)
@@ -174,7 +174,7 @@ class Setup:
 
     @property
     def limits(self) -> CandidateLimits:
-        """By the owner's wishes and the estimate. A replay may recommend others."""
+        """The limits so far: the pinned ones, and the most that fits for the rest."""
         usual = self.objective.start_slots
         rare = self.habits.enough_slots if self.habits and self.habits.rarely_overlap else usual
         return self.wishes.limits(self.box, self.objective, min(usual, rare))
@@ -189,7 +189,7 @@ class Setup:
             self.forget_measurements()
 
     def give_up_unfit_limits(self) -> str | None:
-        """The file's, if they do not fit, for a set-up that has nobody to ask. Says so."""
+        """Unpin the file's limits if they do not fit, and return a warning. For `setup --yes`."""
         if self.wishes == self._from_flags or (estimate := self.estimate()).fits:
             return None
         self.wish(self._from_flags)
@@ -199,7 +199,7 @@ class Setup:
         return self.box.estimate(self.limits)
 
     def make_it_fit(self) -> str:
-        """Takes the estimate's first advice, and says what that cost."""
+        """Apply the estimate's first piece of advice, and return a sentence on what that costs."""
         estimate = self.estimate()
         advice = next(iter(estimate.advice), None)
         if advice is None:
@@ -213,11 +213,11 @@ class Setup:
     # The replay and the proof
 
     def check_box_is_free(self) -> str | None:
-        """Blocks. Raises if the owner's daemon holds the GPU; else a caveat, if it runs at all."""
+        """Raise if the owner's daemon holds the GPU. Return a warning if it is otherwise awake. Blocks."""
         return check_service(self._present)
 
     def unload_daemon(self) -> bool:
-        """Blocks. False if some of its models must finish their replies first."""
+        """Ask the running daemon to unload its models. Return False if some are still busy. Blocks."""
         return not Endpoint.local(self._present).post_json("/unload", {"model": ""})["busy"]
 
     def new_tuning(self) -> Tuning:
@@ -234,16 +234,16 @@ class Setup:
 
     @property
     def recommended_slots(self) -> int | None:
-        """None if the replay was skipped."""
+        """The slots that the replay recommends, or None if it was skipped."""
         return choose_slots(self.tuning.result, self.objective) if self.tuning else None
 
     @property
     def default_slots(self) -> int:
-        """The owner's own come before the replay's."""
+        """The slots to preselect: the pinned number, else the replay's, else the estimate's."""
         return self.wishes.slots or self.recommended_slots or self.limits.slots
 
     def choose(self, slots: int) -> Recommendation:
-        """Raises if these slots cannot fit, by the estimate or by a worst case that failed."""
+        """Return the limits for these slots. Raise if they do not fit, or failed the worst case."""
         tuning = self.tuning or self.new_tuning()
         if runs := [run for run in tuning.result.worst_cases if run.limits.slots == slots]:
             if runs[-1].outcome == "failed":
@@ -256,7 +256,7 @@ class Setup:
         return self._with_standing_proof(tuning.explain(self.limits))
 
     def _with_standing_proof(self, choice: Recommendation) -> Recommendation:
-        """A rerun that could need no more memory than was proven keeps the proof."""
+        """Mark the choice as proven if the config's existing proof still covers it."""
         box, proof = self.box, self._present.settings.proof
         if proof is None:
             return choice
@@ -270,7 +270,7 @@ class Setup:
         return choice.model_copy(update={"proven": True, "proof": proof, "reasons": reasons})
 
     async def prove(self, slots: int) -> Recommendation:
-        """May step down to lower limits. Raises if even the lowest fail."""
+        """Run the worst case, lowering the limits until they pass. Raise if even the lowest fail."""
         tuning = self.tuning or self.new_tuning()
         await tuning.probe()
         return self.choose((await tuning.prove(self.choose(slots).limits)).slots)
@@ -296,12 +296,12 @@ class Setup:
         if changes.get("projector") == "off" and not uses.can_see(
             settings.changed({"projector": meant["projector"]})
         ):
-            del changes["projector"]  # there is nothing to turn off
+            del changes["projector"]  # the model has no projector to turn off
         return draft_config(self.path, changes)
 
 
 def check_can_save(path: Path, settings: Settings) -> None:
-    """First, so that minutes of measuring are not lost at the last step."""
+    """Raise now if the config could not be saved later, so that minutes of measuring are not lost."""
     draft_config(path, {"profile": settings.profile, "limits.slots": 1, "proof": None})
     folder = next(parent for parent in path.parents if os.access(parent, os.F_OK))
     if not (folder.is_dir() and os.access(folder, os.W_OK)):

@@ -10,11 +10,11 @@ from homeserve.tuning.capacity import BoxCapacity
 from homeserve.values.errors import HomeserveError
 
 Files = list[tuple[str, int]]
-"""What each is, and its bytes."""
+"""A description of each file, and its size in bytes."""
 
 
 def missing_files(box: BoxCapacity) -> Files:
-    """Blocks."""
+    """List the models, projectors and drafters that are yet to be downloaded. Blocks."""
     files: list[tuple[str, ModelInfo]] = []
     for model in box.combined.models:
         files.append(
@@ -26,7 +26,7 @@ def missing_files(box: BoxCapacity) -> Files:
             ):
                 files.append(("Its projector, to see photos", inspect_model(found, PROJECTOR)))
         listed = missing_drafter(model.settings)
-        with suppress(HomeserveError):  # without the network, a model that is here does without
+        with suppress(HomeserveError):  # offline, a downloaded model runs without its drafter
             if found := listed.reference if listed else choose_drafter(model.settings):
                 files.append(("Its drafter, to write faster", inspect_model(found, DRAFTING)))
     return [(what, info.file_bytes) for what, info in files if info.path is None]

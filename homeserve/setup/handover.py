@@ -1,4 +1,4 @@
-"""The end of a set-up: the saved file, the keys that were made, and what each app and person needs."""
+"""The end of setup: save the config, make the keys, and gather what each app and person must be told."""
 
 import shlex
 from collections.abc import Iterator
@@ -22,14 +22,17 @@ from homeserve.setup.starting import Answer, StartKind, TerminalDaemon, ask_for_
 
 
 class Handover:
-    """A key can be shown only once, so whoever calls `save` must show these however things end."""
+    """Saves setup's choices, and holds the keys, invitations and app settings to show afterwards.
+
+    A key cannot be read back, so whoever calls `save` must show them even if a later step fails.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.saved = False
         self.backup: Path | None = None
         self.loaded = setup.loaded
-        """After `save`, as the daemon will read it."""
+        """The settings. After `save`, they are those that the daemon will read from the file."""
         self.app_settings: dict[str, list[Instruction]] = {}
         self.invitations: list[Invitation] = []
         self.cautions: list[str] = []
@@ -40,7 +43,7 @@ class Handover:
         self._started: StartKind | None = None
 
     def save(self, draft: Draft) -> None:
-        """May be tried again after a failure. The keys come before any service, which adopts them."""
+        """Save the config and make the keys, which a service then copies. Safe to repeat after a failure."""
         backup = draft.save()
         self.saved, self.backup = True, self.backup or backup
         self.loaded = load_settings(draft.path)
@@ -72,7 +75,7 @@ class Handover:
 
     @property
     def open_chat_page(self) -> str | None:
-        """Where there are no keys, it needs no invitation."""
+        """The chat page's address if it needs no key, or else None."""
         return f"{self.address}/chat" if self._keyless else None
 
     def _connection(self, key: str | None) -> Connection:
@@ -89,7 +92,7 @@ class Handover:
         )
 
     async def ask(self, started: StartKind) -> Answer:
-        """As an app would, with a key that was just made. The socket serves where no key is at hand."""
+        """Ask the started daemon for a greeting, as an app would, or over its socket if we have no key."""
         listen = self.loaded.settings.listen
         name, secret = next(iter(self._secrets.items()), (None, None))
         if listen.port and (secret or self._keyless):
@@ -101,7 +104,7 @@ class Handover:
         return self.answer
 
     def typed(self, *words: str) -> str:
-        """A command for later. Once the system service has its copy of the config, that is the one."""
+        """Return a `homeserve` command for the owner to type later, with `--config` if it needs that."""
         path = self.setup.path
         named = (
             () if self._started == "system" or path == paths.config_path(None) else ("--config", str(path))

@@ -1,4 +1,4 @@
-"""A person's way in to the chat page: a key of their own, inside a link, inside a QR code."""
+"""Invite a person to the chat page: make a key for them, a link that holds it, and the link's QR code."""
 
 from dataclasses import dataclass
 
@@ -14,10 +14,10 @@ from homeserve.config.load import LoadedConfig
 from homeserve.values.errors import HomeserveError, UsageError
 
 RIGHTS = Rights(highest_class="chat", truncate=True)
-"""Whatever app the key is later pasted into, it cannot go ahead of a voice command."""
+"""An invited person's rights. Even pasted into another app, the key cannot go ahead of a voice command."""
 
 QR_STYLE = "color(16) on color(231)"
-"""Black on white, in colours that no theme redefines."""
+"""The QR code's style: black on white, in colours that no terminal theme redefines."""
 
 _QUIET_MODULES = 2  # Half the standard's margin, so that the code fits 24 lines.
 _LONGEST_URL_BYTES = 500
@@ -28,19 +28,19 @@ class Invitation:
     name: str
     key: str
     url: str
-    """The key is in its fragment, which browsers send to nobody."""
+    """The link. The key is in its fragment, which browsers do not send to servers."""
     qr: str
-    """Lines of half blocks, to be drawn in QR_STYLE."""
+    """The QR code as lines of half-block characters, to be drawn in QR_STYLE."""
     first_key: bool
-    """From now on every app needs a key."""
+    """Whether this is the first key, after which every app needs one."""
     problems: tuple[str, ...]
-    """What keeps a phone from opening it, and the way out."""
+    """Reasons why a phone could not open the link, each with its fix."""
 
 
 def invite(
     loaded: LoadedConfig, name: str, *, base_url: str | None = None, again: bool = False
 ) -> Invitation:
-    """`again` ends the person's earlier link, and keeps its weight and limits. Raises HomeserveError."""
+    """Make a key and a link for a person. `again` revokes their old key, and keeps its weight and limits."""
     base_url, problems = (Endpoint.remote(base_url).url, ()) if base_url else _own_address(loaded, name)
     if len(base_url.encode()) > _LONGEST_URL_BYTES:
         raise UsageError(f"--url is longer than {_LONGEST_URL_BYTES} characters, which is too long to scan.")
@@ -87,7 +87,7 @@ def _own_address(loaded: LoadedConfig, name: str) -> tuple[str, tuple[str, ...]]
 
 def _qr_code(text: str) -> str:
     rows = [list(row) for row in segno.make_qr(text).matrix_iter(border=_QUIET_MODULES)]
-    rows.append([0] * len(rows))  # Their number is always odd.
+    rows.append([0] * len(rows))  # Rows are drawn in pairs, and their number is always odd.
     return "\n".join(
         "".join(" ▄▀█"[2 * upper + lower] for upper, lower in zip(*pair, strict=True))
         for pair in zip(rows[::2], rows[1::2], strict=True)

@@ -1,4 +1,4 @@
-"""The models to choose from, each marked by how well it fits this box. No network is used."""
+"""The models that setup offers, each rated by how well it fits this box, and the files a choice lacks."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,11 +39,11 @@ class ModelOffer:
     room: Room = "unknown"
     fit: str = ""
     sees: bool = False
-    """It has a projector, and photos are wanted."""
+    """Whether the model has a projector and the settings let it be used."""
 
 
 def list_offers(settings: Settings, machine: Machine, named: bool) -> list[ModelOffer]:
-    """Blocks. `named` says that `settings.model` is the owner's choice, so it is always listed."""
+    """List local and catalog models, offline. `named` adds the owner's `settings.model`. Blocks."""
     settings = settings.changed({"limits.slots": 1, "limits.pool": None, "memory.kv_type": "f16"})
     box = survey_box(settings, machine)
     catalog = list(_from_catalog(settings, box))
@@ -62,7 +62,7 @@ def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Model
 
 
 def default_offer(offers: list[ModelOffer], settings: Settings, named: bool) -> ModelOffer:
-    """The present choice; else the largest with ample room, preferring one that sees and one on this box."""
+    """Pick the owner's model, else the largest with ample room, preferring vision and then a local file."""
     if named:
         return next(offer for offer in offers if file_of(offer.reference) == file_of(settings.model))
     suitable = (offer for offer in offers if offer.room == "ample")
@@ -74,7 +74,7 @@ def default_offer(offers: list[ModelOffer], settings: Settings, named: bool) -> 
 
 
 def file_of(reference: str) -> str:
-    """The same for every name of one file."""
+    """Resolve a model reference to its file, so that two names of one model compare equal."""
     with suppress(HomeserveError, OSError, RuntimeError):
         if path := local_path(reference):
             return str(path.resolve())
@@ -113,7 +113,7 @@ def _from_box(reference: str, about: str, settings: Settings, box: Planner) -> M
 
 
 def experts_for_the_card(planner: Planner, settings: Settings) -> dict[str, object]:
-    """Move experts to RAM if the card cannot hold the model with even one conversation of useful length."""
+    """Return settings that move experts to RAM, if the card cannot hold the model and a useful context."""
     tokens = _wanted_tokens(planner.shape, settings)
     slots = load_objective(settings.profile).start_slots
     return move_experts(

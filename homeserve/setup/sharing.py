@@ -17,14 +17,14 @@ from homeserve.values.errors import UsageError
 @dataclass(frozen=True, slots=True)
 class Sharing:
     network: bool
-    """Other devices may connect, and not only this box."""
+    """Whether other devices may connect, and not only this box."""
     apps: tuple[str, ...] = ()
     people: tuple[str, ...] = ()
     url: str | None = None
-    """What others must type, where that is not this box's own address: behind a proxy, or in a container."""
+    """The address that others use, if it is not this box's own: behind a proxy, or in a container."""
 
     def listen(self, present: Listen) -> Listen:
-        """An address that the owner picked by hand stays, as long as it is of the kind asked for."""
+        """Return the address to listen on. The current one stays if it already matches `network`."""
         if self.network != is_loopback(present.host):
             return present
         return present.model_copy(update={"host": "0.0.0.0" if self.network else "127.0.0.1"})
@@ -39,11 +39,11 @@ class Sharing:
         return Endpoint.remote(self.url).url if self.url else addresses.network or addresses.this_box
 
     def needs_keys(self, keys: Sequence[Key]) -> bool:
-        """Apps on this box alone go without, since a first key would shut out those that work today."""
+        """Return whether to make keys. Local apps go without, as a first key would lock out the others."""
         return bool(self.network or self.url or self.people or keys)
 
     def check(self, present: Listen, keys: Sequence[Key]) -> None:
-        """Raises UsageError, before anything is measured or saved."""
+        """Raise UsageError if these choices cannot work, such as network access with no key."""
         check_people(self.people)
         self.address(present)
         if not (self.apps or self.people):
@@ -75,7 +75,7 @@ def check_people(names: Sequence[str]) -> None:
 
 
 def split_names(typed: Sequence[str]) -> tuple[str, ...]:
-    """From words that commas may separate, each once, whatever its case."""
+    """Split arguments at commas into names, dropping repeats regardless of case."""
     names: dict[str, str] = {}
     for name in filter(None, map(str.strip, ",".join(typed).split(","))):
         names.setdefault(name.casefold(), name)

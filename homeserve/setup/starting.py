@@ -1,4 +1,4 @@
-"""Get the saved settings served, and prove it with a real answer."""
+"""Start or reload the daemon at the end of setup, and ask it a first question to show that it works."""
 
 import asyncio
 import os
@@ -54,7 +54,7 @@ _TERMINAL = Start(
 
 
 def ways_to_start(loaded: LoadedConfig, config: Path) -> list[Start]:
-    """The best first. Blocks."""
+    """List the ways in which the daemon can be started here, the best first. Blocks."""
     service = find_service()
     if service and (service.scope is Scope.SYSTEM) == paths.is_system_config(config):
         kind: StartKind = "system" if service.scope is Scope.SYSTEM else "user"
@@ -69,7 +69,7 @@ def ways_to_start(loaded: LoadedConfig, config: Path) -> list[Start]:
 
 
 def check_can_start(kind: StartKind, loaded: LoadedConfig) -> None:
-    """First, so that minutes of measuring do not end in this refusal."""
+    """Raise now if the daemon cannot be started this way, before minutes are spent on measuring."""
     if kind == "reload" and not running_daemon(loaded):
         raise HomeserveError("homeserve is not running, so there is nothing to reload. Start it first.")
     if kind in ("system", "user") and not runs_systemd():
@@ -82,7 +82,7 @@ def service_command(kind: StartKind, config: Path) -> list[str]:
 
 @contextmanager
 def interrupts_ignored() -> Iterator[None]:
-    """Ctrl+C still ends a child, which would inherit SIG_IGN but not a handler."""
+    """Ignore Ctrl+C in this process only. It uses a handler, since children would inherit SIG_IGN."""
     before = signal.signal(signal.SIGINT, lambda number, frame: None)
     try:
         yield
@@ -91,7 +91,7 @@ def interrupts_ignored() -> Iterator[None]:
 
 
 def install_service(kind: StartKind, config: Path) -> None:
-    """It needs the terminal, for sudo."""
+    """Run `homeserve service install` on the terminal, where sudo may ask for a password."""
     command = service_command(kind, config)
     print(f"\n$ {shlex.join(command)}", flush=True)
     try:
@@ -104,7 +104,7 @@ def install_service(kind: StartKind, config: Path) -> None:
 
 
 def reload_daemon(loaded: LoadedConfig) -> None:
-    """Blocks."""
+    """Have the running daemon reload its config. Raise if a change needs a restart. Blocks."""
     if Reloaded.model_validate(Endpoint.local(loaded).post_json("/reload")).postponed:
         raise HomeserveError(
             "It has the new settings, but takes a new address only at a start. Stop it where it runs, and "
@@ -113,7 +113,7 @@ def reload_daemon(loaded: LoadedConfig) -> None:
 
 
 class TerminalDaemon:
-    """Serves while the wizard has the screen, and never outlives it."""
+    """A daemon that runs as the wizard's child process, and dies with it."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -123,7 +123,7 @@ class TerminalDaemon:
         return self._process is not None and self._process.poll() is None
 
     async def start(self, loaded: LoadedConfig) -> None:
-        """Returns once it serves."""
+        """Start the daemon, and return once it is ready."""
         self.stop()
         with tempfile.NamedTemporaryFile(prefix="homeserve-log-") as log:
             process = self._process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""What the box is for. That chooses the replay's requests, the embedder and the projector."""
+"""What the box is used for, which decides the replay's requests, the embedder and the projector."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -22,7 +22,7 @@ Use = Literal["voice", "chat", "documents", "photos", "code"]
 class UseFacts:
     about: str
     classes: tuple[RequestClass, ...]
-    """The requests that it brings. Titles and tags come as background work."""
+    """The request classes of this use. Chat titles and document tags are `background`."""
     apps: tuple[str, ...]
 
 
@@ -40,12 +40,12 @@ USES: dict[Use, UseFacts] = {
 
 
 def embedders() -> list[CatalogSearchModel]:
-    """Smallest first."""
+    """List the catalog's embedding models, smallest first."""
     return [model for model in read_search_catalog() if model.kind == "embedding"]
 
 
 def present_embedder(settings: Settings) -> str | None:
-    """Its name under `models`. Blocks."""
+    """Return the name under `models` of the config's embedding model, if it has one. Blocks."""
     for name, entry in settings.models.items():
         with suppress(HomeserveError):
             if inspect_model(entry.model, SERVABLE).header.kind == "embedding":
@@ -64,14 +64,17 @@ def present_uses(loaded: LoadedConfig) -> frozenset[Use]:
 
 
 def can_see(settings: Settings) -> bool:
-    """Without asking the hub, as the daemon decides it once the model is on the box."""
+    """Return whether the model has a projector, without asking the hub."""
     with suppress(HomeserveError):
         return choose_reference(settings, ask_hub=False) is not None
     return False
 
 
 def changes_for(uses: Collection[Use], own: Settings, embedder: str | None) -> dict[str, object]:
-    """To the owner's `own` settings. None of their models is ever removed: an index may depend on it."""
+    """Return the changes to the `own` settings that these uses need.
+
+    No model is ever removed, since an app's index may depend on it.
+    """
     changes: dict[str, object] = {}
     if ("photos" in uses) == (own.projector == "off"):
         changes["projector"] = "auto" if "photos" in uses else "off"

@@ -1,4 +1,4 @@
-"""The limits that the owner has set, in the file, by a flag or on a dial. The rest are found for them."""
+"""The limits that the owner has pinned in the file, by a flag or in the wizard. Setup finds the rest."""
 
 import os
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import CandidateLimits
 
 FULL_POOL = MAX_TOKENS
-"""As a wish: room for every slot to be full at once, whatever the slots and the context."""
+"""A pinned pool of this size means slots × context, whatever those turn out to be."""
 
 _SHORTEST_DEFAULT_TOKENS = 1024
 
@@ -28,7 +28,7 @@ class Wishes:
 
     @classmethod
     def given(cls, loaded: LoadedConfig, *, with_file: bool) -> Self:
-        """By flags and variables, and perhaps by the file. A profile's defaults are nobody's wish."""
+        """Read the limits set by flags, variables and optionally the file. A profile's do not count."""
         keys = {*loaded.overrides, *(key for name, key in VARIABLE_KEYS.items() if os.environ.get(name))}
         data = Document.read(loaded.path).data if loaded.path and with_file else None
         in_file = {key for key, _ in flatten(data)} if isinstance(data, dict) else set()
@@ -37,7 +37,7 @@ class Wishes:
         wishes = cls(
             *(getattr(limits, name) if f"limits.{name}" in keys | in_file else None for name in named)
         )
-        if "limits.context" in keys:  # the file's pool suited the file's context
+        if "limits.context" in keys:  # the file's pool was sized for the file's context
             return wishes if "limits.pool" in keys else replace(wishes, pool_tokens=None)
         if wishes.slots and wishes.context_tokens:
             return replace(wishes, pool_tokens=limits.pool or FULL_POOL, step_tokens=limits.step_tokens)
@@ -45,7 +45,7 @@ class Wishes:
 
     @property
     def complete(self) -> bool:
-        """Nothing is left to find, so these limits are taken exactly as they are."""
+        """Whether slots, context and pool are all pinned, so that they are used exactly as they are."""
         return bool(self.slots and self.context_tokens and self.pool_tokens)
 
     def fixed_at(self, slots: int, context_tokens: int, pool_tokens: int) -> Self:
@@ -53,7 +53,7 @@ class Wishes:
         return replace(self, slots=slots, context_tokens=context_tokens, pool_tokens=pool_tokens)
 
     def limits(self, box: BoxCapacity, objective: Objective, usual_slots: int) -> CandidateLimits:
-        """Each wish, whether or not it fits, and for the rest the most that does."""
+        """Return full limits: each pinned value, even if it does not fit, and else the most that does."""
         slots, step_tokens = self.slots or usual_slots, self.step_tokens or box.settings.limits.step_tokens
         fitted = box.fit(
             slots, step_tokens, Wanted.of(objective, self.context_tokens, self.pool_tokens)
@@ -67,7 +67,7 @@ class Wishes:
 
 
 def traded(limits: CandidateLimits, longest_tokens: int) -> CandidateLimits | None:
-    """The other use of the same pool: long conversations that may pause, or shorter ones that never do."""
+    """Switch the same pool between a long context that slots share and a short one that never pauses."""
     if limits.shares_pool:
         context = limits.pool // limits.slots // CELL_PADDING * CELL_PADDING
         other = {"context": context, "pool": limits.slots * context}

@@ -1,1 +1,1 @@
-"""The wizard and the dashboard. Screens hold no logic: whatever they show, a plain command prints too."""
+"""The terminal screens: the wizard and the dashboard. They hold no logic that plain commands lack."""

@@ -18,7 +18,7 @@ class Looks(NamedTuple):
     dark: str
     light: str
     terminal: str
-    """For a terminal whose background we do not know."""
+    """The style for plain commands, where the terminal's background is unknown."""
 
 
 COLOURS = {
@@ -40,12 +40,12 @@ _STYLES = {**COLOURS, "selected": Looks("on #2c3850", "on #d9e6f7", "reverse")}
 
 @cache
 def screen_console(shade: Shade) -> Console:
-    """Resolves roles for a screen. Nothing is printed to it."""
+    """Return a console that only renders text for a screen, with the roles' dark or light colours."""
     return _console(shade)
 
 
 def terminal_console() -> Console:
-    """Prints text written in roles on standard output."""
+    """Return a console that prints to standard output, with the roles in the terminal's own colours."""
     return _console("terminal")
 
 

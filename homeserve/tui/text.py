@@ -1,4 +1,4 @@
-"""Small pieces of text that screens and plain commands are built from. Styles are the theme's roles."""
+"""Text helpers for screens and plain commands: short numbers, bars, padding and table rows."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ class Column(NamedTuple):
 
 
 def count(number: float) -> str:
-    """At most five characters: 9,999 then 12.3k, 456k and 7.8M."""
+    """Format a number in at most five characters: 9,999, 12.3k, 456k or 7.8M."""
     if number < 9_999.5:
         return f"{number:,.0f}"
     scaled, suffix = (number / 1e3, "k") if number < 999_500 else (number / 1e6, "M")
@@ -22,7 +22,7 @@ def count(number: float) -> str:
 
 
 def meter(parts: Sequence[tuple[float, str]], total: float, width: int) -> Text:
-    """A bar of `width` cells from (amount, role) parts. Even a tiny part gets a cell, room allowing."""
+    """Draw a stacked bar of `width` cells from (amount, role) parts. Even a tiny part gets a cell."""
     bar = Text()
     reached = 0.0
     for amount, role in parts:
@@ -34,7 +34,7 @@ def meter(parts: Sequence[tuple[float, str]], total: float, width: int) -> Text:
 
 
 def fit(text: Text | str, width: int, align: Literal["left", "right"] = "left") -> Text:
-    """A copy that is exactly `width` cells wide, padded or cut with an ellipsis."""
+    """Pad the text, or cut it with an ellipsis, to exactly `width` cells."""
     fitted = Text.assemble(text)
     spare = width - cell_len(fitted.plain)
     if width <= 0:
@@ -49,7 +49,7 @@ def fit(text: Text | str, width: int, align: Literal["left", "right"] = "left") 
 
 
 def fit_owner(label: str, width: int) -> Text:
-    """In `app/person` the app's name gives way first, since it is the person who tells two rows apart."""
+    """Fit an `app/person` label in `width`. The app's name is cut first, as the person matters more."""
     app, slash, person = label.partition("/")
     if slash and cell_len(label) > width:
         label = f"{fit(app, max(1, width - 1 - cell_len(person))).plain}/{person}"
@@ -57,7 +57,7 @@ def fit_owner(label: str, width: int) -> Text:
 
 
 def row(columns: Sequence[Column], *cells: Text | str) -> Text:
-    """One line of a table. Cells may be left off the end, and columns of no width are left out."""
+    """Draw one line of a table. Trailing cells may be omitted, and columns of no width are skipped."""
     pairs = zip(columns, cells, strict=False)
     return Text(" ").join(fit(cell, column.width, column.align) for column, cell in pairs if column.width > 0)
 
@@ -67,5 +67,5 @@ def heading_row(columns: Sequence[Column]) -> Text:
 
 
 def spread_apart(left: Text, right: Text, width: int) -> Text:
-    """`left` and `right` at the two ends of a line. If they collide, `left` is cut."""
+    """Put `left` and `right` at the two ends of a line, cutting `left` if they do not both fit."""
     return Text.assemble(fit(left, width - right.cell_len - 1), " ", right)

@@ -41,7 +41,7 @@ LIGHT = _theme("light", foreground="#222834", background="#fbfbfc", surface="#ec
 
 
 def _give_the_terminal_a_size() -> None:
-    """A serial console, or a container's, may report none. Textual then redraws for ever, deaf to keys."""
+    """Set 80×24 if the terminal reports no size, as a serial console may. Textual would hang otherwise."""
     if os.isatty(1) and not all(termios.tcgetwinsize(1)):
         termios.tcsetwinsize(1, (24, 80))
 

@@ -1,4 +1,4 @@
-"""Widgets that both apps use."""
+"""Widgets that the wizard and the dashboard share."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar
@@ -16,14 +16,14 @@ from textual.widgets import Label
 from homeserve.tui.roles import screen_console
 
 Drawing = Callable[[int, int], Sequence[Text]]
-"""Lines of text in the theme's roles, for a width and a height."""
+"""A function that is given a width and a height, and returns the lines of text to show."""
 
 
 class Lines(Widget):
-    """Shows a drawing, at whatever size and in whatever theme. Give it a height: it does not size itself.
+    """A widget that shows the lines of a `Drawing`. Give it a height, since it does not size itself.
 
-    Only lines that changed are painted again, and a hidden drawing is never called. That keeps a screen
-    that updates every second cheap, on the box and over SSH.
+    Only lines that changed are painted again, and a hidden drawing is never called. That keeps a screen that
+    updates every second cheap, on the box and over SSH.
     """
 
     DEFAULT_CSS = """
@@ -40,7 +40,7 @@ class Lines(Widget):
     ALLOW_SELECT = False
 
     def __init__(self, title: str | None = None, *, id: str | None = None) -> None:
-        """With a title it is a bordered panel."""
+        """Make the widget. With a title, it is drawn as a panel with a border."""
         super().__init__(id=id, classes="panel" if title else None)
         self.border_title = title
         self._drawing: Drawing = lambda width, height: ()
@@ -83,7 +83,7 @@ def set_caption(panel: Widget, text: str) -> None:
 
 
 class Confirm(ModalScreen[bool]):
-    """A question answered with y or n. The question and the detail are plain text, never markup."""
+    """A dialog that asks a question to be answered with y or n. Its text is never read as markup."""
 
     DEFAULT_CSS = """
     Confirm { align: center middle; background: $background 60%; }

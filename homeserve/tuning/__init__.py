@@ -1,1 +1,1 @@
-"""Try candidate limits on private daemons, and recommend one."""
+"""`homeserve replay`: measure candidate limits on temporary daemons, recommend some, and prove them."""

@@ -1,4 +1,4 @@
-"""This box and this model, read once: what fits at each level, and whether the box is ours to use."""
+"""Work out which context and pool fit in this box's memory, for each number of slots that a replay tries."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -32,36 +32,38 @@ _SLACK_BYTES = 256 * MIB
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """How much context and pool to aim for, before memory has its say."""
+    """The context and pool to aim for, if memory allows."""
 
     context_tokens: int
     least_context_tokens: int
-    """Up to here the context may take all the memory and all the time that it needs."""
+    """A context up to this length is worth any memory and any prefill time that it needs."""
     pool_tokens: int | None = None
-    """The owner's bound."""
+    """The owner's upper bound on the pool."""
     readable_tokens: int | None = None
-    """What this box reads in the time that a worst case may take."""
+    """The tokens that this box can prefill within the time allowed for the worst case."""
 
     @classmethod
     def of(
         cls, objective: Objective, context_tokens: int | None = None, pool_tokens: int | None = None
     ) -> Self:
-        """A context that the owner names is given whatever it costs."""
+        """Take the objective's goal, or the owner's context, which is then also the minimum."""
         least = context_tokens or objective.least_context_tokens
         return cls(context_tokens or objective.context_tokens, least, pool_tokens)
 
 
 @dataclass(frozen=True)
 class BoxCapacity:
+    """The hardware and the models, read once, to answer which limits fit."""
+
     settings: Settings
     machine: Machine
     combined: CombinedPlan
 
     @classmethod
     def read(cls, settings: Settings, machine: Machine | None = None) -> Self:
-        """Blocks for up to a few seconds."""
+        """Read the hardware and size the models. Blocks for up to a few seconds."""
         machine = machine or read_machine()
-        # The limits in the config are what is being decided, and must not decide whether the survey works.
+        # Size with minimal limits: the config's own are about to be replaced, and may not even fit.
         modest = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
         return cls(modest, machine, plan_models(modest, machine, quick=True))
 
@@ -75,7 +77,7 @@ class BoxCapacity:
 
     @cached_property
     def _modest_planner(self) -> Planner:
-        """For what is only nice to have. It pushes no other model out, and keeps clear of the brim."""
+        """A planner that leaves room for the other chat models and some slack, for optional growth."""
         beside = (each for each in self.combined.residents[1:] if each.kind == "chat")
         needs = sum((model.needs for model in beside), Counter[str]())
         memories = {memory_of(device): device for device in (*self.planner.cards, self.planner.host)}
@@ -89,7 +91,7 @@ class BoxCapacity:
         return Estimate(self.planner, self.settings_for(limits))
 
     def limits_of(self, settings: Settings) -> CandidateLimits:
-        """As a daemon would have them, with the automatic ones filled in."""
+        """Return the limits that a daemon would run with, the automatic ones filled in."""
         params = self.planner.plan(settings).params
         return CandidateLimits(
             slots=params.slots,
@@ -99,7 +101,7 @@ class BoxCapacity:
         )
 
     def fit(self, slots: int, step_tokens: int, wanted: Wanted) -> Fit:
-        """All the context that one conversation can have, and then as much pool as is cheap."""
+        """Find the longest context that fits with these slots, then the largest pool that fits easily."""
         settings = self.settings.changed({"limits.step_tokens": step_tokens})
         fit = Fit(
             slots=slots,
@@ -146,7 +148,7 @@ class BoxCapacity:
         return fit.model_copy(update=found)
 
     def refusal(self, slots: int) -> HomeserveError:
-        """Why these slots have no limits to try."""
+        """Return the error that explains why no limits fit with this many slots."""
         tokens = _SMALL_CONTEXT_TOKENS
         estimate = Estimate(
             self.planner, self.settings.changed({"limits.slots": slots, "limits.pool": tokens})
@@ -169,13 +171,13 @@ class BoxCapacity:
 
 
 def fetch_models(settings: Settings, progress: Progress, *, top_up: bool = False) -> None:
-    """Every file that a private daemon would otherwise download unseen, and against the clock."""
+    """Download every model's files now, since a temporary daemon would do it silently, while timed."""
     for own in settings.each_model().values():
         fetch_with_companions(own, progress, top_up=top_up)
 
 
 def check_service(loaded: LoadedConfig) -> str | None:
-    """Raises if the owner's daemon holds the GPU that a replay needs. Else a caveat, if it runs at all."""
+    """Raise if the owner's daemon holds the GPU. Return a warning if it is otherwise awake, or None."""
     try:
         status = parse_status(Endpoint.local(loaded).get_json("/status", timeout_s=3))
     except HomeserveError:

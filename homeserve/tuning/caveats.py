@@ -1,4 +1,4 @@
-"""What the levels say of batching, and what makes their figures less than they seem."""
+"""Sentences for a replay's report: whether batching pays, and what makes the figures less reliable."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,10 @@ _WORTHWHILE_GAIN = 1.1
 
 
 def _best_gain(result: ReplayResult) -> Level | None:
-    """Among the levels that played just what level 1 did. Timed and scripted arrivals set their own total."""
+    """Return the level with the most throughput, of those that ran the same requests as level 1.
+
+    Return None for timed and scripted arrivals, whose rate decides the throughput.
+    """
     if result.workload.arrivals in ("timed", "scripted"):
         return None
     alike = (each for each in result.levels[1:] if each.gain and each.requests == result.levels[0].requests)
@@ -18,7 +21,7 @@ def _best_gain(result: ReplayResult) -> Level | None:
 
 
 def batching_pays(result: ReplayResult) -> bool | None:
-    """None if the noise could put the gain on either side of what is worthwhile."""
+    """Return whether batching raises throughput by 10%, or None if the levels cannot tell."""
     best = _best_gain(result)
     if best is None or best.gain is None or abs(best.gain - _WORTHWHILE_GAIN) <= result.noise:
         return None
@@ -44,7 +47,7 @@ def describe_batching(result: ReplayResult) -> Iterator[str]:
 
 
 def _level_without_overlap(result: ReplayResult) -> Level | None:
-    """Short replies to long prompts seldom all overlap, so only a wide gap counts."""
+    """Return the top level if far fewer replies overlapped in it than it had clients, or else None."""
     if result.workload.arrivals not in ("closed", "waves") or not result.levels:
         return None
     top = result.levels[-1]

@@ -1,4 +1,4 @@
-"""Play one level after another into a result, the same way on our own daemons and on any other server."""
+"""The concurrency sweep: run the workload at one level after another, until a stop rule fires."""
 
 import contextlib
 import math
@@ -17,12 +17,12 @@ from homeserve.tuning.rules import Rules, short_of_room
 
 Batching = Literal["continuous", "static"]
 ServerFor = Callable[[int, Batching], contextlib.AbstractAsyncContextManager[tuple[Server, LocalProcess]]]
-"""Gives a server that is ready to play one level. Raises StartError."""
+"""Opens a server that is ready for one level and batching mode, or raises StartError."""
 
 
 @dataclass(frozen=True, slots=True)
 class Climb:
-    """`result.fits` has each level's limits, where they are ours to set."""
+    """Runs the levels in order and adds each to `result`, on our own daemons or on any other server."""
 
     result: ReplayResult
     rules: Rules
@@ -30,9 +30,9 @@ class Climb:
     time: Timekeeper
     server_for: ServerFor
     start_s: float = 0.0
-    """How long `server_for` takes."""
+    """How long `server_for` takes to start a server."""
     deadline_s: float = math.inf
-    """No play but the first is begun that would end later than this, by the timekeeper's clock."""
+    """After the first run, none is started that would end later than this, by the tracker's clock."""
 
     async def run(
         self,
@@ -81,7 +81,7 @@ class Climb:
         return fit.limits if (fit := self.result.fit(level)) else None
 
     async def _play(self, level: int, batching: Batching, later: Sequence[int]) -> Measurement:
-        """`later` has the level of each play to come, for the forecast."""
+        """Run one level. `later` has the levels of the runs still to come, to forecast the time left."""
         plan = self.plan
         if limits := self._limits(level):
             plan = replace(plan, step_tokens=limits.step_tokens)
@@ -118,7 +118,7 @@ class Climb:
             level.static = await self._play(level.concurrency, "static", later)
         static = level.static.output_tokens_per_s if level.static else None
         if level.concurrency == 1 and static and level.output_tokens_per_s:
-            # With one slot both do the very same work, so they differ by just what this box's runs differ by.
+            # With one slot both modes do the same work, so their difference measures the noise.
             self.result.noise = max(self.result.noise, abs(static / level.output_tokens_per_s - 1))
 
 

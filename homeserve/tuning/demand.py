@@ -1,8 +1,8 @@
-"""Play one household's demand against each number of slots.
+"""Compare numbers of slots by giving each the same requests at the same moments.
 
-The levels cannot compare slots. Each has as many clients as slots, so nobody queues, and one slot looks best.
-Nor could a few minutes of real requests: a handful of unlucky ones outweigh the difference. So hundreds are
-simulated, the same for every candidate, on the step costs that the levels have measured.
+The sweep's levels cannot do that: each has as many clients as slots, so nobody queues, and one slot looks
+best. A few minutes of real requests would be too noisy. So hundreds are simulated, on the step costs that the
+sweep has measured.
 """
 
 import asyncio
@@ -28,20 +28,20 @@ from homeserve.values.jobs import REQUEST_CLASSES
 from homeserve.values.status import StepView
 
 SIMULATING_SHARE = 0.1
-"""Of a replay's time. It is about what the following takes, for four candidates on one core."""
+"""The share of a replay's time that is kept for the simulation: about enough for four candidates."""
 _REPLY_TOKENS_PER_BUDGET_S = 300
 _SPELLS = range(2, 17)
 _BUSIEST = 0.8
-"""People wait for their answers, so a slow box is asked no more than keeps it this busy, one at a time."""
+"""The most load to simulate, as the share of time that serving requests one by one would keep it busy."""
 _LEAST_DIFFERENCE = 0.03
-"""Of goodput. The simulation is not truer than this."""
+"""The smallest difference in goodput that counts, since the simulation is no more exact than this."""
 _MOST_NOISE = 0.5
 _APART_S = 86_400.0
 
 
 @dataclass(frozen=True, slots=True)
 class DemandPlay:
-    """`result` has the levels, and gets the demand."""
+    """Compares the numbers of slots, from the levels in `result`, and stores that as `result.demand`."""
 
     result: ReplayResult
     box: BoxCapacity
@@ -50,7 +50,7 @@ class DemandPlay:
     estimator: TokenEstimator
 
     async def run(self, probe_steps: Sequence[StepView]) -> str | None:
-        """Says why the slots cannot be judged, if they cannot."""
+        """Run the comparison. Return None, or the reason why the slots cannot be compared."""
         result, box, workload = self.result, self.box, self.options.workload
         limits = candidates(result, self.objective)
         if not (limits and any(level.steps for level in result.levels)):
@@ -61,7 +61,7 @@ class DemandPlay:
         result.noise = max(result.noise, costs.unsteadiness)
         if obstacle := self._obstacle(len(limits)):
             return obstacle
-        if workload.arrivals == "scripted" and not self.options.quick:  # every level has played all of it
+        if workload.arrivals == "scripted" and not self.options.quick:  # each level already ran all of it
             samples = {each.slots: level.samples for each in limits if (level := result.level(each.slots))}
             result.demand = _compare(samples, result.targets, None, simulated=False)
         else:
@@ -89,7 +89,7 @@ class DemandPlay:
         spells = self._spells((rate_per_minute or 0) / 60, context_tokens)
         samples: dict[int, list[Sample]] = {server.params.slots: [] for server in servers}
         for number, spell in enumerate(spells):
-            # The spells span the speeds that were seen, so that no verdict hangs on one lucky reading.
+            # Spread the bursts over the range of speeds that was measured, so that no one reading decides.
             slowness = (1 + self.result.noise) ** ((number + 0.5) / len(spells) - 0.5)
             for server in servers:
                 samples[server.params.slots] += server.play(spell, slowness)
@@ -120,7 +120,10 @@ class DemandPlay:
 def _compare(
     samples: Mapping[int, Sequence[Sample]], targets: ClassTargets, rate: float | None, *, simulated: bool
 ) -> Demand:
-    """Each has the same requests in the same order, so only those on which two differ add to the noise."""
+    """Compute the goodput of each number of slots, and mark those within the noise of the best.
+
+    All got the same requests in the same order, so only the requests on which two differ add noise.
+    """
     met = {slots: [each.meets(targets[each.request_class]) for each in own] for slots, own in samples.items()}
     best = max(met.values(), key=sum)
 

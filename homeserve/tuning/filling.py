@@ -15,13 +15,13 @@ from homeserve.values.errors import HomeserveError
 _SPARE_TOKENS = 4  # for an opening mark and the reply
 _PLAIN_TOKENS = range(32, 232)  # ids that every vocabulary has
 _PICTURE_SIZES = [(2048 >> halvings, 1536 >> halvings) for halvings in range(5)]
-"""From the largest that reaches an encoder."""
+"""Picture sizes to try, from the largest that an encoder is ever given."""
 
 
 async def fill_the_rest(url: str) -> None:
-    """Each model under `models`, and each picture encoder. Those that fit beside the default stay loaded.
+    """Bring each further model and each picture encoder to its peak use of memory.
 
-    Raises StartError if one cannot be filled, or only at the cost of its worker.
+    Those that fit beside the default model stay loaded. Raise StartError if one fails or crashes.
     """
     endpoint = Endpoint.remote(url)
     async with endpoint.async_client(timeout_s=None) as http:
@@ -48,7 +48,7 @@ async def fill_the_rest(url: str) -> None:
 
 
 async def _show_a_picture(endpoint: Endpoint, http: httpx.AsyncClient, model: str) -> None:
-    """The largest that the context has room for, if it has room for any."""
+    """Send the model the largest picture that fits in its context, if any does."""
     for size in _PICTURE_SIZES:
         Image.new("RGB", size, "teal").save(file := io.BytesIO(), "PNG")
         url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""A daemon of our own on a free loopback port, which shares nothing with the owner's and leaves no trace."""
+"""Start a private daemon: a temporary one on a free loopback port, with its own config and state."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ from homeserve.process.child import describe_end
 from homeserve.values.errors import HomeserveError
 
 LOAD_TIMEOUT_S = 900.0
-"""A large model on a spinning disk takes minutes."""
+"""How long a daemon may take to load. A large model on a spinning disk takes minutes."""
 CHILD_COMMAND = (sys.executable, "-P", "-m", "homeserve.tuning.launcher_child")
 _REFUSED_OR_KILLED = re.compile(r"Does not fit|cannot make a \w+ cache|SIGKILL")
 _POLL_S = 0.05
@@ -35,11 +35,11 @@ _NOT_INHERITED = {*VARIABLE_KEYS, "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PI
 
 
 class StartError(HomeserveError):
-    """The daemon could not serve with these settings. The message is its own."""
+    """A private daemon could not serve with these settings. The message is the daemon's own."""
 
     @property
     def lacked_memory(self) -> bool:
-        """By the estimate, by llama.cpp, or by the kernel's kill. A lost port says nothing of the limits."""
+        """Whether the cause was memory, as reported by the estimate, llama.cpp or a SIGKILL."""
         return bool(OUT_OF_MEMORY.search(str(self)) or _REFUSED_OR_KILLED.search(str(self)))
 
 
@@ -55,7 +55,7 @@ Launcher = Callable[[Settings], contextlib.AbstractAsyncContextManager[PrivateDa
 
 @contextlib.asynccontextmanager
 async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
-    """Ready when the block starts. However it ends, the processes are gone and their memory is free."""
+    """Run a private daemon for the length of the block. On exit, kill it and wait for its memory."""
     with tempfile.TemporaryDirectory(prefix="homeserve-replay-") as name:
         folder, port = Path(name), free_port()
         config, log = folder / "config.yaml", folder / "log"
@@ -64,7 +64,7 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [*CHILD_COMMAND, str(os.getpid()), "serve", "--config", config],
-                env={**environment, "HOMESERVE_STATE_DIR": str(folder)},  # so: no keys, and its own socket
+                env={**environment, "HOMESERVE_STATE_DIR": str(folder)},  # no keys, own socket
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -83,7 +83,7 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
 async def private_server(
     launch: Launcher, settings: Settings, timeout_s: float, *, drafts: bool = False
 ) -> AsyncIterator[tuple[Server, PrivateDaemon]]:
-    """One that has answered a first request. A start that fails, and not for memory, is tried once more."""
+    """Start a private daemon and warm it up. Try once more if the start fails, unless for memory."""
     for last_try in (False, True):
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -139,7 +139,7 @@ def last_words(log: Path) -> str:
 
 
 def end_family(process: subprocess.Popen[bytes]) -> None:
-    """It blocks, briefly, so that a second cancellation cannot cut it short. There is nothing to drain."""
+    """Kill a process and its descendants, and wait. This blocks, so that no cancellation interrupts it."""
     family = process_family(process.pid) if process.poll() is None else []
     for member in family:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,4 +1,4 @@
-"""Given its parent's process id and then ARGUMENTS, runs `homeserve ARGUMENTS` while that parent lives."""
+"""Run `homeserve ARGUMENTS` in a process that dies with its parent. Usage: PARENT_PID ARGUMENTS."""
 
 import runpy
 import sys

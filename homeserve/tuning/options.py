@@ -17,7 +17,7 @@ QUICK_BUDGET_S = 45.0
 class ReplayOptions:
     workload: Workload = field(default_factory=lambda: load_workload("household"))
     levels: tuple[int, ...] = LEVELS
-    """Rising, and starting with 1: the baseline."""
+    """The levels of concurrency to run, in rising order. The first is 1, the baseline."""
     quick: bool = False
     all_levels: bool = False
     context_tokens: int | None = None
@@ -27,7 +27,7 @@ class ReplayOptions:
     minutes: float | None = None
     timeout_s: float = REQUEST_TIMEOUT_S
     objective: Objective | None = None
-    """In place of the profile's."""
+    """The objective to use in place of the profile's."""
 
     def __post_init__(self) -> None:
         if self.quick and self.workload.fills_context:
@@ -35,7 +35,7 @@ class ReplayOptions:
 
     @property
     def budget_s(self) -> float:
-        """For the levels. The worst case takes as long as it takes."""
+        """The time allowed for the levels. The worst case is not counted in it."""
         if self.minutes:
             return self.minutes * 60
         return QUICK_BUDGET_S if self.quick else FULL_BUDGET_S

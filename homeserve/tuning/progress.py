@@ -1,4 +1,4 @@
-"""What a replay is doing, and how long it has left."""
+"""Track a replay's progress, and forecast the time that it has left."""
 
 import asyncio
 import contextlib
@@ -13,20 +13,20 @@ _TICK_S = 0.5
 @dataclass(frozen=True, slots=True)
 class ReplayProgress:
     text: str
-    """Changes once for each stage, such as "4 at once" or "4 at once, static"."""
+    """The name of the current stage, such as "4 at once" or "4 at once, static"."""
     done_requests: int
     total_requests: int
-    """Of this stage. 0 where there is nothing to count."""
+    """The number of requests in this stage, or 0 if it has none to count."""
     elapsed_s: float
     left_s: float | None
-    """Until the last level, or the worst case, has ended. None before the box's speed is known."""
+    """The time until the last level, or the worst case, ends. None until the box's speed is known."""
 
 
 OnProgress = Callable[[ReplayProgress], None]
 
 
 class Timekeeper:
-    """Reports twice a second and after each request. Finished stages correct the forecast of later ones."""
+    """Reports progress twice a second and after each request. Finished stages correct the forecast."""
 
     def __init__(self, on_progress: OnProgress | None) -> None:
         self._on_progress = on_progress
@@ -43,7 +43,7 @@ class Timekeeper:
 
     @property
     def pace(self) -> float:
-        """How long stages have really taken, over how long they were expected to."""
+        """The time that finished stages took, divided by the time that was forecast for them."""
         return self._taken_s / self._forecast_s if self._forecast_s else 1.0
 
     @contextlib.asynccontextmanager

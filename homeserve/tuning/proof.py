@@ -1,4 +1,4 @@
-"""What a worst-case replay vouches for. `setup` records it, and the doctor compares it with today."""
+"""The proof: a record of the set-up that passed the worst case, and the changes that invalidate it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -33,7 +33,10 @@ _LESS_NEEDS_LESS = {
     "picture_tokens": "the most tokens in a picture",
     "store_rows": "the number of picture tokens kept encoded",
 }
-"""Any change to another engine parameter voids a proof, so one that is added later is covered."""
+"""Fields of EngineParams for which a lower value keeps a proof valid, with their names for the owner.
+
+A change to any other field invalidates it, so that fields added later are covered.
+"""
 _OTHER_NAMES = {
     "kv_type": "`memory.kv_type`",
     "draft_model": "the draft model",
@@ -64,7 +67,7 @@ def describe_today(
     machine: Machine,
     running: Mapping[str, EngineParams] | None = None,
 ) -> Proof:
-    """The proof that a worst case would earn now. `running` has, by name, what a daemon really loaded."""
+    """Describe the current set-up as a proof. `running` has what a daemon really loaded, by model."""
 
     def describe(model: SizedModel) -> ProvenModel:
         own, params = settings.for_model(model.entry), (running or {}).get(model.name, model.plan.params)
@@ -91,12 +94,12 @@ def describe_today(
 
 
 def _identity(name: str, file_bytes: int) -> str:
-    """The size tells apart two quantisations that were saved under one name."""
+    """Identify a file by name and size, since two quantisations may be saved under one name."""
     return f"{name} ({file_bytes:,} bytes)"
 
 
 def _with_identities(params: EngineParams) -> EngineParams:
-    """A file that is moved is still the same, and one that is replaced is not."""
+    """Replace the draft model's and projector's paths by name and size, so that moving them is harmless."""
     draft, vision = params.draft_model, params.vision
     return replace(
         params,
@@ -113,7 +116,7 @@ def _file_identity(path: Path | None, reference: str) -> str:
 
 
 def differences(proof: Proof, today: Proof) -> list[str]:
-    """Each change that could need more memory than was proven. One that can only need less is none."""
+    """List, in words, each change since the proof that could need more memory."""
     found = list(_model_differences(proof, today))
     if proof.engine != today.engine:
         found.append(_was("the engine", proof.engine, today.engine))
@@ -132,7 +135,7 @@ def differences(proof: Proof, today: Proof) -> list[str]:
 
 
 def _differences_from_the_first_release(proof: Proof, today: Proof) -> Iterator[str]:
-    """Its proofs hold only slots and context, and were all made with a full pool."""
+    """Compare with a proof from release 0.1.0, which holds only slots and context, with a full pool."""
     assert today.geometry
     proven = {
         "slots": proof.slots,
@@ -163,7 +166,7 @@ def _model_differences(proven: ProvenModel, today: ProvenModel) -> Iterator[str]
 
 
 def _parts(params: EngineParams) -> dict[str, Any]:
-    """Those of the picture encoder are there only with a projector."""
+    """Flatten the parameters into one dict. The picture encoder's are there only with a projector."""
     parts: dict[str, Any] = asdict(params) | asdict(params.placement) | {"projector": None}
     del parts["placement"], parts["vision"]
     if vision := params.vision:
@@ -178,7 +181,10 @@ def _parts(params: EngineParams) -> dict[str, Any]:
 
 
 def _needs_less(part: str, was: Any, now: Any, params: EngineParams) -> bool:
-    """Layers moved either way need more of one memory. A card unpacks a quantized cache as it reads it."""
+    """Return whether changing this field from `was` to `now` cannot need more memory.
+
+    Layers moved either way need more of one memory, and a GPU needs room to unpack a quantized cache.
+    """
     if part == "kv_type":
         newly_unpacked = params.placement.offloads and is_quantized(now) and not is_quantized(was)
         return BLOCK_BYTES[now] < BLOCK_BYTES[was] and not newly_unpacked

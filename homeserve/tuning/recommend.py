@@ -1,4 +1,4 @@
-"""Limits with their reasons, in plain sentences."""
+"""Choose the slots and the step size from a replay's results, and explain the limits in sentences."""
 
 from collections.abc import Iterator
 
@@ -11,12 +11,12 @@ from homeserve.values.text import counted, format_bytes, format_duration, format
 
 _LEAST_STEP_TOKENS = 64  # below this a CPU's attention is not tiled, and a GPU's pass is wasted
 _OPENING_TOKENS = {"Open WebUI": 6_600, "coding agents": 12_000}
-"""What their instructions and tools take of a conversation before anybody has said a word."""
+"""The tokens that each app's instructions and tools take, before the user's first message."""
 _ROOM_TO_TALK = 1.2
 
 
 def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: int) -> int:
-    """Whoever arrives waits for the running step to end, however urgent they are."""
+    """Halve the step size until a full step takes at most `step_s`, since new requests wait for it."""
     tokens = most_tokens
     while (
         objective.step_s
@@ -30,7 +30,7 @@ def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: in
 def recommend(
     result: ReplayResult, objective: Objective, limits: CandidateLimits, speed: ServerSpeed | None
 ) -> Recommendation:
-    """Explains any limits: those of the slots that `choose_slots` picks, or others that the owner prefers."""
+    """Make a recommendation of these limits, with reasons. They may be the owner's choice, not ours."""
     chosen = choose_slots(result, objective)
     reasons = [
         *(_why_these_slots(result, objective, chosen) if chosen == limits.slots else ()),
@@ -104,7 +104,7 @@ def _what_decided(demand: Demand, objective: Objective, slots: int) -> str | Non
 
 
 def _against_the_choice(result: ReplayResult, slots: int, chosen: int | None) -> Iterator[str]:
-    """What other slots gain and lose."""
+    """Say what is gained and lost by taking `slots` in place of the `chosen` number."""
     name, level = counted(slots, "slot"), result.level(slots)
     if level is None:
         yield f"Speed with {name} was not measured."

@@ -1,4 +1,4 @@
-"""Measure a server that is not ours to configure. Every level runs, and no limits are recommended."""
+"""`replay --url`: measure a server that we cannot configure. Every level runs, and nothing is recommended."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -18,7 +18,7 @@ from homeserve.tuning.rules import Rules
 
 
 class RemoteReplay:
-    """`settings` gives only targets and objective. Cancelling `run` leaves finished levels in `result`."""
+    """Runs the sweep on a given server. If `run` is cancelled, `result` keeps the finished levels."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class RemoteReplay:
             result.settings = status.model_dump(
                 include={"batching", "slots", "context", "pool_tokens", "step_tokens"}
             )
-        # A level changes only the slots for scripted arrivals, and these slots are not ours to change.
+        # With scripted arrivals the levels differ only in their slots, which we cannot set on this server.
         levels = options.levels[:1] if options.workload.arrivals == "scripted" else options.levels
         budget_s = max(options.budget_s / 4, options.budget_s - time.elapsed_s)
         plan = make_plan(

@@ -1,4 +1,4 @@
-"""Everything a replay found. This is `replay --json`, so field names are public: add, never rename."""
+"""The data that a replay produces. This is `replay --json`, so field names are public: add, never rename."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -17,7 +17,7 @@ Rule = Literal[
 ]
 MEMORY_RULES: tuple[Rule, ...] = ("memory_margin", "out_of_memory")
 GOOD_SHARE = 0.9
-"""Of requests on target, for a box to count as keeping up."""
+"""The goodput at which a box counts as keeping up."""
 
 
 class CandidateLimits(BaseModel, frozen=True):
@@ -34,7 +34,7 @@ class CandidateLimits(BaseModel, frozen=True):
 
     @property
     def shares_pool(self) -> bool:
-        """Not every slot can be full at once."""
+        """Whether the pool is too small for every slot to be full at once."""
         return self.pool < self.slots * self.context
 
     def with_pool(self, tokens: int) -> "CandidateLimits":
@@ -46,17 +46,17 @@ class CandidateLimits(BaseModel, frozen=True):
 
 
 class Fit(BaseModel):
-    """What memory allows at one number of slots, by the estimate."""
+    """The limits that fit in memory with one number of slots, according to the estimate."""
 
     slots: int
     largest_context: int | None
-    """With every slot full at once, up to the model's trained length. None if not even a short one fits."""
+    """The longest context with which every slot can be full at once. None if not even a short one fits."""
     limits: CandidateLimits | None
-    """Those to try. With a smaller pool than slots × context, the context may exceed `largest_context`."""
+    """The limits to try. Where slots share a smaller pool, the context may exceed `largest_context`."""
     needed_bytes: int | None
-    """By the engine alone."""
+    """The memory that the engine alone needs with `limits`."""
     budget_bytes: int | None = None
-    """With the headroom, the host cache and the daemon: what `estimate` says that these limits need."""
+    """The memory needed with the headroom, the host cache and the daemon, as `estimate` reports it."""
     context_bound: Literal["wanted", "trained", "memory", "time", "pool"] | None = None
     """What keeps the context from being longer."""
     full_prompt_s: float | None = None
@@ -64,6 +64,8 @@ class Fit(BaseModel):
 
 
 class Breach(BaseModel):
+    """A stop rule that one level broke."""
+
     rule: Rule
     concurrency: int
     reason: str
@@ -71,9 +73,9 @@ class Breach(BaseModel):
 
 class Level(Measurement):
     limits: CandidateLimits | None = None
-    """None when the server is not ours."""
+    """The limits that this level ran with. None with `--url`."""
     gain: float | None = None
-    """Output tokens a second, over those of level 1."""
+    """Output tokens a second, divided by those of level 1."""
     static: Measurement | None = None
     breaches: list[Breach]
 
@@ -87,24 +89,24 @@ class Level(Measurement):
 
 
 class Trial(BaseModel):
-    """How one number of slots served the demand."""
+    """How well one number of slots served the requests of a `Demand`."""
 
     slots: int
     goodput: float
     goodput_by_class: dict[RequestClass, float]
     ttft_p95_s: float | None
     near_best: bool
-    """Its goodput is within the noise of the highest."""
+    """Whether its goodput is within the noise of the highest."""
 
 
 class Demand(BaseModel):
-    """The same requests at the same moments, played against each number of slots."""
+    """The comparison of slots: the same requests at the same moments, given to each number of them."""
 
     simulated: bool
-    """Through the scheduler on this box's measured step costs. If not, these are the levels' own figures."""
+    """True if simulated on this box's measured step costs, False if taken from the levels' real runs."""
     requests: int
     rate_per_minute: float | None
-    """None for scripted arrivals."""
+    """The rate at which the requests arrived. None for scripted arrivals."""
     trials: list[Trial]
 
     def trial(self, slots: int) -> Trial | None:
@@ -123,11 +125,11 @@ class WorstCase(BaseModel):
 class Recommendation(CandidateLimits, frozen=True):
     reasons: list[str]
     meets_targets: bool | None
-    """With every slot always busy. None when that level was not measured."""
+    """Whether the latency targets were met with every slot always busy. None if that was not measured."""
     batching_pays: bool | None
-    """None when it was not measured, or the gain is too close to call."""
+    """Whether batching raised throughput. None if that was not measured, or is too close to call."""
     goodput: float | None = None
-    """On the household's demand. None when that could not be judged."""
+    """The share of requests on time in the comparison of slots. None if there was no comparison."""
     proven: bool = False
     proof: Proof | None = None
 
@@ -142,13 +144,13 @@ class Recommendation(CandidateLimits, frozen=True):
         return self.meets_targets if self.goodput is None else self.goodput >= GOOD_SHARE
 
     def config_changes(self) -> dict[str, object]:
-        """For `config.write.draft_config`. A full pool stays automatic, and no earlier proof survives."""
+        """Return the changes that save these limits. A full pool stays `auto`; any old proof is replaced."""
         pool = None if self.pool == self.slots * self.context else self.pool
         return {**self.limits.changes, "limits.pool": pool, "proof": self.proof}
 
 
 class Played(BaseModel):
-    """The workload, as it was sized for this box."""
+    """Which workload was run, and how it was scaled for this box."""
 
     name: str
     description: str
@@ -156,7 +158,7 @@ class Played(BaseModel):
     seed: int
     scale: float = 1.0
     rate_per_minute: float | None = None
-    """Of timed arrivals at level 1."""
+    """The rate of timed arrivals at level 1."""
 
 
 class ReplayResult(BaseModel):
@@ -169,26 +171,26 @@ class ReplayResult(BaseModel):
     url: str | None = None
     machine: Machine | None = None
     settings: dict[str, str | int] = {}
-    """What was held equal at every level."""
+    """The settings that were the same at every level."""
     profile: str
     targets: dict[RequestClass, ClassSettings]
     workload: Played
     noise: float
-    """A smaller change in throughput than this share counts as none."""
+    """The share by which throughput varies by chance. A smaller change counts as none."""
     fits: list[Fit] = []
     depth_measured: bool = False
-    """If not, each fit's `full_prompt_s` is rougher: the cost of depth comes from the model's shape alone."""
+    """Whether a long prompt was timed. If not, `full_prompt_s` is projected from the model's shape."""
     levels: list[Level] = []
     stopped_by: Breach | None = None
     demand: Demand | None = None
     cannot_judge: str | None = None
-    """Why the slots are the objective's starting ones, and not a finding."""
+    """Why the slots could not be compared, so that the objective's usual number is recommended."""
     worst_cases: list[WorstCase] = []
     recommendation: Recommendation | None = None
     notes: list[str] = []
 
     def remarks(self) -> list[str]:
-        """The notes, and what the recommendation would have said if there is none."""
+        """Return the notes to show. With no recommendation, they include the rule that each level broke."""
         cut_short = ["Interrupted: these are the levels that had finished."] if self.interrupted else []
         breaches = (
             [] if self.recommendation else [level.breaches[0] for level in self.levels if level.breaches]
@@ -196,7 +198,7 @@ class ReplayResult(BaseModel):
         return [*cut_short, *(f"Level {each.concurrency}: {each.reason}" for each in breaches), *self.notes]
 
     def plays(self) -> Iterator[tuple[str, Measurement]]:
-        """Every measurement, with what kind of play it was."""
+        """Yield each run's kind (continuous, static, remote or worst case) and its measurement."""
         for level in self.levels:
             yield "continuous" if self.url is None else "remote", level
             if level.static:
@@ -207,7 +209,7 @@ class ReplayResult(BaseModel):
         return next((level for level in self.levels if level.concurrency == concurrency), None)
 
     def worst_case(self, limits: CandidateLimits) -> WorstCase | None:
-        """The latest on these limits."""
+        """Return the latest worst case that ran with these limits."""
         return next((run for run in reversed(self.worst_cases) if run.limits == limits), None)
 
     def fit(self, slots: int) -> Fit | None:

@@ -1,4 +1,4 @@
-"""The reasons to try no higher level. Each rule says what is wrong with one measured level."""
+"""The stop rules of the sweep. Each finds something wrong with a level: memory, errors, latency or gain."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from homeserve.tuning.result import MEMORY_RULES, Breach, Fit, Rule
 from homeserve.values.text import counted, format_bytes, format_duration, format_rate
 
 _HEADROOM_KEPT = 0.75
-"""The largest context leaves just the headroom free, so a little less than that is only noise."""
+"""The share of the headroom that must stay free. The largest context leaves just all of it, give or take."""
 
 BrokenRule = tuple[Rule, str]
 
 
 def short_of_room(fit: Fit) -> Breach:
-    """For a level that is not even tried."""
+    """Return the breach for a level that is skipped because too little context would fit."""
     room = f"a context of only {fit.limits.context:,} tokens" if fit.limits else "no context"
     return Breach(
         rule="memory_margin",
@@ -31,14 +31,14 @@ class Rules:
     headroom_bytes: int
 
     def judge(self, level: Measurement, previous: Measurement | None, noise: float) -> list[Breach]:
-        """The gravest first."""
+        """Return the rules that a level broke, the most serious first."""
         findings = [*self.memory(level), *self._errors(level), *self._times(level), *self._speed(level)]
         if previous:
             findings += self._gain(level, previous, noise)
         return [Breach(rule=rule, concurrency=level.concurrency, reason=reason) for rule, reason in findings]
 
     def stops(self, breach: Breach, all_levels: bool) -> bool:
-        """Slowness stops nothing below the starting slots, since fewer would only make people queue."""
+        """Return whether a breach ends the sweep. Slowness does not, below the usual number of slots."""
         if breach.rule in MEMORY_RULES:
             return True
         if breach.rule != "errors" and breach.concurrency < self.objective.start_slots:
@@ -77,7 +77,7 @@ class Rules:
                     yield rule, f"{measured}; the target is {allowed_s:g} s."
 
     def _speed(self, level: Measurement) -> Iterator[BrokenRule]:
-        """Only classes with a pace target have a reader. A document may be written slowly."""
+        """Check that no reply was slower than reading speed, in the classes that have a pace target."""
         paces = [
             (1 / sample.tpot_s, sample.request_class)
             for sample in level.samples

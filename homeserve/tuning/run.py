@@ -32,11 +32,11 @@ from homeserve.values.text import counted, format_forecast
 _PROBE_CONTEXT_TOKENS = 16_384
 _ROUND_TOKENS = 4096
 _WORTH_REPEATING_S = 30.0
-"""A worst case this short may fail to overlap just because the box hiccuped while it was being sent."""
+"""An inconclusive worst case this short is run again: a hiccup may have kept its replies from overlapping."""
 
 
 class Tuning:
-    """Call `measure`, `prove`, or both; the model must be on this machine by then.
+    """One replay on this box. Call `measure`, `prove`, or both, once the model is downloaded.
 
     Cancel the task to stop either: no process is left, and `result` keeps every level that had finished, with
     a recommendation. `result` is up to date whenever `on_progress` is called.
@@ -81,14 +81,14 @@ class Tuning:
         return self.result
 
     async def probe(self) -> None:
-        """Measure only the speed, unless that is known. It bounds the step, the context and the pool."""
+        """Measure the box's speed unless it is known, and bound the step, context and pool by it."""
         if self._speed is None:
             async with self._timed():
                 await self._measure_speed(quick=False)
             self.result.fits = [self._fit(each) for each in self._options.levels]
 
     async def measure(self) -> ReplayResult:
-        """Raises HomeserveError if not even one slot can be served."""
+        """Run the sweep, compare the slots, and recommend limits. Raise if not even one slot is served."""
         result = self.result
         result.cannot_judge = "it was stopped before its end"
         async with self._timed():
@@ -109,7 +109,7 @@ class Tuning:
         return result
 
     def choose(self, slots: int) -> Recommendation:
-        """The limits for any slots, with what they cost among the reasons. Raises if they cannot fit."""
+        """Return the limits for this many slots, with their reasons. Raise if they cannot fit."""
         fit, stop = self.result.fit(slots) or self._fit(slots), self.result.stopped_by
         if fit.limits is None:
             raise self._box.refusal(slots)
@@ -118,18 +118,18 @@ class Tuning:
         return self.explain(fit.limits)
 
     def explain(self, limits: CandidateLimits) -> Recommendation:
-        """Any limits, such as the owner's own. `BoxCapacity.estimate` says whether they fit."""
+        """Explain any limits, such as the owner's own, without checking that they fit."""
         return recommend.recommend(self.result, self._objective, limits, self._speed)
 
     def worst_case_s(self, limits: CandidateLimits) -> float | None:
-        """None until the box's speed has been measured."""
+        """Forecast how long the worst case will take. Return None until the box's speed is known."""
         return self._start_s + self._plan_worst_case(limits).expected_s if self._speed else None
 
     async def prove(self, limits: CandidateLimits, *, step_down: bool = True) -> Recommendation:
-        """Shrinks the pool, and then takes fewer slots, until the worst case passes. Check `proven`."""
+        """Run the worst case, lowering the pool and then the slots after each failure. Check `proven`."""
         self.result.recommendation = self.explain(limits)
         async with self._timed():
-            if self._speed is None or self._options.quick:  # only a long probe sizes a full prompt closely
+            if self._speed is None or self._options.quick:  # a quick probe is too rough to fill a context
                 await self._measure_speed(quick=False)
             trying: CandidateLimits | None = limits
             while trying:
@@ -194,7 +194,7 @@ class Tuning:
     # The levels
 
     def _playable(self) -> list[CandidateLimits]:
-        """The levels up to the first whose context would be too short to be worth its slots."""
+        """Return the limits of the levels to run: those whose context is long enough to be useful."""
         first, *others = (fit.limits for fit in self.result.fits)
         assert first is not None
         least = 0 if self._options.all_levels else min(self._objective.least_context_tokens, first.context)
@@ -212,13 +212,13 @@ class Tuning:
         options, playable = self._options, self._playable()
         levels, context_tokens = [limits.slots for limits in playable], playable[-1].context
         plan = self._plan(speed, context_tokens, levels * 2)
-        # A quick replay that is short of time spends it on longer requests, and has one static baseline.
+        # A quick replay that is short of time runs only one static baseline, to afford longer requests.
         one_static = options.quick and plan.scale < 1
         if one_static:
             plan = self._plan(speed, context_tokens, [*levels, levels[-1]])
         # With the same arrivals at every level, a missed target is a reason for more slots and not for fewer.
         all_levels = options.all_levels or plan.workload.arrivals == "scripted"
-        # Loading a large model takes as long as it takes, and must not cost the replay its levels.
+        # The time spent loading the model does not count against the deadline.
         loading_s = self._start_s * (len(levels) * (2 - one_static) + 1)
         deadline_s = options.budget_s + loading_s if options.quick else math.inf
         climb = Climb(self.result, self._rules, plan, self._time, self._server_for, self._start_s, deadline_s)
@@ -232,7 +232,7 @@ class Tuning:
         fit, workload = self.result.fit(level), self._options.workload
         assert fit and fit.limits
         settings = self._box.settings_for(fit.limits).for_model(None).changed({"batching": batching})
-        if workload.name == RECORDED:  # each of these was answered, and came from one of several senders
+        if workload.name == RECORDED:  # these were all answered once, so the queue must refuse none
             queue = {"length": workload.round_requests, "wait_s": self._options.timeout_s}
             settings = settings.changed({"limits": {f"queue_{key}": value for key, value in queue.items()}})
         return self._serving(settings, self._options.timeout_s)

@@ -1,4 +1,4 @@
-"""Play requests through the real scheduler on measured step costs, with no model and no waiting."""
+"""Simulate a server: run requests through the real scheduler, on step times learned from a replay."""
 
 import itertools
 from collections import deque
@@ -22,7 +22,7 @@ _GENERATION_PROMPT_TOKENS = 4
 
 
 def traits_of(cache: CacheLayout, params: EngineParams) -> MemoryTraits:
-    """About what the runner would find at load. A window is taken to be always full."""
+    """Predict the cache traits that a worker would measure at load. Sliding windows count as full."""
     tokens, kv_type = params.context_tokens, params.kv_type
     fixed_bytes = cache.checkpoint_bytes(tokens, kv_type)
     return MemoryTraits(
@@ -60,7 +60,7 @@ class SimulatedServer:
     template_tokens: int
 
     def play(self, shapes: Sequence[RequestShape], slowness: float = 1.0) -> list[Sample]:
-        """Each is sent at its `at_s`, after one use of each system prompt. `slowness` stretches steps."""
+        """Simulate the requests, with their system prompts cached. `slowness` multiplies step times."""
         now_s = 0.0
         scheduler = Scheduler(self.params, self.policy, self.traits, self.costs, (), lambda: now_s)
 
@@ -111,5 +111,5 @@ class SimulatedServer:
 
 
 def _text(texts: dict[object, int], key: object, tokens: int) -> tuple[int, ...]:
-    """Only texts with the same key begin alike."""
+    """Return stand-in tokens for a text. Two texts share a prefix only if they have the same key."""
     return (texts.setdefault(key, len(texts) + 1),) * tokens

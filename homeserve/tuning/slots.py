@@ -8,7 +8,7 @@ from homeserve.tuning.result import MEMORY_RULES, CandidateLimits, ReplayResult
 
 
 def candidates(result: ReplayResult, objective: Objective) -> list[CandidateLimits]:
-    """Those that fit with enough context, below the first level that broke. Empty if nothing was served."""
+    """Return the limits worth comparing: with enough context, and below any level that failed."""
     if not any(level.completed and not level.engine_restarts for level in result.levels):
         return []
     breaches = [
@@ -20,12 +20,15 @@ def candidates(result: ReplayResult, objective: Objective) -> list[CandidateLimi
     )
     first, *others = (fit.limits for fit in result.fits if fit.limits)
     least_tokens = min(objective.least_context_tokens, first.context)
-    # The worst case will shrink the pool of the first until it is safe.
+    # The first is always kept, since the worst case will shrink its pool until it is safe.
     return [first, *(each for each in others if each.slots < broken and each.context >= least_tokens)]
 
 
 def choose_slots(result: ReplayResult, objective: Objective) -> int | None:
-    """None only if nothing could be served."""
+    """Pick the number of slots: the objective's usual one, unless another did clearly better.
+
+    Return None if nothing could be served.
+    """
     slots = [limits.slots for limits in candidates(result, objective)]
     if objective.prefer == "headroom":
         slots = [each for each in slots if each <= objective.start_slots]
@@ -39,7 +42,7 @@ def choose_slots(result: ReplayResult, objective: Objective) -> int | None:
             slots = [
                 each.slots for each in result.demand.trials if each.near_best and each.slots in slots
             ] or slots
-            # Scripted arrivals are the whole of the demand, so what is enough for them is enough.
+            # Scripted arrivals are the whole demand, so take the fewest slots that serve them.
             usual = usual if result.demand.rate_per_minute else 1
     return min(slots, key=lambda each: abs(math.log(each / usual)))
 

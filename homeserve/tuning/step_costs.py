@@ -10,7 +10,7 @@ from homeserve.scheduler.plan import Chunk, MemoryTraits
 from homeserve.values.status import StepView
 
 _LESSONS = 1000
-"""Enough for the model to settle. Each takes a tenth of a millisecond."""
+"""The steps that the cost model is trained on: enough for it to settle, at 0.1 ms each."""
 
 
 class _TimedStep(NamedTuple):
@@ -20,14 +20,14 @@ class _TimedStep(NamedTuple):
 
 
 class MeasuredCosts(StepCosts):
-    """The scheduler's own model, taught once and then held still.
+    """The scheduler's cost model, trained on a replay's steps and then frozen.
 
-    The model discounts stalls, which a household does wait for. So each size of step is then scaled until it
-    adds up to what was measured.
+    That model discounts stalls, which people do wait for. So its predictions are scaled, for each size of
+    step, until they add up to the measured time.
     """
 
     def __init__(self, plays: Sequence[Sequence[StepView]], traits: MemoryTraits) -> None:
-        """`plays` has the steps of each play. At least one must have some."""
+        """Train on the steps of each run in `plays`. At least one run must have steps."""
         steps = [
             _TimedStep(_shape(step, traits), step.duration_s, number)
             for number, play in enumerate(plays)
@@ -37,7 +37,7 @@ class MeasuredCosts(StepCosts):
         few, many = min(steps), max(steps)
         super().__init__(few.duration_s, many.duration_s / many.shape.rows / 2)
         self._usual_scale, self._scales = 1.0, dict[int, float]()
-        # The long steps that read prompts are few, and must not be drowned out by the decodes.
+        # Weight the sample towards long steps, or the many decode steps would swamp the few prefills.
         for step in random.Random(0).choices(steps, [step.duration_s**0.5 for step in steps], k=_LESSONS):
             super().observe(step.shape, step.duration_s)
 
@@ -50,13 +50,13 @@ class MeasuredCosts(StepCosts):
         shared = [step for alike in sizes.values() if alike[0].play != alike[-1].play for step in alike]
         surprises = [self._surprise(s for s in shared if s.play == play) for play in {s.play for s in shared}]
         self.unsteadiness = max(surprises, default=1) / min(surprises, default=1) - 1
-        """How much slower the box was in its slowest play than in its fastest, for steps of the same size."""
+        """How much slower the box was in its slowest run than in its fastest, for steps of the same size."""
 
     def predict(self, shape: StepShape) -> float:
         return self._scales.get(_size(shape), self._usual_scale) * super().predict(shape)
 
     def observe(self, shape: StepShape, duration_s: float) -> None:
-        """A simulated step has nothing to teach."""
+        """Do nothing, since the model must not learn from simulated steps."""
 
     def _surprise(self, steps: Iterable[_TimedStep]) -> float:
         times_s = [(step.duration_s, self.predict(step.shape)) for step in steps]
@@ -64,7 +64,7 @@ class MeasuredCosts(StepCosts):
 
 
 def _size(shape: StepShape) -> int:
-    """The rows, rounded up to a power of two once they are more than a few replies'."""
+    """Return a step's size class: its rows, rounded up to a power of two above 8."""
     return shape.rows if shape.rows <= 8 else 1 << (shape.rows - 1).bit_length()
 
 

@@ -1,4 +1,7 @@
-"""Fill the pool with every slot in use. Loading proves nothing: scratch memory grows with the cells held."""
+"""The worst case: a stress test that fills the pool with every slot in use, to prove that the limits fit.
+
+That a model loads proves little, since scratch memory grows as the cache fills.
+"""
 
 from dataclasses import dataclass
 
@@ -21,7 +24,7 @@ _STEP_DOWN = 0.75
 
 
 def unhurried(settings: Settings) -> Settings:
-    """Full steps, which need the most scratch memory, and nothing that would end or pause a reply early."""
+    """Change the settings so that steps are full, which takes most memory, and no reply ends early."""
     return settings.changed(
         {
             "batching": "continuous",
@@ -43,7 +46,7 @@ class WorstCasePlan:
 
     @property
     def held_tokens(self) -> int:
-        """The pool, unless it is larger than all the sequences can fill."""
+        """The tokens to fill: the whole pool, or all that the sequences can hold if that is less."""
         return min(self.limits.pool, self.sequences * self.limits.context)
 
     @property
@@ -53,13 +56,13 @@ class WorstCasePlan:
 
     @property
     def expected_s(self) -> float:
-        """As if it were one prompt: a step may attend to the cells of every slot."""
+        """The forecast duration. All slots count as one long prompt, since attention may span them all."""
         reply_tokens = sum(shape.reply_tokens for shape in self.load.shapes(self.limits.slots))
         return self.speed.answering_s(self.held_tokens, reply_tokens)
 
     @property
     def longest_s(self) -> float:
-        """Then it is given up, with nothing proven."""
+        """The timeout, after which the worst case is given up as inconclusive."""
         return max(_PATIENCE * self.expected_s, _LEAST_PATIENCE_S)
 
     def judge(self, measured: Measurement, rules: Rules) -> WorstCase:
@@ -92,7 +95,7 @@ class WorstCasePlan:
 
 
 def smaller(limits: CandidateLimits) -> CandidateLimits | None:
-    """The pool gives way first, and the context only once the pool is down to it."""
+    """Return the next limits to try after a failure: a smaller pool, and no more context than that."""
     tokens = int(limits.pool * _STEP_DOWN) // CELL_PADDING * CELL_PADDING
     least = max(_SMALLEST_POOL_TOKENS, limits.slots * _LEAST_TOKENS_PER_SLOT)
     return limits.with_pool(tokens) if tokens >= least else None

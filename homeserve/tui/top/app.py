@@ -66,7 +66,7 @@ class Dashboard(Screen[None]):
         super().__init__(classes="offline page-now")
         self.status: DaemonStatus | None = None
         self.selected_id: str | None = None
-        """A request, never a row: rows shift under the cursor, and cancelling must not hit a neighbour."""
+        """The selected request. It is an id because rows shift, and a cancel must not hit a neighbour."""
         self._endpoint = endpoint
         self._interval_s = interval_s
         self._timeline = Timeline()
@@ -134,7 +134,7 @@ class Dashboard(Screen[None]):
         self.action_page("now")
 
     def action_page(self, page: str) -> None:
-        """Asking for the page that is showing goes back to the first."""
+        """Switch to a page, or back to the main one if that page is already showing."""
         chosen = "now" if self.has_class(f"page-{page}") else page
         for name in PAGES:
             self.set_class(name == chosen, f"page-{name}")
@@ -221,14 +221,14 @@ class Dashboard(Screen[None]):
         set_caption(self._panel("latency"), f"cache hits {cache_hits(status.recent)}")
         chart = self.get_widget_by_id("chart", Sparkline)
         rates = self._speed.latest(chart.size.width)
-        chart.data = [*rates, 0]  # A sparkline starts at its least value. The 0 shares the last column.
+        chart.data = [*rates, 0]  # The extra 0 makes the sparkline's scale start at zero.
         percentile = "" if self.has_class("wide", "tall") else "times are p95 · "
         speed = self.get_widget_by_id("speed")
         set_caption(speed, f"{percentile}peak {count(max(rates))} tok/s")
         speed.border_title = " · ".join(filter(None, ("Speed", drafts_caption(status))))
 
     def _share_out_height(self, status: DaemonStatus) -> int:
-        """Size the panels whose needs depend on the reading. Returns how many slots the timeline shows."""
+        """Set the heights of the panels that vary, and return how many slots the timeline has room for."""
         height = self.size.height - 2  # less the headline and the footer
         models = self._panel("models")
         models.display = bool(status.models[1:]) and self.has_class("page-now")

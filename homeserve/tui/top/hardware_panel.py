@@ -1,4 +1,4 @@
-"""The KV pool and the hardware under it. A reading that failed blanks its own field and no other."""
+"""The dashboard's hardware panel: gauges for the KV pool, the GPUs, the CPU and RAM."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _FIGURE_WIDTH = 16
 
 
 def draw_box(status: DaemonStatus, width: int, height: int) -> list[Text]:
-    """Most important first. Names and the host cache appear only where there is room for them."""
+    """Draw the gauges, then the host cache and the devices' names if there is room for them."""
     hardware, pool = status.hardware, status.pool
     parts = [(pool.active_tokens, "accent"), (pool.cached_tokens, "cached")]
     key = Text.assemble(
@@ -40,7 +40,7 @@ def draw_box(status: DaemonStatus, width: int, height: int) -> list[Text]:
 
 
 def box_height(status: DaemonStatus) -> int:
-    """The lines that must not be cut."""
+    """Return the number of lines that the gauges need."""
     return 4 + max(1, 2 * len(status.hardware.cards))
 
 

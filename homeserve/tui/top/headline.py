@@ -43,7 +43,7 @@ def draw_headline_without_reading(address: str, unreachable: bool, width: int) -
 
 
 def warnings(status: DaemonStatus) -> list[str]:
-    """Whatever the owner should read in full, however long."""
+    """List the problems for the warning banner: a model that is not up, or a history that fails."""
     problems = [
         status.detail if status.state in ("loading", "restarting") else "",
         *(f"{model.name}: {model.detail}" for model in status.models[1:] if model.failed),

@@ -1,4 +1,4 @@
-"""Each model, once there is more than one."""
+"""The top of the dashboard: the headline with the daemon's state, its warnings, and the table of models."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ STATES = {
 
 
 def draw_models(models: Sequence[ModelStatus], width: int, height: int) -> list[Text]:
-    """If there is no room for all, the busy come first, and then the loaded."""
+    """Draw the table of models. If not all fit, prefer the busy ones, and then the loaded."""
     name = min(max(len(model.name) for model in models) + 1, max(width - 58, 12))
     columns = [
         Column("MODEL", max(name, 6)),

@@ -1,4 +1,4 @@
-"""The last hour: latency against targets, use per person, and what was refused."""
+"""The dashboard's panels on the last hour: latency against targets, use per person, and refusals."""
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -10,7 +10,7 @@ from homeserve.values.text import MISSING, format_duration, inert
 
 
 def against_target(seconds: float, target_s: float | None) -> Text:
-    """Marked with a sign as well as a colour, so that it reads without colour."""
+    """Format a time with ✓ or ✗ for whether it met its target, so that it reads without colour too."""
     if target_s is None:
         return Text(f"{format_duration(seconds)}  ")
     met = seconds <= target_s

@@ -1,4 +1,4 @@
-"""The slots, then the paused requests, then the queue."""
+"""The dashboard's table of open requests: those in slots, then the paused, then the queued."""
 
 from rich.text import Text
 
@@ -17,7 +17,7 @@ _PHASES: dict[Phase, tuple[str, str]] = {
 
 
 def in_display_order(status: DaemonStatus) -> list[RequestView]:
-    """The default model's slots come first, so that each has the row of its number."""
+    """Sort the requests for the table. The default model's come first, in the order of their slots."""
 
     def place(view: RequestView) -> tuple[object, ...]:
         further = view.model if view.model != status.model and view.slot is not None else ""

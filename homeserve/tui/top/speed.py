@@ -1,4 +1,4 @@
-"""Tokens a second, from the growth of the engine's totals between readings."""
+"""The dashboard's speed panel: tokens a second, from the growth of the engine's totals between readings."""
 
 from collections import deque
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from homeserve.values.text import MISSING, format_duration
 
 KEPT_RATES = 600
 SMOOTHED_READINGS = 3
-"""A CPU's step can outlast the time between readings, which would make the rate jump to zero and back."""
+"""The readings that a rate is averaged over. A CPU's step can outlast one, which would show as zero."""
 
 
 class _Totals(NamedTuple):
@@ -55,7 +55,7 @@ class Speed:
 
 
 def draw_digest(status: DaemonStatus, width: int) -> list[Text]:
-    """The last hour in three lines. Each time is that of the class which is closest to missing its target."""
+    """Summarize the last hour in three lines. Each latency is that of the class nearest to a miss."""
     recent, targets = status.recent, status.classes
     first_tokens = [
         (summary.first_token_s.p95, target_s, name)
@@ -85,6 +85,6 @@ def draw_digest(status: DaemonStatus, width: int) -> list[Text]:
 
 
 def drafts_caption(status: DaemonStatus) -> str:
-    """Since the daemon started."""
+    """Say how many drafted tokens have been accepted since the daemon started."""
     drafted, accepted = status.totals.drafted_tokens, status.totals.accepted_tokens
     return f"{count(accepted)} of {count(drafted)} drafts right" if drafted else ""

@@ -1,4 +1,4 @@
-"""One reading as plain lines, drawn by the dashboard's own panels."""
+"""The output of `homeserve status`: one reading, drawn as plain lines by the dashboard's panels."""
 
 from rich.text import Text
 
@@ -13,7 +13,7 @@ from homeserve.tui.top.speed import drafts_caption
 from homeserve.values.text import counted
 
 _ALL = 10**6
-"""A height that cuts nothing."""
+"""A height so large that no panel is cut short."""
 
 
 def draw_report(status: DaemonStatus, width: int) -> list[Text]:

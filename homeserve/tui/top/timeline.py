@@ -1,8 +1,8 @@
-"""Which request held which slot over recent steps.
+"""The dashboard's timeline, which shows the request that held each slot over recent steps.
 
-A card takes a hundred steps a second and a CPU two, so one column a step suits neither. Steps in which the
-batch stays the same form one stretch, drawn as wide as the square root of their number. Every join and
-every leave is then visible at any speed.
+A GPU takes a hundred steps a second and a CPU two, so one column a step suits neither. Consecutive steps with
+the same batch form one stretch, drawn as wide as the square root of their number. Every join and every leave
+is then visible at any speed.
 """
 
 import math
@@ -40,7 +40,7 @@ class Stretch:
 
 
 class Timeline:
-    """Gathers steps across readings, each of which carries only the last few."""
+    """Collects the engine's steps from successive readings, and draws a track for each slot."""
 
     def __init__(self) -> None:
         self._stretches: deque[Stretch] = deque(maxlen=KEPT_STRETCHES)
@@ -87,7 +87,7 @@ class Timeline:
         ]
 
     def _cells_of(self, slot: int, columns: list[Stretch]) -> list[Occupant | None]:
-        """A request may sit out a step and keep its slot. That is a wait, not a leave."""
+        """Return who held the slot in each column. A request that skipped steps is shown as waiting."""
         cells = [stretch.occupants.get(slot) for stretch in columns]
         worked = [(index, cell) for index, cell in enumerate(cells) if cell]
         following = [(index, cell.request_id) for index, cell in worked[1:]]

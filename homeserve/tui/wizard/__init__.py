@@ -1,1 +1,1 @@
-"""`homeserve setup`: seven steps from a bare box to proven limits. `setup.decisions` holds the decisions."""
+"""The screens of `homeserve setup`, one module for each step. The logic is in `setup.decisions`."""

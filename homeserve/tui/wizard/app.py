@@ -1,4 +1,4 @@
-"""The wizard: its steps in order, and the ways out."""
+"""The wizard's app: the order of its steps, moving between them, and quitting."""
 
 import asyncio
 import signal
@@ -36,7 +36,7 @@ STEPS: tuple[type[WizardStep], ...] = (
 
 
 class WizardApp(ThemedApp[bool]):
-    """Ends with True unless it was interrupted. Either way, `handover` says what was saved and started."""
+    """Runs the steps. It returns True unless interrupted; `handover` says what was saved and started."""
 
     TITLE = "homeserve setup"
     CSS_PATH = "wizard.tcss"
@@ -61,12 +61,12 @@ class WizardApp(ThemedApp[bool]):
     async def on_wizard_step_left(self, left: WizardStep.Left) -> None:
         if left.step not in self.screen_stack:  # a key that was pressed twice moves once
             return
-        while self.screen is not left.step:  # its work ended under an explanation
+        while self.screen is not left.step:  # close any dialog that is open over the step
             await self.pop_screen()
         self.switch_screen(STEPS[STEPS.index(type(left.step)) + left.by](self.handover))
 
     def action_leave(self) -> None:
-        """Asks first if minutes of measuring would be lost."""
+        """Quit, but ask first if unsaved measurements would be lost."""
         tuning = self.handover.setup.tuning
         if self.handover.saved or not (tuning and (tuning.result.levels or tuning.result.worst_cases)):
             self.exit(True)

@@ -12,6 +12,8 @@ from homeserve.tuning.result import ReplayResult
 
 
 class Chart(PlotextPlot):
+    """A plot of one figure against concurrency, for continuous and for static batching."""
+
     def __init__(self, title: str, figure: Callable[[Measurement], float | None]) -> None:
         super().__init__(classes="panel")
         self.border_title = title

@@ -1,4 +1,4 @@
-"""Take the recommendation or other slots, and prove it on the worst case."""
+"""The wizard's Choose step: take the recommended slots or others, and prove them on the worst case."""
 
 from functools import partial
 from typing import ClassVar
@@ -92,7 +92,7 @@ class ChooseStep(WizardStep):
             )
 
     def _since_memory(self, option: Recommendation) -> list[str]:
-        """Why a figure is not the one that the Memory step gave for these slots."""
+        """Explain why these limits differ from those that the Memory step showed, if they do."""
         shown = self.setup.limits
         if option.slots != shown.slots or option.limits == shown:
             return []

@@ -18,7 +18,7 @@ Taken = TypeVar("Taken")
 
 
 class Sheet(ModalScreen[None]):
-    """One with no title has the whole screen."""
+    """A dialog with a page of text to read and scroll."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,enter,q,question_mark", "dismiss", "Back"),
@@ -45,7 +45,7 @@ class Sheet(ModalScreen[None]):
 
 
 class AskForText(ModalScreen[Taken | None], Generic[Taken]):
-    """Ends with what `take` makes of the text. If that is refused it stays open, with the text to mend."""
+    """A dialog that asks for a line of text and returns `take(text)`. If that raises, it stays open."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
 

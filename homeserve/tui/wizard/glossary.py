@@ -1,4 +1,4 @@
-"""The wizard's terms, for someone who has never met them."""
+"""The glossary that `?` shows: the wizard's terms, explained for someone who has never met them."""
 
 from collections.abc import Sequence
 

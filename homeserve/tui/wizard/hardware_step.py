@@ -1,4 +1,4 @@
-"""What this box has, and whether the engine can use it."""
+"""The wizard's first step: show the hardware, and check that the engine can use it."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -44,7 +44,7 @@ class BoxStep(WizardStep):
     _machine: Machine | None = None
     _passed = False
     _taken = False
-    """The owner's daemon holds memory."""
+    """Whether a running daemon holds some of the memory."""
 
     def body(self) -> ComposeResult:
         with Page():

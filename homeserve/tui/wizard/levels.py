@@ -21,7 +21,7 @@ TOTAL_NOTE = "The total counts reading time too, so it can be below one reply's 
 
 
 def level_line(result: ReplayResult, slots: int, limits: CandidateLimits | None = None) -> Text:
-    """With the limits that were played, unless others are given."""
+    """Draw the table row for a number of slots, with `limits` or else those that the replay used."""
     fit, level = result.fit(slots), result.level(slots)
     trial = result.demand.trial(slots) if result.demand else None
     missing = on_time = Text(MISSING, "muted")

@@ -1,4 +1,4 @@
-"""Five dials, and what they cost in memory."""
+"""The wizard's Memory step: adjust the slots, context, pool, cache type and headroom, and see what fits."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What lies under the memory dials: the trade, the bar, the sum and the grid."""
+"""The lower half of the Memory step: the memory bar, the KV cache's formula and the grid of sizes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _THREE_KEY_COLUMNS = 78
 
 
 def describe_trade(limits: CandidateLimits, other: CandidateLimits | None) -> list[Text]:
-    """`other` is the other use of the same memory."""
+    """Say whether conversations may pause, and offer `other`: the opposite use of the same pool."""
     if limits.slots == 1:
         return []
     context = format_tokens(limits.context)
@@ -45,7 +45,7 @@ def figures(
     roomy: bool,
     width: int,
 ) -> Iterator[RenderableType]:
-    """In a small window the trade, the bar and the sum come first, and the rest is a page down."""
+    """Draw everything below the dials, with what matters most first, for a small window."""
     params, plan = estimate.params, estimate.plan
     _, *corrections, worst, typical = views.cache_lines(estimate)
     heading, _, *key = views.budget_lines(plan.main, _THREE_KEY_COLUMNS)
@@ -70,7 +70,7 @@ def figures(
 
 
 def _bar(budget: Budget, width: int) -> Text:
-    """Where most memory is spare, the bar leaves that out, or the parts would be too small to see."""
+    """Draw the memory bar. If most memory is spare, leave that out so that the parts can be seen."""
     left_bytes = budget.left_bytes or 0
     if left_bytes <= budget.needed_bytes:
         return views.memory_bar(budget, width)

@@ -1,4 +1,4 @@
-"""A model on this box, one from the catalog, or one that the owner names."""
+"""The wizard's Model step: pick a local model, one from the catalog or any other, and download it."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""Play the household at 1, 2, 4 and 8 at once, and chart what happens."""
+"""The wizard's Replay step: measure 1, 2, 4 and 8 requests at once, and show the charts and figures."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -61,7 +61,7 @@ class ReplayStep(WizardStep):
             "skip": ("Skip it", "go by memory alone, with no measure of speed"),
         }
         items = [labelled(way, *words, 14) for way, words in ways.items()]
-        # A rerun that only lets someone in has nothing to measure.
+        # If the file's limits are kept, as on a rerun to invite someone, there is nothing to measure.
         self._menu.fill(
             items, "quick" if options.quick else "skip" if self.setup.keeps_files_limits else "full"
         )

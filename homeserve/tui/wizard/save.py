@@ -1,4 +1,4 @@
-"""Preview the config, and save it with the keys."""
+"""The wizard's Save step: preview the config, then save it and make the keys."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -77,7 +77,7 @@ class SaveStep(WizardStep):
                 self.handover.save(self._draft)
                 super().action_next()
                 return
-        self._preview()  # of the file as it is now, in case someone changed it meanwhile
+        self._preview()  # saving failed, perhaps because someone changed the file meanwhile
 
 
 def _yaml_lines(text: str) -> Iterator[Text]:

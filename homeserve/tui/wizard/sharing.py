@@ -1,4 +1,4 @@
-"""Who should reach it: from where, which people, and which apps."""
+"""The wizard's Sharing step: choose whether the network may connect, whom to invite, and which apps."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -73,7 +73,7 @@ class SharingStep(WizardStep):
 
     def action_next(self) -> None:
         setup, choice = self.setup, self._menu.value
-        # Whoever moves to a line and presses Enter means that one.
+        # Enter on one of these lines also selects it.
         if choice in ("box", "network"):
             self.action_tick()
         with self.refusing():
@@ -85,7 +85,7 @@ class SharingStep(WizardStep):
                 super().action_next()
 
     def _unanswered(self, choice: str) -> str | None:
-        """A line whose question is better asked than met with a refusal."""
+        """Return the line that still needs an answer before going on ("people" or "url"), if any."""
         sharing = self.setup.sharing
         nobody_gets_in = sharing.network and not (self.setup.keys or sharing.apps)
         if (choice == "people" or nobody_gets_in) and not (sharing.people or self._asked_for_people):
@@ -95,7 +95,7 @@ class SharingStep(WizardStep):
     def _fill(self, at: str) -> None:
         setup, sharing = self.setup, self.setup.sharing
         rows: list[Item[str] | Text] = [Text("Who should reach it?", "bold")]
-        if not in_image():  # where the published port decides
+        if not in_image():  # in a container, the published port decides this
             rows += [
                 tickable("box", "(●)", not sharing.network, "Only this box", "", _NAME_WIDTH),
                 tickable(

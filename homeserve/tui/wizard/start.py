@@ -1,4 +1,4 @@
-"""Start the daemon and hear it answer, then hand out the invitations and each app's settings."""
+"""The wizard's last steps: start the daemon and test it, then show the invitations and apps' settings."""
 
 import asyncio
 import contextlib
@@ -76,7 +76,7 @@ class StartStep(WizardStep):
             self.start("Loading the model", partial(self._hear, way))
 
     def _install(self, way: Start) -> None:
-        """What the installer printed is left on the screen for as long as it takes to read a failure."""
+        """Leave the screen to run the service's installer. If it fails, wait for Enter so it can be read."""
         failure = None
         with contextlib.nullcontext() if self.app.is_headless else self.app.suspend():
             try:
@@ -166,7 +166,7 @@ class ReadyStep(WizardStep):
 
 
 def _invitation(invitation: Invitation, revoke: str) -> Table:
-    """Side by side, since the code is as tall as a small window."""
+    """Draw the QR code and its text side by side, since the code is as tall as a small window."""
     words = Text("\n\n").join(
         [
             Text(f"{invitation.name}'s invitation", "bold"),

@@ -1,4 +1,4 @@
-"""What every step shares: its frame, its keys, and a way to do slow work without freezing."""
+"""The base class of the wizard's steps: their layout, their keys, and background work with progress."""
 
 import contextlib
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -32,12 +32,12 @@ _TICK_S = 0.2
 
 
 class WizardStep(Screen[None]):
-    """A step is built afresh from `setup` at each visit, so going back needs no code of its own."""
+    """One screen of the wizard. It is rebuilt from `setup` at each visit, so going back just works."""
 
     NAME: ClassVar[str]
     INTRO: ClassVar[str]
     TERMS: ClassVar[tuple[str, ...]]
-    """Those on its screen that are not everyday words, for `?` to explain."""
+    """The glossary's terms that `?` explains on this step."""
     AUTO_FOCUS = "Menu"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "next", "Continue"),
@@ -99,7 +99,7 @@ class WizardStep(Screen[None]):
         return not self.busy and self.allows(action)
 
     def allows(self, action: str) -> bool:
-        """Whether a key applies now, given that no work is running."""
+        """Return whether a key's action is available, given that no background work is running."""
         return True
 
     def action_next(self) -> None:
@@ -124,14 +124,14 @@ class WizardStep(Screen[None]):
 
     @contextlib.contextmanager
     def refusing(self) -> Iterator[None]:
-        """A refusal is shown, and leaves the step as it was."""
+        """Catch a HomeserveError in the block, and show it in the step's message line."""
         try:
             yield
         except HomeserveError as error:
             self.say(str(error), "bad")
 
     def start(self, doing: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs `work` beside the screen. Escape cancels it; `ended` is called however it ends."""
+        """Run `work` in the background. Escape cancels it, and `ended` is called however it ends."""
 
         async def run() -> None:
             try:
@@ -154,7 +154,7 @@ class WizardStep(Screen[None]):
         pass
 
     def report(self, doing: str, done_share: float | None = None, note: str = "") -> None:
-        """Safe to call from any thread: the next tick draws it."""
+        """Set what the progress bar shows at its next redraw. Safe to call from any thread."""
         self._doing = (doing, done_share, note)
 
     def report_replay(self, progress: ReplayProgress) -> None:

@@ -1,4 +1,4 @@
-"""What the box is for, and what to aim for."""
+"""The wizard's Uses step: tick what the box is for, and pick the profile to aim for."""
 
 from typing import ClassVar, Literal
 
@@ -78,7 +78,7 @@ class UsesStep(WizardStep):
             self.on_menu_moved()
 
     def action_next(self) -> None:
-        # Whoever moves to an objective and presses Enter means that one.
+        # Enter on a profile's line also selects it.
         if self._menu.value in _AIMS:
             self.action_tick()
         super().action_next()

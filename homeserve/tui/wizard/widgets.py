@@ -1,4 +1,4 @@
-"""The wizard's building blocks: text that wraps, a page that scrolls, and a list to move through."""
+"""The wizard's building blocks: wrapping text, a scrolling page, a menu, and two dialogs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ from homeserve.values.text import inert
 
 Value = TypeVar("Value")
 Parts = Callable[[int], Iterable[RenderableType]]
-"""Renderables in the theme's roles, for a width."""
+"""A function that is given a width, and returns what to show."""
 
 _MARKS = {"good": "✓ ", "warn": "! ", "bad": "✗ "}
 
 
 def plain(text: str, role: str = "") -> Text:
-    """Text from files, models and errors, which may hold anything."""
+    """Make untrusted text, as from a file, a model or an error, safe to show on a terminal."""
     return Text("\n".join(map(inert, text.splitlines())), role)
 
 
@@ -35,14 +35,14 @@ def marked(text: str, role: str) -> Text:
 
 
 class Page(VerticalScroll, can_focus=False):
-    """Scrolled by the screen's keys, so that the focus can stay on its menu."""
+    """A scrolling area that never takes the focus, so that the menu keeps it. The screen scrolls it."""
 
     def on_mount(self) -> None:
         self.watch(self, "show_vertical_scrollbar", self.screen.refresh_bindings, init=False)
 
 
 class Prose(Widget):
-    """Shows Rich renderables in whatever theme, and is as tall as they are."""
+    """A widget that shows Rich renderables in the current theme, and is as tall as they are."""
 
     DEFAULT_CSS = "Prose { height: auto; }"
     ALLOW_SELECT = False
@@ -80,7 +80,7 @@ class Prose(Widget):
 class Item(Generic[Value]):
     value: Value
     draw: Callable[[int], Text]
-    """Its line, for a width."""
+    """A function that draws the item's line at a given width."""
 
 
 def labelled(value: Value, name: str, words: str = "", name_width: int = 0) -> Item[Value]:
@@ -88,7 +88,7 @@ def labelled(value: Value, name: str, words: str = "", name_width: int = 0) -> I
 
 
 def tickable(value: Value, box: str, on: bool, name: str, words: str, name_width: int) -> Item[Value]:
-    """`box` is how it looks when it is on: "[✓]" for any of several, or "(●)" for one."""
+    """Make a menu item with a checkbox or a radio button. `box` is "[✓]" or "(●)"."""
     left, mark, right = tuple(box)
     drawn = Text.assemble((left, "muted"), (mark if on else " ", "accent"), (right, "muted"))
     line = Text.assemble(drawn, f" {name:<{name_width}}", (words, "" if on else "muted"))
@@ -96,7 +96,7 @@ def tickable(value: Value, box: str, on: bool, name: str, words: str, name_width
 
 
 class Menu(Lines, Generic[Value], can_focus=True):
-    """Items to move through, among plain lines such as headings."""
+    """A list of items with a cursor, which skips plain lines such as headings."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", "Move", key_display="↑↓"),
@@ -106,10 +106,10 @@ class Menu(Lines, Generic[Value], can_focus=True):
     ]
 
     class Moved(Message):
-        """Another item is under the cursor."""
+        """Posted when the cursor has moved."""
 
     def __init__(self, scrolls: bool = False) -> None:
-        """One that `scrolls` takes what height is left. Any other is always shown whole."""
+        """Make an empty menu. If it `scrolls`, it takes the height that is left; else it is shown whole."""
         super().__init__()
         self._scrolls = scrolls
         self._rows: Sequence[Item[Value] | Text] = ()
@@ -121,7 +121,7 @@ class Menu(Lines, Generic[Value], can_focus=True):
         return self._items[self._cursor].value
 
     def fill(self, rows: Sequence[Item[Value] | Text], at: Value | None = None) -> None:
-        """The cursor goes to `at`, else it stays where it is."""
+        """Replace the rows. The cursor moves to the item `at`, or else stays where it is."""
         self._rows, self._items = rows, [row for row in rows if isinstance(row, Item)]
         values = [item.value for item in self._items]
         self._cursor = values.index(at) if at in values else min(self._cursor, len(values) - 1)

@@ -1,1 +1,1 @@
-"""A replay's result for people: on a terminal, as a page, and as a spreadsheet."""
+"""Show a replay's result on a terminal, as an HTML page, or as CSV."""

@@ -18,7 +18,7 @@ _TIMELINE_ROWS_HEIGHT = 320
 class Series:
     name: str
     values: Sequence[float | None]
-    """One for each level."""
+    """One value for each level."""
     style: str
 
 
@@ -30,7 +30,7 @@ class SvgChart:
 
 
 def _ticks(most: float) -> list[float]:
-    """From 0 in round steps to `most` or just beyond."""
+    """Return round tick values for an axis, from 0 to `most` or just beyond."""
     most = most or 1
     power = 10.0 ** math.floor(math.log10(most / 4))
     step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor * 5 >= most)
@@ -51,7 +51,7 @@ def _svg(title: str, width: float, height: float, parts: Sequence[Markup]) -> Ma
 
 
 def line_chart(title: str, levels: Sequence[int], series: Sequence[Series]) -> SvgChart | None:
-    """None when there is nothing to draw."""
+    """Draw the series against the levels, or return None if none has a value."""
     series = [each for each in series if any(value is not None for value in each.values)]
     if not series:
         return None
@@ -92,7 +92,7 @@ def _bars(sample: Sample, x: Callable[[float], float], top: float, height: float
 
 
 def timeline(samples: Sequence[Sample]) -> Markup:
-    """A row for each request: pale until its first token, solid while its reply is written."""
+    """Draw a bar for each request: pale until its first token, solid while its reply is written."""
     ticks = _ticks(max(sample.sent_s + sample.completion_s for sample in samples))
     row = min(12.0, _TIMELINE_ROWS_HEIGHT / len(samples))
     floor = row * len(samples) + 4

@@ -1,4 +1,4 @@
-"""A result as one self-contained HTML page."""
+"""Render a replay's result as one self-contained HTML page."""
 
 from collections.abc import Callable
 from importlib.resources import files

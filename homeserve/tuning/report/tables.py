@@ -1,4 +1,4 @@
-"""A result as tables of plain text, which the terminal and the HTML report each lay out their own way."""
+"""A replay's result as tables of text, for the terminal and the HTML page, and its raw timings as CSV."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     chosen: int | None = None
-    """The row of the recommended level."""
+    """The index of the row to highlight: that of the recommended slots."""
     about: str = ""
-    """What its words mean."""
+    """A note that explains the table's terms."""
 
 
 def _show(value: float | None, form: str) -> str:
@@ -64,7 +64,7 @@ def _done(figures: Figures) -> str:
 def _by_slots(
     result: ReplayResult, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], about: str = ""
 ) -> Table:
-    """Each row begins with its number of slots."""
+    """Make a table whose rows begin with a number of slots, and highlight the recommended one."""
     slots = str(result.recommendation.slots) if result.recommendation else None
     chosen = next((number for number, row in enumerate(rows) if row[0] == slots), None)
     return Table(title, columns, rows, chosen, about)
@@ -208,7 +208,7 @@ def summary_tables(result: ReplayResult) -> list[Table]:
 
 
 def detail_tables(measured: Measurement) -> list[Table]:
-    """Every figure of one play, for all requests and for each class."""
+    """Tabulate every figure of one run, for all requests and for each class."""
     groups: dict[str, Figures] = {"all": measured}
     groups.update(measured.classes.items())
     counts = [

@@ -1,4 +1,4 @@
-"""A result for a terminal, in the roles of `tui.roles`. It is laid out for 80 columns."""
+"""Draw a replay's result and progress on a terminal of 80 columns, in the styles of `tui.roles`."""
 
 from collections.abc import Iterable, Iterator
 
@@ -57,7 +57,7 @@ def draw_result(result: ReplayResult) -> Group:
 
 
 class ProgressDisplay:
-    """A line on standard error for each stage. On a terminal, a live bar stands under them."""
+    """Prints a line on standard error for each stage, with a live progress bar on a terminal."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False)

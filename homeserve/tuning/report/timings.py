@@ -11,7 +11,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def raw_timings(result: ReplayResult) -> str:
-    """A row for each request of each play. A figure that was not reported is an empty cell."""
+    """Return CSV with a row for each request of each run. Its columns are public: only add, at the end."""
     output = io.StringIO()
     names = [name for name in (*Sample.model_fields, *Sample.model_computed_fields) if name != "itl_s"]
     writer = csv.writer(output)
@@ -23,7 +23,7 @@ def raw_timings(result: ReplayResult) -> str:
 
 
 def _cell(value: object) -> object:
-    """Text comes from a workload file or another server. It must be no formula, and no escape code."""
+    """Make untrusted text safe for a spreadsheet: no escape codes, and nothing that reads as a formula."""
     if not isinstance(value, str):
         return value
     text = inert(value).strip()
