@@ -7,8 +7,7 @@ from dataclasses import replace
 from homeserve.config.model_names import check_names
 from homeserve.config.settings import Settings
 from homeserve.hardware import Machine, read_machine
-from homeserve.kinds.embedding.checks import check_embedder
-from homeserve.kinds.embedding.sizing import plan_embedder
+from homeserve.kinds.table import KINDS
 from homeserve.models.header import CHAT, SERVABLE
 from homeserve.models.locate import ModelInfo, inspect_model
 from homeserve.models.progress import Progress
@@ -42,7 +41,7 @@ def plan_models(
         return survey(own, info, machine, vram_bytes=vram_bytes, released=released, quick=ample)
 
     models: dict[str | None, SizedModel] = {}
-    for entry in (entry for entry, info in infos.items() if info.header.kind == "chat"):
+    for entry in (entry for entry, info in infos.items() if not KINDS[info.header.kind].plan):
         with naming(entry):
             planner = read_box(each[entry], infos[entry])
             plan, devices = planner.plan(each[entry]), (*planner.cards, planner.host)
@@ -79,8 +78,7 @@ def inspect_models(settings: Settings, progress: Progress | None = None) -> dict
 def inspect_entry(entry: str | None, own: Settings, progress: Progress | None = None) -> ModelInfo:
     with naming(entry):
         info = inspect_model(own.model, SERVABLE if entry else CHAT, progress)
-        if info.header.kind != "chat":
-            check_embedder(info.name, info.header)
+        KINDS[info.header.kind].check(info.name, info.header)
     return info
 
 
@@ -113,18 +111,19 @@ def _place_embedder(
     *,
     planned: bool,
 ) -> SizedModel:
-    before = CombinedPlan(beside)
+    before, plan_model = CombinedPlan(beside), KINDS[info.header.kind].plan
+    assert plan_model
     slack = before.slack()
     cards = [card for card in box.cards if not card.lender and card.free_bytes is not None]
     if card := max(cards, key=lambda c: slack.get(memory_of(c), c.free_bytes or 0), default=None):
         with suppress(HomeserveError):  # as when the card is too full even for a dry run
-            plan = plan_embedder(settings, info, box, card, planned=planned)
+            plan = plan_model(settings, info, box, card, planned=planned)
             on_card = SizedModel(entry, info, settings, plan, (card, box.host))
             after = CombinedPlan((*beside, on_card))
             if after.fits and len(after.groups) == len(before.groups):
                 return on_card
     notes = ("runs on the CPU, since the card has no room for it.",) if cards else ()
-    return SizedModel(entry, info, settings, plan_embedder(settings, info, box), (box.host,), notes=notes)
+    return SizedModel(entry, info, settings, plan_model(settings, info, box), (box.host,), notes=notes)
 
 
 def _share_slack(combined: CombinedPlan, takers: Sequence[SizedModel]) -> CombinedPlan:

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from homeserve.models.errors import MissingFileError, ModelError
 from homeserve.models.parser import LongArray, Shard, Source, Tensor, parse_shard
+from homeserve.values.jobs import RequestKind
 
 SHARD_SUFFIX = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 MAX_LAYERS = 4096
@@ -20,7 +21,7 @@ MEAN_POOLING, FIRST_TOKEN_POOLING, LAST_TOKEN_POOLING, RANK_POOLING = 1, 2, 3, 4
 DRAFTERS = ("eagle3", "gemma4-assistant", "dflash")
 SCORING_TENSORS = ("cls.weight", "cls.output.weight")
 
-Kind = Literal["chat", "embedding", "reranking", "projector", "drafter"]
+Kind = Literal[RequestKind, "projector", "drafter"]
 KIND_NAMES: dict[Kind, str] = {
     "chat": "a chat model",
     "embedding": "an embedding model",
@@ -30,7 +31,7 @@ KIND_NAMES: dict[Kind, str] = {
 }
 CHAT: tuple[Kind, ...] = ("chat",)
 DRAFTING: tuple[Kind, ...] = ("chat", "drafter")
-SERVABLE: tuple[Kind, ...] = ("chat", "embedding", "reranking")
+SERVABLE: tuple[Kind, ...] = get_args(RequestKind)
 
 
 @dataclass(frozen=True)

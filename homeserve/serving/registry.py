@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from homeserve.config.model_names import canonical, is_valid
@@ -12,6 +12,7 @@ from homeserve.kinds.embedding.model import EmbeddingModel
 from homeserve.kinds.model import Model, ModelSpec
 from homeserve.kinds.request import OpenRequest
 from homeserve.kinds.survey import naming
+from homeserve.kinds.table import KINDS
 from homeserve.kinds.text.engine import WORKER_MODULE
 from homeserve.kinds.text.model import ChatModel
 from homeserve.models.header import KIND_NAMES, Kind
@@ -22,10 +23,6 @@ from homeserve.values.jobs import REQUEST_CLASSES
 
 _MOST_UNKNOWN_NAMES = 32
 _PLACEHOLDERS = ("homeserve", "default", "any")  # what our own commands and examples send
-_CURES: Mapping[Kind, str] = {
-    "embedding": "Add one with `homeserve pull all-minilm`, or a larger one from `homeserve models`.",
-    "reranking": "Add one with `homeserve pull`.",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +39,8 @@ class Models:
     def __init__(self, lineup: Lineup, worker_module: str = WORKER_MODULE) -> None:
         self.started = False
         self.unknown_names: Counter[str] = Counter()
-        self._worker_module = worker_module
+        self._factories = {name: kind.create for name, kind in KINDS.items()}
+        self._factories["chat"] = lambda spec: ChatModel(spec, worker_module)
         self._coordinator = Coordinator(lineup.settings)
         self._served: list[Model] = []
         default, *further = lineup.specs
@@ -75,7 +73,7 @@ class Models:
         if isinstance(model, ChatModel):
             return model
         if model:
-            raise _wrong_kind(model, "write answers", self.default.name)
+            raise _wrong_kind(model, "chat", self.default.name)
         has_room = name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES
         if has_room and is_valid(name) and name not in _PLACEHOLDERS:
             self.unknown_names[name] += 1
@@ -90,9 +88,10 @@ class Models:
             return model
         names = " or ".join(other.name for other in offered)
         if model and offered:
-            raise _wrong_kind(model, "make embeddings" if kind == "embedding" else "rerank", names)
+            raise _wrong_kind(model, kind, names)
         cure = f"Ask for {names}, or add this name to its `aliases` if it is that very model."
-        message = f"No {kind} model here is named {name[:100]!r}. {cure if offered else _CURES[kind]}"
+        cure = cure if offered else KINDS[kind].how_to_add
+        message = f"No {kind} model here is named {name[:100]!r}. {cure}"
         raise RequestError(message, 404, "model_not_found", param="model")
 
     def expires_in_s(self, model: Model) -> float | None:
@@ -153,7 +152,7 @@ class Models:
             raise unavailable(self.default.detail or "homeserve is starting.", "engine_unavailable")
 
     def _create(self, spec: ModelSpec) -> Model:
-        model = ChatModel(spec, self._worker_module) if spec.sized.kind == "chat" else EmbeddingModel(spec)
+        model = self._factories[spec.sized.kind](spec)
         model.worker.sleep()  # until the coordinator has room for it
         return model
 
@@ -192,6 +191,7 @@ def _runs_as(model: Model, spec: ModelSpec) -> bool:
     return model.spec.runs_as(spec) and model.sized.plan.params == spec.sized.plan.params
 
 
-def _wrong_kind(model: Model, task: str, instead: str) -> RequestError:
+def _wrong_kind(model: Model, wanted: Kind, instead: str) -> RequestError:
+    task = KINDS[wanted].task
     message = f"{model.name} is {KIND_NAMES[model.kind]}, so it cannot {task}. Ask for {instead}."
     return RequestError(message, 400, "wrong_model_kind", param="model")

@@ -8,12 +8,11 @@ import httpx
 from PIL import Image
 
 from homeserve.client import Endpoint
+from homeserve.kinds.table import KINDS
 from homeserve.status import ModelStatus, parse_status
 from homeserve.tuning.launcher import StartError
 from homeserve.values.errors import HomeserveError
 
-_SPARE_TOKENS = 4  # for an opening mark and the reply
-_PLAIN_TOKENS = range(32, 232)  # ids that every vocabulary has
 _PICTURE_SIZES = [(2048 >> halvings, 1536 >> halvings) for halvings in range(5)]
 """Picture sizes to try, from the largest that an encoder is ever given."""
 
@@ -35,8 +34,9 @@ async def fill_the_rest(url: str) -> None:
                 with endpoint.explaining():
                     if model.engine and model.engine.vision:
                         await _show_a_picture(endpoint, http, model.name)
-                    full = [] if model.default else _full(model)
-                    sent = (http.post(route, json={"model": model.name, **body}) for route, body in full)
+                    kind = KINDS[model.kind]
+                    bodies = [] if model.default else kind.largest_bodies(model)
+                    sent = (http.post(kind.route, json={"model": model.name, **body}) for body in bodies)
                     for response in await asyncio.gather(*sent):
                         endpoint.check(response)
             except HomeserveError as error:
@@ -58,15 +58,3 @@ async def _show_a_picture(endpoint: Endpoint, http: httpx.AsyncClient, model: st
         if response.status_code != 400 or response.json()["error"]["code"] != "context_length_exceeded":
             endpoint.check(response)
             return
-
-
-def _full(model: ModelStatus) -> list[tuple[str, dict[str, object]]]:
-    text = "one two " * model.context
-    if model.kind == "embedding":
-        return [("/v1/embeddings", {"input": [text] * 4})]
-    if model.kind == "reranking":
-        return [("/v1/rerank", {"query": "one", "documents": [text] * 4})]
-    # Each prompt begins differently, so that none shares another's cells.
-    length, count = model.context - _SPARE_TOKENS, len(_PLAIN_TOKENS)
-    prompts = ([_PLAIN_TOKENS[(slot + n) % count] for n in range(length)] for slot in range(model.slots or 1))
-    return [("/v1/completions", {"prompt": prompt, "max_tokens": 1}) for prompt in prompts]

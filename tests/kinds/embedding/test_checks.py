@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from homeserve.kinds.embedding.checks import check_embedder
+from homeserve.kinds.table import KINDS
 from homeserve.models.errors import ModelError
 from homeserve.models.header import read_header
 
@@ -29,4 +29,4 @@ def test_each_is_refused_with_its_reason(embedder_model, reranker_model):
         (replace(embedder, metadata={**embedder.metadata, "bert.pooling_type": 0}), "pooled"),
     ):
         with pytest.raises(ModelError, match=reason):
-            check_embedder("it", header)
+            KINDS[header.kind].check("it", header)
