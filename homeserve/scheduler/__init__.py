@@ -1,1 +1,1 @@
-"""Decide the next step. Nothing here does I/O, reads a clock or knows a model's name."""
+"""Decide what each engine step computes. Nothing here does I/O or depends on which model is loaded."""

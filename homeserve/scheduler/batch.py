@@ -1,4 +1,7 @@
-"""Fill one step. A prompt is read in chunks, as in Sarathi-Serve, each as large as the readers can bear."""
+"""Choose the tokens of one step: decodes, drafts, and chunks of prompts (chunked prefill).
+
+As in Sarathi-Serve, a prefill chunk is as large as the running replies' pause targets allow.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,27 +16,27 @@ from homeserve.values.engine import EngineParams
 from homeserve.values.pictures import block_at
 
 _SIZES = (4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
-_PAUSE_MARGIN = 0.6  # of a pause target; the rest is for prediction error
-_TRIAL_OVERRUN = 1.25  # a step that is being tried may use a little of that rest
-_FIRST_TOKEN_MARGIN = 0.5  # of a first-token target; the rest is for the newcomer's own prompt
-_PAST_AIM, _PAST_LIMIT = 0.15, 1.5  # exponents: how much a step's length counts against it
-_CATCH_UP_SHARE = 0.25  # decode-only time allowed for readers' pace, against the prefill step before it
-_GATHER_S = 0.05  # the longest that an idle engine waits for company
-_GATHER_SHARE = 0.05  # of the step's own time, on the chance that another request comes
+_PAUSE_MARGIN = 0.6  # share of a pause target to plan for; the rest absorbs prediction error
+_TRIAL_OVERRUN = 1.25  # an untried step size may exceed that share by this factor
+_FIRST_TOKEN_MARGIN = 0.5  # share of a first-token target; the rest is for the new request's prompt
+_PAST_AIM, _PAST_LIMIT = 0.15, 1.5  # exponents of the penalties for a step longer than its aim or limit
+_CATCH_UP_SHARE = 0.25  # time for decode-only steps after a prefill step, as a share of that step's
+_GATHER_S = 0.05  # the longest that an idle engine waits for more requests to batch
+_GATHER_SHARE = 0.05  # that wait as a share of the step's time, in case another request comes
 _FOLLOWED_SHARE = 0.5  # the same, when one is known to be on its way
 
 
 class StepConditions(NamedTuple):
-    """What a step finds, whatever it holds."""
+    """The state of the KV cache that a step starts from, which affects its cost."""
 
     pool_cells: int
     moved_bytes: int
     spare_cells: int
-    """What could be had without pausing anybody."""
+    """Cells that are free, or can be freed without pausing a request."""
 
 
 class _Option(NamedTuple):
-    """One way to read some prompt while the others write."""
+    """A candidate prefill step: `size` prompt tokens, with or without the pending decodes."""
 
     size: int
     decodes_ride: bool
@@ -59,9 +62,9 @@ class Batcher:
         self._decodes_waited = False
 
     def fill(self, running: list[Request], around: StepConditions, now_s: float) -> Plan:
-        """Replies alone, with any drafts that pay; or a chunk of the prompts, with or without the replies.
+        """Plan a step: only decodes and drafts, or prompt chunks with or without the decodes.
 
-        Where decodes would make a chunk dearer than a call of their own costs, the two take turns.
+        If mixing decodes with a chunk costs more than running them apart, the two kinds of step alternate.
         """
         running = _sharing_a_step(running)
         decoding = [request for request in running if request.decoding]
@@ -94,6 +97,7 @@ class Batcher:
         return min(step_s * (_FOLLOWED_SHARE if waiting[-1].job.followed else _GATHER_SHARE), _GATHER_S)
 
     def observe(self, served: Sequence[Request], running: list[Request], step_s: float) -> None:
+        """Note how long a step took, and whether it left any decoding request out."""
         read_prompt = not all(request.decoding for request in served)
         self._catch_up_s = _CATCH_UP_SHARE * step_s if read_prompt else self._catch_up_s - step_s
         self._decodes_waited = any(request.decoding and request not in served for request in running)
@@ -108,7 +112,7 @@ class Batcher:
     def _best_option(
         self, prefilling: list[Request], decodes: list[Chunk], around: StepConditions, limit_s: float
     ) -> _Option:
-        """The least time for each prompt token, made to look worse by a pause past the aim or the limit."""
+        """Pick the step size that finishes the prompts soonest, with a penalty for long pauses."""
         owed = sum(request.owed_in_one_chunk for request in prefilling)
         aim_s = (self._ranking.policy.step_aim_s or math.inf) if math.isfinite(limit_s) else self._newcomer_s
         decodes_s = self._predict(decodes, around._replace(moved_bytes=0)) if decodes else 0.0
@@ -138,7 +142,7 @@ class Batcher:
             sizes = [size - beside for size in _SIZES if self._paced and 0 < size - beside < most]
             options += [option(size, ride=ride) for size in (*sizes, most)]
         best = min(options, key=score)
-        # Only trying a larger step shows what it costs. So compare them at the least that each may well cost.
+        # A larger step's cost is learned only by trying it, so compare at optimistic estimates.
         trials = [
             each
             for each in options
@@ -148,7 +152,7 @@ class Batcher:
         ]
         if trials:
             best = min([best, *trials], key=lambda each: score(at_best(each)))
-        # A remainder costs least now, while the prompt is shallow, if the longest pause stays as it is.
+        # Add the prompt's remainder to this chunk, where it is cheapest, unless the longest pause would grow.
         larger = best.size + owed % best.size
         if decodes and best.size < larger <= self._step_tokens - len(decodes):
             last = option(best.size, ride=best.decodes_ride, later_tokens=owed - best.size)
@@ -169,7 +173,7 @@ class Batcher:
 
     @property
     def _newcomer_s(self) -> float:
-        """A step cannot be interrupted, so a longer one would cost an urgent arrival its target."""
+        """The longest step that still lets a newly arrived request meet its first-token target."""
         return _FIRST_TOKEN_MARGIN * min(
             targets.deadline_s for targets in self._ranking.policy.classes.values()
         )
@@ -179,7 +183,7 @@ class Batcher:
         return min((classes[r.job.request_class].pause_s or math.inf for r in decoding), default=math.inf)
 
     def _readers_lag(self, decoding: list[Request], first: Request, then_s: float) -> bool:
-        """Would a more urgent reply be behind its pace by then? If so, decodes go alone."""
+        """Whether a reply that outranks `first` would be behind its pace target at `then_s`."""
         for request in decoding if self._paced else ():
             pace = self._ranking.policy.classes[request.job.request_class].pace_tokens_per_s
             if pace and request.first_token_s is not None:
@@ -190,7 +194,7 @@ class Batcher:
 
 
 def _sharing_a_step(running: list[Request]) -> list[Request]:
-    """A request suspected of killing a worker gets steps of its own, by turns with everyone else."""
+    """Choose who may be in this step. One suspected of crashing a worker runs alone, in turn."""
     groups = [[request] for request in running if request.alone]
     if groups and (trusted := [request for request in running if not request.alone]):
         groups.append(trusted)
@@ -198,7 +202,7 @@ def _sharing_a_step(running: list[Request]) -> list[Request]:
 
 
 def _prompt_chunks(prefilling: list[Request], budget: int) -> list[Chunk]:
-    """A picture that must be read whole may overrun the budget, but only as the step's first."""
+    """Share `budget` tokens among prompts. An unsplittable picture may exceed it if it comes first."""
     chunks: list[Chunk] = []
     for request in prefilling:
         tokens, block = request.owed_in_one_chunk, block_at(request.job.prompt.blocks, request.computed)

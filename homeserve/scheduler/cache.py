@@ -1,4 +1,4 @@
-"""Which conversation lies in which sequence: reuse, sharing, eviction, checkpoints and reading ahead."""
+"""The prefix cache: which conversation is in which llama.cpp sequence, and what is reused or evicted."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from homeserve.values.jobs import NextTurn
 from homeserve.values.pictures import block_at, lag_at
 
 WORTH_KEEPING_TOKENS = 16
-"""Fewer than this are recomputed about as fast as they are copied."""
+"""The shortest prefix worth saving. Fewer tokens are recomputed about as fast as they are copied."""
 _RAW_PROMPT_TAIL_TOKENS = 4  # how far a prompt's last tokens may merge with text added after them
 _SMALL_BRANCH_TOKENS = 64
 _CROWDED_SHARE = 0.75
@@ -21,18 +21,18 @@ _CROWDED_SHARE = 0.75
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """The best start for a request: `tokens` of a sequence, or of a conversation in the host store."""
+    """A prefix-cache hit: `tokens` reusable tokens, in a sequence or saved in the host store."""
 
     tokens: int = 0
     sequence: int | None = None
     saved: Saved | None = None
     checkpoint: Saved | None = None
     missed_tokens: int = 0
-    """The longest match there was, whether or not the memory can be rewound to it."""
+    """The length of the longest matching prefix, even if the memory cannot be rewound to it."""
 
 
 class Cache:
-    """Every decision takes effect in the ledger at once, and reaches the runner with the next plan."""
+    """Assigns sequences to requests. It updates the ledger at once, and queues operations for the runner."""
 
     def __init__(self, params: EngineParams, traits: MemoryTraits) -> None:
         self._operations: list[Operation] = []
@@ -61,11 +61,11 @@ class Cache:
 
     @property
     def moved_bytes(self) -> int:
-        """What the operations so far will copy to or from host RAM."""
+        """Bytes that the queued operations will copy to or from host RAM."""
         return self.store.moved_bytes
 
     def positions(self) -> list[int]:
-        """One past the last position in each sequence, which is all that llama.cpp can be asked."""
+        """Each sequence's last position plus one, for checking the ledger against llama.cpp."""
         ends = self.ledger.lengths.copy()
         for sequence, conversation in self._held.items():
             if (block := block_at(conversation.blocks, ends[sequence] - 1)) and block.columns:
@@ -80,6 +80,7 @@ class Cache:
         return taken
 
     def find(self, request: Request) -> Hit:
+        """Find the longest cached prefix that the request can start from."""
         checkpoints = [
             entry
             for entry in self.store.entries
@@ -96,7 +97,7 @@ class Cache:
             if tokens > best.tokens:
                 best = Hit(tokens, sequence=sequence, checkpoint=checkpoint)
 
-        # A saved conversation comes back whole before it is cut, so the whole must fit and be worth moving.
+        # A saved conversation is restored whole and then trimmed, so all of it must fit and be worth copying.
         room = max(self._pool_tokens - self.active_cells, len(request.tokens))
         for entry in self.store.entries:
             if not entry.checkpoint and entry.length <= room:
@@ -120,15 +121,15 @@ class Cache:
         return tokens if self._rewinds or self.store.has_room_for_checkpoint(tokens) else 0
 
     def expect_branch(self, request: Request, tokens: int) -> None:
-        """Make sure that others can start from this request's first `tokens`, once they are computed."""
-        if block := block_at(request.job.prompt.blocks, tokens):  # a grid's rows share one position
+        """Schedule a checkpoint after the request's first `tokens`, if the memory cannot rewind to there."""
+        if block := block_at(request.job.prompt.blocks, tokens):  # a picture cannot be cut midway
             tokens = block.start
         worthwhile = tokens >= max(request.computed + 1, WORTH_KEEPING_TOKENS)
         if not self._rewinds and worthwhile and self.store.has_room_for_checkpoint(tokens):
             request.checkpoints_due.add(tokens)
 
     def acquire(self, request: Request, now_s: float) -> None:
-        """Give the request a sequence that holds as much of its tokens as can be had."""
+        """Give the request a sequence, filled with the longest cached prefix of its tokens."""
         hit = self.find(request)
         keep = [entry for entry in (hit.saved, hit.checkpoint) if entry]
         sequence, lag = (
@@ -185,12 +186,12 @@ class Cache:
             self.store.save(request.sequence, prefix, checkpoint=True)
 
     def take_back(self, request: Request, tokens: int) -> None:
-        """The rejected end of a draft."""
+        """Remove the rejected end of a draft from the request's sequence."""
         request.computed -= tokens
         self._trim(request.sequence, request.computed, lag_at(request.job.prompt.blocks, request.computed))
 
     def release(self, request: Request, now_s: float, *, paused: bool = False) -> None:
-        """Leave the request's tokens warm. A paused request's are the last to be evicted."""
+        """End the request's use of its sequence, which stays cached. A paused request's is evicted last."""
         self._active.remove(request.sequence)
         conversation = self._held[request.sequence]
         conversation.tokens = request.tokens[: request.computed]
@@ -201,20 +202,20 @@ class Cache:
             del self._held[request.sequence]
 
     def unpin(self, request: Request) -> None:
-        """The request no longer waits for what it left behind."""
+        """Stop protecting from eviction the conversation that this request left when it was paused."""
         for conversation in (*self._held.values(), *(entry.conversation for entry in self.store.entries)):
             if conversation.paused_request == request.job.id:
                 conversation.paused_request = None
 
     def expect_turn(self, request_id: str, next_turn: NextTurn) -> None:
-        """Have `unread` offer what the chat's next turn would lack, if that is worth a step."""
+        """Queue a finished chat's expected next prompt for read-ahead, if enough of it is not cached."""
         for sequence, conversation in self._held.items():
             if conversation.ended_request == request_id and not conversation.guess:
                 lacking = len(next_turn.tokens) - self._start_of(sequence, next_turn).tokens
                 conversation.next_turn = next_turn if lacking >= WORTH_KEEPING_TOKENS else None
 
     def unread(self) -> Chunk | None:
-        """Make a sequence ready to read ahead in, and give the tokens that it lacks.
+        """Prepare a sequence for read-ahead, and return the tokens that it still has to compute.
 
         The latest chat goes first, and only free cells are used. Between steps the sequence is an idle
         conversation like any other, so a request can take it over or evict it.
@@ -231,7 +232,7 @@ class Cache:
         return None
 
     def advance_unread(self, chunk: Chunk) -> None:
-        """This start of what `unread` gave is being computed."""
+        """Record that this first part of the chunk from `next_read_ahead` is being computed."""
         self._held[chunk.sequence].tokens += chunk.tokens
         self.ledger.extend(chunk.sequence, len(chunk.tokens))
 
@@ -243,9 +244,9 @@ class Cache:
             self._trim(victim, 0)
 
     def tidy(self, *, empty_pool: bool) -> bool:
-        """Save the idle conversation that would be evicted next, so that evicting it will cost nothing.
+        """If the pool is crowded, copy the next eviction victim to host RAM, so that evicting it is free.
 
-        With `empty_pool`, evict it as well. Say whether anything was done.
+        With `empty_pool`, do so in any case, and evict it as well. Returns whether anything was done.
         """
         idle = self._held.keys() - self._active
         crowded = (
@@ -254,7 +255,7 @@ class Cache:
         if not idle or not (empty_pool or crowded):
             return False
         victim = self._least_worthy(idle)
-        self._save(victim, keep=self.store.entries)  # no other is pushed out for it yet
+        self._save(victim, keep=self.store.entries)  # without evicting any saved entry
         if empty_pool and (self._expendable(victim) or self.store.copy_of(self._held[victim])):
             del self._held[victim]
             self._trim(victim, 0)
@@ -265,6 +266,7 @@ class Cache:
             self._spill(self._least_worthy(self._held), ())
 
     def _usable(self, matched: int, at_tip: bool, checkpoints: list[Saved]) -> tuple[int, Saved | None]:
+        """How many of the `matched` tokens can be reused, and the checkpoint that this needs, if any."""
         if self._rewinds or at_tip:
             return matched, None
         reachable = [entry for entry in checkpoints if entry.length <= matched]
@@ -272,7 +274,7 @@ class Cache:
         return (latest.length if latest else 0), latest
 
     def _start_of(self, sequence: int, next_turn: NextTurn) -> Hit:
-        """How much of a next turn the sequence of its chat can give."""
+        """The part of an expected next prompt that its chat's sequence already holds."""
         held, tokens = self._held[sequence], list(next_turn.tokens)
         matched = common_prefix(held.tokens, tokens, len(tokens))
         checkpoints = [
@@ -286,9 +288,9 @@ class Cache:
         return Hit(usable, sequence, checkpoint=checkpoint, missed_tokens=matched)
 
     def _rewind_for(self, source: int, next_turn: NextTurn) -> int | None:
-        """Leave only the start of the next turn in a sequence. None if there is no room, or no work.
+        """Return a sequence trimmed to the next turn's cached prefix, or None if there is no room or work.
 
-        That is the chat's own sequence, unless it holds what another answer or a wrong guess would need.
+        That is the chat's own sequence, unless trimming it would lose tokens that the client may yet send.
         """
         held, hit = self._held[source], self._start_of(source, next_turn)
         if min(next_turn.tokens[hit.tokens :], default=-1) < 0:  # a picture's rows may be gone by now
@@ -320,7 +322,7 @@ class Cache:
         return sequence
 
     def _drop_alternative(self, replaced: Conversation, request: Request) -> None:
-        """Of a conversation and the guess beside it, a request has taken one over. The other is obsolete."""
+        """Once a request takes over a conversation or its read-ahead copy, drop the other of the two."""
         for sequence, other in list(self._held.items()):
             related = other.guess != replaced.guess and other.ended_request == replaced.ended_request
             if related and other.superseded_by(request, other.matching(request, len(other.tokens))):
@@ -332,7 +334,7 @@ class Cache:
             self.store.forget(copy)
 
     def _claim_sequence(self, request: Request, hit: Hit, keep: Collection[Saved]) -> int:
-        """An empty sequence, or the hit's own."""
+        """Choose the request's sequence: the hit's own, a free one, or one that is evicted for it."""
         if hit.sequence is not None and hit.sequence not in self._active:
             # Without a checkpoint, a second sequence would share window cells, which are never recycled.
             must_take = not self._rewinds and not hit.checkpoint
@@ -357,7 +359,7 @@ class Cache:
         )
 
     def _expendable(self, sequence: int) -> bool:
-        """A one-off job, or a small branch of something that stays, like one command to a voice prompt."""
+        """Whether a sequence is not worth saving: a one-off job, or a short branch off a shared prefix."""
         conversation = self._held[sequence]
         shared = self.ledger.shared(sequence, [s for s, other in self._held.items() if not other.guess])
         own = self.ledger.length(sequence) - shared

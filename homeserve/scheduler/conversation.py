@@ -20,11 +20,13 @@ def common_prefix(one: list[int], other: list[int], limit: int) -> int:
 
 @dataclass(eq=False, slots=True)
 class Conversation:
+    """The tokens whose state a sequence or the host store holds, and who may reuse them."""
+
     owner: str
     tokens: list[int]
     public_tokens: int
     stem_tokens: int
-    """A prompt that keeps this many of the tokens is the next turn, and replaces the rest."""
+    """A prompt that shares at least this many tokens is this chat's next turn, and may overwrite the rest."""
     one_off: bool
     voice: bool
     blocks: tuple[Block, ...] = ()
@@ -32,12 +34,12 @@ class Conversation:
     paused_request: str | None = None
     ended_request: str | None = None
     next_turn: NextTurn | None = None
-    """What it should hold instead, and will once the engine has been idle for long enough."""
+    """The chat's expected next prompt, to be read ahead while the engine is idle."""
     guess: bool = False
-    """It was read ahead beside the conversation with the same `ended_request`, and is the first to go."""
+    """This is a read-ahead copy of the conversation with the same `ended_request`, and is evicted first."""
 
     def worth(self, voice_bonus_s: float = 0.0) -> tuple[bool, bool, float]:
-        """The least worthy is evicted first."""
+        """The sort key for eviction: the lowest goes first."""
         return self.paused_request is not None, not self.one_off, self.used_s + self.voice * voice_bonus_s
 
     def matching(self, request: Request, held_tokens: int) -> int:

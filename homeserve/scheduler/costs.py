@@ -1,49 +1,51 @@
-"""What a step costs on this box: one linear model of the step's shape, learned from every step."""
+"""Predict how long a step takes on this machine, with a linear model that learns from every step."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-_NOISE = 0.15  # of one step's time
-_SPEED_STEPS = 32  # over which the whole box's speed is followed: other programs come and go
+_NOISE = 0.15  # standard deviation of a measured step time, as a share of it
+_SPEED_STEPS = 32  # steps over which the machine's overall speed is averaged; other programs change it
 _FORGETTING = 0.001
-_WORST_SURPRISE = 1.3  # one stall of the machine must not rule a shape out, or it is never tried again
+_WORST_SURPRISE = 1.3  # cap on measured / predicted time, or one stall would rule a step size out for good
 _SIZES = np.array([*range(1, 16), *(2 ** (half / 2) for half in range(8, 25))])
-# The units of cells and bytes. They set only how fast the first steps teach, not what is learned.
+# Scale factors for cells and bytes. They affect how fast the model converges, not what it converges to.
 _CELLS, _BYTES = 4096, 2**31
 
 
 class StepShape(NamedTuple):
+    """The features of a step that its duration is predicted from. A row is one token of the batch."""
+
     rows: int
     outputs: int = 0
     """Rows that need logits."""
     depth: float = 0
-    """The rows' mean position."""
+    """The rows' mean position in their sequences."""
     cells: int = 0
-    """Held by the step's sequences together."""
+    """KV cache cells held by the step's sequences."""
     idle_cells: int = 0
-    """Held by all the others. Some backends read them too."""
+    """Cells held by all other sequences. Some backends read those too."""
     passes: int = 1
-    """Over the weights."""
+    """Forward passes over the weights."""
     moved_bytes: int = 0
-    """Saved or restored first."""
+    """Bytes copied to or from host RAM before the step."""
 
 
 class StepCosts:
-    """A Kalman filter over the prices of a shape's terms.
+    """A Kalman filter that estimates a coefficient ("price") for each feature of a `StepShape`.
 
-    Each size of step has prices of its own, since no law would guess them: on a CPU 4 rows can cost less than
-    3, and 64 less than 48; with experts in RAM, 512 cost hardly more than 64. Sizes are presumed alike, the
-    nearer the more so, which carries what was seen over to shapes not yet tried.
+    Each batch size has its own prices, since time is not linear in rows: on a CPU 4 rows can cost less than
+    3, and with experts in RAM 512 cost hardly more than 64. Prices of nearby sizes are correlated, so a
+    measurement also improves the predictions for sizes not yet tried.
     """
 
     def __init__(self, pass_s: float, row_s: float) -> None:
-        """From a step of one row, and what each row added to a larger one."""
+        """Start from the measured time of a one-row step, and the time that each further row adds."""
         self._pass_s, self._row_s, self._steps = pass_s, row_s, 0
         octaves = np.abs(np.subtract.outer(np.log2(_SIZES), np.log2(_SIZES)))
         alike = 0.4 + 0.5 * np.exp(-octaves / 2) + 0.1 * np.eye(len(_SIZES))
-        # For each size: its rows, their own cells, the step's cells, idle cells. Then passes, outputs, bytes.
+        # Four prices per size (rows, depth, cells, idle cells), then three shared (passes, outputs, bytes).
         self._prices = np.array([1.0, 0, 0, 0] * len(_SIZES) + [1, 0, 1])
         self._prior = np.diag(np.square([0, 0, 0, 0] * len(_SIZES) + [0.5, 0.3, 1]))
         self._prior[:-3, :-3] = np.kron(alike, np.diag(np.square([0.7, 1, 0.7, 0.3])))
@@ -62,7 +64,7 @@ class StepCosts:
         return math.sqrt(max(variance, 0)) / self.predict(shape)
 
     def observe(self, shape: StepShape, duration_s: float) -> None:
-        """A surprise counts first for the box as a whole, and what is left of it for this shape."""
+        """Learn from a measured step: correct the machine's overall speed, then this shape's prices."""
         prices, covariance, expected_s = self._prices, self._covariance, self.predict(shape)
         duration_s = min(max(duration_s, 1e-6), _WORST_SURPRISE * expected_s)
         self._steps = min(self._steps + 1, _SPEED_STEPS)
@@ -79,7 +81,7 @@ class StepCosts:
         self._price_list = prices.tolist()
 
     def _terms(self, shape: StepShape) -> tuple[list[int], list[float]]:
-        """The prices that this shape pays, and how many seconds of each at a price of 1."""
+        """Return the indexes of the prices that apply to a shape, and each one's weight in seconds."""
         rows, outputs, depth, cells, idle_cells, passes, moved_bytes = shape
         own = 4 * (rows - 1 if rows < 16 else min(int(2 * math.log2(rows)) + 7, len(_SIZES) - 1))
         plain_s = self._pass_s + rows * self._row_s

@@ -1,4 +1,4 @@
-"""How many tokens to draft: whatever promises the most tokens a second, which is often none."""
+"""Speculative decoding: choose the draft lengths that maximise expected tokens a second, often zero."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,24 +12,24 @@ from homeserve.values.engine import EngineParams
 LEAST_ODDS = 0.1
 """A token that is less likely than this to be accepted is never drafted."""
 _LEAST_GAIN = 1.04  # below this the gain is within the error of both the odds and the costs
-_CHECKING_SHARE = 0.01  # of the time, given up for steps without drafts
-_BACKLOG_STEPS = 16  # a source's catching up serves the steps after this one too
+_CHECKING_SHARE = 0.01  # share of time given up to steps without drafts, to keep their cost measured
+_BACKLOG_STEPS = 16  # a draft source's catch-up cost is spread over this many steps
 
 
 class Offer(NamedTuple):
-    """What one source could draft for one request."""
+    """The draft that one source (a lookup or a draft model) could make for one request."""
 
     source: str
     odds: Sequence[float]
     """For each token, the chance that it and all before it are accepted."""
     token_s: float = 0.0
-    """To draft each token. Requests draft side by side, so the longest draft pays for all."""
+    """Time to draft one token. Requests are drafted in parallel, so only the longest draft counts."""
     backlog_s: float = 0.0
-    """To read what it has not yet seen of the request."""
+    """Time that the source needs first, to read the request's tokens that it has not yet seen."""
 
 
 class _Candidate(NamedTuple):
-    """One request's rows beyond its first: tokens that its grammar forced, then a draft."""
+    """The extra rows that a request could add to a step: grammar-forced tokens, then a draft."""
 
     forced: int
     offer: Offer
@@ -59,7 +59,7 @@ class Drafting:
     def extend(
         self, plan: Plan, decoding: list[Request], paces: list[float | None], limit_s: float, spare_cells: int
     ) -> None:
-        """Lengthen a plan of one decode for each request, if that pays and keeps everyone on target."""
+        """Add forced and drafted tokens to a decode-only plan, if that is faster and meets all targets."""
         most = min(self._params.outputs, self._params.step_tokens) - len(decoding)
         if not self._params.draft_rows or (most := min(most, spare_cells)) <= 0:
             return
@@ -83,7 +83,7 @@ class Drafting:
                 rate = sum(tokens) / (step_s + backlog_s / _BACKLOG_STEPS)
                 if rate > best_rate and _on_target(tokens, paces, step_s + backlog_s, plain_s, limit_s):
                     best_rate, best = rate, (candidates, extra, shape, step_s + backlog_s)
-        # Only a plain step shows what a plain step costs. Without any, drafts could lose for ever, unnoticed.
+        # Run a step without drafts now and then. Otherwise its cost goes stale, and hides drafts that lose.
         if not best or _CHECKING_SHARE * self._unchecked_s > plain_s - len(decoding) / best_rate:
             self._unchecked_s = 0.0
         else:
@@ -95,7 +95,7 @@ class Drafting:
                     plan.drafts[request.job.id] = Draft(each.offer.source, count - each.forced)
 
     def _usable_offers(self, request: Request) -> list[Offer]:
-        """Cut to what the memory could take back, and to what the reply has room for."""
+        """The request's offers, cut to what the memory can roll back and the reply has room for."""
         room = min(
             self._traits.rollback_tokens + 1 - request.owed, request.limit_tokens - len(request.tokens) - 1
         )
@@ -105,9 +105,9 @@ class Drafting:
         return [offer for offer in cut if offer.odds]
 
     def _lengths(self, candidates: list[_Candidate], most: int) -> Iterator[list[int]]:
-        """Extra rows for each request: the likeliest row first, then the likeliest two, and so on.
+        """Yield ever longer choices of extra rows per request, adding the likeliest row each time.
 
-        Recurrent memory can undo the drafts of one pass only, so there they all end at one length.
+        Recurrent memory can roll back only one forward pass, so there all drafts get the same length.
         """
         gains = [candidate.gains for candidate in candidates]
         if self._traits.recurrent:
@@ -123,7 +123,7 @@ class Drafting:
 
 
 def _mixes(decoding: list[Request], offers: list[list[Offer]]) -> Iterator[list[_Candidate]]:
-    """Each request's best free offer; and then, if a model would draft, each one's best of all."""
+    """Yield one offer per request: first the best that cost no time, then the best of all if different."""
 
     def best(choices: list[Offer]) -> Offer:
         return max(choices, key=lambda offer: sum(offer.odds[:4]), default=_NO_OFFER)
@@ -137,7 +137,7 @@ def _mixes(decoding: list[Request], offers: list[list[Offer]]) -> Iterator[list[
 def _on_target(
     tokens: list[float], paces: list[float | None], step_s: float, plain_s: float, limit_s: float
 ) -> bool:
-    """Nobody's pause passes the limit, and nobody falls below their pace, unless they were already there."""
+    """Whether the step stays within the pause limit, and drafting slows no reply below its pace."""
     keeps_pace = (
         not pace or count / step_s >= min(pace, 1 / plain_s)
         for count, pace in zip(tokens, paces, strict=True)

@@ -15,7 +15,7 @@ def _account(job: Job) -> _Account:
 
 
 class TokenCounters:
-    """One counter for each owner in each class. Whoever has the lowest is next."""
+    """Tokens served per owner and class, as in Sheng and others' virtual token counter. Lowest goes next."""
 
     def __init__(self) -> None:
         self._served: dict[_Account, float] = {}
@@ -28,12 +28,13 @@ class TokenCounters:
         self._served[_account(job)] += tokens / job.owner.weight
 
     def join(self, job: Job) -> None:
-        """An owner who was away starts level with the least served: time away earns no credit."""
+        """Count a new request. A returning owner starts at the lowest active counter: idling earns nothing."""
         account = _account(job)
         if account not in self._open:
             rivals = [self._served[other] for other in self._open if other[0] == job.request_class]
             floor = min(rivals, default=float("inf"))
-            # Only an absent owner's debt is worth remembering, and only while someone could be owed it.
+            # Forget the absent owners whose counters are below that. Those who used more than their share
+            # keep theirs.
             self._served = {
                 other: served
                 for other, served in self._served.items()

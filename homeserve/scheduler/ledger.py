@@ -1,4 +1,4 @@
-"""Count cache cells, since llama.cpp reports none."""
+"""Count the KV cache cells that sequences occupy, since llama.cpp does not report that."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""What passes between the scheduler and a runner: plain data in both directions."""
+"""Plain data: the scheduler's `Plan` for a step, the runner's `Result`, and the changes to requests."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -14,19 +14,19 @@ _NO_STEP = StepShape(0)
 
 @dataclass(frozen=True, slots=True)
 class MemoryTraits:
-    """What this model's memory can do, and what a copy of it weighs."""
+    """What this model's KV cache or recurrent state supports, and how large a saved copy of it is."""
 
     rewinds: bool = True
     """A sequence can be cut at any token. Sliding-window and recurrent memory needs a checkpoint there."""
     token_bytes: int = 0
-    """For each token, in the layers that keep them all."""
+    """Bytes per token in the full-attention layers."""
     window_tokens: int = 0
     window_token_bytes: int = 0
     fixed_bytes: int = 0
     recurrent: bool = False
-    """llama.cpp then takes a pass over the weights for each length of chunk in a step."""
+    """The model has recurrent layers, so llama.cpp makes one forward pass per chunk length in a step."""
     rollback_tokens: int = 0
-    """How many of the last step's tokens a sequence can always give back."""
+    """How many of the last step's tokens can always be rolled back, as after a rejected draft."""
 
     def shape_of(self, chunks: "list[Chunk]", pool_cells: int = 0, moved_bytes: int = 0) -> StepShape:
         rows = outputs = positions = cells = 0
@@ -52,7 +52,7 @@ class Trim(NamedTuple):
     sequence: int
     tokens: int
     lag: int = 0
-    """llama.cpp goes by positions, and that of the next token is this much less."""
+    """Token index minus llama.cpp position at the cut. A picture has more tokens than positions."""
 
 
 class Share(NamedTuple):
@@ -95,9 +95,9 @@ class Chunk(NamedTuple):
     outputs: int
     """How many of its last tokens need logits."""
     lag: int = 0
-    """How far its positions are behind its indexes, after pictures that lie on a grid."""
+    """Token index minus llama.cpp position. A picture laid out on a grid has more tokens than positions."""
     block: Block | None = None
-    """The picture that all of it is part of. Such a chunk takes a call of its own."""
+    """The picture that the whole chunk belongs to, if any. Such a chunk needs its own decode call."""
 
     @property
     def end(self) -> int:
@@ -105,7 +105,7 @@ class Chunk(NamedTuple):
 
 
 class Draft(NamedTuple):
-    """Have this source guess what follows a request's chunk, and verify that in the same step."""
+    """An order to draft tokens after a request's chunk with this source, and verify them in the same step."""
 
     source: str
     most_tokens: int
@@ -121,7 +121,7 @@ class Plan:
     expected_s: float = 0.0
     drafts: dict[str, Draft] = field(default_factory=dict)
     over_target: bool = False
-    """The step will outlast a reader's pause target, because no shorter one is efficient."""
+    """The step will exceed a running reply's pause target, because no shorter step is efficient."""
 
     @property
     def reads_ahead(self) -> bool:
@@ -129,19 +129,19 @@ class Plan:
 
 
 class Sampled(NamedTuple):
-    """One request's outcome: the accepted part of its draft, a token of its own, and any forced ones."""
+    """One request's new tokens in a step: the accepted draft, one sampled token, and any forced ones."""
 
     tokens: list[Token]
     drafted: int = 0
     accepted: int = 0
     failure: str = ""
-    """Why it cannot go on."""
+    """Why the request failed, or empty."""
 
 
 @dataclass(slots=True)
 class Result:
     runner_s: float = 0.0
-    """For the operations and the batch, without drafting or sampling."""
+    """Time spent on the operations and the batch, without drafting or sampling."""
     sampled: dict[str, Sampled] = field(default_factory=dict)
     cache_lost: bool = False
     """Nothing was computed, and the runner has cleared its memory."""
@@ -160,18 +160,18 @@ class Started(NamedTuple):
 
 
 class Advanced(NamedTuple):
-    """A request's part in one step."""
+    """What one step computed and produced for one request."""
 
     request_id: str
     slot: int
     phase: Literal["prefill", "decode"]
     rows: int
     computed_tokens: int
-    """In all, after the step."""
+    """The request's total after the step."""
     tokens: list[Token]
     drafted: int
     accepted: int
-    """A token that a grammar forced counts as both."""
+    """A token that a grammar forced counts as both drafted and accepted."""
 
 
 class Paused(NamedTuple):

@@ -1,4 +1,4 @@
-"""Who goes first, and who may be paused for whom."""
+"""Order requests by class and fair share, decide who may preempt whom, and prevent starvation."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.request import Request
 
 _LONG_PROMPT_TOKENS = 512
-_TURN_S = 0.4  # short enough that the reader who sits it out stays inside a pause target
+_TURN_S = 0.4  # length of a reserved turn: short enough to keep other replies within their pause targets
 _OVERDUE_SHARE = 0.1
 _STARVED_S = 10.0  # how long the most urgent class may hold up a turn that is due
 _MOST_RECOMPUTES = 2  # a request recomputed this often is preempted no more, except by the most urgent class
@@ -18,7 +18,7 @@ _MOST_STARVED_RECOMPUTES = 8
 
 @dataclass(slots=True)
 class _Turn:
-    """A guaranteed share of the engine's time, saved up while held back and spent by one request."""
+    """A reserved share of engine time for starved requests. Credit builds up, and one `holder` spends it."""
 
     credit_s: float = 0.0
     holder: Request | None = None
@@ -43,7 +43,7 @@ class Ranking:
                 turn.holder, turn.blocked_s = None, 0.0
 
     def level(self, request: Request) -> int:
-        """Its class's priority, except that a long prompt reads like a document whatever it is called."""
+        """The class's priority, lowered to `document`'s for a long prompt unless it is of the top class."""
         priority = self._priority(request)
         long = request.first_token_s is None and request.owed > _LONG_PROMPT_TOKENS
         if long and priority != self.policy.top_priority:
@@ -54,6 +54,7 @@ class Ranking:
         return self._priority(request) == self.policy.top_priority
 
     def rank(self, request: Request) -> float:
+        """The request's `level`, or one next to the top priority while it holds a reserved turn."""
         if self.policy.static:
             return 0
         for turn in (self._background, self._overdue):
@@ -65,18 +66,18 @@ class Ranking:
         return now_s - request.arrived_s > self.policy.classes[request.job.request_class].deadline_s
 
     def for_slots(self, waiting: Iterable[Request], running: Iterable[Request]) -> list[Request]:
-        """Prompts already admitted count as served, so that one owner cannot take every free slot."""
+        """Order requests for admission. Admitted prompts count as served, so no owner takes every slot."""
         promised: dict[str, int] = {}
         for request in running:
             promised[request.job.owner.id] = promised.get(request.job.owner.id, 0) + request.owed
         return self._sorted(waiting, lambda request: promised.get(request.job.owner.id, 0))
 
     def for_prefill(self, requests: Iterable[Request]) -> list[Request]:
-        """Whoever would be served least after finishing their prompt goes first: short ones overtake."""
+        """Order requests for prefill. The rest of each prompt counts as served, so short ones go first."""
         return self._sorted(requests, lambda request: request.owed)
 
     def for_pausing(self, running: Iterable[Request]) -> list[Request]:
-        """Among equals, first those whom nobody is reading yet."""
+        """Order requests for preemption: lowest ranked first, and among equals those not yet decoding."""
         last_first = reversed(self._sorted(running, lambda _: 0))
         return sorted(last_first, key=lambda request: (-self.rank(request), request.decoding))
 
@@ -109,7 +110,7 @@ class Ranking:
     def account(
         self, served: dict[Request, Chunk], everyone: Collection[Request], duration_s: float, now_s: float
     ) -> bool:
-        """Charge a step to those it served and credit those it held back. Say whether ranks changed."""
+        """Charge a step to the requests in it, and credit those left out. Return whether ranks changed."""
         for request, chunk in served.items():
             self._counters.charge(
                 request.job, len(chunk.tokens) * (OUTPUT_TOKEN_WEIGHT if request.decoding else 1)
@@ -118,7 +119,7 @@ class Ranking:
         if self.policy.static or (len(served) == len(everyone) and not any(t.holder for t in turns)):
             return False
 
-        # Waiting for a slot behind equals is a queue; only waiting behind the more urgent can be endless.
+        # A queue among equals always moves. Only running requests and those behind a higher class can starve.
         most_urgent = min(map(self.level, served))
         held_back = [r for r in everyone if r not in served and (r.running or self.level(r) > most_urgent)]
         background = [r for r in held_back if r.job.request_class == "background"]
@@ -132,13 +133,14 @@ class Ranking:
         return before != [(turn.holder, turn.blocked_s > _STARVED_S) for turn in turns]
 
     def _top_class_preempts(self, victim: Request, challenger: Request) -> bool:
-        """Always, except in a flood of that class, which could otherwise undo the victim's work for ever."""
+        """Whether a top-class challenger may preempt a victim that has often been recomputed already."""
         urgent = self.rank(challenger) <= self.policy.top_priority
         return urgent and victim.starved_recomputes < _MOST_STARVED_RECOMPUTES
 
     def _advance(
         self, turn: _Turn, share: float, held_back: list[Request], served: Collection[Request], step_s: float
     ) -> None:
+        """Update a reserved turn after a step: spend its credit, or earn credit and choose a holder."""
         if turn.holder in served:
             turn.credit_s -= (1 - share) * step_s
             if turn.credit_s <= 0:
@@ -149,7 +151,7 @@ class Ranking:
         elif held_back:
             turn.credit_s += share * step_s
             if turn.credit_s >= _TURN_S:
-                # Each level puts forward its first in line; the one that has gone without longest wins.
+                # Take the first in line at each level, and of those the one that was served longest ago.
                 firsts = {self.level(r): r for r in reversed(self._sorted(held_back, lambda _: 0))}
                 turn.holder = min(firsts.values(), key=lambda request: request.served_s)
 

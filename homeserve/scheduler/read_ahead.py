@@ -4,12 +4,12 @@ from homeserve.scheduler.cache import Cache
 from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.plan import Chunk, MemoryTraits, Plan
 
-# A request that arrives waits for the step to end. So it is short, or else about as long as a token takes.
+# A new request must wait for a read-ahead step, so that lasts 30 ms, or 1.5 one-token steps if longer.
 _STEP_S, _STEP_PASSES = 0.03, 1.5
 
 
 def plan_reading_ahead(cache: Cache, traits: MemoryTraits, costs: StepCosts, step_tokens: int) -> Plan:
-    """One short step, or an empty plan if there is nothing to read."""
+    """Plan one short idle step that prefills a chat's expected next prompt, or else an empty step."""
     if not (unread := cache.unread()):
         return Plan(cache.take_operations(), [])
 

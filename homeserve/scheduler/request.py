@@ -1,4 +1,4 @@
-"""A job, as the scheduler tracks it."""
+"""The scheduler's state for one job."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from homeserve.values.status import Phase
 
 @dataclass(eq=False, slots=True)
 class Request:
-    """Tokens known minus tokens computed is the work owed.
+    """A job and its progress. `owed`, the tokens known but not yet computed, is its remaining work.
 
     That one counter makes decoding, chunked prefill, a prefix hit and resuming the same case.
     """
@@ -25,15 +25,15 @@ class Request:
     """When it was last part of a step."""
     status: Phase = "waiting"
     computed: int = 0
-    """While it waits, this is only what it expects to find in the cache."""
+    """Tokens that are in the KV cache. While the request waits, those that it expects to find there."""
     slot: int = -1
     sequence: int = -1
-    """With `slot`, valid while it is running."""
+    """Its llama.cpp sequence. This and `slot` are valid only while it is running."""
     first_token_s: float | None = None
     recomputes: int = 0
     """How often a pause has cost it its cache."""
     starved_recomputes: int = 0
-    """How many of those it began while the most urgent class was itself waiting, as it is in a flood."""
+    """How many of those recomputes began while a top-class request was waiting too."""
     checkpoints_due: set[int] = field(default_factory=set)
 
     @property
@@ -42,7 +42,7 @@ class Request:
 
     @property
     def owed_in_one_chunk(self) -> int:
-        """A chunk ends at a checkpoint, and at either edge of a picture."""
+        """The most tokens that the next chunk may have: it ends at a checkpoint or a picture's edge."""
         edges = (edge for b in self.job.prompt.blocks for edge in (b.start, b.end) if edge > self.computed)
         return min((*self.checkpoints_due, next(edges, len(self.tokens)))) - self.computed
 
@@ -63,7 +63,7 @@ class Request:
         return self.output_tokens < self.job.alone_until
 
     def chunk(self, tokens: int) -> Chunk:
-        """The next so many of those it owes."""
+        """A chunk of the next `tokens` tokens to compute."""
         start, end, blocks = self.computed, self.computed + tokens, self.job.prompt.blocks
         chunk = Chunk(self.job.id, self.sequence, start, self.tokens[start:end], int(end == len(self.tokens)))
         return chunk._replace(lag=lag_at(blocks, start), block=block_at(blocks, start)) if blocks else chunk

@@ -34,7 +34,7 @@ _GROWTH_TOKENS = 32  # room kept for each reply at admission, so that nobody is 
 
 
 class Scheduler:
-    """Call `plan`, have a runner execute it, then `apply` the result.
+    """Admits, preempts and advances requests. Call `plan`, have a runner execute it, `apply` the result.
 
     `submit` and `cancel` may be called only between an `apply` and the next `plan`. A job's prompt must be
     shorter than the context, and the context no larger than the pool: then every job ends.
@@ -92,7 +92,7 @@ class Scheduler:
         return changes
 
     def plan(self, *, idle: bool = True) -> Plan:
-        """With no requests it reads ahead for chats' next turns, unless the caller is not `idle` itself."""
+        """Admit waiting requests and plan the next step. With no requests, read ahead if `idle` is set."""
         if idle and not self._requests:
             return plan_reading_ahead(self.cache, self._traits, self._costs, self._params.step_tokens)
         if self._unsettled and self._may_admit():
@@ -137,20 +137,20 @@ class Scheduler:
             self._costs.observe(*self._unlearned.pop(0))
 
     def tidy(self) -> bool:
-        """While idle, do one of the copies that would otherwise hold up a request. Say if there was one."""
+        """While idle, copy one conversation to host RAM ahead of its eviction. Return whether one was."""
         cells = self.cache.used_cells
         crowded_s, empty_s = (self._costs.predict(StepShape(1, 1, idle_cells=held)) for held in (cells, 0))
         return self.cache.tidy(empty_pool=crowded_s > _CROWDED_POOL_RATIO * empty_s)
 
     def put_away(self) -> list[Operation]:
-        """Before a sleep: save what the host store will take. The next worker resumes every request."""
+        """Before the worker exits, drop all requests and save as much of the cache as fits in host RAM."""
         for request in [*self.running, *self.waiting]:
             self._remove(request)
         self.cache.save_everything()
         return self.cache.take_operations()
 
     def forget_cache(self) -> None:
-        """The runner has cleared its memory. Everything is recomputed."""
+        """Start an empty cache after the runner cleared its memory. Running requests are recomputed."""
         for request in self.running.copy():
             self._pause(request)
         self.cache = Cache(self._params, self._traits)
@@ -182,11 +182,11 @@ class Scheduler:
                 return True
             earlier = [other for other in self.running if other.arrived_s <= request.arrived_s]
             if self._ranking.overdue(request, self._clock()) and self._fits(request, hit, earlier):
-                break  # later requests have passed it long enough: let the pool drain for it
+                break  # it has been overtaken for long enough: admit nobody until it fits
         return False
 
     def _follows_another(self, request: Request, hit: Hit) -> bool:
-        """Wait for a prefix that is being computed right now, rather than computing it twice."""
+        """Whether the request should wait for a running one that is computing their shared prefix."""
         if self._ranking.policy.static:
             return False
         for leader in self.running:
@@ -211,7 +211,7 @@ class Scheduler:
         return victims if self._fits(request, hit, staying) else None
 
     def _keeps_cache(self, victim: Request, request: Request, hit: Hit) -> bool:
-        """A turn borrows a more urgent request's slot for a moment. That must not cost it its cache."""
+        """Whether the victim may be paused: a more urgent one only if it will keep its cache meanwhile."""
         if self._ranking.level(victim) >= self._ranking.level(request):
             return True
         has_spare = self._params.sequences > self._params.slots
@@ -222,7 +222,7 @@ class Scheduler:
         return len(beside) < self._params.slots and self._has_cells(request, hit, beside)
 
     def _has_cells(self, request: Request, hit: Hit, beside: list[Request]) -> bool:
-        """Prompts are promised their cells. Replies are not: most end long before their limit."""
+        """Whether the pool holds every prompt and a little more. Most replies end far below their limit."""
 
         def soon(request: Request) -> int:
             return min(len(request.tokens) + _GROWTH_TOKENS, request.limit_tokens)

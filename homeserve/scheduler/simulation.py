@@ -28,7 +28,7 @@ class Schedule:
 
 
 def simulate(lengths: Sequence[int], slots: int, policy: Policy) -> Schedule:
-    """All the requests are there from the start, in this order."""
+    """Schedule replies of these lengths in tokens, which all arrive at the start and in this order."""
     context = max(lengths) + 1
     params = EngineParams(slots, context, pool_tokens=slots * context, sequences=slots)
     ticks = itertools.count()

@@ -1,4 +1,7 @@
-"""The bounded store in host RAM. The runner holds the bytes; this decides what stays."""
+"""Cached conversations, and the bounded store in host RAM that keeps them after their eviction.
+
+The runner holds the saved bytes. This module only decides what is kept.
+"""
 
 import itertools
 from collections.abc import Collection
@@ -7,7 +10,7 @@ from dataclasses import dataclass
 from homeserve.scheduler.conversation import Conversation
 from homeserve.scheduler.plan import Forget, MemoryTraits, Operation, Restore, Save
 
-_VOICE_BONUS_S = 600.0  # a voice prompt is used rarely, and then it is needed at once
+_VOICE_BONUS_S = 600.0  # voice prompts count as this much newer: rarely used, but needed at once
 _MAX_ENTRIES = 256  # every admission compares its prompt with each of them
 
 
@@ -16,7 +19,7 @@ class Saved:
     key: int
     conversation: Conversation
     checkpoint: bool
-    """A checkpoint serves any sequence that begins with its tokens, and is no use without one."""
+    """Only the state that cannot be rewound is saved. It needs a sequence that starts with its tokens."""
     size_bytes: int
 
     @property
@@ -47,7 +50,7 @@ class HostStore:
     def save(
         self, sequence: int, conversation: Conversation, *, checkpoint: bool, keep: Collection[Saved] = ()
     ) -> None:
-        """Make room first, and only at the cost of less worthy entries. Do nothing if that cannot be done."""
+        """Save a sequence, evicting only entries that rank below it. Do nothing if it still cannot fit."""
         weigh = self._traits.checkpoint_bytes if checkpoint else self._traits.sequence_bytes
         size_bytes = weigh(len(conversation.tokens))
         entry = Saved(next(self._keys), conversation, checkpoint, size_bytes)
@@ -71,7 +74,7 @@ class HostStore:
         return next((entry for entry in self.entries if entry.conversation is conversation), None)
 
     def take_over(self, entries: list[Saved]) -> None:
-        """Those that the last worker left when it went to sleep."""
+        """Adopt the entries that the previous worker saved before it went to sleep."""
         self.entries = entries
         self.used_bytes = sum(entry.size_bytes for entry in entries)
         self._keys = itertools.count(max((entry.key for entry in entries), default=0) + 1)
