@@ -9,8 +9,10 @@ from homeserve.values.records import Record
 
 @dataclass(frozen=True, slots=True)
 class Overlap:
+    """How many requests were in the server at the same time."""
+
     levels: tuple[int, ...]
-    """For each admitted request, how many were in the server as it arrived, itself included."""
+    """For each admitted request, the number in the server when it arrived, itself included."""
 
     @property
     def requests(self) -> int:

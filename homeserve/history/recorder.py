@@ -1,4 +1,4 @@
-"""Takes each finished request from the event loop and leaves the disk to a thread of its own."""
+"""Record finished requests: recent ones in memory, and all of them on disk from a background thread."""
 
 import logging
 import threading
@@ -24,11 +24,11 @@ CLOSE_TIMEOUT_S = 5.0
 
 
 class Recorder:
-    """`record` and `recent` never touch the disk and never raise, so no state of the disk stops serving."""
+    """`record` and `recent` never touch the disk or raise, so a failing disk cannot stop serving."""
 
     def __init__(self, state_dir: Path, keep_requests: int, clock: Callable[[], float] = time.time) -> None:
         self.keep_requests = keep_requests
-        """May be changed while running."""
+        """How many requests the history file keeps. It may be changed while running."""
         self._state_dir = state_dir
         self._clock = clock
         self._problem = ""
@@ -77,6 +77,7 @@ class Recorder:
         self._attempt(self._save)
 
     def _attempt(self, action: Callable[[], None]) -> None:
+        """Run a disk action. Replace a damaged file and retry; report any other failure as the problem."""
         try:
             try:
                 action()
@@ -108,7 +109,7 @@ class Recorder:
         try:
             append_records(self._state_dir, batch, keep=self.keep_requests)
         except HistoryError:
-            with self._lock:  # They are tried again with the next request.
+            with self._lock:  # Keep the batch, to retry it with the next request.
                 self._unsaved = deque([*batch, *self._unsaved], maxlen=UNSAVED_REQUESTS)
             raise
 

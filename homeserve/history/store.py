@@ -15,9 +15,9 @@ from homeserve.values.records import Record
 
 FORMAT_VERSION = 2
 NAME_CHARACTERS = 200
-"""Names come from clients. Cutting them makes the bound on rows a bound on bytes."""
+"""Text columns are cut to this length. Clients choose names, so the row limit alone bounds no bytes."""
 MOST_RECORDS_READ = 50_000
-"""What is kept by default. A longer history is not worth a gigabyte to any reader."""
+"""The most records that a reader loads, to bound its memory. It is also the number kept by default."""
 
 RowT = TypeVar("RowT")
 
@@ -44,11 +44,11 @@ _ADDED_IN_2 = {
     "dropped_messages": ("INTEGER", "0"),
     "route": ("TEXT", "''"),
 }
-"""Each with its type, and what it holds in the rows of format 1."""
+"""The columns added in format 2, each with its type and its value in rows of format 1."""
 _RECORD = TypeAdapter(Record)
 _NAMES = (*_COLUMNS, *_ADDED_IN_2)
 _DEFINITIONS = ", ".join(f"{name} {kind} NOT NULL" for name, kind in _COLUMNS.items())
-# A wrong clock or a flipped bit can leave a number that no date or sum can hold. Readers pass over its row.
+# A filter that skips rows with absurd numbers, from a wrong clock or a flipped bit, which would overflow.
 _POSSIBLE = " AND ".join(
     f"({name} BETWEEN 0 AND 1e11 OR typeof({name}) IN ('text', 'blob'))"
     for name, kind in _COLUMNS.items()
@@ -61,8 +61,8 @@ _UPGRADES = (
         for name, (kind, default) in _ADDED_IN_2.items()
     ],
 )
-"""From each format to the next, starting from an empty file."""
-# A reader may not write, so it sees a file of format 1 through a view that hides the table's name.
+"""For each format, the statements that upgrade it to the next. Format 0 is an empty file."""
+# Readers cannot upgrade the file, so they read format 1 through a temporary view that shadows the table.
 _FORMAT_1_VIEW = (
     "CREATE TEMP VIEW requests AS SELECT *, "
     + ", ".join(f"{default} AS {name}" for name, (_, default) in _ADDED_IN_2.items())
@@ -75,7 +75,7 @@ class HistoryError(HomeserveError):
 
 
 class DamagedHistoryError(HistoryError):
-    """The history file will never be usable again."""
+    """The history file is corrupt, and has to be replaced."""
 
 
 def history_path(state_dir: Path) -> Path:
@@ -85,9 +85,9 @@ def history_path(state_dir: Path) -> Path:
 def read_records(
     state_dir: Path, *, since: float = 0.0, limit: int = MOST_RECORDS_READ, chat: bool = True
 ) -> list[Record]:
-    """The last `limit` to end of the requests that arrived at or after `since`, in order of arrival.
+    """Read the newest `limit` requests that arrived at or after `since`, in order of arrival.
 
-    Either those for text, or those to embed and rerank: one file's chunks would drown a week of chats.
+    `chat` selects text requests, or else embedding and reranking ones, which would far outnumber them.
     """
     query = f"""
         SELECT {", ".join(_NAMES)} FROM requests
@@ -112,7 +112,7 @@ def read_use(state_dir: Path) -> list[OwnerUse]:
 def _select(
     state_dir: Path, query: str, parameters: tuple[float, ...], parse: Callable[[dict[str, Any]], RowT]
 ) -> list[RowT]:
-    """It never creates or changes the file, and is safe beside a running daemon. No file means no rows."""
+    """Run a read-only query, which is safe beside a running daemon. A missing file gives no rows."""
     path = history_path(state_dir)
     try:
         path.open("rb").close()  # SQLite's own error does not tell a missing file from a forbidden one.
@@ -168,7 +168,7 @@ def set_aside(state_dir: Path) -> Path:
 
 
 def _format_of(database: sqlite3.Connection, path: Path) -> int:
-    """0 for a new file."""
+    """The file's format version, 0 if it is new. Raises HistoryError for one that is too new."""
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
         raise HistoryError(

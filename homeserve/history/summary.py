@@ -1,4 +1,4 @@
-"""Many records reduced to a few figures. Field names are public, as `recent` in `/status`."""
+"""Statistics over request records. The field names are public, as `recent` in `/status`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ class Spread(BaseModel):
 
 
 class ClassSummary(BaseModel):
-    """A spread is None when no request of the class got that far."""
+    """Counts and latencies for one request class. A latency is None if no request got that far."""
 
     requests: int
     completed: int
@@ -49,28 +49,28 @@ class Trimming(BaseModel):
     requests: int = 0
     most_dropped_messages: int = 0
     labels: list[str] = []
-    """Whose they were, in order of name."""
+    """The labels of their owners, sorted."""
 
 
 class Summary(BaseModel):
     requests: int
     prompt_tokens: int
-    """Of the requests that reached their first token, as is `cached_tokens`."""
+    """This and `cached_tokens` count only the requests that reached their first token."""
     cached_tokens: int
     output_tokens: int
     classes: dict[RequestClass, ClassSummary]
     """Only the classes that had requests."""
     rejections: dict[str, int]
-    """By error code, commonest first, as is `failures`."""
+    """Counts by error code, commonest first. `failures` has the same form."""
     failures: dict[str, int]
     owners: list[OwnerUse]
     trimming: Trimming = Trimming()
     senders: dict[str, list[str]] = {}
-    """For each error code, who met it most and on which route, such as "kitchen on /api/chat"."""
+    """For each error code, the senders that got it most often, such as "kitchen on /api/chat"."""
 
 
 class Recent(Summary):
-    """The requests for text that ended in the last `window_s`, or the last 1,000 if there were more."""
+    """A summary of the text requests that ended in the last `window_s`, at most the last 1,000."""
 
     window_s: float
     history_problem: str
@@ -102,7 +102,7 @@ def spread(values: Iterable[float | None]) -> Spread | None:
 
 
 def use_by_owner(records: Iterable[Record]) -> list[OwnerUse]:
-    """Heaviest user first."""
+    """Total each owner's requests and tokens, heaviest user first."""
     by_owner: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         by_owner[record.owner].append(record)
