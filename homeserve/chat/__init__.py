@@ -1,1 +1,1 @@
-"""Messages in, a prompt out; tokens in, text, reasoning and tool calls out."""
+"""Turn messages into a prompt, and a reply's tokens into text, reasoning and tool calls."""

@@ -1,4 +1,4 @@
-"""From a conversation to its prompt, through one chat template."""
+"""Turn a chat request into its prompt, grammar and reply format, with one chat template."""
 
 import sys
 from collections.abc import Sequence
@@ -27,28 +27,28 @@ from homeserve.values.errors import ContextExceededError, RequestError
 from homeserve.values.jobs import NextTurn, Prompt, ThoughtBudget
 
 _PLACEHOLDER = "\ue000"
-# Two texts may part in the middle of a token, so their endings are compared from this far back.
+# Two texts may diverge in the middle of a token, so they are tokenized from this far before that point.
 _OVERLAP_CHARS = 128
 _NEXT_MESSAGE = "\ue000next\ue000"
-_ROLE_TOKENS = 12  # the most that stand between a message's opening tag and its text
+_ROLE_TOKENS = 12  # the most tokens between a message's opening tag and its text
 
 
 @dataclass(frozen=True, slots=True)
 class _Draft:
-    """All that goes into a prompt beside its messages. The clients' text in it is sealed."""
+    """The template's inputs other than the messages. Control-token text from the client is escaped."""
 
     tools: Sequence[Tool]
     variables: dict[str, Any]
     thinking: bool | None
     begun: Message | None
-    """The reply that the model is to carry on with."""
+    """The client's partial reply, which the model is to continue."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Rendering:
     draft: _Draft
     messages: Conversation
-    """Sealed."""
+    """With control-token text escaped."""
     text: str
     tokens: list[int]
     in_thought: bool
@@ -85,9 +85,9 @@ class ChatPrompter:
         return len(self._render(*self._draft(request), replace(self._limit, tokens=sys.maxsize)).tokens)
 
     def next_turn(self, chat: AnsweredChat) -> NextTurn:
-        """The chat as its client will send it back, up to a new question or the results of its calls.
+        """Predict the chat's next prompt, up to the new user message or tool results, for read-ahead.
 
-        A client is taken to send thoughts back only if it has done so before. Raises RequestError.
+        A client is assumed to send reasoning back only if it has done so before. Raises RequestError.
         """
         request, reply = chat.request, chat.reply
         results = [Message("tool", _NEXT_MESSAGE, tool_call_id=call.id) for call in reply.tool_calls]
@@ -100,7 +100,7 @@ class ChatPrompter:
         text = with_thought = text_before_next(reply)
         if reply.reasoning and not any(m.reasoning for m in self._template.tidied(request.messages)):
             text = text_before_next(replace(reply, reasoning=""))
-        # Text after the last tag may merge with the new message, which may also have another role.
+        # Drop the tokens after the last tag: they may merge with the new message, or its role may differ.
         tokens, tags = self._encoder.encode_prompt(text), set(self._vocabulary.tags().values())
         unsettled = next((n for n, token in enumerate(reversed(tokens[-_ROLE_TOKENS:])) if token in tags), 1)
         return NextTurn(tuple(tokens[: len(tokens) - unsettled]), chat.cut_short or text != with_thought)
@@ -149,7 +149,7 @@ class ChatPrompter:
 
     @cached_property
     def _markup_tokens(self) -> tuple[float, float]:
-        """Of a message, and of a call beyond that."""
+        """Measure the tokens that the template adds per message, and on top of that per tool call."""
 
         def tokens(*messages: Message) -> int:
             _, text = self._text(_Draft((), {}, None, None), self._template.tidied(messages))
@@ -173,7 +173,7 @@ class ChatPrompter:
         try:
             return draft, self._template.render(messages, draft.tools, draft.variables)
         except Exception as error:
-            # Templates trip over schemas that their authors never met.
+            # Templates fail on schemas that their authors never tried, so retry with simplified ones.
             with suppress(Exception):
                 tools = [replace(tool, parameters=outline(tool.parameters)) for tool in draft.tools]
                 if tools:
@@ -187,7 +187,7 @@ class ChatPrompter:
         named = isinstance(choice, NamedTool)
         tools = [tool for tool in _offered_tools(request) if not named or NamedTool(tool.name) == choice]
         schema = None if request.forces_call else request.schema
-        # A model that was never taught to call tools, once made to, does not know that it may stop.
+        # A model that was not trained to call tools does not know when to stop, so allow it one call.
         untaught = request.forces_call and template.syntax is GENERIC
         return ReplyFormat(
             stop=checked_stops(request.stop),
@@ -211,7 +211,7 @@ class ChatPrompter:
         header = tags.after if tags.after.strip() else ""
         ending = tags.padding + tags.closer + header + ("" if reply.tools else tags.answer_opener)
         encode = partial(self._encoder.encode, continuing=True)
-        # An opener that starts as plain text does may share its first token with an answer.
+        # Only an opener that starts with a special token can be banned: plain text may also start an answer.
         opener = encode(tags.opener) if tags.opener.startswith(tuple(self._vocabulary.tags())) else []
         return ThoughtBudget(
             request.thinking_tokens,
@@ -224,7 +224,7 @@ class ChatPrompter:
         )
 
     def _public_tokens(self, rendering: _Rendering) -> int:
-        """What this prompt shares with a sample that holds nothing of any client's."""
+        """Count the leading tokens that come from the template alone, which owners may share in the cache."""
         sample = [Message("user", _PLACEHOLDER)]
         if opening_length(rendering.messages):
             sample.insert(0, Message("system", _PLACEHOLDER))
@@ -234,7 +234,10 @@ class ChatPrompter:
         return 0
 
     def _branch_points(self, rendering: _Rendering) -> tuple[int, ...]:
-        """These only save work later, so a template that refuses the variants simply has none."""
+        """Find where later prompts may diverge: after the system text, and before the generation prompt.
+
+        They only speed up later requests, so a template that fails on these renderings simply gets none.
+        """
         draft, messages, text, tokens = rendering.draft, rendering.messages, rendering.text, rendering.tokens
         points, system = set(), messages[: opening_length(messages)]
         if system or draft.tools:
@@ -264,7 +267,7 @@ def _offered_tools(request: ChatRequest) -> tuple[Tool, ...]:
 
 
 def _take_begun_reply(request: ChatRequest, messages: Conversation) -> Message | None:
-    """Removes and returns the reply that the model is to carry on with."""
+    """With `continue_final_message`, remove and return the partial reply that ends `messages`."""
     begun = None
     if request.continue_final_message and messages:
         if messages[-1].role != "assistant" or messages[-1].tool_calls or request.structured:

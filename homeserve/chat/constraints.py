@@ -1,4 +1,4 @@
-"""What holds a reply to a JSON schema or a forced tool call: a grammar, and for a strict one, validation."""
+"""Constrained decoding: build the grammar for a JSON schema or a forced call, and the strict schemas."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,12 +11,12 @@ from homeserve.chat.schemas.standard import standard, standard_arguments
 from homeserve.chat.schemas.validation import unusable_schema, validator
 from homeserve.chat.strict import StrictSchemas
 
-# A model that is made to call a tool, and cannot think of stopping, is stopped here.
+# The grammar allows no more calls than this, since a model that is forced to call may never stop.
 MAX_FORCED_CALLS = 8
 
 
 def answer_schema(schema: Schema | None) -> Schema | None:
-    """As the grammar holds it."""
+    """Convert a client's answer schema to the form that a grammar can enforce."""
     if schema is None:
         return None
     for path, part in descendants(schema):
@@ -26,7 +26,7 @@ def answer_schema(schema: Schema | None) -> Schema | None:
 
 
 def strict_schemas(answer: Schema | None, tools: Sequence[Tool] = ()) -> StrictSchemas | None:
-    """One that could not be validated against is refused now, before the model has worked for it."""
+    """Collect the schemas that the reply is validated against. A bad one is refused before generating."""
     by_tool = {tool.name: standard_arguments(tool.parameters) for tool in tools if tool.strict}
     for name, schema in by_tool.items():
         validator(schema, name)
@@ -36,7 +36,7 @@ def strict_schemas(answer: Schema | None, tools: Sequence[Tool] = ()) -> StrictS
 
 
 def reply_grammar(reply: ReplyFormat, special_tokens: Mapping[str, int], *, may_think: bool = False) -> str:
-    """The reply is a call to one of `reply.tools` or, if there is a schema, an answer that follows it."""
+    """Build a grammar for a call to one of `reply.tools`, or an answer that follows `reply.schema`."""
     lark, syntax = Lark(special_tokens), reply.syntax
     opener = lark.markup(reply.thought.answer_opener if reply.thought else "")
     bodies = []

@@ -6,7 +6,7 @@ from homeserve.chat.requests import InfillRequest
 from homeserve.chat.vocabulary import Encoder, Vocabulary
 from homeserve.values.errors import RequestError
 
-# The text around the cursor changes at every keystroke and is computed again, so it is kept short.
+# The text around the cursor changes at every keystroke and must be recomputed, so it is kept short.
 _CURSOR_WINDOW_TOKENS = 2048
 _SUFFIX_SHARE = 1 / 4
 # Text beyond this is cut before it is tokenized, so that a huge file costs no more than a large one.
@@ -15,6 +15,8 @@ _SNIPPET_RULE = "\n\n--- snippet ---\n\n"
 
 
 class InfillPrompter:
+    """Builds fill-in-the-middle prompts, which ask a code model for the text at an editor's cursor."""
+
     def __init__(self, vocabulary: Vocabulary, encoder: Encoder) -> None:
         self._vocabulary = vocabulary
         self._encoder = encoder
@@ -23,7 +25,7 @@ class InfillPrompter:
         return self._assemble([], self._plain(prefix), self._plain(suffix))
 
     def cut_to_fit(self, request: InfillRequest, limit_tokens: int) -> tuple[list[int], bool]:
-        """Keeps the prefix's end, the suffix's start and the newest files. Says whether anything was cut."""
+        """Keep the prefix's end, the suffix's start and the newest files. Also return whether any was cut."""
         room = max(0, limit_tokens - len(self._assemble([], [], [])))
         window = min(room, _CURSOR_WINDOW_TOKENS)
         most_chars = _MOST_CHARS_PER_TOKEN * (window + 1)

@@ -1,11 +1,11 @@
-"""Writes grammars in llguidance's dialect of Lark. Each method returns an expression to use in others."""
+"""Build grammars in llguidance's dialect of Lark. Each method returns an expression to use in others."""
 
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-# At most one space after a separator and none elsewhere: given the choice, a small model pads for ever.
+# Allow at most one space after a separator and none elsewhere, or a small model emits white space for ever.
 _JSON_OPTIONS = {
     "whitespace_flexible": False,
     "item_separator": ", ?",
@@ -19,7 +19,7 @@ _ANY_TEXT = "/(?s:.*)/"
 
 class Lark:
     def __init__(self, special_tokens: Mapping[str, int]) -> None:
-        """A special token never matches as text, so markup has to name it by its id."""
+        """`special_tokens` maps tags to ids. llguidance matches a special token only by id, never as text."""
         self._special_tokens = special_tokens
         self._rules: list[str] = []
         self._splits: dict[str, list[str]] = {}
@@ -33,17 +33,17 @@ class Lark:
         return self.rule(" | ".join(expressions))
 
     def text(self, text: str) -> str:
-        """Exactly this, as plain text."""
+        """Match exactly this, as plain text."""
         return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
     def markup(self, text: str) -> str:
-        """Exactly this, with each tag that the model has a token for spelled as that token."""
+        """Match exactly this, with each tag that the model has a special token for as that token."""
         tokens = self._special_tokens
         pieces = filter(None, self._split(text))
         return " ".join(f"<[{tokens[piece]}]>" if piece in tokens else self.text(piece) for piece in pieces)
 
     def through(self, closer: str) -> str:
-        """Any text, up to and including `closer`."""
+        """Match any text, up to and including `closer`."""
         plain, *rest = self._split(closer)
         if not rest:
             return self.rule(f"{_ANY_TEXT} {self.text(closer)}", "[lazy]")
@@ -52,7 +52,7 @@ class Lark:
         return f"/(?s:.*){ending}/ {self.markup(''.join(rest))}"
 
     def sequence(self, members: Sequence[tuple[str, bool]], separator: str = "") -> str:
-        """The members in order, of which only those marked True must be there. Built from the last back."""
+        """Match (expression, required) members in order, with `separator` between those that are present."""
         if not separator:
             return " ".join(f"({member}){'' if required else '?'}" for member, required in members)
         firsts: list[str] = []  # the ways to write the members from here on
@@ -65,7 +65,7 @@ class Lark:
         return self.either(firsts) + "?" * may_be_empty if members else ""
 
     def _split(self, text: str) -> list[str]:
-        """Plain text and special tokens by turns, starting and ending with text."""
+        """Split into plain text and special tokens, which alternate. The first and last are text."""
         if text not in self._splits:
             found = sorted((token for token in self._special_tokens if token in text), key=len, reverse=True)
             pattern = "|".join(re.escape(token) for token in found if token.strip()) or "(?!)"
@@ -78,6 +78,6 @@ class Lark:
 
     def grammar(self, start: str) -> str:
         rules = "\n".join([f"start: {start}", *self._rules])
-        # llguidance tokenizes text that has no alternative, and then rejects any special token that yields.
+        # llguidance tokenizes forced text, and fails if that gives a special token. So then turn forcing off.
         quotes_tags = any(tag in self._special_tokens for tag in _OVERLAPPING_TAG.findall(rules))
         return f"%llguidance {json.dumps({'no_forcing': quotes_tags})}\n{rules}"

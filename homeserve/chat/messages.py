@@ -1,4 +1,4 @@
-"""Tidies a conversation as a client sent it, whatever the template. No message is added or removed."""
+"""Normalize a client's messages: strip raw model markup, and pair each tool result with its call."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def opening_length(messages: Sequence[Message]) -> int:
 
 
 def without_markup(answer: Message, tags: ThoughtTags, prompt_opens_thought: bool, turn_end: str) -> Message:
-    """Some clients send back the model's raw output, or another model's. The thought has its own field."""
+    """Strip a model's raw tags from an answer that a client sent back; move its thought to `reasoning`."""
     text, thought = answer.content, ""
     before, closed, _ = text.partition(tags.closer)
     if prompt_opens_thought and closed and not answer.reasoning and tags.opener not in before:
@@ -53,7 +53,7 @@ class _Exchange:
 
 
 class _OpenCalls:
-    """Calls that wait for a result, by each clue that a result may offer."""
+    """Tool calls that await a result, indexed by id, by tool name and by order."""
 
     def __init__(self) -> None:
         self._by_id: dict[str, deque[_Exchange]] = {}
@@ -72,12 +72,12 @@ class _OpenCalls:
         self._by_id |= {client_id: found for client_id, found in by_id.items() if client_id}
 
     def forget_recent(self) -> None:
-        """From here on, only its id leads a result to an earlier call."""
+        """From now on, match a result to the calls so far only by id, not by name or order."""
         self._recent.clear()
         self._answered = False
 
     def answer(self, results: Conversation) -> Conversation:
-        """Returns the results that belong to no call."""
+        """Attach results to their calls, and return those that match no call."""
         self._answered = True
         results = [r for r in results if not _give(r, self._by_id.get(r.tool_call_id))]
         results = [r for r in results if not _give(r, self._recent.get(r.name))]

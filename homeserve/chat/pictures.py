@@ -1,6 +1,6 @@
-"""A conversation's pictures become text, so that templates, repairs and trimming need not know of them.
+"""Replace a conversation's pictures with text, so that templates and truncation need no case for them.
 
-One that the model can see becomes a mark that spells its tokens. Any other becomes a note.
+A picture that the model can see becomes a marker that lists its tokens. Any other becomes a placeholder.
 """
 
 import re
@@ -12,16 +12,18 @@ from homeserve.values.errors import RequestError
 from homeserve.values.pictures import Block, Layout
 
 PLACEHOLDER = "[A picture, which you cannot see]"
-# Half a surrogate pair. Those are cleared out of a client's text first, so nobody can type a mark.
+# Delimits a marker. It is a lone surrogate, and those are removed from clients' text, so none can be forged.
 _EDGE = "\udb7e"
 MARK = re.compile(f"{_EDGE}([0-9 +]+){_EDGE}")
 
 
 def spelled(layout: Layout, first_row: int) -> str:
+    """Write a picture's layout as a marker's text: token ids, and `first+count` for embedding rows."""
     return " ".join(f"{first_row + p.start}+{p.rows}" if isinstance(p, Block) else str(p) for p in layout)
 
 
 def tokens_of(spelling: str) -> list[int]:
+    """Read a marker's text back as tokens. Embedding row `n` is the token `~n`."""
     tokens: list[int] = []
     for first, _, rows in (word.partition("+") for word in spelling.split()):
         tokens += range(~int(first), ~int(first) - int(rows), -1) if rows else [int(first)]
@@ -39,7 +41,10 @@ def with_pictures(request: ChatRequest, change: Callable[[bytes], bytes | str]) 
 
 
 def answered_message(messages: Sequence[Message]) -> Message | None:
-    """Only its pictures are ever refused. Apps send the others back with every turn."""
+    """The user message being answered, if any. Only its pictures can get a request refused.
+
+    Apps resend earlier pictures with every turn, so refusing those would end the chat for good.
+    """
     last = next((message for message in reversed(messages) if message.role != "system"), None)
     return last if last and last.role == "user" else None
 

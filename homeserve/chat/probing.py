@@ -1,4 +1,4 @@
-"""Learns what a template can do by having it render sample conversations."""
+"""Find out what a chat template supports, by rendering sample conversations with it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ def _round(number: int, text: str = "") -> Conversation:
 
 class Probe:
     def __init__(self, source: str, token_names: Mapping[str, str]) -> None:
-        """Raises if a plain chat does not render."""
+        """Compile the template and find the message format that it takes. Raises if a plain chat fails."""
         self._source = source
         self.renderer = plain = Renderer(compile_template(source), token_names)
         for in_parts, thought_always in ((False, False), (False, True), (True, False), (True, True)):
@@ -53,7 +53,7 @@ class Probe:
         self._reply_header = self.prompt[shared_length(self.prompt, unprompted) :]
 
     def abilities(self) -> Abilities:
-        """Each is tried with the repairs for those found lacking before it."""
+        """Test each capability in turn, with the repairs for those already found missing."""
         can = self._tool_abilities()
         ask, call = [_QUESTION], _round(1)
         narrated = [*ask, *_round(1, "SamplePreamble"), _ANSWER, _FOLLOW_UP]
@@ -66,7 +66,7 @@ class Probe:
             can,
             repeated_users=self._replies_to(can, [*ask, _FOLLOW_UP]),
             start_without_user=self._renders(can, *unasked) and self._replies_to(can, [_RULES]),
-            # Where the model's turn goes on after a result, only an answer closes it.
+            # In some templates the model's turn continues after a tool result, and only an answer ends it.
             user_after_result=self._replies_to(can, [*ask, *call], [*ask, *call, _FOLLOW_UP]),
             reply_after_answer=self._closes_last_answer() and self._replies_to(can, *answered),
         )
@@ -79,7 +79,7 @@ class Probe:
         return replace(can, later_system=self._keeps_opening_beside_note() and self._replies_to(can, *noted))
 
     def thought_sample(self) -> ThoughtSample | None:
-        """None if the template shows no earlier thought."""
+        """Render an answer with reasoning, to see the markup around it. None if the answer is left out."""
         turn = self._turn(replace(_ANSWER, reasoning=_THOUGHT))
         before, _, rest = turn.partition(_THOUGHT)
         between, answer, after = rest.partition(_ANSWER.content)
@@ -89,7 +89,7 @@ class Probe:
         return ThoughtSample(before, between, after, plain, replies) if answer else None
 
     def efforts(self) -> list[str]:
-        """Those that the template takes. Few models know one above `high`, so it must name those."""
+        """The reasoning efforts that the template accepts. Those above `high` count only if it names them."""
         rare = EFFORTS[EFFORTS.index("high") + 1 :]
         known = (e for e in EFFORTS if e not in rare or re.search(rf"""["']{e}["']""", self._source))
         thinking = thinking_switches(True)
@@ -127,7 +127,7 @@ class Probe:
         return Abilities(GENERIC, lists_tools=False, writes_calls=False, shows_results=False)
 
     def _writes(self, syntax: ToolSyntax) -> bool:
-        """Whether the template's calls read back. Two rounds, since some templates manage only the first."""
+        """Whether this syntax parses the template's calls. Two rounds, as some get only the first right."""
         first, second = [_QUESTION, *_round(1)], [_FOLLOW_UP, *_round(2)]
         messages = [*first, _ANSWER, *second]
         text = self._try(repaired(messages, (), Abilities(syntax)), [_TOOL])
@@ -142,7 +142,7 @@ class Probe:
         return True
 
     def _renders(self, can: Abilities, *samples: Conversation, ending: str = "") -> bool:
-        """With and without a tool: every text in order, and the tool as often as in a plain chat."""
+        """Whether each sample renders with all its text in order and no tool listing lost or repeated."""
         for tools, messages in product(([], [_TOOL]), samples):
             text = self._prompt(can, messages, tools)
             listings = self._prompt(can, [_QUESTION], tools).count(_TOOL.description)
@@ -153,7 +153,7 @@ class Probe:
         return True
 
     def _replies_to(self, can: Abilities, *samples: Conversation) -> bool:
-        """Whether the prompts also end by opening the model's turn. With no header for that, none does."""
+        """Whether the samples render, and also end with the header that opens the model's turn."""
         return bool(self._reply_header.strip()) and self._renders(can, *samples, ending=self._reply_header)
 
     def _closes_last_answer(self) -> bool:
@@ -177,7 +177,7 @@ class Probe:
     ) -> str:
         try:
             return self.renderer.render(messages, tools, variables, generation_prompt)
-        except Exception:  # Failing in any way is an answer: it cannot render such a conversation.
+        except Exception:  # Any failure means that the template cannot render such a conversation.
             return ""
 
 
@@ -190,7 +190,7 @@ def _after_question(text: str) -> str:
 
 
 def _shows(text: str, messages: Conversation) -> bool:
-    """Each message's text and arguments, in order."""
+    """Whether `text` contains each message's content and call arguments, in order."""
     for message in messages:
         for part in filter(None, [message.content, *(call.arguments["room"] for call in message.tool_calls)]):
             _, found, text = text.partition(part)

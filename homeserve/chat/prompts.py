@@ -1,4 +1,4 @@
-"""From a request of any kind to its tokens, its grammar and the format of its reply."""
+"""Turn a chat, raw or fill-in-the-middle request into its tokens, its grammar and its reply format."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,7 +25,7 @@ class Prompter:
         template: ChatTemplate,
         tool_template: ChatTemplate | None = None,
     ) -> None:
-        """Some models ship a second template for conversations with tools."""
+        """`tool_template` is the second template that some models have, for conversations with tools."""
         templates = (template, tool_template or template)
         self._vocabulary = vocabulary
         self._encoder = Encoder(
@@ -47,7 +47,7 @@ class Prompter:
                 return self._prepare_raw(request)
 
     def count(self, request: ChatRequest) -> int:
-        """The tokens of the whole conversation, whether or not it fits."""
+        """Count the tokens of the whole conversation, whether or not it fits."""
         return self._chat_prompter(request).count(map_strings(request, valid_unicode))
 
     def next_turn(self, chat: AnsweredChat) -> NextTurn:

@@ -1,6 +1,6 @@
-"""Reshapes a conversation into one that a template can render, with no text lost.
+"""Reshape a conversation into one that a template can render, with no text lost.
 
-No repair looks ahead or moves text upwards. So a chat that grows keeps its earlier prompt, and the cache.
+No repair depends on later messages or moves text earlier. So a growing chat keeps its cached prefix.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ _CLOSING_ANSWER = Message("assistant", "Noted.")
 
 @dataclass(frozen=True, slots=True)
 class Abilities:
-    """What a template renders properly. A repair makes up for each that it lacks."""
+    """Which conversations a template renders correctly. `repaired` works around each that is False."""
 
     syntax: ToolSyntax = GENERIC
     lists_tools: bool = True
@@ -48,7 +48,7 @@ class Abilities:
 
 
 def repaired(messages: Conversation, tools: Sequence[Tool], can: Abilities) -> Conversation:
-    """`messages` has its results paired."""
+    """Rewrite the messages to suit the template. Their tool results must already be paired with calls."""
     opening = opening_length(messages)
     system = [message.content for message in messages[:opening]]
     if tools and not can.lists_tools and isinstance(can.syntax, WritableSyntax):
@@ -64,7 +64,7 @@ def repaired(messages: Conversation, tools: Sequence[Tool], can: Abilities) -> C
 
 
 def _with_calls_whole(messages: Conversation, can: Abilities) -> Iterator[Message]:
-    """Each call gets a result and the id that its syntax wants. Messages that say nothing are left out."""
+    """Follow each call with a result, give both the id that the syntax needs, and drop empty messages."""
     results = {message.tool_call_id: message for message in messages if message.role == "tool"}
     for message in messages:
         if calls := message.tool_calls:
@@ -83,14 +83,15 @@ def _with_calls_whole(messages: Conversation, can: Abilities) -> Iterator[Messag
 
 
 def _in_turns(messages: Conversation, can: Abilities) -> Conversation:
-    """Gathers the messages into turns, in an order that the template takes."""
+    """Merge and insert messages so that the roles come in an order that the template accepts."""
     turns: list[Conversation] = []
     borrowed_last = False
     for original in messages:
         last = turns[-1][0].role if turns else None
         after_open_round = last == "tool" and not (can.user_after_result and can.later_system)
         if original.role == "system" and after_open_round:
-            # As the user's, an agent's note would start a new turn, and templates then drop its thoughts.
+            # Append it to the result. As a user message it would start a turn, and templates drop old
+            # thoughts.
             turns[-1].append(original)
             continue
         message = _with_usable_role(original, can, is_first=not turns)
@@ -114,7 +115,7 @@ def _in_turns(messages: Conversation, can: Abilities) -> Conversation:
 
 
 def _with_usable_role(message: Message, can: Abilities, *, is_first: bool) -> Message:
-    """What the template has no place for becomes the user's."""
+    """Turn a system or tool message that the template cannot render here into a user message."""
     if message.role == "system" and not (can.first_system if is_first else can.later_system):
         return replace(message, role="user")
     if message.role == "tool" and not message.tool_call_id:

@@ -1,4 +1,4 @@
-"""Leads a structured reply out of a loop.
+"""Steer a grammar-constrained reply out of a repetition loop, by boosting the tokens that close JSON.
 
 A grammar keeps JSON well formed, but cannot make it end: a small model that starts repeating a list item
 repeats it up to the token limit, and the app gets nothing it can parse. Capping lists and strings would cut
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 _LONGEST_PERIOD_TOKENS = 128
 _ALLOWED_REPEAT_TOKENS = 48
 _ALLOWED_REPEAT_PERIODS = 2
-# The pressure rises slowly, so it wins where the model was nearest to closing anyway: between items.
+# The boost per repeated token. It is small, so the reply closes where that was likeliest: between items.
 _LOGIT_STEP = 0.25
 
 _BRACKETS = ("]", "}", "],", "},", "]}", "}]", "}}", "]]")
@@ -37,11 +37,11 @@ class LoopBreaker:
         self._recent = np.concatenate(([token], self._recent[:-1]))
 
     def steer(self, logits: NDArray[np.float32]) -> None:
-        """`logits` has been masked by the grammar, so what that forbids stays forbidden."""
+        """Boost the closing tokens if the reply is looping. Those that the grammar masked stay masked."""
         excess = self._repeats - self._allowed_repeats
         index = int(excess.argmax())
         if excess[index] > 0:
-            # Most tokens are allowed only inside a string, where a bracket would be mere text.
+            # If the grammar allows many tokens, we are inside a string, where a bracket closes nothing.
             in_string = np.isfinite(logits).mean() > 0.25
             closers = self._string_ends if in_string else self._string_ends | self._brackets
             ways_out = list(closers - set(self._recent[: index + 1].tolist()))

@@ -18,7 +18,7 @@ from homeserve.values.jobs import FinishReason, Prompt, ThoughtBudget, Token
 
 @dataclass(frozen=True, slots=True)
 class ReplyFormat:
-    """What to expect of a reply. The default is plain text."""
+    """How to parse a reply: its stop strings, reasoning tags and tool syntax. The default is plain text."""
 
     stop: tuple[str, ...] = ()
     turn_ends: tuple[str, ...] = ()
@@ -26,18 +26,18 @@ class ReplyFormat:
     least_indent: int = 0
     thought: ThoughtTags | None = None
     in_thought: bool = False
-    """The prompt has opened the thought on the reply's behalf."""
+    """The prompt ends with the opening tag, so the reply starts inside a thought."""
     syntax: ToolSyntax | None = None
     tools: Tools = field(default_factory=dict)
     """The tools that may be called."""
     schema: Schema | None = None
-    """The answer's. Like the tools', it is in the form that a grammar can hold."""
+    """The answer's schema. Like those in `tools`, it is in the form that a grammar can enforce."""
     strict: StrictSchemas | None = None
     single_call: bool = False
     forced: bool = False
-    """The model had to call, so it may not know how to stop: repeating a call ends its reply."""
+    """A tool call was forced. The model may then not know how to stop, so a repeated call ends the reply."""
     hidden: frozenset[bytes] = frozenset()
-    """Control tokens that mean nothing in a reply."""
+    """Control tokens that are dropped from the reply, because no parser looks for them."""
 
     def read(self, scanner: Scanner) -> Steps[None]:
         if self.thought:
@@ -48,7 +48,7 @@ class ReplyFormat:
             yield from scanner.relay(Text)
 
     def _read_up_to_answer(self, scanner: Scanner, tags: ThoughtTags) -> Steps[None]:
-        """A closer alone is how some models say that they have no thought."""
+        """Read any thoughts before the answer. Some models write only the closing tag for an empty one."""
         opener = tags.opener.lstrip()
         scanner.put_back(opener if self.in_thought else "")
         spaces = yield from scanner.spaces()
@@ -65,7 +65,7 @@ class ReplyFormat:
         yield Text(spaces)
 
     def _read_thought(self, scanner: Scanner, closer: str) -> Steps[None]:
-        """A call in a thought is a draft, unless the model ends its turn with nothing after that thought."""
+        """Read one thought. A tool call inside it counts only if the reply ends with that thought."""
         syntax = self.syntax if self.tools else None
         marker = yield from scanner.relay(Reasoning, closer, *(syntax.openers if syntax else ()))
         if not syntax or marker in (None, closer):
@@ -82,7 +82,7 @@ class ReplyFormat:
 
 
 class ReplyParser:
-    """One reply's parser. Bytes that are not UTF-8, such as a character cut by the limit, become U+FFFD."""
+    """Parses one reply as it streams. Invalid UTF-8, such as a character cut short, becomes U+FFFD."""
 
     def __init__(self, reply_format: ReplyFormat) -> None:
         self._format = reply_format
@@ -98,13 +98,13 @@ class ReplyParser:
         self.token_count = 0
         """Tokens read, up to and including the one that completed a stop string."""
         self.finish_reason: ReplyEnd = "stop"
-        """Known after `finish`."""
+        """Set by `finish`."""
         self.unvalidated: list[StrictValue] = []
-        """Known after `finish`, whose events must not be sent until these have passed validation."""
+        """Set by `finish`. Validate these before sending the events that `finish` returned."""
 
     @property
     def stopped(self) -> bool:
-        """A stop string or a call too many has ended the reply: the engine need not go on."""
+        """Whether a stop string or a surplus call has ended the reply, so that the engine can stop."""
         return self._stops.hit or self._called_enough
 
     @property
@@ -131,7 +131,7 @@ class ReplyParser:
         return _joined(self._strict.passed(events) if self._strict else events)
 
     def finish(self, reason: FinishReason) -> list[Event]:
-        """Releases whatever was held back, and settles `finish_reason`."""
+        """Return the events that were held back, and set `finish_reason`."""
         self._scanner.unread += self._decoder.decode(b"", final=True)
         self._scanner.ended, self._scanner.cut_short = True, reason == "length"
         events = self._advance()
@@ -154,7 +154,7 @@ class ReplyParser:
                 case Reasoning(text):
                     events.append(Reasoning(self._thought.feed(text)))
                 case Text(text):
-                    # White space next to a call is the syntax's, not the answer's.
+                    # White space next to a call belongs to the tool syntax, so it is trimmed.
                     events.append(
                         Text(self._stops.feed(self._answer.feed(text) if self._format.tools else text))
                     )
@@ -171,7 +171,7 @@ class ReplyParser:
 
 
 class _Trimmed:
-    """Holds white space back until something follows it."""
+    """Strips streamed text: holds white space back until more text follows, and may drop leading space."""
 
     def __init__(self, *, leading: bool) -> None:
         self._skipping = leading
@@ -192,7 +192,7 @@ class _Trimmed:
 
 
 def _joined(events: list[Event]) -> list[Event]:
-    """Merges neighbouring pieces of text, and drops empty ones."""
+    """Merge adjacent text events of one type, and drop empty ones."""
     events = [event for event in events if isinstance(event, ToolCall) or event.text]
     if len(events) < 2:
         return events
@@ -208,7 +208,7 @@ def _joined(events: list[Event]) -> list[Event]:
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    """A request, ready for the engine."""
+    """A tokenized request: what the engine needs to run it, and how to parse its reply."""
 
     prompt: Prompt
     grammar: str | None = None

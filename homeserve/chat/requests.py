@@ -1,4 +1,4 @@
-"""What a client asks for, whichever API dialect carried it."""
+"""Text requests in the neutral form that every API dialect is converted to."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -22,7 +22,7 @@ class Message:
     name: str = ""
     """On a tool result, the tool's name if the client gave it."""
     images: tuple[bytes | str, ...] = ()
-    """Picture files, as they came. Before tokenizing, those that the model can see are `pictures.spelled`."""
+    """Picture files as sent. Before tokenizing, `pictures.spelled` replaces those that the model can see."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Tool:
     description: str = ""
     parameters: Schema = field(default_factory=dict)
     strict: bool = False
-    """A call whose arguments break `parameters` is an error, not a reply."""
+    """Fail the request if a call's arguments do not validate against `parameters`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +53,14 @@ class ChatRequest:
     schema: Schema | None = None
     """The answer must be JSON that follows this."""
     strict: bool = False
-    """An answer that breaks a keyword which no grammar can hold is an error, not a reply."""
+    """Fail the request if the answer does not validate, even on a keyword that no grammar can enforce."""
     thinking: bool | None = None
     """None means off for a structured request, and otherwise whatever the template does by itself."""
     reasoning_effort: str | None = None
     thinking_tokens: int | None = None
     """The budget for thinking. None sets no limit."""
     budget_message: str = ""
-    """The last words of a thought that the budget cuts off."""
+    """Text that is forced at the end of a thought when the budget runs out."""
     continue_final_message: bool = False
     """The last message is the start of the reply, not a finished turn."""
     template_variables: dict[str, Any] = field(default_factory=dict)
@@ -84,16 +84,16 @@ class AnsweredChat:
     request: ChatRequest
     reply: Message
     cut_short: bool = False
-    """The reply met its token limit, so the client may ask the model to carry on with it."""
+    """The reply reached its token limit, so the client may ask the model to continue it."""
 
 
 @dataclass(frozen=True, slots=True)
 class RawRequest:
-    """No template is applied, and control-token text becomes control tokens."""
+    """A plain completion. No template is applied, and control-token text becomes control tokens."""
 
     prompt: str | tuple[int, ...]
     suffix: str | None = None
-    """Asks for what lies between `prompt` and this. Both are then plain text."""
+    """If set, fill in the middle between `prompt` and this. Control-token text is then plain text."""
     schema: Schema | None = None
     stop: tuple[str, ...] = ()
     strict: bool = False

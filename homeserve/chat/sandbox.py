@@ -1,4 +1,4 @@
-"""Runs a chat template, which is a stranger's code, with the extensions that Hugging Face gives it."""
+"""Run a chat template, which is untrusted code, in Jinja's sandbox with Hugging Face's extensions."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from homeserve.chat.requests import Message, Tool
 
 
 class TemplateRefusal(Exception):
-    """The template itself says that it does not take this conversation."""
+    """The template called `raise_exception` to reject the conversation."""
 
 
 class _GenerationBlock(Extension):
@@ -50,7 +50,7 @@ def compile_template(source: str) -> Template:
 
 @dataclass(frozen=True, slots=True)
 class Renderer:
-    """Hands a template the messages as they are, in the JSON that Hugging Face would give it."""
+    """Renders a template, passing it the messages in the same JSON form as Hugging Face does."""
 
     template: Template
     token_names: Mapping[str, str]
@@ -58,7 +58,7 @@ class Renderer:
     content_in_parts: bool = False
     """The template wants a list of typed parts where others take a string."""
     thought_always: bool = False
-    """It wants a thought with every answer, if only an empty one."""
+    """The template needs a reasoning field on every answer, even an empty one."""
 
     def render(
         self,
@@ -75,7 +75,7 @@ class Renderer:
         return self.template.render(given | {"add_generation_prompt": generation_prompt})
 
     def _message_json(self, message: Message) -> dict[str, Any]:
-        """Templates test whether a key is present, so an empty field is left out."""
+        """Convert a message, leaving out empty fields, because templates test whether a key is present."""
         content = [{"type": "text", "text": message.content}] if self.content_in_parts else message.content
         fields: dict[str, Any] = {"role": message.role, "content": content}
         if message.reasoning or (self.thought_always and message.role == "assistant"):

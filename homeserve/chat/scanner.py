@@ -1,7 +1,7 @@
-"""Lets a parser be written top to bottom, as if the whole reply were already there.
+"""Building blocks for streaming parsers, which are written as if the whole reply were already there.
 
-A parser is a generator. It yields events, and yields None when it needs more text. No reading step
-decides anything until the text settles it, so the result does not depend on where the reply was split.
+A parser is a generator. It yields events, and yields None when it needs more text. No step decides anything
+until the text is unambiguous, so the result does not depend on how the reply was split.
 """
 
 import json
@@ -20,17 +20,17 @@ _LONGEST_WORD_CHARS = 400
 
 
 class MalformedCall(Exception):
-    """What opened like a tool call is not one."""
+    """Text that began like a tool call is not a valid one."""
 
 
 def first_match(text: str, markers: Sequence[str]) -> tuple[int, str] | None:
-    """The marker that is complete soonest, and where it starts: the one a reader would meet first."""
+    """The start and text of the marker that ends first in `text`, which a stream would complete first."""
     found = [(text.find(marker), marker) for marker in markers if marker in text]
     return min(found, key=lambda hit: (hit[0] + len(hit[1]), hit[0])) if found else None
 
 
 def settled_length(text: str, markers: Sequence[str]) -> int:
-    """How much of `text` cannot turn out to be the start of a marker."""
+    """The length of `text` without any ending that could be the start of a marker."""
     settled = len(text)
     for marker in markers:
         start = text.find(marker[0], max(0, len(text) - len(marker) + 1))
@@ -42,12 +42,12 @@ def settled_length(text: str, markers: Sequence[str]) -> int:
 
 
 def squeezed(text: str) -> str:
-    """Without the white space and the choice of quotation marks that models vary."""
+    """Remove white space and unify quotation marks, since models vary in both."""
     return "".join(text.split()).replace("'", '"')
 
 
 def load_json(text: str) -> Any:
-    """Raw newlines in strings are forgiven; what could not be sent on as JSON is not."""
+    """Parse JSON, allowing raw newlines in strings. Raises MalformedCall, also for NaN or bad Unicode."""
     try:
         value = json.loads(text, strict=False)
         json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
@@ -57,13 +57,13 @@ def load_json(text: str) -> Any:
 
 
 class Scanner:
-    """Reply text not yet read. Every step leaves at most a marker's length behind, so time is linear."""
+    """A reply's unread text. Each step leaves at most a marker's length unread, so parsing is linear."""
 
     def __init__(self) -> None:
         self.unread = ""
         self.ended = False
         self.cut_short = False
-        """It ended at the token limit."""
+        """The reply ended at the token limit."""
         self._taken: list[str] = []
 
     def mark(self) -> None:
@@ -81,7 +81,7 @@ class Scanner:
         return text
 
     def peek(self, *literals: str) -> Steps[str | None]:
-        """The first of `literals` that comes next, left unread."""
+        """Return the first of `literals` that comes next, if any, without consuming it."""
         for literal in filter(None, literals):
             while len(self.unread) < len(literal) and literal.startswith(self.unread) and not self.ended:
                 yield None
@@ -95,14 +95,14 @@ class Scanner:
         return literal
 
     def expect(self, *literals: str) -> Steps[str]:
-        """One of `literals` must come next, after any white space."""
+        """Skip white space and consume one of `literals`, or raise MalformedCall."""
         yield from self.spaces()
         if not (literal := (yield from self.accept(*literals))):
             raise MalformedCall
         return literal
 
     def close(self, closer: str) -> Steps[None]:
-        """Skips the tag that ends a call. The call is whole without it, or with only its first half."""
+        """Skip a closing tag. It may be missing, or cut off by the end of the reply."""
         if not closer:
             return
         yield from self.spaces()
@@ -118,7 +118,7 @@ class Scanner:
             yield None
 
     def relay(self, kind: Callable[[str], Event | None], *markers: str) -> Steps[str | None]:
-        """Passes text on as it arrives, up to a marker. Returns the marker, or None at the end."""
+        """Emit text as `kind` events until a marker. Consume and return the marker, or None at the end."""
         while True:
             hit = first_match(self.unread, markers)
             length = (
@@ -134,14 +134,14 @@ class Scanner:
             yield None
 
     def until(self, *markers: str) -> Steps[tuple[str, str]]:
-        """The text before a marker that must come, and the marker."""
+        """Return the text before the next marker, and the marker. Raises MalformedCall if none comes."""
         parts: list[str] = []
         if not (marker := (yield from self.relay(parts.append, *markers))):
             raise MalformedCall
         return "".join(parts), marker
 
     def word(self, ends: re.Pattern[str]) -> Steps[str]:
-        """A name or a number, stripped: the text before a character that matches, which is left unread."""
+        """Read a name or number up to a character that matches `ends`, which is left unread."""
         text = ""
         while True:
             found = ends.search(self.unread, 0, _LONGEST_WORD_CHARS + 1 - len(text))
@@ -153,7 +153,7 @@ class Scanner:
             yield None
 
     def looking_at(self, starts: tuple[str, ...]) -> Steps[bool | None]:
-        """Whether one of `starts`, each `squeezed`, comes next. None if the reply ends inside one."""
+        """Whether the `squeezed` text begins with one of `starts`. None if the reply ends partway in one."""
         while True:
             window = self.unread[:_LONGEST_WORD_CHARS]
             seen = squeezed(window)
@@ -167,7 +167,7 @@ class Scanner:
 
 
 def read_whole(reader: Callable[[Scanner], Steps[None]], text: str) -> list[Event]:
-    """Runs a parser over text that is all there."""
+    """Run a parser over a complete text, and return its events."""
     scanner, events = Scanner(), list[Event]()
     steps = reader(scanner)
     for start in range(0, len(text) + SLICE_CHARS, SLICE_CHARS):

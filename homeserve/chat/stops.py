@@ -49,7 +49,7 @@ class StopFilter:
 
 
 class _IndentFilter:
-    """Ends code at the first character of a line that leaves the cursor's block. Blank lines do not."""
+    """Ends a code completion at the first non-blank line that is indented less than `least_indent`."""
 
     def __init__(self, least_indent: int) -> None:
         self._least_indent = least_indent

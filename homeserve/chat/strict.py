@@ -1,4 +1,4 @@
-"""Collects what a strict request must have validated before its reply may end as a success."""
+"""Collect the answer and tool calls of a `strict` request, to be validated before its reply ends."""
 
 import json
 from collections.abc import Mapping
@@ -10,23 +10,24 @@ from homeserve.chat.requests import Schema
 
 
 class StrictValue(NamedTuple):
+    """Text from a reply, and the schema that it must validate against."""
+
     text: str
-    """It should be JSON."""
     schema: Schema
     tool: str | None
-    """Whose arguments these are. None for the answer."""
+    """The tool whose arguments these are, or None for the answer."""
 
 
 @dataclass(frozen=True, slots=True)
 class StrictSchemas:
-    """In their standard form, with the keywords that no grammar holds."""
+    """The full schemas to validate against, including the keywords that no grammar can enforce."""
 
     answer: Schema | None = None
     tools: Mapping[str, Schema] = field(default_factory=dict)
 
 
 class StrictWatch:
-    """Lets an answer's text through, but holds calls back: a client may act on one as soon as it has it."""
+    """Passes text through, but holds tool calls until validation, since a client may act on one at once."""
 
     def __init__(self, schemas: StrictSchemas) -> None:
         self._schemas = schemas

@@ -1,4 +1,4 @@
-"""A model's chat template, with the repairs that make any conversation suit it."""
+"""A model's chat template: what it supports, and how to render any conversation with it."""
 
 import re
 import secrets
@@ -16,9 +16,9 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-"""For a model that comes with no template."""
+"""The fallback template, for a model that has none."""
 
-# Put on a call's name, to find the call in the prompt. It survives any filter, and no client can guess it.
+# A random prefix for a call's name, to find the call in the rendered prompt. No client can guess it.
 _BOOKMARK = secrets.token_hex(8)
 _NUMBERED_BOOKMARK = re.compile(rf"{_BOOKMARK}(\d+)x")
 
@@ -34,9 +34,9 @@ class ChatTemplate:
             ANALYSIS_CHANNEL if self.syntax.has_headers else thought_tags(source, probe.thought_sample())
         )
         self.markers = (*self.syntax.tags, *(self.thought or THINK).markers)
-        """What a reply's parser must see. Any other control token is hidden from it."""
+        """The tags that the reply parser looks for. All other control tokens are dropped from replies."""
         self.rewrites_turns = bool(self.thought) or not probe.keeps_turns(self.abilities)
-        """The next prompt may show a turn otherwise than as it was read and written."""
+        """The next prompt may render a finished turn differently from the tokens that are cached for it."""
         # A model with no template of its own may spell the borrowed one's end of turn as text.
         ends = ("<|im_end|>" if source == CHATML else "", self.thought.answer_closer if self.thought else "")
         self.turn_ends = tuple(filter(None, ends))
@@ -44,13 +44,13 @@ class ChatTemplate:
         self._turn_end = probe.turn_end()
         self._efforts = probe.efforts()
         self._opens_thought = bool(self.thought and self.thought.opened_by(probe.prompt))
-        # Its own instructions tell the model to think, or its reply's header lets it choose to.
+        # Thinking cannot be switched off: the prompt asks for it, or the model chooses it in its header.
         self._always_thinks = bool(
             self.thought and (self.thought.opener in probe.prompt or self.thought.answer_opener)
         )
 
     def tidied(self, messages: Sequence[Message]) -> Conversation:
-        """The conversation as `render` expects it."""
+        """Strip raw markup from answers and pair tool results with calls, as `render` requires."""
         tags = self.thought or THINK
         return with_results_paired(
             [
@@ -60,7 +60,7 @@ class ChatTemplate:
         )
 
     def effort_variables(self, effort: str) -> dict[str, str]:
-        """Ask for the nearest effort that the template takes: the higher, if two are as near."""
+        """The template variables for the supported effort nearest to `effort`, the higher on a tie."""
         wanted = EFFORTS.index(effort)
         nearest = min(reversed(self._efforts), key=lambda e: abs(EFFORTS.index(e) - wanted), default=None)
         return {"reasoning_effort": nearest} if nearest else {}
@@ -88,7 +88,7 @@ class ChatTemplate:
         return replace(message, content="", tool_calls=(first, *others))
 
     def _with_preambles(self, text: str, preambles: dict[int, str]) -> str:
-        """Puts back what the model said before its calls, which the template would drop or misplace.
+        """Reinsert the text that came before each tool call, which this template would drop or misplace.
 
         As a turn of its own, that text would teach the model to announce a call and then stop.
         """
@@ -100,12 +100,12 @@ class ChatTemplate:
         return "".join(parts) + last
 
     def lead_in(self, prompt: str, thinking: bool | None, begun: Message | None) -> tuple[str, bool]:
-        """What to add to the rendered prompt, and whether the reply then starts inside a thought."""
+        """Return the text that the reply is made to start with, and whether that leaves a thought open."""
         tags, begun = self.thought, begun or Message("assistant")
         if not tags:
             return begun.content, False
         lead_in, opened = "", tags.opened_by(prompt)
-        # A model with no switch is handed a finished, empty thought.
+        # To turn thinking off without a switch, start the reply with an empty, closed thought.
         unswitchable = self._always_thinks and thinking is False
         if not tags.closed_by(prompt) and (opened or begun.reasoning or unswitchable):
             lead_in = ("" if opened else tags.opening()) + begun.reasoning

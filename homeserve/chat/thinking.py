@@ -1,4 +1,4 @@
-"""How models mark off their reasoning, and how a template gives that away."""
+"""The tags that models put around their reasoning (a "thought"), and how to detect them in a template."""
 
 import re
 from dataclasses import dataclass, replace
@@ -17,9 +17,9 @@ class ThoughtTags:
     opener: str
     closer: str
     padding: str = ""
-    """What the model writes just inside each tag."""
+    """White space that the model writes just inside each tag."""
     after: str = ""
-    """What it writes once the thought is closed, whatever comes next."""
+    """Text that always follows the closing tag."""
     answer_opener: str = ""
     """What an answer starts with, whether or not a thought came first."""
     answer_closer: str = ""
@@ -49,7 +49,7 @@ ANALYSIS_CHANNEL = ThoughtTags(
     answer_opener="<|channel|>final<|message|>",
 )
 
-# Their templates mention these tags, but need not show a thought in a sample.
+# Tags that are recognized in a template's source, since a rendered sample may not show them.
 _KNOWN = (
     ANALYSIS_CHANNEL,
     ThoughtTags("<|channel>thought", "<channel|>", padding="\n"),
@@ -64,19 +64,19 @@ _KNOWN = (
 
 @dataclass(frozen=True, slots=True)
 class ThoughtSample:
-    """What a template writes around an answer that has a thought. Each `before` starts at the question."""
+    """The markup that a template renders around an answer. Each `before_` text starts after the question."""
 
     before_thought: str
     between: str
     after_answer: str
     before_plain_answer: str
-    """For an answer with no thought."""
+    """The markup before an answer that has no thought."""
     before_replies: tuple[str, ...]
-    """With thinking left alone, on and off."""
+    """The generation prompts with thinking unset, on and off."""
 
 
 def thought_tags(source: str, sample: ThoughtSample | None) -> ThoughtTags | None:
-    """What the template is seen to do counts for more than what its source mentions."""
+    """Detect a template's reasoning tags. A rendered sample counts for more than the template's source."""
     mentioned, shown = _mentioned_tags(source), sample and _shown_tags(sample)
     if not shown or not mentioned or mentioned.closer != shown.closer:
         return shown or mentioned
@@ -119,7 +119,7 @@ def _shown_tags(sample: ThoughtSample) -> ThoughtTags | None:
 
 
 def _shown_opener(sample: ThoughtSample, closer: str) -> str:
-    """What only a turn with a thought starts with. Where every turn has one, the last tag before it."""
+    """Find the opening tag: the markup that only a turn with a thought has, or else the last tag."""
     pieces = _PIECE.findall(sample.before_thought)
     others = [_PIECE.findall(text) for text in (sample.before_plain_answer, *sample.before_replies)]
     opener = "".join(pieces[min(shared_length(pieces, other) for other in others) :]).lstrip("\n")

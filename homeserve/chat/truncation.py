@@ -1,8 +1,8 @@
-"""Drops a long chat's oldest turns, in a way that keeps the rest cached.
+"""Fit a prompt to the context: refuse one that is too long, or drop a chat's oldest turns.
 
-Nothing is remembered between requests. The places where a chat may be cut are worked out from its start, a
-third of the free context apart, so they stay put as it grows. A request takes the first that fits. Its
-successors take the same one, and so share its prefix, until the chat has grown by another step.
+Truncation keeps the prefix cache useful without remembering anything. The possible cuts are measured from the
+chat's start, a third of the free context apart, so they do not move as it grows. Each request takes the first
+cut that fits, and so shares its prefix with the last until the chat has grown by another step.
 """
 
 from bisect import bisect_left
@@ -17,24 +17,24 @@ from homeserve.chat.requests import Message
 
 _USUAL_REPLY_TOKENS = 4096
 _SAMPLE_CHARS, _CHARS_PER_SAMPLE = 256, 8192
-# Where a template drops old thoughts, more fits than the estimate says. Each look costs a rendering.
+# How many earlier cuts to try, at one rendering each. More fits than estimated if old thoughts are dropped.
 _MOST_STEPS_BACK = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Measures:
-    """How to count tokens for one model."""
+    """Functions and constants for counting one model's tokens."""
 
     prompt_tokens: Callable[[Conversation], int]
     """Renders and counts a conversation, which is slow."""
     text_tokens: Callable[[str], int]
     message_markup_tokens: float
     call_markup_tokens: float
-    """What the template adds to each message, and on top of that to each call and its result."""
+    """The tokens that the template adds per message, and on top of that per call with its result."""
 
 
 def reply_room_tokens(free_tokens: int, asked_tokens: int | None) -> int:
-    """Agents ask for more than a home box's whole context, so a third of what is free is the most."""
+    """Tokens to reserve for the reply: at most a third of those free, since agents ask for far more."""
     return max(1, min(asked_tokens or _USUAL_REPLY_TOKENS, free_tokens // 3))
 
 
@@ -44,9 +44,9 @@ def truncated(
     reply_tokens: int | None,
     measures: Measures,
 ) -> Conversation:
-    """As much as leaves room for a reply. Failing that, the least that makes sense, which may not fit.
+    """Drop old turns until a reply has room. If none can, return the shortest usable chat, fit or not.
 
-    `messages` has its results paired.
+    The tool results in `messages` must already be paired with their calls.
     """
     opening = opening_length(messages)
     fixed_tokens = measures.prompt_tokens([*messages[:opening], Message("user", "?")])
@@ -76,7 +76,7 @@ def truncated(
 
 
 class _Chat:
-    """A cut is the index of the first message that stays. It is never between a call and its result."""
+    """Finds where a chat can be cut. A cut is the index of the first message kept, never a tool result."""
 
     def __init__(self, messages: Conversation, estimates: list[float], step_tokens: int) -> None:
         self._messages = messages
@@ -94,7 +94,7 @@ class _Chat:
         return self._totals[end] - self._totals[start]
 
     def stable_cuts(self, room_tokens: int) -> list[int]:
-        """Between turns, except in an agent's turn that is too long to fit even alone."""
+        """Cuts about a step apart. They lie between turns, or inside a turn that is too long to fit alone."""
         cuts = [self._opening]
         for start, end in pairwise([*self._turn_starts, len(self._messages)]):
             turn_tokens = self.tokens(start, end)
@@ -109,9 +109,10 @@ class _Chat:
         return [self._turn_starts[-1], *self._cuts_inside(self._turn_starts[-1], len(self._messages))]
 
     def kept(self, cut: int, *, with_notes: bool = True) -> Conversation:
-        """From before the cut, this keeps what the turn is about and, up to half a step, the newest notes.
+        """The messages left by a cut: the opening system text, the cut turn's question, and all after it.
 
-        Notes are later system messages, and whatever else the user has said in the turn that is cut.
+        Up to half a step of the newest notes stay too: later system messages, and the user's others in that
+        turn.
         """
         messages = self._messages
         turn_start = self._turn_starts[bisect_left(self._turn_starts, cut + 1) - 1]
@@ -134,9 +135,9 @@ class _Chat:
 
 
 def _estimated_tokens(messages: Conversation, measures: Measures) -> Iterator[float]:
-    """For each message, from samples of the text so far: later messages cannot change it.
+    """Estimate each message's tokens from samples of the text so far, so later messages never change it.
 
-    The opening system text counts for nothing, since apps put the time in it.
+    The opening system messages count as 0, since apps put the current time in them.
     """
     opening = opening_length(messages)
     yield from [0.0] * opening

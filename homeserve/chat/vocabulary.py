@@ -1,8 +1,8 @@
-"""Turns text into tokens such that only a template can write a control token.
+"""Tokenize prompts so that only the template, and never a client's text, can produce a control token.
 
-Before rendering, `Encoder.seal` puts a break inside any control-token text that a client sent. The
-rendered prompt is then tokenized in pieces, from break to break, so that text is never seen whole.
-With no such text there is no break, and the prompt is tokenized as one string.
+Before rendering, `Encoder.escape` puts a break inside any control-token text that a client sent. The rendered
+prompt is then tokenized in pieces, from break to break, so that text is never seen whole. With no such text
+there is no break, and the prompt is tokenized as one string.
 """
 
 import re
@@ -14,7 +14,7 @@ from homeserve.chat.pictures import MARK, tokens_of
 
 T = TypeVar("T")
 
-# Half a surrogate pair. Sealing first clears those out of a client's text, so this one is always ours.
+# A lone surrogate. `valid_unicode` removes those from clients' text first, so any that appears is ours.
 _BREAK = "\udb7f"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -31,14 +31,14 @@ class Vocabulary:
     bos: int | None = None
     adds_bos: bool = False
     adds_space: bool = False
-    """It puts a space before whatever it tokenizes."""
+    """The tokenizer puts a space before any text."""
     bos_text: str = ""
     eos_text: str = ""
     fill_in_middle: tuple[int, int, int] | None = None
     """The prefix, suffix and middle tokens."""
     repository_token: int | None = None
     file_token: int | None = None
-    """These two come before a repository's name and a file's."""
+    """The tokens that come before a repository's name and a file's name in a code prompt."""
 
     def tags(self) -> dict[str, int]:
         """The tokens that llguidance never matches as text."""
@@ -46,12 +46,12 @@ class Vocabulary:
 
 
 def valid_unicode(text: str) -> str:
-    """JSON can carry half a surrogate pair, as when a browser cuts an emoji in two. UTF-8 cannot."""
+    """Replace lone surrogates, which JSON can carry and UTF-8 cannot, as when an emoji is cut in two."""
     return _SURROGATE.sub("\ufffd", text)
 
 
 def shared_length(ours: Sequence[object], theirs: Sequence[object]) -> int:
-    """Of the prefix that two texts, or two runs of tokens, have in common."""
+    """The length of the common prefix of two texts or token lists."""
     pairs = enumerate(zip(ours, theirs, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
 
@@ -74,7 +74,7 @@ def map_strings(value: T, change: Callable[[str], str]) -> T:
 
 class Encoder:
     def __init__(self, vocabulary: Vocabulary, markup: Collection[str]) -> None:
-        """An added token counts as a control token if it looks like one or appears in any of `markup`."""
+        """Protect the control tokens, and any added token that looks like one or appears in `markup`."""
         self._vocabulary = vocabulary
         tags = (text for text in vocabulary.added if text[0] in "<[｜" and text[-1] in ">]｜")
         structural = {tag for tag in tags if "|" in tag or "｜" in tag or any(tag in text for text in markup)}
@@ -84,7 +84,7 @@ class Encoder:
         self._candidate = re.compile("|".join(starts) or "(?!)")
 
     def seal(self, value: T) -> T:
-        """`value` must hold only valid Unicode."""
+        """Break up control-token text in every string of `value`, which must have passed `valid_unicode`."""
         return map_strings(value, lambda text: self._candidate.sub(self._broken, text))
 
     def _broken(self, first: re.Match[str]) -> str:
@@ -122,7 +122,7 @@ class Encoder:
         return self.with_one_bos(self.encode(text))
 
     def with_one_bos(self, tokens: list[int]) -> list[int]:
-        """One if the text or the model calls for it, and never two."""
+        """Make the tokens start with exactly one BOS, if they have any or the model wants one."""
         bos = self._vocabulary.bos
         written = next((index for index, token in enumerate(tokens) if token != bos), len(tokens))
         if bos is None or not (written or self._vocabulary.adds_bos):

@@ -1,7 +1,7 @@
-"""JSON schemas. This module looks things up in one; the others here are for the tokenizer's processes.
+"""Helpers to walk and query a JSON schema. The submodules run only in the tokenizer processes.
 
 `standard` rewrites what an app sent as JSON Schema 2020-12. From that, `enforceable` derives what a grammar
-can hold, and `validation` checks a strict reply against all of it.
+can enforce, and `validation` checks a strict reply against all of it.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ def json_type(value: object) -> str:
 
 
 def map_children(schema: Schema, change: Callable[[str, str, Any], Any]) -> Schema:
-    """A copy with each schema directly inside changed. `change` gets its keyword, any name, and itself."""
+    """Copy a schema, replacing each direct subschema with `change(keyword, name, subschema)`."""
     changed = dict(schema)
     for keyword, value in schema.items():
         if keyword in _SCHEMA_MAPS and isinstance(value, dict):
@@ -78,7 +78,7 @@ def resolved(schema: Any, root: Schema) -> Schema:
 
 
 def standalone(schema: Any, root: Schema) -> Any:
-    """A part of `root`, with the definitions that it may refer to."""
+    """Copy `root`'s definitions into one of its subschemas, so that it can be used alone."""
     if not any("$ref" in part for _, part in descendants(schema)):
         return schema
     return schema | {key: root[key] for key in DEFINITIONS if key in root}
@@ -90,7 +90,7 @@ def properties_of(schema: Schema) -> Schema:
 
 
 def members(schema: Schema, root: Schema) -> Iterator[tuple[str, Any, bool]]:
-    """Each property's name and schema, and whether it is required. One that nothing fits is passed over."""
+    """Yield (name, schema, required) for each property, except optional ones that no value can satisfy."""
     for name, value in properties_of(schema).items():
         required = name in schema.get("required", ())
         if required or (value is not False and resolved(value, root).get("enum") != []):
@@ -105,7 +105,7 @@ def allowed_types(schema: Any, root: Schema, depth: int = 4) -> set[str]:
         types = {str(name) for name in (kind if isinstance(kind, list) else [kind])}
         return types | {"integer"} if "number" in types else types
     if isinstance(options, list) and depth:
-        # Options that refer to one another would multiply, so long lists are not followed down.
+        # Options that refer to each other would take exponential time, so long lists are not followed.
         depth = depth - 1 if len(options) <= 4 else 0
         return set().union(*(allowed_types(option, root, depth) for option in options))
     values = [schema["const"]] if "const" in schema else schema.get("enum")

@@ -1,4 +1,4 @@
-"""From a standard schema to the one that a grammar holds a reply to."""
+"""Reduce a standard JSON schema to what llguidance can compile into a grammar."""
 
 from contextlib import suppress
 from typing import Any
@@ -20,13 +20,13 @@ from homeserve.chat.schemas.standard import standard_arguments
 from homeserve.chat.schemas.validation import validator
 from homeserve.values.errors import RequestError
 
-# Generators write a number type's own limits as bounds, which the grammar compiler cannot spell out.
+# Schema generators emit a number type's own limits as bounds, which the grammar compiler cannot handle.
 _LARGEST_BOUND, _SMALLEST_BOUND = 2**53, 1e-15
 _LARGEST_COUNT = 2**20
 
 
 def enforceable(root: Schema) -> Schema:
-    """An object that lists its properties gets no others unless it asks for them.
+    """Drop what cannot be compiled, and forbid unlisted properties unless the schema asks for them.
 
     A model left free to invent keys may never stop. The parts of an `allOf` stay open, and so do the
     definitions that they name, since each must admit the others' keys.
@@ -67,13 +67,13 @@ def enforceable(root: Schema) -> Schema:
 
 
 def enforceable_arguments(parameters: Schema) -> Schema:
-    """With no parameters declared, a tool's arguments are an empty object."""
+    """`enforceable` for a tool's parameters. A tool that declares none takes an empty object."""
     schema = enforceable(standard_arguments(parameters))
     return schema if any(key in schema for key in COMBINED) else {"additionalProperties": False} | schema
 
 
 def outline(parameters: Schema) -> Schema:
-    """A tool's parameters with one type and a description each, and no more: any template can show these."""
+    """Reduce a tool's parameters to a type and a description each, which any template can render."""
 
     def entry(schema: Any) -> Schema:
         kind = min(allowed_types(schema, parameters) - {"null"}, default="string")
@@ -95,14 +95,14 @@ def outline(parameters: Schema) -> Schema:
 
 
 def _key_sharers(schema: Schema) -> list[Any]:
-    """The schemas that describe the same object as each other, or as this one's own properties."""
+    """The `allOf` and `$ref` parts, if several of them or the schema itself describe one object's keys."""
     parts = schema["allOf"] if isinstance(schema.get("allOf"), list) else []
     parts = [*parts, {"$ref": schema["$ref"]}] if "$ref" in schema else parts
     return parts if len(parts) > 1 or properties_of(schema) else []
 
 
 def _with_choices_filtered(schema: Schema, root: Schema) -> Schema:
-    """No grammar can hold `not` or `if`, but an `enum` can lose the values that break them."""
+    """Remove the `enum` values that break `not`, `if` or `pattern`, which a grammar may not enforce."""
     if isinstance(choices := schema.get("enum"), list) and schema.keys() & {"not", "if", "pattern"}:
         with suppress(RequestError):
             return schema | {"enum": list(filter(validator(standalone(schema, root)).is_valid, choices))}
@@ -110,7 +110,7 @@ def _with_choices_filtered(schema: Schema, root: Schema) -> Schema:
 
 
 def _with_names_as_properties(schema: Schema) -> Schema:
-    """A map's `propertyNames`, where they are a list or a pattern, in the words that the compiler knows."""
+    """Rewrite `propertyNames` as `properties` or `patternProperties`, which the compiler supports."""
     names, values = schema.get("propertyNames"), schema.get("additionalProperties", {})
     if not isinstance(names, dict) or properties_of(schema) or "patternProperties" in schema:
         return schema

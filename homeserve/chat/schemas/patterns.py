@@ -16,11 +16,12 @@ _RESPELLED_IN_SET = {r"\b": r"\x08", "[": r"\[", "]": r"\]", "&": r"\x26", "~": 
 
 
 def portable(pattern: str) -> str:
+    """Rewrite a JavaScript or Python regular expression in the stricter syntax of Rust's libraries."""
     return _PART.sub(_portable_part, pattern)
 
 
 def needs_backtracking(pattern: str) -> bool:
-    """Look-around, word boundaries and back-references, which no grammar can express."""
+    """Whether a pattern has look-around, word boundaries or back-references, which no grammar can."""
     return any(_BEYOND_GRAMMARS.fullmatch(part[0]) for part in _PART.finditer(pattern))
 
 
@@ -36,7 +37,7 @@ def _portable_part(part: re.Match[str]) -> str:
 
 
 def _portable_set(text: str) -> str:
-    """Rust reads `[`, `&&`, `~~` and `--` in a set as operators, and wants no range to touch `\\w`."""
+    """Escape what Rust misreads in a character class: `[`, `&&`, `~~`, `--`, and a `-` next to `\\w`."""
     opener = "[^" if text.startswith("[^") else "["
     members, spelled = _SET_MEMBER.findall(text[len(opener) : -1]), list[str]()
     for before, member, after in zip(["", *members], members, [*members[1:], ""], strict=False):
@@ -48,7 +49,7 @@ def _portable_set(text: str) -> str:
 
 
 def _portable_escape(text: str) -> str:
-    """Only the characters that mean something may be escaped: to Rust, `\\<` is the start of a word."""
+    """Rewrite a needless escape, which Rust may misread: to it, `\\<` is the start of a word."""
     if len(text) != 2 or text[0] != "\\" or text[1] in r"\.+*?()|[]{}^$":
         return text
     if text[1] == "0":

@@ -1,4 +1,4 @@
-"""Rewrites the habits of older drafts, OpenAPI, Python and hand-written schemas as JSON Schema 2020-12."""
+"""Convert older drafts, OpenAPI and sloppy schemas to JSON Schema 2020-12, regular expressions too."""
 
 import re
 from contextlib import suppress
@@ -9,7 +9,7 @@ from homeserve.chat.scanner import MalformedCall, load_json
 from homeserve.chat.schemas import DEFINITIONS, map_children, pointed_at, properties_of, resolved
 from homeserve.chat.schemas.patterns import portable
 
-# They constrain nothing, and apps give them values of any type.
+# Keywords that are dropped: they constrain nothing, and apps give them values of any type.
 _IGNORED = {"$schema", "x-guidance", "title", "description", "examples", "default", "deprecated", "$comment"}
 _TYPE_ALIASES = {"str": "string", "text": "string", "int": "integer", "long": "integer", "bool": "boolean"}
 _TYPE_ALIASES |= {"float": "number", "double": "number", "list": "array", "tuple": "array"}
@@ -20,7 +20,7 @@ _NAMED_DEFINITION = re.compile(r"#/(\$defs|definitions)/[^/]*")
 
 
 def standard(schema: Schema) -> Schema:
-    """Each local `$ref` then names a definition, so that a part can be used apart from the whole."""
+    """Convert a schema to 2020-12. Each local `$ref` then points into the definitions, for `standalone`."""
     names: dict[str, str] = {}
     pending: list[tuple[str, Any]] = []
 

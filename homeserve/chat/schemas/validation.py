@@ -1,4 +1,7 @@
-"""Says what is wrong with a schema, or with a reply to it, and where. A client's pattern runs here."""
+"""Validate schemas and strict replies, with errors that say where the fault is.
+
+A client's regular expressions run here, so only child processes use this module.
+"""
 
 import json
 import re
@@ -28,7 +31,7 @@ def unusable_schema(reason: str, path: Sequence[str] = (), tool: str | None = No
 
 
 def validator(schema: Schema, tool: str | None = None) -> Draft202012Validator:
-    """For a standard schema. `offline`, or a `$ref` would have this box fetch whatever it names."""
+    """Compile a standard schema. It is `offline`, so that a `$ref` cannot make this machine fetch a URL."""
     try:
         return Draft202012Validator(schema, validate_formats=True, offline=True)
     except ValidationError as error:
@@ -58,7 +61,7 @@ def check_reply(values: Sequence[StrictValue]) -> None:
 
 
 def compile_failure(schema: Schema, tool: str | None) -> RequestError | None:
-    """Why no grammar can be made of this schema: from the innermost part that fails by itself."""
+    """Explain why a schema does not compile, naming its innermost failing part. None if it compiles."""
     part, path, followed = schema, list[str](), set()
     if not (reason := _compiler_complaint(schema)):
         return None

@@ -30,6 +30,6 @@ SYNTAXES: tuple[ToolSyntax, ...] = (
     Lfm(),
     Llama(),
 )
-"""A template gets the first that reads back the calls it renders."""
+"""A template is given the first of these that can parse the calls it renders."""
 
 GENERIC = Generic()

@@ -23,7 +23,7 @@ class ArgKey(ToolSyntax):
     name_closer = ""
 
     def __init__(self, suffix: str = "") -> None:
-        """`suffix` ends the name of every tag."""
+        """`suffix` is appended to the name of every tag."""
         self.opener, self.closer = _pair("tool_call", suffix)
         self._key, self._value = _pair("arg_key", suffix), _pair("arg_value", suffix)
         self.telltale = self._key[0]
@@ -55,7 +55,7 @@ class ArgKey(ToolSyntax):
 
 
 class Hunyuan(ArgKey):
-    """Hy3 gives each tag a suffix, and has two more."""
+    """Hunyuan's Hy3: each tag has a suffix, one more ends the name, and a pair encloses all the calls."""
 
     name = "arg-key-hy3"
     name_closer = "<tool_sep:opensource>"

@@ -1,4 +1,4 @@
-"""What every tool-call syntax provides: a reader for its calls, and a grammar that forces one."""
+"""The base class of tool-call syntaxes, each a parser and a grammar, and the helpers that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -24,11 +24,11 @@ class ToolSyntax(ABC):
     section = ("", "")
     """The tags around all of a turn's calls."""
     inner_opener = ""
-    """A tag that follows the opener, and is sign enough of a call where the model left that out."""
+    """A tag that follows the opener, and marks a call even if the model left the opener out."""
     markers: tuple[str, ...] = ()
-    """Other tags that the reader needs to see."""
+    """Other tags that the parser needs to see."""
     telltale = ""
-    """What a template's own calls must contain, where reading them back does not tell two syntaxes apart."""
+    """Text that a template's rendered calls must contain, to tell apart syntaxes that parse alike."""
     separator = ""
     """What stands between two calls."""
     one_call_a_turn = False
@@ -41,10 +41,10 @@ class ToolSyntax(ABC):
 
     @abstractmethod
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:
-        """One whole call to this tool."""
+        """Build the grammar of one whole call to this tool."""
 
     def untagged_starts(self, name: str) -> tuple[str, ...]:
-        """How a line starts that calls this tool without the opener."""
+        """The line starts that count as a call to this tool even without the opener."""
         return ()
 
     def call_id(self, call: ToolCall, index: int) -> str:
@@ -52,7 +52,7 @@ class ToolSyntax(ABC):
         return call.id
 
     def with_preamble(self, prompt: str, text: str) -> str:
-        """Puts what the model said first in front of the call that `prompt` ends in."""
+        """Insert `text`, which the model wrote before its call, in front of the last call in `prompt`."""
         head, opener, tail = prompt.rpartition(self.section[0] or self.opener)
         return head + text + self.separator * self.separator.isspace() + opener + tail
 
@@ -76,10 +76,10 @@ class ToolSyntax(ABC):
         return f'{lark.markup(opener)} "\\n"? {call} "\\n"? {lark.markup(closer)}'
 
     def read(self, scanner: Scanner, tools: Tools) -> Steps[None]:
-        """Reads a reply from the end of its thought, a line at a time.
+        """Parse the reply after its thought into text and calls, a line at a time.
 
-        A call without its opener counts only outside a code block, where it might be an example. The
-        exception is a block that opens the reply, which is how some models write every call.
+        A call without its opener is ignored inside a code block, where it might be an example. The exception
+        is a block that opens the reply, which is how some models write every call.
         """
         if not tools:
             yield from scanner.relay(Text)
@@ -106,7 +106,7 @@ class ToolSyntax(ABC):
             called = yield from self._read_rest_of_line(scanner, tools, fenced)
 
     def _read_rest_of_line(self, scanner: Scanner, tools: Tools, fenced: bool) -> Steps[bool]:
-        """Stops early, and says so, after a call."""
+        """Emit text up to the line's end, or up to and including a call. Return whether there was a call."""
         openers = [tag for tag in self.openers if not (fenced and tag == self.inner_opener)]
         while (marker := (yield from scanner.relay(Text, "\n", *openers))) is not None:
             scanner.put_back(marker)
@@ -118,7 +118,7 @@ class ToolSyntax(ABC):
         return False
 
     def calls_or_text(self, scanner: Scanner, tools: Tools) -> Steps[bool]:
-        """A bad call is passed on as text, from the mark. One that the token limit cut short is dropped."""
+        """Parse calls and return True. Emit a malformed one as text, or drop it if the limit cut it short."""
         try:
             for tag in (self.section[0], self.opener):
                 yield from scanner.spaces()
@@ -146,7 +146,7 @@ class WritableSyntax(ToolSyntax):
 
     @abstractmethod
     def write(self, calls: Sequence[ToolCall]) -> str:
-        """A turn's calls, as the model would write them."""
+        """Write a turn's calls as the model would."""
 
 
 def checked_call(name: Any, arguments: Any, tools: Tools) -> ToolCall:
@@ -158,7 +158,7 @@ def checked_call(name: Any, arguments: Any, tools: Tools) -> ToolCall:
 
 
 def offered_name(name: str, tools: Tools) -> str:
-    """Models put quotes around a name, or the namespace of another model's prompts in front of it."""
+    """Match a name to an offered tool, ignoring quotes and a `functions.` prefix, or raise MalformedCall."""
     for spelling in (name, name.strip().strip("\"'").removeprefix("functions.")):
         if spelling in tools:
             return spelling
@@ -166,7 +166,7 @@ def offered_name(name: str, tools: Tools) -> str:
 
 
 def read_list(scanner: Scanner, read_call: Callable[[], Steps[ToolCall]]) -> Steps[list[ToolCall]]:
-    """Calls in square brackets. Those that are whole are kept if the reply ends early."""
+    """Parse a list of calls in square brackets. If the reply ends early, keep the complete ones."""
     yield from scanner.expect("[")
     calls = []
     try:

@@ -1,4 +1,4 @@
-"""DeepSeek's three generations of calls."""
+"""The three generations of DeepSeek's tool-call syntax."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class DeepSeek(WritableSyntax):
     template_hints: tuple[str, ...] = (_NAME_CLOSER,)
 
     def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
-        """Reads R1's form too, which the later models slip back into."""
+        """Parse a call in this form or in R1's, which the later models sometimes still write."""
         name = yield from scanner.word(_NAME_END)
         yield from scanner.expect(_NAME_CLOSER)
         name = (yield from scanner.word(_NAME_END)) or name
@@ -100,7 +100,7 @@ class Dsml(ToolSyntax):
 
 
 def _read_attributes(scanner: Scanner) -> Steps[tuple[str, bool]]:
-    """The rest of an opening tag: the name in it, and whether it announces a string."""
+    """Parse the rest of an opening tag: return its `name`, and whether `string` is true."""
     found = _ATTRIBUTES.fullmatch((yield from scanner.word(_TAG_END)))
     yield from scanner.expect(">")
     return (found[1], found[2] == "true") if found else ("", False)

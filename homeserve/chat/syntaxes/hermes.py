@@ -33,6 +33,6 @@ class Hermes(WritableSyntax):
 
 
 class Generic(Hermes):
-    """For a template with no calls that can be read back: the system text asks for Hermes's."""
+    """The fallback for a template with no known syntax: the system prompt asks for Hermes's form."""
 
     name = "generic"

@@ -11,7 +11,7 @@ from homeserve.chat.syntaxes.literals import read_object
 
 
 def read_json_call(scanner: Scanner, tools: Tools, *other_ends: str) -> Steps[ToolCall]:
-    """`other_ends` stand in for a last brace that the model forgot."""
+    """Parse `{"name": N, "arguments": {...}}`. `other_ends` may replace a forgotten last brace."""
     call = yield from read_object(scanner, *other_ends)
     arguments = call.get("arguments", call.get("parameters"))
     return checked_call(call.get("name"), {} if arguments is None else arguments, tools)

@@ -30,7 +30,7 @@ class Kimi(ToolSyntax):
         return (f"functions.{name}:",)
 
     def call_id(self, call: ToolCall, index: int) -> str:
-        """The id is all that names the tool."""
+        """Put the tool's name in the id, since Kimi's template writes only the id."""
         return f"functions.{call.name}:{index}"
 
     def call_grammar(self, lark: Lark, name: str, schema: Schema) -> str:

@@ -63,7 +63,7 @@ def _read_call(scanner: Scanner, tools: Tools) -> Steps[ToolCall]:
 
 
 def _value_grammar(lark: Lark, schema: Any, root: Schema) -> str:
-    """JSON, and beside it the Python spellings that the model is likelier to begin with."""
+    """Allow a value as JSON, or in the Python spelling that the model is more likely to start."""
     target, ways = schemas.resolved(schema, root), [lark.json(schemas.standalone(schema, root))]
     if schemas.is_free_text(target):
         ways.append(r"/'[^'\\]*'/")

@@ -1,4 +1,4 @@
-"""Reads JSON as models really write it: with other quotes, bare keys, `=`, Python's words or a last comma."""
+"""A lenient JSON parser: it allows other quotes, bare keys, `=`, Python's constants and trailing commas."""
 
 import json
 import re
@@ -16,12 +16,12 @@ _KEY_END = re.compile(r"""[:=,{}\[\]()"'\n]""")
 _WORD_END = re.compile(r"[\s,}\])<]")
 _NOT_JSON = re.compile(r"""\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})|(\\'|\\|")""")
 _AS_JSON = {"\\'": "'", "\\": "\\\\", '"': '\\"'}
-# Each level costs every token a step, and the limit keeps Python's own stack out of it.
+# The nesting limit. Each level slows every token, and too many would overflow Python's stack.
 _DEEPEST = 100
 
 
 def written_key(key: str) -> str:
-    """Bare, where it would be read back so."""
+    """Write a key bare if this parser would read it back unchanged, and otherwise quoted."""
     bare = key and key == key.strip() and not _KEY_END.search(key) and key[0] not in "<“‘"
     return key if bare else json.dumps(key, ensure_ascii=False)
 
@@ -32,7 +32,7 @@ def read_object(scanner: Scanner, *other_ends: str) -> Steps[dict[str, Any]]:
 
 
 def read_members(scanner: Scanner, ends: tuple[str, ...], depth: int = 0) -> Steps[dict[str, Any]]:
-    """Keys and their values, up to and including one of `ends`."""
+    """Parse keys and their values, up to and including one of `ends`."""
     members = {}
     while not (yield from _at_end(scanner, ends)):
         quote = yield from scanner.accept(*_CLOSING_QUOTES)
@@ -78,7 +78,7 @@ def _read_string(scanner: Scanner, opener: str) -> Steps[str]:
         text, mark = yield from scanner.until(closer, f"\\{closer}", "\\\\")
         parts.append(text)
         if mark == closer:
-            # Models leave inner quotes unescaped, as in 'don't'. The last has punctuation after it.
+            # Models leave inner quotes unescaped, as in 'don't'. A quote closes only if punctuation follows.
             mark += yield from scanner.spaces()
             if (yield from scanner.peek(*",:=}])<")):
                 break

@@ -1,4 +1,4 @@
-"""Mistral's three generations of `[TOOL_CALLS]`."""
+"""The three generations of Mistral's `[TOOL_CALLS]` syntax."""
 
 import re
 

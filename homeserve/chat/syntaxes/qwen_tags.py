@@ -16,7 +16,7 @@ _NAME_END = re.compile(r"[>\n]")
 _PARAMETER_OPENERS = ("<parameter=", "<parameter name=")
 _VALUE_CLOSER = "</parameter>"
 _CALL_END = "</function>\n</tool_call>"
-# Each is searched for at every token of a value.
+# How many of a tool's keys can end an unclosed value. Each is searched for at every token.
 _MOST_WATCHED_KEYS = 32
 
 
@@ -28,7 +28,7 @@ class QwenTags(ToolSyntax):
     separator = "\n"
 
     def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:
-        if (yield from scanner.peek("{")):  # The habit of the family's earlier models.
+        if (yield from scanner.peek("{")):  # Earlier Qwen models wrote JSON, and these may too.
             return [(yield from read_json_call(scanner, tools))]
         yield from scanner.expect(self.inner_opener, "<function name=")
         name = offered_name((yield from _read_name(scanner)), tools)

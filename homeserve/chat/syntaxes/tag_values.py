@@ -12,13 +12,13 @@ from homeserve.chat.scanner import MalformedCall, load_json
 
 
 def is_bare_string(schema: Any, root: Schema) -> bool:
-    """Whether the grammar writes this value as it is. It writes any other as JSON."""
+    """Whether the grammar writes this value as unquoted text. It writes any other as JSON."""
     target = schemas.resolved(schema, root)
     return schemas.is_free_text(target) or bool(schemas.string_choices(target))
 
 
 def value_grammar(lark: Lark, schema: Any, root: Schema, closer: str, padding: str = "") -> str:
-    """A value and its closing tag."""
+    """Build the grammar of a value and its closing tag."""
     target = schemas.resolved(schema, root)
     if schemas.is_free_text(target):
         return lark.through(closer)
@@ -30,7 +30,7 @@ def value_grammar(lark: Lark, schema: Any, root: Schema, closer: str, padding: s
 
 
 def python_booleans(schema: Schema) -> list[str]:
-    """Ways to write this value, if it is any boolean, for a model whose template prints Python's."""
+    """Grammar alternatives `True` and `False` for a boolean, since some templates print Python's."""
     is_boolean = schema.get("type") == "boolean" and not schema.keys() & {"const", "enum"}
     return ['"True"', '"False"'] if is_boolean else []
 
@@ -49,7 +49,7 @@ def typed_value(text: str, key: str, root: Schema) -> Any:
 
 
 def _literal(text: str) -> Any:
-    """JSON, or Python's spelling of it, which these templates teach by printing `True` and `None`."""
+    """Parse JSON or a Python literal. Models learn the latter from templates that print `True`."""
     with suppress(MalformedCall):
         return load_json(text)
     try:
