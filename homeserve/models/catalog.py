@@ -1,4 +1,4 @@
-"""A short list of models worth downloading. The list itself is `catalog.yaml`."""
+"""The built-in list of recommended models, read from `catalog.yaml`, and look-ups in it."""
 
 import functools
 import re
@@ -14,11 +14,13 @@ from homeserve.models.reference import HubReference, parse_reference
 
 
 class CacheSketch(Section):
+    """A model's KV cache dimensions, to estimate its memory before any of it is downloaded."""
+
     layers: Count
     kv_heads: Count
     head_size: Count
     fixed_bytes: Bytes = 0
-    """The windows or recurrent states of four conversations, whatever their length."""
+    """Memory that does not grow with length: four conversations' sliding windows or recurrent states."""
 
 
 class ExpertsSketch(Section):
@@ -26,7 +28,7 @@ class ExpertsSketch(Section):
     used: Count
     """How many of a layer's experts one token goes through."""
     size_bytes: Bytes
-    """Of every layer's experts together."""
+    """The size of all experts in all layers."""
 
 
 class CatalogFile(Section):
@@ -41,7 +43,7 @@ class CatalogModel(CatalogFile):
 
 
 class KnownChatModel(CatalogModel):
-    """One that is offered today, or that an earlier release offered."""
+    """A chat model that the catalog offers now, or that an earlier release offered."""
 
     projector: CatalogFile | None = None
     drafter: CatalogFile | None = None
@@ -88,13 +90,16 @@ def read_search_catalog() -> tuple[CatalogSearchModel, ...]:
 
 
 def catalog_names() -> dict[str, CatalogModel]:
-    """A name that was retired and is offered again leads to the model that is offered."""
+    """Map every name and alias to its model. A current model wins over a retired one of that name."""
     models = (*_read().retired, *read_catalog(), *read_search_catalog())
     return {name: model for model in models for name in (model.name, *model.aliases)}
 
 
 def find_in_catalog(name: str) -> CatalogModel | None:
-    """Case and punctuation do not count, so `Qwen3.5 9B` is also what Ollama calls `qwen3.5:9b`."""
+    """Find a model by name, ignoring case and punctuation, so `qwen3.5:9b` finds `Qwen3.5 9B`.
+
+    A retired model of that name is returned instead if only it has been downloaded.
+    """
     wanted = _letters(name.removesuffix(":latest"))
     found = next((model for known, model in catalog_names().items() if _letters(known) == wanted), None)
     if isinstance(found, CatalogChatModel) and not find_download(found.on_hub):
@@ -104,7 +109,7 @@ def find_in_catalog(name: str) -> CatalogModel | None:
 
 
 def find_by_file(file: HubReference | Path) -> KnownChatModel | None:
-    """The model whose repository this file is from, in whichever quantization."""
+    """Find the catalog model whose repository this file is from, in whichever quantization."""
 
     def holds(repository: HubReference) -> bool:
         if isinstance(file, Path):
@@ -115,7 +120,7 @@ def find_by_file(file: HubReference | Path) -> KnownChatModel | None:
 
 
 def closest_in_catalog(ollama_name: str, header: Header) -> CatalogModel | None:
-    """The same model if its name says so, in any quantization; else its family's nearest in size."""
+    """Find a replacement for an Ollama model: by name, or else the nearest in size of its architecture."""
     name, _, tag = ollama_name.partition(":")
     family = [
         model for model in read_catalog() if _letters(header.architecture).startswith(model.architecture)

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from homeserve.models.header import model_name, shard_names
 
 DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
-"""Tried in turn, as llama.cpp does."""
+"""The quantizations to look for when none is named, in llama.cpp's order."""
 PROJECTOR_QUANTS = ("F16", "BF16", "Q8_0")
 _QUANT = re.compile(
     r"(?<![a-z0-9])(ud-|i1-)?([it]?q\d(_[a-z0-9]+)*|(bf|fp?)(16|32)|(mx|nv)fp4(_moe)?)(?![a-z0-9])",
@@ -31,24 +31,24 @@ def main_files(files: Iterable[str]) -> list[str]:
 
 
 def with_quant(files: Iterable[str], quant: str) -> list[str]:
-    """`F16` is not `BF16`, nor `Q4_K` `Q4_K_M`."""
+    """Keep the files named for exactly this quantization: `F16` does not match `BF16`."""
     word = re.compile(rf"(^|[-._/]){re.escape(quant)}[-./]", re.IGNORECASE)
     return [file for file in files if word.search(file)]
 
 
 def choose_model(files: Iterable[str], quant: str) -> str | None:
-    """None if no file, or more than one, could be meant."""
+    """Pick the model file with this quantization, or a default one. None if there is no clear choice."""
     models = main_files(files)
     matches = (with_quant(models, wanted) for wanted in ([quant] if quant else DEFAULT_QUANTS))
     if not (found := next(filter(None, matches), models if not quant and len(models) == 1 else [])):
         return None
-    # Others may be variants of the plainest, as X-UD-Q4_K_M is of X-Q4_K_M, but not other models.
+    # Take the shortest name if the others are its variants (X-UD-Q4_K_M of X-Q4_K_M), and not other models.
     plainest = min(found, key=len)
     return plainest if all(_subject(plainest) <= _subject(other) for other in found) else None
 
 
 def choose_projector(model: str, files: Sequence[str], in_repository: bool) -> str | None:
-    """In a folder of many models, another's projector must not be taken: it may even load."""
+    """Pick the projector whose name matches the model's. Another model's might load, and be wrong."""
     projectors, subject = list(filter(is_projector, files)), _subject(model)
     found = [file for file in projectors if _subject(file) and _subject(file) <= subject]
     if not found and in_repository:
@@ -64,6 +64,6 @@ def is_quant(text: str) -> bool:
 
 
 def _subject(file: str) -> set[str]:
-    """The words of a name that say which model it is."""
+    """The words of a file name that identify the model, without its quantization."""
     name = _QUANT.sub("", model_name(PurePosixPath(file).name.lower()))
     return set(re.findall(r"[a-z0-9]+", name)) - {"mmproj", "model", "ggml"}

@@ -1,4 +1,4 @@
-"""Choose the file that drafts for a model, and fetch a model together with its drafter and its projector."""
+"""Choose and fetch the files that go with a model: its drafter, and its vision projector (mmproj)."""
 
 import shlex
 from contextlib import suppress
@@ -16,9 +16,9 @@ from homeserve.values.text import format_bytes
 
 
 def choose_drafter(settings: ModelSettings) -> str | None:
-    """A reference to the file that drafts: the one that the owner names, else the catalog's.
+    """Return a reference to the draft model: the one that the settings name, or else the catalog's.
 
-    The catalog's counts if it is on this box, or will come with a model that has yet to be downloaded. So a
+    The catalog's is used only if it is on this machine, or the model has yet to be downloaded as well. So a
     model that is already here never needs the network to start.
     """
     if isinstance(settings.speculation, DraftModel):
@@ -45,7 +45,7 @@ def missing_drafter_note(name: str, settings: ModelSettings) -> str | None:
 
 
 def fetch_with_companions(settings: ModelSettings, progress: Progress, *, top_up: bool = False) -> None:
-    """With `top_up`, a model that is already here gets its drafter too. That is for when the owner asks."""
+    """Download a model, its drafter and its projector. `top_up` adds a drafter to a model already here."""
     if isinstance(settings.speculation, DraftModel):
         fetch_model(settings.speculation.draft_model, progress, DRAFTING)
     elif (missing := missing_drafter(settings)) and (top_up or not local_path(settings.model)):

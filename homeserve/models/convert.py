@@ -1,7 +1,7 @@
 """Convert a small Llama (to Q8_0) or BERT (to F16) from safetensors to a GGUF.
 
 Run as `python -m homeserve.models.convert FOLDER OUT TITLE`, so that numpy and the weights never enter the
-daemon. Without `model.safetensors` in the folder, the result has the same header and a hole for weights.
+daemon. Without `model.safetensors` in the folder, it writes a sparse file that has only the header.
 """
 
 import json
@@ -71,7 +71,7 @@ def plan_llama(config: Config) -> dict[str, Weight]:
 
 
 def plan_bert(config: Config) -> dict[str, Weight]:
-    """An embedder's tensors, or a reranker's with its pooler, without which its scores are noise."""
+    """The tensors of a BERT, by their GGUF names. A reranker also needs its pooler and classifier."""
     width, inner = config["hidden_size"], config["intermediate_size"]
     half, full = TensorType.F16, TensorType.F32
     body = "bert." if is_reranker(config) else ""
@@ -144,7 +144,7 @@ FAMILIES = {"llama": (plan_llama, describe_llama), "bert": (plan_bert, describe_
 
 
 def read_tokens(folder: Path) -> dict[str, gguf.TokenType]:
-    """In the order of their ids."""
+    """Read each token and its type from `tokenizer.json`, in order of id."""
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     control = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}

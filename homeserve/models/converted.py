@@ -21,6 +21,7 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 def build(recipe: Recipe, progress: Progress = no_progress) -> Path:
+    """Download a recipe's safetensors and convert them to a GGUF, unless that exists. Return its path."""
     path = recipe.path
     with claim_folder(path.parent, progress) as lock:
         if not path.exists():  # Another process may have built it while this one waited.
@@ -34,7 +35,7 @@ def build(recipe: Recipe, progress: Progress = no_progress) -> Path:
 
 
 def preview(recipe: Recipe, progress: Progress | None) -> Header:
-    """The header that the model will have, for 2 MB of downloads."""
+    """Return the header that a recipe's model will have, downloading only its 2 MB of metadata."""
     with tempfile.TemporaryDirectory() as temporary, claim_folder(Path(temporary), no_progress) as lock:
         folder = Path(temporary)
         download(recipe, DESCRIPTION_FILES, folder, progress)
@@ -56,7 +57,7 @@ def download(
 def convert(recipe: Recipe, sources: Path, out: Path, lock: int) -> None:
     title = recipe.repo.partition("/")[2].replace("-", " ")
     command = [sys.executable, "-P", "-m", "homeserve.models.convert", str(sources), str(out), title]
-    # The child shares the lock, so that one orphaned by a kill is not raced by the next attempt.
+    # The child inherits the lock, so that if we are killed, the next attempt waits for it to finish.
     child = subprocess.run(command, capture_output=True, text=True, pass_fds=[lock], check=False)
     if child.returncode:
         out.unlink(missing_ok=True)

@@ -26,7 +26,7 @@ class PossibleModel:
     name: str
     path: Path
     source: str
-    """Whose folder it is in, as people call it: `Ollama`, `LM Studio`."""
+    """The program whose folder it is in, such as `Ollama` or `LM Studio`."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class FoundModel(PossibleModel):
 
 
 def find_models(kinds: Collection[Kind] = CHAT) -> list[FoundModel]:
-    """Every whole model of `kinds` in the usual places, once each, by name. The unreadable are left out."""
+    """List the complete, readable models of `kinds` in the usual folders, once each, sorted by name."""
     found: dict[Path, FoundModel] = {}
     for candidate in candidates():
         with suppress(ModelError, OSError, RuntimeError):  # resolve() raises the last on a loop of links
@@ -72,7 +72,7 @@ def explain_ollama_only(name: str, header: Header) -> str | None:
 
 
 def suggest_model(missing: Path) -> str:
-    """What to tell someone whose model is not there: the nearest thing that they could have typed."""
+    """Word the advice for a model that was not found, with the closest known name if there is one."""
     known = {name.lower(): model.name for name, model in catalog_names().items()}
     for model in (*candidates(), *gguf_files("", missing.parent, depth=1)):
         known[model.name.lower()] = model.name if model.source == "Ollama" else str(model.path)

@@ -1,4 +1,4 @@
-"""Download files so that one under its final name is always whole."""
+"""Resumable downloads, with retries and checksums. A file gets its final name only once it is complete."""
 
 import fcntl
 import hashlib
@@ -40,7 +40,7 @@ def range_header(offset: int, count: int) -> dict[str, str]:
 
 
 def read_range(response: httpx.Response, offset: int, count: int) -> Iterator[bytes]:
-    """The bytes that `range_header` asked for. A mirror may ignore it and send the file from its start."""
+    """Yield the requested range of a response, even if a mirror ignored `Range` and sent the whole file."""
     unwanted = 0 if response.status_code == 206 else offset
     for chunk in response.iter_bytes():
         piece = chunk[unwanted : unwanted + count]
@@ -55,7 +55,7 @@ def read_range(response: httpx.Response, offset: int, count: int) -> Iterator[by
 
 @contextmanager
 def claim_folder(folder: Path, progress: Progress, what: str = "model") -> Iterator[int]:
-    """Be the only writer in `folder`, with disk errors worded for people. Yields the lock's descriptor."""
+    """Lock a download folder and yield the lock's descriptor. Disk errors inside become ModelError."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / ".lock").open("a") as lock:
@@ -81,7 +81,7 @@ def try_lock(descriptor: int) -> bool:
 def download_files(
     files: Sequence[RemoteFile], folder: Path, label: str, progress: Progress, extra_bytes: int = 0
 ) -> None:
-    """Fetch what a claimed `folder` lacks. `extra_bytes` is room that the caller will need afterwards."""
+    """Download the files that a locked `folder` lacks. `extra_bytes` must be free on the disk as well."""
     total_bytes = sum(file.size_bytes for file in files)
     partials = {file: find_partial(file, folder) for file in files if not (folder / file.name).exists()}
     missing_bytes = sum(file.size_bytes - partial.stat().st_size for file, partial in partials.items())
@@ -103,7 +103,7 @@ def download_files(
 
 
 def digest_so_far(partial: Path, progress: Progress) -> "hashlib._Hash":
-    """Tens of gigabytes take minutes on a spinning disk, which must not look like a hang."""
+    """Hash what is already on disk, reporting progress, since a large file can take minutes."""
     digest, size_bytes = hashlib.sha256(), partial.stat().st_size
     with partial.open("rb") as earlier:
         while chunk := earlier.read(2**20):
@@ -113,7 +113,7 @@ def digest_so_far(partial: Path, progress: Progress) -> "hashlib._Hash":
 
 
 def find_partial(file: RemoteFile, folder: Path) -> Path:
-    """The file to append to. It is named for one version, so two uploads are never spliced together."""
+    """Return the `.part` file to append to, and delete any left from another version of the file."""
     version = hashlib.sha256(f"{file.version} {file.size_bytes}".encode()).hexdigest()[:12]
     partial = folder / f"{file.name}.{version}.part"
     for other in folder.glob("*.part"):
@@ -135,7 +135,7 @@ def check_room(folder: Path, needed_bytes: int) -> None:
 
 
 def remaining_chunks(file: RemoteFile, output: BinaryIO, progress: Progress) -> Iterator[bytes]:
-    """The bytes past the end of `output`, reconnecting for as long as that keeps bringing some."""
+    """Yield the bytes that `output` lacks, reconnecting with backoff. Any progress resets the backoff."""
     patience = Patience(progress)
     while (offset := output.tell()) < file.size_bytes:
         try:
@@ -148,7 +148,7 @@ def remaining_chunks(file: RemoteFile, output: BinaryIO, progress: Progress) -> 
 
 
 def publish(partial: Path, final: Path) -> None:
-    """Flush first: after a power cut, a rename can otherwise outlive the data."""
+    """Rename a finished file to its final name, syncing first so that a power cut cannot truncate it."""
     with partial.open("rb") as file:
         os.fsync(file.fileno())
     partial.replace(final)

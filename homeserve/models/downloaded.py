@@ -10,11 +10,11 @@ from homeserve.models.header import shard_names
 from homeserve.models.reference import HubReference, is_safe_file
 
 DEFAULT_RECORD = ".default"
-"""In a repository's folder: the name of the file that the bare repository turned out to mean."""
+"""A file in a repository's folder that records which GGUF was chosen when the reference named none."""
 
 
 def repository_folders(reference: HubReference) -> list[Path]:
-    """Among our downloads, then in the Hugging Face cache."""
+    """The local folders that may hold a repository's files: ours, then the Hugging Face cache's."""
     cached = folders.hugging_face_cache() / f"models--{reference.repo.replace('/', '--')}"
     commit = reference.revision
     with suppress(OSError, UnicodeError):
@@ -23,7 +23,7 @@ def repository_folders(reference: HubReference) -> list[Path]:
 
 
 def whole_files(folder: Path, depth: int = 4) -> list[str]:
-    """The GGUFs under `folder` that have every shard, by their paths from it."""
+    """The relative paths of the GGUFs under `folder` that have all their shards."""
     found = (path for path in folders.files_under(folder, depth) if path.suffix.lower() == ".gguf")
     return [str(path.relative_to(folder)) for path in found if is_whole(path)]
 
@@ -36,7 +36,7 @@ def find_download(reference: HubReference) -> Path | None:
     roots = repository_folders(reference)
     named = reference.file or ("" if reference.quant else _recorded_default(roots))
     for root in roots:
-        # Only the first default is certain: the hub may have it, whichever other file is here.
+        # Accept only the preferred default: the hub may have that, even if another quantization is here.
         file = named or choose_model(whole_files(root), reference.quant or DEFAULT_QUANTS[0])
         if file and is_whole(root / file):
             return root / file

@@ -1,10 +1,10 @@
-"""What can be wrong with a model."""
+"""The errors raised while finding, downloading or reading a model."""
 
 from homeserve.values.errors import HomeserveError
 
 
 class ModelError(HomeserveError):
-    """The model cannot be found, fetched or used. Not a ConfigError: a mount or a network may yet come up."""
+    """The model cannot be found, fetched or used. Unlike a ConfigError, it may pass once a mount is up."""
 
 
 class MissingFileError(ModelError):
@@ -20,15 +20,15 @@ class OllamaOnlyError(ModelError):
 
 
 class ChecksumError(ModelError):
-    """A download was not the file that was expected."""
+    """A downloaded file does not match its checksum."""
 
 
 class UnreachableError(ModelError):
-    """A host did not answer, or is out of order."""
+    """A host did not answer, or answered with a temporary failure."""
 
     retry_after_s: float | None = None
-    """Set if the host limits its rate, and said for how long."""
+    """How long the host asked us to wait, if it is rate limiting."""
 
 
 class HubUnreachableError(UnreachableError):
-    """That host is the hub."""
+    """The Hugging Face hub is unreachable."""

@@ -1,4 +1,4 @@
-"""The folders that models are looked for in."""
+"""The local folders that hold models, and finding a downloaded hub model in them without the network."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from homeserve.config import paths
 
 
 def download_dirs() -> list[Path]:
-    """Each holds `hf:` files as OWNER/REPO/FILE. New ones go in the first."""
+    """The folders of downloaded hub files, laid out as OWNER/REPO/FILE. New ones go in the first."""
     return list(dict.fromkeys([paths.models_dir(), paths.user_models_dir(), paths.system_models_dir()]))
 
 
@@ -25,7 +25,7 @@ def hugging_face_cache() -> Path:
 
 
 def files_under(folder: Path, depth: int) -> Iterator[Path]:
-    """Follows links, since models often live on another disk; `depth` also bounds a loop of them."""
+    """Yield the files up to `depth` levels down. Follows symlinks, as models often live on another disk."""
     with suppress(OSError, ValueError):
         for path in sorted(folder.iterdir()):
             if not os.path.isdir(path):  # noqa: PTH112 (Path raises where it may not look)

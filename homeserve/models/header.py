@@ -1,4 +1,4 @@
-"""A model's header: its metadata and its tensors, over every shard, on the disk or on the hub."""
+"""Read and check a model's GGUF header: the metadata and tensor list of all its shards, local or remote."""
 
 import re
 import stat
@@ -37,10 +37,10 @@ SERVABLE: tuple[Kind, ...] = get_args(RequestKind)
 @dataclass(frozen=True)
 class Header:
     metadata: Mapping[str, Any]
-    """By whole key. An array is a list, or a `LongArray` if it is the size of a vocabulary."""
+    """Keyed by full name, like `llama.block_count`. An array is a list, or a `LongArray` if very long."""
     tensors: tuple[Tensor, ...]
     shards: Mapping[str, Shard]
-    """By file name, in order."""
+    """The model's files by name, in order."""
 
     @property
     def architecture(self) -> str:
@@ -52,7 +52,7 @@ class Header:
 
     @property
     def kind(self) -> Kind:
-        """A projector has none of a language model's counts, such as `trained_tokens`."""
+        """What the model is for, judged by its architecture, pooling type and tensors."""
         if self.metadata.get("general.type") == "mmproj" or self.architecture == "clip":
             return "projector"
         if self.architecture in DRAFTERS:
@@ -126,8 +126,8 @@ class LocalFile:
 
 
 def read_header(path: Path, keep_bytes: bool = False) -> Header:
-    """Read the model that `path` is, or is any shard of. Refuses one that is not whole or of no `Kind`."""
-    # Links stay unresolved: in the Hugging Face cache only the link has the name that leads to other shards.
+    """Read the header of the model at `path`, which may be any shard. Raises ModelError if unusable."""
+    # Do not resolve symlinks: in the Hugging Face cache only a link's name leads to the other shards.
     return read_shards(path.name, lambda name: LocalFile(path.parent / name), keep_bytes)
 
 
@@ -211,7 +211,7 @@ def check_kind(name: object, header: Header, kinds: Collection[Kind]) -> None:
 
 
 def check_counts(source: Source, header: Header) -> None:
-    """Callers loop over and divide by these, so they must be sane before anyone sees them."""
+    """Refuse a header whose layer, head or size counts are absurd: callers loop over and divide by them."""
 
     def check(key: str, low: int, high: int, per_layer: bool = False) -> None:
         value = header.get(key, low)

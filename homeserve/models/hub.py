@@ -1,6 +1,6 @@
-"""Files on the Hugging Face hub: their addresses, sizes and bytes.
+"""A client for the Hugging Face hub: list a repository's files, and read their sizes and bytes.
 
-Plain HTTP, because the hub's own library cannot resume a download that an earlier process began.
+It uses plain HTTP, because the hub's own library cannot resume a download that an earlier process began.
 """
 
 import json
@@ -34,7 +34,7 @@ def _is_on(variable: str) -> bool:
 
 
 def read_token() -> str:
-    """From where the hub's own tools keep it. Empty if there is none, or none that may be sent."""
+    """Read the Hugging Face token from where its own tools keep it. Empty if there is none to send."""
     if _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         return ""
     source = "HF_TOKEN" if os.environ.get("HF_TOKEN") else "HUGGING_FACE_HUB_TOKEN"
@@ -49,7 +49,7 @@ def read_token() -> str:
 
 
 class Hub:
-    """One visit to the hub, which sees each repository at one commit however long it lasts.
+    """A session with the hub. It pins each repository to the first commit that it sees.
 
     The token goes to the hub only: httpx drops it on a redirect to another host.
     """
@@ -68,7 +68,7 @@ class Hub:
         self._http.close()
 
     def list_files(self, reference: HubReference) -> list[str]:
-        """The GGUFs in a repository. This route, unlike the hub's `tree`, is not paged."""
+        """List the GGUFs in a repository, by a route that is not paged as `tree` is."""
         url = f"{self.endpoint}/api/models/{reference.repo}/revision/{self._revision(reference)}"
 
         def ask() -> bytes:
@@ -108,7 +108,7 @@ class Hub:
             yield from read_range(responses[-1], offset, count)
 
     def patiently(self, ask: Callable[[], T]) -> T:
-        """A hub that has never answered is not waited for: that is a box without a network."""
+        """Call `ask`, retrying with backoff. If the hub has never answered, assume no network and fail."""
         patience = Patience(self._progress)
         while True:
             try:
@@ -131,7 +131,7 @@ class Hub:
     def _request(
         self, method: str, url: str, reference: HubReference, headers: dict[str, str] | None = None
     ) -> Iterator[list[httpx.Response]]:
-        """Yields the redirects and then the answer."""
+        """Send a request and follow redirects. Yields all the responses, the final one last."""
         if _is_on("HF_HUB_OFFLINE"):
             raise HubUnreachableError(
                 f"{reference} is not on this machine, and HF_HUB_OFFLINE forbids fetching it. "
@@ -147,7 +147,7 @@ class Hub:
                 responses.append(response := self._http.send(request, stream=True))
                 self._has_answered = True
                 if method == "HEAD" and "x-linked-size" in response.headers:
-                    break  # All is said, and a storage address may be signed for GET alone.
+                    break  # These headers suffice, and the storage URL may be signed only for GET.
                 request = response.next_request
             else:
                 if not responses[-1].is_success:
@@ -163,7 +163,7 @@ class Hub:
                 response.close()
 
     def _refusal(self, host: str, reference: HubReference, response: httpx.Response) -> ModelError:
-        """Whose fault it is: the name's, the token's, the hub's or its storage's."""
+        """Turn a failed response into an error that blames the name, the token, the hub or its storage."""
         status, code = response.status_code, response.headers.get("x-error-code")
         page = f"{self.endpoint}/{reference.repo}"
         if status == 429:
@@ -214,7 +214,7 @@ class HubFile:
     reference: HubReference
     size_bytes: int
     version: str
-    """Changes when the content does."""
+    """The file's ETag, which changes when its content does."""
     sha256: str | None
 
     def __str__(self) -> str:

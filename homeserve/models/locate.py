@@ -1,4 +1,4 @@
-"""From what an owner writes (a path, a name, or a reference to the hub) to a model.
+"""Resolve a model's path, name or hub reference, then read its header or download it.
 
 The network code is imported only when a model is not on this machine: most starts never need it.
 """
@@ -37,7 +37,7 @@ class ModelInfo:
     path: Path | None
     """The first shard. None while the model is not on this machine."""
     notes: tuple[str, ...] = ()
-    """What its owner should be told about it."""
+    """Notes about the model to show to the user."""
 
     @property
     def file_bytes(self) -> int:
@@ -45,7 +45,7 @@ class ModelInfo:
 
 
 def resolve(ref: str) -> Origin:
-    """What `ref` means: a file of that name, else Ollama's model, else the catalog's, else the hub's."""
+    """Find what `ref` names: a local file, an Ollama model, a catalog model or the hub's, in that order."""
     ref = ref.strip()
     if ref == STARTER:
         return RECIPES[STARTER]

@@ -1,4 +1,4 @@
-"""Ollama's stores: where they are, the models in them by name, and the files that only Ollama can load."""
+"""Find the models in Ollama's stores on this machine, and recognize files that only Ollama can load."""
 
 import itertools
 import json
@@ -29,7 +29,7 @@ SYSTEM_UNITS = ("etc/systemd/system/ollama.service*", "usr/lib/systemd/system/ol
 USER_UNITS = (".config/systemd/user/ollama.service*",)
 LAYER_PREFIX = "application/vnd.ollama.image."
 MANIFEST_FOLDERS = ("manifests-v2", "manifests")
-"""Ollama 0.40 and later write the first. Where both have a name, it is the current one."""
+"""Where a store keeps manifests. Ollama 0.40 and later write the first, which wins if both have a name."""
 
 _STORE_SETTING = re.compile(
     r"""^\s*Environment\s*=.*?(["']?)OLLAMA_MODELS=(?:(["'])(.+?)\2|(.+))""", re.MULTILINE
@@ -52,7 +52,7 @@ class OllamaModel:
         return self.layers["model"]
 
     def notes(self) -> tuple[str, ...]:
-        """What Ollama adds to the weights, so that the owner knows why answers may differ."""
+        """Tell the user which of Ollama's additions (system prompt, parameters) homeserve does not use."""
         dropped = [what for layer, what in _DROPPED_LAYERS.items() if layer in self.layers]
         with suppress(OSError, ValueError, LookupError, AttributeError):
             settings = json.loads(self.layers["params"].read_bytes())
@@ -75,7 +75,7 @@ def stores() -> list[Path]:
 
 
 def closed_store() -> Path | None:
-    """A store that this user is locked out of."""
+    """Return an Ollama store that this user has no permission to read, if there is one."""
     for store, folder in itertools.product(stores(), MANIFEST_FOLDERS):
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
             try:
@@ -91,7 +91,7 @@ def all_models() -> Iterator[OllamaModel]:
 
 
 def models_in(store: Path) -> Iterator[OllamaModel]:
-    """A manifest at HOST/NAMESPACE/MODEL/TAG names its blobs by digest."""
+    """Yield a store's models, from its manifests at HOST/NAMESPACE/MODEL/TAG."""
     seen = set()
     for folder in MANIFEST_FOLDERS:
         for manifest in files_under(store / folder, depth=4):
@@ -104,7 +104,7 @@ def models_in(store: Path) -> Iterator[OllamaModel]:
 
 
 def _layers(store: Path, manifest: Path) -> dict[str, Path]:
-    """A manifest may list builds for several runners. Of those on the disk, llama.cpp's is preferred."""
+    """Map a manifest's layer types to their blobs. Of builds for several runners, prefer llama.cpp's."""
 
     def blob(entry: Mapping[str, str]) -> Path:
         return store / "blobs" / entry["digest"].replace(":", "-")
@@ -117,13 +117,13 @@ def _layers(store: Path, manifest: Path) -> dict[str, Path]:
 
 
 def folders_that_name(blob: Path) -> list[Path]:
-    """What must be readable to find a blob's name. The newer manifests are links to other blobs."""
+    """The folders that must be readable to look up a blob's name. Newer manifests link into `blobs`."""
     newer, older = (blob.parent.parent / folder for folder in MANIFEST_FOLDERS)
     return ([newer, blob.parent] if newer.is_dir() else []) + ([older] if older.is_dir() else [])
 
 
 def full_name(name: str) -> str:
-    """As `ollama list` prints it, from a short name or the address of its page."""
+    """Normalize a short name or an ollama.com URL to the name that `ollama list` prints."""
     name = re.sub(r"^((https?://)?(ollama\.com|registry\.ollama\.ai)/)?(library/)?", "", name)
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
@@ -140,7 +140,7 @@ def find_by_blob(path: Path) -> OllamaModel | None:
 
 
 def own_layout(header: Header) -> str | None:
-    """What in this file llama.cpp refuses. Ollama reads it through patches of its own."""
+    """Say why llama.cpp cannot load a file that needs Ollama's patches. None for an ordinary file."""
     if header.kind == "projector":
         return None
     architecture, shapes = header.architecture, {tensor.name: tensor.shape for tensor in header.tensors}
@@ -170,7 +170,7 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
 
 
 def _stores_set_in(unit: Path) -> Iterator[Path]:
-    """`unit` is a service's file, or the folder of its overrides, of which the last one counts."""
+    """Yield each OLLAMA_MODELS in a systemd unit file, or in a folder of overrides, last file first."""
     for file in (*reversed(list(files_under(unit, depth=1))), unit):
         with suppress(OSError, ValueError):
             for outer_quote, _, quoted, rest in _STORE_SETTING.findall(file.read_text()):

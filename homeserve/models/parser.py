@@ -38,7 +38,7 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class LongArray:
-    """Stands for an array the size of a vocabulary, of which only the length is kept."""
+    """A placeholder for a long array such as the vocabulary. Only its length is kept."""
 
     length: int
 
@@ -63,7 +63,7 @@ class Shard:
     tensors: tuple[Tensor, ...]
     file_bytes: int
     header: bytes = field(repr=False)
-    """The header as stored, if asked for: with the size, enough to stand in for the file in a dry run."""
+    """The raw header bytes, if `keep_bytes` was set, to write a header-only copy for a dry run."""
 
 
 def parse_shard(source: Source, keep_bytes: bool = False) -> Shard:
@@ -123,7 +123,7 @@ def describe_stranger(start: bytes) -> str:
 
 
 class Cursor:
-    """Reads forward through a source, fetching in doubling pieces since each may be a round trip."""
+    """Reads a source in order. Each fetch doubles the buffer, since it may be a network round trip."""
 
     def __init__(self, source: Source) -> None:
         self.source = source

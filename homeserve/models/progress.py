@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import rich.progress
 
 Progress: TypeAlias = Callable[[str, int, int], None]
-"""Called with what is being done, bytes done and bytes in all (0 if unknown). Raising stops the work."""
+"""A callback that gets a label, the bytes done and the total (0 if unknown). It may raise to cancel."""
 
 
 def no_progress(label: str, done_bytes: int, total_bytes: int) -> None:
@@ -28,7 +28,7 @@ def to_each(*listeners: Progress) -> Progress:
 
 @contextmanager
 def terminal_progress() -> Iterator[Progress]:
-    """A bar on standard error; in a log, a line for every tenth. Costs and prints nothing until called."""
+    """Show progress on stderr: a bar on a terminal, or else a line for every 10%."""
     if not sys.stderr.isatty():
         yield ProgressLines()
         return

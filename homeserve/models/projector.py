@@ -26,7 +26,7 @@ def choose_reference(settings: ModelSettings, *, ask_hub: bool) -> str | None:
 
 
 def inspect_projector(reference: str, model: ModelInfo) -> ModelInfo:
-    """Raises ModelError unless it sees, and suits this model."""
+    """Read a projector's header. Raises ModelError unless it is for vision and fits this model."""
     info = inspect_model(reference, PROJECTOR)
     width, wanted = (
         info.header.metadata.get("clip.vision.projection_dim"),
@@ -43,21 +43,20 @@ def inspect_projector(reference: str, model: ModelInfo) -> ModelInfo:
 
 
 def fetch_with_projector(settings: ModelSettings, progress: Progress, kinds: Collection[Kind] = CHAT) -> None:
-    """The projector first, since the hub is no longer asked for one once the model is here."""
+    """Download the projector, then the model. Once a model is here, no projector is looked for online."""
     try:
         if reference := choose_reference(settings, ask_hub=not local_path(settings.model)):
             fetch_model(reference, progress, PROJECTOR)
     except ModelError:
-        if settings.projector != "auto":  # otherwise the estimate has a note on it
+        if settings.projector != "auto":  # with `auto`, the estimate reports it in a note instead
             raise
     fetch_model(settings.model, progress, kinds)
 
 
 def find_projector(ref: str, ask_hub: bool = True) -> str | None:
-    """A reference for `inspect_model` and `fetch_model`, or None if the model has no projector.
+    """Return a reference to the model's projector, or None if none is found.
 
-    The hub is asked only about a repository that is not in the catalog and has no projector on this machine.
-    Without `ask_hub`, that is None too.
+    The hub is asked only with `ask_hub`, and if neither this machine nor the catalog has the answer.
     """
     found: Path | HubReference | str | None
     match resolve(ref):

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class TensorType(NamedTuple):
+    """A ggml tensor type. The `gguf` package lists these too, but it imports numpy and lags the engine."""
+
     name: str
     block_values: int
     block_bytes: int

@@ -10,11 +10,13 @@ STARTER = "starter"
 
 @dataclass(frozen=True)
 class Recipe:
+    """A small model that is converted to GGUF on this machine, from its publisher's safetensors."""
+
     name: str
-    """What an owner writes."""
+    """The name to use in a config."""
     repo: str
     revision: str
-    """Pinned, because the converter knows these few models and no others."""
+    """A fixed commit, because the converter supports only these exact models."""
     file: str
     file_bytes: int
 

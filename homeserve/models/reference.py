@@ -1,4 +1,4 @@
-"""A model on the hub, from any of the ways that its pages and other programs write one."""
+"""Parse references to models on Hugging Face: `hf:OWNER/REPO:QUANT`, page URLs and similar forms."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class HubReference:
     """Empty while it has yet to be chosen from the repository's files."""
     revision: str = MAIN
     quant: str = ""
-    """What to choose the file by. Empty for the default."""
+    """The quantization to choose the file by. Empty for the default."""
 
     def __str__(self) -> str:
         revision = "" if self.revision == MAIN else f"@{self.revision}"
@@ -60,7 +60,7 @@ def is_safe_file(file: str) -> bool:
 
 
 def parse_reference(text: str) -> HubReference | None:
-    """None if `text` says nothing of the hub. The caller has ruled out that it is a path."""
+    """Parse text that is not a path. None if it is no hub reference; ConfigError if a malformed one."""
     if scheme := _SCHEME.match(text):
         rest = text[scheme.end() :]
         match = _SHORT.fullmatch(unquote(rest) if scheme[1] else rest)

@@ -1,4 +1,4 @@
-"""A model that is still on the hub: which file is meant, its header, and its download."""
+"""Fetch a model from the hub: choose its file, read its header, and download or convert it."""
 
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -55,7 +55,7 @@ def download_model(hub: Hub, asked: HubReference, chosen: HubReference, progress
 
 
 def _discard_if_outdated(shard: Path, file: HubFile, progress: Progress) -> None:
-    """A shard fetched on another day may be of another upload, and would still load beside the rest."""
+    """Delete a shard that differs from the hub's, or it would load beside shards of a newer upload."""
     if shard.exists() and (
         shard.stat().st_size != file.size_bytes
         or (file.sha256 and file.sha256 != digest_so_far(shard, progress).hexdigest())
