@@ -1,1 +1,1 @@
-"""From YAML, variables and flags to validated, immutable settings."""
+"""Load YAML, environment variables and flags into validated, immutable settings, and save changes."""

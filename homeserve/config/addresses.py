@@ -1,4 +1,4 @@
-"""Host names, origins and networks in one normal form, so that settings and requests compare equal."""
+"""Validate and normalize host names, origins and networks, so that settings and requests compare equal."""
 
 import functools
 import ipaddress
@@ -13,7 +13,7 @@ WEB_SCHEMES = tuple(_DEFAULT_PORTS)
 
 @functools.lru_cache(maxsize=256)  # each request asks several times
 def parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """An IPv4 client of a dual-stack socket arrives as ::ffff:a.b.c.d, and is given back as a.b.c.d."""
+    """Parse an IP address, or return None. A dual-stack socket's ::ffff:a.b.c.d becomes a.b.c.d."""
     try:
         address = ipaddress.ip_address(text.partition("%")[0])
     except ValueError:
@@ -31,12 +31,12 @@ def http_url(host: str, port: int) -> str:
 
 
 def local_url(listen_host: str, port: int) -> str:
-    """Where a program on this box reaches a daemon that listens there."""
+    """The URL by which a local program reaches a daemon that listens on this host and port."""
     return http_url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen_host, listen_host), port)
 
 
 def host_of(authority: str) -> str | None:
-    """The name or address in `host[:port]`, or None if that is not what it is."""
+    """The normalized host of `host[:port]`, or None if it is malformed."""
     text = authority.strip().lower()
     match = re.fullmatch(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:]+?)\.?)(?::\d{1,5})?", text)
     host = (match["v6"] or match["name"]) if match else text
@@ -63,7 +63,7 @@ def allowed_host(text: str) -> str:
 
 
 def allowed_origin(text: str) -> str:
-    """As a browser writes it: lower case, no path, no default port. An app's whole scheme may be named."""
+    """Normalize an origin as a browser sends it. `*`, and `app://*` for a non-web scheme, are allowed."""
     scheme = re.fullmatch(r"([a-z][a-z0-9+.-]*)://\*", text.lower())
     if text == "*" or (scheme and scheme[1] not in WEB_SCHEMES):
         return text.lower()
@@ -89,7 +89,7 @@ def network(text: str) -> str:
 
 
 def lender(text: str) -> str:
-    """As HOST:PORT. llama.cpp's RPC speaks only IPv4."""
+    """Normalize a remote device's address to HOST:PORT. llama.cpp's RPC supports only IPv4."""
     host, colon, port = text.lower().partition(":")
     if not _NAME.fullmatch(host) or (colon and not (port.isdecimal() and 0 < int(port) < 2**16)):
         raise ValueError(f"expected an IPv4 address or a name, and a port, such as 10.0.0.7:{LEND_PORT}")

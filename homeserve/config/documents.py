@@ -1,4 +1,4 @@
-"""Read any YAML file that people type into a pydantic model. Errors name the file, the line and the fix."""
+"""Read a hand-written YAML file into a pydantic model, with errors that name the line and the fix."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class Document:
         return cls(path, {} if data is None else data, lines)
 
     def where(self, location: Location) -> str:
-        """The file, and the line of this key or of the nearest key around it."""
+        """Name the file and the line of this key, or of its nearest parent that is in the file."""
         while location and location not in self.lines:
             location = location[:-1]
         return f"{self.path}, line {self.lines[location]}" if location else str(self.path)
 
     def validate(self, model: type[ModelT], key: str | None = None) -> ModelT:
-        """The whole document as `model`, or only what is under one top-level key."""
+        """Validate the whole document as `model`, or only what is under one top-level key."""
         data = self.data.get(key, {}) if key and isinstance(self.data, dict) else self.data
         try:
             return model.model_validate(data)
@@ -49,5 +49,5 @@ class Document:
 
 
 def read_document(path: Path, model: type[ModelT]) -> ModelT:
-    """Raises ConfigError. Give the model `extra="forbid"`, and the field types of `config.units`."""
+    """Read a YAML file as `model`, which should forbid extra keys. Raises ConfigError."""
     return Document.read(path).validate(model)

@@ -1,4 +1,4 @@
-"""Nested settings, addressed by keys such as "limits.slots"."""
+"""Flatten, change and merge nested settings, by dotted keys such as "limits.slots"."""
 
 from collections.abc import Iterator, Mapping
 

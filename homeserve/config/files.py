@@ -1,4 +1,4 @@
-"""Replace a file safely: a reader or a power cut finds it old or new, and two writers take turns."""
+"""Replace files atomically, and lock them against concurrent edits."""
 
 import contextlib
 import fcntl
@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Hold this from reading a file in `folder` until replacing it. The file itself cannot keep a lock."""
+    """Lock a folder while editing a file in it. A lock on the file would be lost when that is replaced."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -21,9 +21,9 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes, like: Path | None = None) -> None:
-    """Keeps the owner and mode of `like`, or of the file replaced. A symbolic link stays one.
+    """Replace a file in one step, with the owner and mode of `like` or the old file. Follows symlinks.
 
-    A new file is as open to the group as its folder: the service and its owner share files that way.
+    A new file takes its folder's group and permissions, so that the service and its owner can share it.
     """
     path = Path(os.path.realpath(path))
     try:

@@ -1,4 +1,4 @@
-"""What differs inside homeserve's own container image."""
+"""The defaults and advice that differ inside homeserve's own container image."""
 
 import os
 
@@ -7,7 +7,7 @@ _OWN_FILES = "Run this as the container's own user, who must own everything in t
 
 
 def image_engine() -> str | None:
-    """The engine that the image was built with. None elsewhere: another container may well have systemd."""
+    """The engine that our image was built with. None outside it, even in some other container."""
     return os.environ.get("HOMESERVE_IMAGE") or None
 
 
@@ -16,7 +16,7 @@ def in_image() -> bool:
 
 
 def image_defaults() -> dict[str, object]:
-    """Not variables of the image, since those would beat the owner's config."""
+    """The image's default settings. As environment variables they would override the config file."""
     if not in_image():
         return {}
     return {
@@ -28,7 +28,7 @@ def image_defaults() -> dict[str, object]:
 
 
 def access_advice(on_a_box: str = "Use sudo, or join the group that owns it and log in again.") -> str:
-    """For a file that this user may not open. The image has no sudo, and nobody logs in to it."""
+    """Advice for a permission error, which differs in the image, since that has no sudo or login."""
     return _OWN_FILES if in_image() else on_a_box
 
 

@@ -1,4 +1,4 @@
-"""Flags beat HOMESERVE_* variables, which beat the file, which beats its profile."""
+"""Load the settings. Flags override HOMESERVE_* variables, then the config file, then its profile."""
 
 import os
 from collections.abc import Mapping
@@ -42,10 +42,10 @@ class LoadedConfig:
     path: Path | None
     """The file that was read. None when there is none yet."""
     state_dir: Path
-    """May not exist yet: see `paths.make_private_dir`."""
+    """Holds the keys, history and socket. It may not exist yet: see `paths.make_private_dir`."""
     overrides: Mapping[str, object] = field(default_factory=dict)
     empty: bool = False
-    """The file sets nothing, as after a save that went wrong."""
+    """The file exists but is empty, as after a failed save."""
 
     @property
     def socket_path(self) -> Path:
@@ -53,7 +53,7 @@ class LoadedConfig:
 
     @property
     def source(self) -> str:
-        """Which config this is, for a command to say."""
+        """Where the settings came from, worded for a command to print."""
         if self.path is None:
             return f"the defaults (there is no {paths.user_config_path()})"
         if self.empty:
@@ -61,7 +61,7 @@ class LoadedConfig:
         return f"{self.path} (the system service's)" if paths.is_system_config(self.path) else str(self.path)
 
     def overruling_variables(self) -> dict[str, str]:
-        """Those that give a key another value than the file does, with their keys."""
+        """Map each environment variable that overrides a value in the file to that value's key."""
         if self.path is None:
             return {}
         document = Document.read(self.path)
@@ -74,14 +74,14 @@ class LoadedConfig:
         }
 
     def reload(self) -> "LoadedConfig":
-        """The same file and flags, read again."""
+        """Load the same file again, with the same flags."""
         return load_settings(self.path, self.overrides)
 
 
 def load_settings(
     path: Path | None = None, overrides: Mapping[str, object] | None = None, *, missing_ok: bool = False
 ) -> LoadedConfig:
-    """Overrides are keyed like "limits.slots"; one that is None counts as not given.
+    """Load the config file, variables and `overrides`, which are keyed like "limits.slots" (None: unset).
 
     A file that was asked for by name must exist, unless `missing_ok`: the wizard is about to write it.
     """
@@ -100,7 +100,7 @@ def load_settings(
 
 
 def resolve(document: Document, environment: Mapping[str, str], overrides: Mapping[str, object]) -> Settings:
-    # Each layer is checked as it is added, so an error always belongs to the one on top.
+    # Validate after adding each layer, so that an error can be blamed on that layer.
     tree = _from_file(document)
     Document(document.path, tree, document.lines).validate(Settings)
     for variable, key in VARIABLE_KEYS.items():
@@ -127,7 +127,7 @@ def _from_file(document: Document) -> dict[str, object]:
 
 
 def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, object]:
-    """With absolute paths, since a service does not run in the folder where its config was written."""
+    """Make the paths in a config absolute, since a service does not run in the config's folder."""
     anchored = dict(tree)
     if isinstance(models := tree.get("models"), Mapping):
         entries = {name: {"model": e} if isinstance(e, str) else e for name, e in models.items()}

@@ -1,10 +1,10 @@
-"""The names that apps ask for. As in Ollama, neither their case nor a `:latest` tells two apart."""
+"""Validate and compare model names. As in Ollama, case and a `:latest` suffix are ignored."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 MOST_FURTHER_MODELS = 16
-"""Each chat model keeps a tokenizer running, loaded or not."""
+"""The limit on entries in `models`. Each chat model costs a tokenizer process, loaded or not."""
 
 _NAME = re.compile(r"\w(?:[\w.:/+@-]{0,198}\w)?")
 
@@ -31,5 +31,5 @@ def check_names(default_names: Iterable[str], aliases_by_name: Mapping[str, Iter
 
 
 def suggest_name(text: str) -> str:
-    """A valid name that looks like a file's."""
+    """Derive a valid model name from a file name."""
     return "-".join(re.findall(r"\w(?:[\w.:+@-]*\w)?", text[:100])) or "model"

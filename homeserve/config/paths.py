@@ -14,7 +14,7 @@ CONFIG_NAME = "config.yaml"
 SOCKET_PATTERN = "homeserve-*.sock"
 _SOCKET_PATH_BYTES = 107  # sun_path holds 108, with the closing NUL
 _NOT_A_PATH = re.compile(r":|^[^/]+/[^/]+@|^(\w+\.)?((hf|huggingface)\.co|ollama\.(com|ai))/", re.IGNORECASE)
-"""A tag, a revision, or an address without its scheme."""
+"""Matches what only a model reference has: a `:tag`, an `@revision`, or a hub's host name."""
 
 
 def from_variable(name: str) -> Path | None:
@@ -24,13 +24,13 @@ def from_variable(name: str) -> Path | None:
 
 
 def absolute(path: str | Path, base: Path | None = None) -> Path:
-    """With `~` expanded, and counted from `base` or the working folder. Links are left as they are."""
+    """Expand `~` and make the path absolute from `base` or the working folder. Symlinks are kept."""
     expanded = os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     return (base / expanded if base else Path(expanded)).absolute()
 
 
 def is_model_path(text: str, base: Path | None = None) -> bool:
-    """Whether a model is meant by its path. What could also be a name or OWNER/REPO is one if it exists."""
+    """Whether `text` is a path, not a model name or hub reference. If ambiguous, whether it exists."""
     if text == "starter" or re.match(r"hf:|https?://", text, re.IGNORECASE):
         return False
     if text.startswith(("/", "~", ".")) or os.path.lexists(absolute(text, base)):
@@ -69,7 +69,7 @@ def user_models_dir() -> Path:
 
 
 def is_present(path: Path) -> bool:
-    """A file behind a closed folder counts, so that the reader gets an error and not other settings."""
+    """Whether a file exists. One that we may not look at counts, so that it is not silently skipped."""
     try:
         path.stat()
     except OSError as error:
@@ -78,7 +78,7 @@ def is_present(path: Path) -> bool:
 
 
 def named_config_path(flag: Path | None) -> Path | None:
-    """The file that the caller asked for, if any."""
+    """The config file named by the flag or by HOMESERVE_CONFIG, if any."""
     return absolute(flag) if flag else from_variable("HOMESERVE_CONFIG")
 
 
@@ -93,13 +93,13 @@ def is_system_config(config: Path) -> bool:
 
 
 def state_dir(config: Path) -> Path:
-    """Keys, history, sockets and saved replays of the daemon that runs from `config`."""
+    """The folder for the keys, history, sockets and saved replays of the daemon that uses `config`."""
     default = system_state_dir() if is_system_config(config) else user_state_dir()
     return from_variable("HOMESERVE_STATE_DIR") or default
 
 
 def models_dir() -> Path:
-    """Where downloads go. Whoever may write to the service's folder shares it, so a model is fetched once."""
+    """The download folder: the system service's if it is writable, so that a model is fetched once."""
     shared = system_models_dir()
     default = shared if os.access(shared, os.W_OK) else user_models_dir()
     return from_variable("HOMESERVE_MODELS_DIR") or default
@@ -117,7 +117,7 @@ def make_private_dir(folder: Path) -> Path:
 
 
 def socket_path(state: Path, port: int) -> Path:
-    """Named after the configured port, so that two daemons of one user never take each other's socket."""
+    """The daemon's Unix socket. Its name has the port, so that one user can run two daemons."""
     return socket_dir(state) / SOCKET_PATTERN.replace("*", str(port))
 
 

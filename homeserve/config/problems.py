@@ -24,7 +24,7 @@ _EXPECTED = {
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> list[tuple[Location, str]]:
-    """One sentence for each place that is wrong."""
+    """Reword pydantic's errors for the person who typed the file: one sentence per faulty key."""
     details = error.errors(include_url=False)
     # A mistyped key also leaves the real one missing; the first is the one to fix.
     mistyped = {detail["loc"][:-1] for detail in details if _is_unknown_key(detail)}
@@ -80,8 +80,8 @@ def _unknown_key(location: Location, model: type[BaseModel]) -> str:
     known = list(_keys(model, ()))
     siblings = [key[-1] for key in known if _fits(key[:-1], section) and key[-1] != "*"]
     word = name.lower().replace("-", "_")
-    # The right word at the wrong depth is likelier than a slip of the finger.
-    # Inside an entry of the writer's naming, such as a further model, the entry's own keys come first.
+    # A valid key in the wrong section is likelier than a typo, so look for that first. Inside a named entry,
+    # such as one of `models`, prefer that entry's own keys.
     own = [(*section[:2], *key[2:]) for key in known if key[:2] == (*section[:1], "*") and section[1:]]
     elsewhere = [key for key in (*own, *known) if key[-1] == word.rpartition(".")[2] and "*" not in key]
     if elsewhere and word not in siblings:

@@ -9,13 +9,15 @@ from homeserve.values.errors import UsageError
 
 
 class Profile(Section):
+    """One of the four presets that a config can name with `profile:`."""
+
     version: Version
     summary: str
-    """One sentence, for choosing among them."""
+    """One sentence that describes it, shown when choosing a profile."""
     settings: dict[str, object]
     """Defaults, shaped like a config. The config file overrides them."""
     objective: dict[str, object]
-    """What a replay aims for. The replay defines and validates it."""
+    """The goal that `homeserve replay` tunes the limits for. The replay validates it."""
 
 
 def profile_path(name: str) -> Path:

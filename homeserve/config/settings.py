@@ -143,7 +143,7 @@ class Memory(Section):
 
 
 class SamplingSettings(Section):
-    """For a request that sets none. None leaves it to the model's file, and then to homeserve."""
+    """Sampling defaults for requests. None falls back on the GGUF's value, and then on homeserve's."""
 
     temperature: Annotated[Annotated[Number, Field(ge=0, le=100)] | None, OrAuto] = None
     top_k: Annotated[Annotated[Count, Field(ge=0, lt=2**31)] | None, OrAuto] = None
@@ -158,7 +158,7 @@ class SamplingSettings(Section):
 
 class DraftModel(Section):
     draft_model: Annotated[str, Field(min_length=1)]
-    """A smaller model with the same vocabulary, named as `model` is."""
+    """The draft model or head for speculative decoding, given like `model`."""
 
 
 def _projector(value: object) -> object:
@@ -171,7 +171,7 @@ def _projector(value: object) -> object:
 
 
 def _speculation(value: object) -> object:
-    """YAML reads a bare `off` as false."""
+    """Parse `speculation`: `auto`, `off` (or a boolean for either), or a draft model."""
     if isinstance(value, Mapping):
         return DraftModel.model_validate(value)
     word = {True: "auto", False: "off"}.get(value) if isinstance(value, bool) else _lower(value)
@@ -197,7 +197,7 @@ class ClassSettings(Section):
     def is_met(
         self, *, first_token_s: float | None, per_token_s: float | None, pause_s: float | None, done_s: float
     ) -> bool:
-        """A target that cannot be judged, such as the pace of a one-token reply, is not held against it."""
+        """Whether these timings meet all targets. A missing one, like a one-token reply's pace, passes."""
         measured_and_allowed = (
             (first_token_s, self.first_token_s),
             (per_token_s, self.per_token_s),
@@ -218,17 +218,17 @@ DEFAULT_CLASSES: dict[RequestClass, ClassSettings] = {
 
 class Scheduling(Section):
     step_aim_s: Annotated[Period | None, OrOff] = 0.1
-    """How long a step should take while someone is reading. None always takes full steps."""
+    """How long a step should take while a reply is streaming. None always takes full steps."""
     background_share: Annotated[Proportion, Field(ge=0, le=1)] = 0.2
 
 
 class Swapping(Section):
-    """For chat models that do not fit in memory together."""
+    """When to swap chat models that do not fit in memory together."""
 
     least_stay_s: Annotated[Seconds, Field(ge=0)] = 10
     """How long a model stays once it has loaded, unless a voice command needs its room."""
     longest_wait_s: Annotated[Seconds, Field(ge=0)] = 60
-    """How long a request waits for another model's replies before they are put aside for it."""
+    """How long a request waits for another model's replies before those are paused to load its own."""
     return_after_s: Annotated[Annotated[Seconds, Field(ge=0)] | None, OrOff] = 120
     """How long the others must be idle before the default model comes back. None waits for a request."""
 
@@ -241,22 +241,22 @@ class Supervision(Section):
 
 class History(Section):
     requests: Annotated[Count, Field(ge=0)] = 50_000
-    """How many to keep. 0 keeps none."""
+    """How many requests to keep. 0 keeps none."""
 
 
 class ProvenModel(Section):
-    """One model, as it ran in a worst-case replay."""
+    """The model, device and context parameters that a worst-case replay ran with."""
 
     model: str
     device: str
     geometry: EngineParams | None = None
-    """None in a proof from release 0.1.0. A draft model and a projector are named as `model` is."""
+    """None in a proof from release 0.1.0. Its draft model and projector are references, like `model`."""
     host_cache_set: bool = False
-    """The config gave the host cache's size. Else that follows the free RAM of the moment."""
+    """The config fixed the host cache's size. Otherwise that varies with the free RAM."""
 
 
 class Proof(ProvenModel):
-    """What the limits were last proven on, by a worst-case replay."""
+    """The record of the last worst-case replay that the limits passed, and what it ran on."""
 
     engine: str
     slots: Count
@@ -267,7 +267,7 @@ class Proof(ProvenModel):
 
 
 class ModelSettings(Section):
-    """What each model sets for itself: the default model at the top level, the others under `models`."""
+    """One model's settings: the default model's are at the top level, the others' under `models`."""
 
     model: Annotated[str, Field(min_length=1)] = "starter"
     device: Annotated[str, Field(min_length=1), BeforeValidator(_device)] = "auto"
@@ -275,7 +275,7 @@ class ModelSettings(Section):
     threads: Annotated[Annotated[Count, Field(ge=1, le=512)] | None, OrAuto] = None
     chat_template: Path | None = None
     projector: Annotated[str, Field(min_length=1), BeforeValidator(_projector)] = "auto"
-    """`auto`, `off`, or named as `model` is."""
+    """The vision projector: `auto`, `off`, or a reference like `model`."""
     speculation: Annotated[Literal["auto", "off"] | DraftModel, BeforeValidator(_speculation)] = "auto"
     aliases: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed] = ()
     sampling: SamplingSettings = SamplingSettings()
@@ -285,11 +285,11 @@ class ModelSettings(Section):
 
 
 _INHERITED = ("device", "threads", "limits.reply_tokens")
-"""A further model that does not set one of these has the top level's. The rest start from their defaults."""
+"""Keys that an entry of `models` inherits from the top level. All others start from their defaults."""
 _SHARED = ("limits.queue_length", "limits.queue_wait_s", "limits.body_bytes", "memory.headroom_bytes")
-"""These lie in a model's sections, but hold for the whole server."""
+"""Keys that are in a model's sections, but apply to the whole server."""
 _LIVE = ("aliases", "sampling", "limits.reply_tokens", *_SHARED)
-"""A running model takes these up. A change to any other of its settings has it loaded afresh."""
+"""Keys that a reload applies to a running model. A change to any other restarts the model."""
 
 
 def _own_values(entry: ModelSettings) -> dict[str, object]:
@@ -317,7 +317,7 @@ FurtherModel = Annotated[ModelSettings, BeforeValidator(_as_entry), AfterValidat
 
 
 class _Versioned(Section):
-    """Apart, so that it comes first wherever the keys are listed."""
+    """A base class of its own, so that `version` comes first wherever the keys are listed."""
 
     version: Version = 1
 
@@ -339,7 +339,7 @@ class Settings(ModelSettings, _Versioned):
         return min(wanted.priority for wanted in self.classes.values())
 
     def for_model(self, name: str | None) -> Self:
-        """As they would be if this model were the only one. None means the default model."""
+        """The settings as they would be if this model were the only one. None means the default model."""
         if name is None:
             return self.model_copy(update={"models": {}})
         entry = self.models[name]
@@ -348,11 +348,11 @@ class Settings(ModelSettings, _Versioned):
         return self.model_copy(update={**dict(entry), "models": {}, "proof": None}).changed(top)
 
     def each_model(self) -> dict[str | None, Self]:
-        """The default model's first."""
+        """`for_model` for every model by name, the default one first."""
         return {name: self.for_model(name) for name in (None, *self.models)}
 
     def engine_values(self) -> dict[str, object]:
-        """What this model's processes are started with."""
+        """The settings that this model's processes are started with, so that a change needs a restart."""
         values = flatten(self.model_dump(include={*ModelSettings.model_fields, "batching"}))
         return {key: value for key, value in values if not {key, key.partition(".")[0]} & {*_LIVE}}
 
@@ -364,7 +364,7 @@ class Settings(ModelSettings, _Versioned):
 
     @field_serializer("models")
     def _only_what_was_set(self, models: dict[str, ModelSettings], info: FieldSerializationInfo) -> object:
-        """Written out in full, an entry would no longer inherit."""
+        """Serialize only the keys that each entry sets, or it would stop inheriting the others."""
         return {name: entry.model_dump(mode=info.mode, exclude_unset=True) for name, entry in models.items()}
 
     @field_validator("classes", mode="before")
@@ -380,7 +380,7 @@ class Settings(ModelSettings, _Versioned):
         return classes
 
     def changed(self, changes: Mapping[str, object]) -> Self:
-        """A copy, checked as a file would be. `changes` is keyed like "limits.slots". Raises ConfigError."""
+        """Return a validated copy with `changes`, keyed like "limits.slots". Raises ConfigError."""
         # Only the sections that change are checked again: the planner tries dozens on each keystroke.
         given = {name: getattr(self, name) for name in self.model_fields_set}
         given |= self.model_dump(include={key.partition(".")[0] for key in changes}, exclude_unset=True)

@@ -1,4 +1,4 @@
-"""Quantities as people type them. Each parser raises ValueError with what it expected."""
+"""Parse counts, sizes, times and shares as people type them. A ValueError says what was expected."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Preview changes to a config file, then save them atomically with a backup. Nothing else in it moves."""
+"""Edit a config file, keeping its comments and layout: preview the change, then save it with a backup."""
 
 import difflib
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -42,13 +42,15 @@ _COMMENTS = {
 
 @dataclass(frozen=True, slots=True)
 class Draft:
+    """An edited config file that has not been saved yet."""
+
     path: Path
     text: str
     """The whole file as it would be saved."""
     previous_text: str | None
     """None when there is no file yet."""
     settings: Settings
-    """What the saved file will mean, before flags and variables."""
+    """The settings that the new text gives, before flags and variables."""
 
     @property
     def diff(self) -> str:
@@ -57,7 +59,7 @@ class Draft:
         return "\n".join(difflib.unified_diff(before, after, str(self.path), "new", n=2, lineterm=""))
 
     def save(self) -> Path | None:
-        """Gives the backup's path, if a file was replaced."""
+        """Write the file unless it has changed meanwhile. Return the backup's path, if one was made."""
         with _saving(self.path):
             if _text_of(self.path) != self.previous_text:
                 raise HomeserveError(
@@ -69,7 +71,7 @@ class Draft:
 def edit_config(
     path: Path, changes_to: Callable[[Settings], Mapping[str, object]], *, model: str | None = None
 ) -> Draft:
-    """Change the file with no preview. `changes_to` gets its settings, which nobody can change meanwhile."""
+    """Edit and save under one lock. `changes_to` gets the file's settings and returns the changes."""
     with _saving(path):
         draft = draft_config(path, changes_to(draft_config(path, {}).settings), model=model)
         _write(draft)
@@ -78,7 +80,7 @@ def edit_config(
 
 @contextmanager
 def _saving(path: Path) -> Iterator[None]:
-    """Keep other commands from saving the file, and explain a failure to write it."""
+    """Lock the config against other commands, and turn a write failure into a clear error."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with locked(path.resolve().parent):
@@ -102,11 +104,10 @@ def _write(draft: Draft) -> Path | None:
 
 
 def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None = None) -> Draft:
-    """Changes are keyed like "limits.slots". None puts a setting back to automatic. Writes nothing.
+    """Apply changes, keyed like "limits.slots", to the file's text without saving. None means automatic.
 
     A value that is a whole section, such as a proof, replaces the one that is there.
-
-    With `model`, they are made in that entry of `models`, which is added if need be.
+    With `model`, the changes are made in that entry of `models`, which is added if need be.
     """
     previous = _text_of(path)
     text = _NEW_FILE if previous is None else previous
@@ -147,7 +148,7 @@ def _text_of(path: Path) -> str | None:
 
 
 def _already_says(document: Document, key: str, value: object) -> bool:
-    """So that `8k` or `~/model.gguf` stays as the owner wrote it."""
+    """Whether the file has this value already, in which case a spelling like `8k` is left alone."""
     try:
         same = resolve(document, {}, {}) == resolve(document, {}, {key: _as_typed(value)})
     except HomeserveError:
@@ -166,7 +167,7 @@ def _readable(key: str, value: object) -> object:
 
 
 def _check_only_changed(original: Document, text: str, wanted: Collection[str]) -> None:
-    """An edit through an anchor or an alias could reach other settings. Refuse rather than guess."""
+    """Refuse an edit that changed keys other than `wanted`, as it can through a YAML anchor."""
 
     def others(document: Document) -> dict[str, object]:
         values = flatten(document.data if isinstance(document.data, dict) else {})

@@ -9,7 +9,7 @@ _INDENT = 2
 
 
 def with_value(text: str, key: Sequence[str], value: object, comments: Mapping[str, str]) -> str:
-    """`text` must be valid, and empty or a mapping. A line that is added gets its dotted key's comment."""
+    """Set `key` in valid YAML that is a mapping or empty. A new line gets its comment from `comments`."""
     text = text if text.endswith("\n") or not text else text + "\n"
     node = yaml.compose(text, yaml.SafeLoader)
     if not isinstance(node, yaml.MappingNode):
@@ -69,7 +69,7 @@ def _added(
 
 
 def _end(node: yaml.Node) -> int:
-    """A block's own end mark lies past the comments that follow it, which belong to what comes next."""
+    """The offset where a node's text ends. A block's own end mark would include the comments after it."""
     if isinstance(node, yaml.CollectionNode) and not node.flow_style:
         last = node.value[-1]
         return _end(last[1] if isinstance(node, yaml.MappingNode) else last)
@@ -92,5 +92,5 @@ def _nested(key: Sequence[str], value: object) -> object:
 
 
 def _inline(value: object) -> str:
-    """On one line, quoted so that it is safe both in a block and between braces."""
+    """Format a value as one line of YAML, quoted so that it is safe in a block and between braces."""
     return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=sys.maxsize)[1:-2]

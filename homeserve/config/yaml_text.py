@@ -1,4 +1,4 @@
-"""From a file as an editor saved it to YAML values, with the line of each."""
+"""Read and parse hand-written YAML, forgiving editors' quirks and recording each key's line."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ _CURLY_QUOTED = re.compile(r"[“„‘](.*)[”“’]")
 
 
 class _Loader(yaml.SafeLoader):
-    """Resolves only plain decimals, booleans and null. YAML 1.1 reads `010` as 8 and `off` as false."""
+    """A loader that infers only decimals, true, false and null. YAML 1.1 reads `010` as 8, `off` as false."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
@@ -58,8 +58,8 @@ def read_text(path: Path) -> str:
 
 
 def decode(raw: bytes) -> str | None:
-    """As any common editor saves text. None if it is not text."""
-    # Windows-1252 has no mark to know it by, and the libraries that guess take some UTF-8 for it.
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252 text. None if it is none of those."""
+    # Windows-1252 comes last: it has no byte order mark, and detection libraries mistake some UTF-8 for it.
     for encoding in (json.detect_encoding(raw), "cp1252"):
         with contextlib.suppress(UnicodeDecodeError):
             return raw.decode(encoding)
