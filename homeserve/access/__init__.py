@@ -1,4 +1,4 @@
-"""Who may use the daemon, and as whom."""
+"""Access control: API keys, their rights, and the checks of a request's host and origin."""
 
 from homeserve.access.gate import Caller, Gate
 from homeserve.access.keys import Key, KeyStore, Rights

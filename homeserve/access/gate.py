@@ -1,4 +1,4 @@
-"""The access policy, apart from HTTP: which hosts, origins and callers are let in."""
+"""The access policy, independent of HTTP: which hosts, origins and callers are allowed."""
 
 import ipaddress
 import logging
@@ -31,10 +31,10 @@ class Caller:
     truncate: bool = False
 
     def on_behalf_of(self, person_id: str, name: str) -> "Caller":
-        """The person whom a front end names. Any other caller stays who it is."""
+        """For a front-end key, return the caller for the person that it names. Others stay unchanged."""
         if not self.front_end or not (person_id or name):
             return self
-        # Under the key's own id, so that one front end cannot reach the cache of another's people.
+        # Prefix the key's id, so that one front end cannot reach the cache of another's users.
         identity = digest(person_id or name)[:16]
         shown = "".join(filter(str.isprintable, name))[:40] or identity[:6]
         owner = Owner(
@@ -59,7 +59,7 @@ def check_exposure(listen: Listen, keys: list[Key]) -> None:
 
 
 class Gate:
-    """Each refusal is a RequestError whose message never repeats a key."""
+    """Checks hosts, origins and keys. A refusal is a RequestError, whose message never repeats a key."""
 
     def __init__(self, listen: Listen, state_dir: Path) -> None:
         self._store = KeyStore(state_dir)
@@ -67,7 +67,7 @@ class Gate:
         self.reconfigure(listen)
 
     def reconfigure(self, listen: Listen) -> None:
-        """Raises ConfigError, and then nothing has changed."""
+        """Apply new settings and reread the keys. If that raises ConfigError, nothing has changed."""
         revision, keys = self._store.revision(), self._store.read()
         check_exposure(listen, keys)
         self._listen = listen
@@ -78,9 +78,9 @@ class Gate:
         self._keys_required = bool(keys)
 
     def check_host(self, header: str, secret: str | None) -> None:
-        """A foreign name is how a web page reaches a private address: it points its own name there.
+        """Refuse an unknown Host name, to stop DNS rebinding by web pages.
 
-        Such a page has no key. So whoever has one may use any name, as containers must.
+        Such a page has no key. So a caller with a valid key may use any name, as containers need to.
         """
         host = host_of(header)
         if host is None:
@@ -95,8 +95,8 @@ class Gate:
             )
 
     def check_origin(self, origin: str, host_header: str, secret: str | None) -> bool:
-        """Whether the page may read the reply. The box's own pages are served, and need no CORS."""
-        # A key that looks like ours is never passed over, and the app should be able to show the 401.
+        """Refuse a foreign origin, or return whether to send CORS headers. This box's own pages need none."""
+        # A key with our prefix is always verified later, and the app needs CORS to show a 401.
         if self._is_listed(origin) or (
             hosts.is_desktop_app(origin) and (secret or "").startswith(SECRET_PREFIX)
         ):
@@ -107,7 +107,7 @@ class Gate:
         raise _foreign_origin(origin)
 
     def check_preflight(self, origin: str) -> None:
-        """It carries no key, and lets nobody in: the request that follows is judged by itself."""
+        """Refuse a CORS preflight from a foreign origin. It has no key; the real request is checked again."""
         if not (self._is_listed(origin) or (hosts.is_desktop_app(origin) and self.has_keys())):
             raise _foreign_origin(origin)
 
@@ -117,7 +117,7 @@ class Gate:
         return bool(self._keys)
 
     def identify(self, secret: str | None, address: str) -> Caller:
-        """Who a request over TCP is from."""
+        """Return the caller of a TCP request, by its key or its address, or raise a 401."""
         self._refresh_keys()
         # Looked up by hash, so the time taken says nothing about any secret.
         if secret and (key := self._keys.get(digest(secret))):
@@ -137,7 +137,7 @@ class Gate:
         )
 
     def check_still_valid(self, caller: Caller) -> None:
-        """For a request that was let in a while ago, as when its body was slow to arrive."""
+        """Raise a 401 if the caller's key has been revoked since `identify`, as during a slow upload."""
         if caller.key:
             self._refresh_keys()
             if self._keys.get(caller.key.sha256, caller.key).revoked_at is not None:
@@ -185,7 +185,7 @@ class Gate:
             log.error("Keeping the keys already loaded. %s", error)
             self._keys_required = True
         self._revision = revision
-        # A file that vanishes does not open the door; only a reload or a restart does.
+        # Keys stay required if the file vanishes. Only a reload or a restart lifts that.
         self._keys_required |= bool(self._keys)
 
 

@@ -1,4 +1,4 @@
-"""The names and addresses that mean this box, and the origins that mean an app."""
+"""Recognize this machine's own names and addresses, and the origins of desktop apps."""
 
 import socket
 from pathlib import Path
@@ -11,7 +11,7 @@ _HOME_DOMAINS = ("local", "lan", "home", "home.arpa", "internal", "localdomain")
 
 
 def own_names(etc: Path = Path("/etc")) -> frozenset[str]:
-    """Read from files, since a DNS look-up could stall the start."""
+    """This machine's host names, read from files, since a DNS look-up could stall the start."""
     full = socket.gethostname().lower()
     short = full.partition(".")[0]
     searched = [
@@ -23,7 +23,7 @@ def own_names(etc: Path = Path("/etc")) -> frozenset[str]:
 
 
 def is_own_address(host: str) -> bool:
-    """Asks the kernel each time, because DHCP and VPNs change the answer. Binding sends nothing."""
+    """Whether this machine has the IP address now. Tested by binding it, as DHCP and VPNs change them."""
     address = parse_ip(host)
     if address is None or address.is_multicast:
         return False
@@ -38,7 +38,7 @@ def is_own_address(host: str) -> bool:
 
 
 def is_desktop_app(origin: str) -> bool:
-    """Whether it is something installed or run on the client's own machine, which no web site can pose as."""
+    """Whether an origin is an installed app or the client's localhost, which no web site can pose as."""
     scheme, separator, authority = origin.lower().partition("://")
     if scheme not in WEB_SCHEMES:
         return bool(separator)  # Not `null`, which any site can send from a sandboxed frame.

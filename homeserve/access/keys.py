@@ -1,4 +1,4 @@
-"""Household keys. The file holds their hashes; a key itself is shown once and stored nowhere."""
+"""API keys and their rights. The file holds only hashes: a key is shown once and stored nowhere."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ _NAME = re.compile(r"[^\W\d_][\w.-]{0,31}")
 
 
 class UnreadableKeysError(ConfigError):
-    """The file is there, and may well be sound."""
+    """The keys file exists but cannot be opened, so its content may be fine."""
 
 
 class Rights(BaseModel):
@@ -36,9 +36,9 @@ class Rights(BaseModel):
     max_concurrent: int | None = Field(None, ge=1)
     admin: bool = False
     monitor: bool = False
-    """It may read the status and the metrics, and cancel nothing."""
+    """The key may read the status and the metrics, but not cancel requests."""
     front_end: bool = False
-    """It serves several people, and may say which one is asking."""
+    """The key's app serves several people, and may name the one who is asking."""
     truncate: bool = False
     """A chat that is too long loses its oldest turns, in any dialect, unless the request says otherwise."""
 
@@ -65,12 +65,12 @@ class _KeyFile(BaseModel):
 
 
 def digest(secret: str) -> str:
-    """A plain hash is enough: a secret is 192 random bits, not a password that could be guessed."""
+    """Hash a secret. Plain SHA-256 is enough: it is 192 random bits, not a password."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 class KeyStore:
-    """Revoked keys stay in the file: revoking the last one must not open the door to everybody."""
+    """Reads and edits `keys.json`. Revoked keys stay in it, so revoking the last does not turn keys off."""
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "keys.json"
@@ -89,7 +89,7 @@ class KeyStore:
             ) from None
 
     def revision(self) -> tuple[int, ...]:
-        """Changes whenever the file does, and is cheap enough to ask on every request."""
+        """A value that changes whenever the file does, and is cheap enough to get on every request."""
         try:
             found = self.path.stat()
         except OSError as error:
@@ -97,7 +97,7 @@ class KeyStore:
         return found.st_ino, found.st_ctime_ns, found.st_size
 
     def add(self, name: str, rights: Rights, secret: str | None = None) -> str:
-        """Gives back the secret. A caller that brings its own must see that it cannot be guessed."""
+        """Create a key and return its secret. A `secret` that the caller supplies must be unguessable."""
         check_name(name)
         secret = secret or SECRET_PREFIX + secrets.token_hex(24)
         with self._editing() as keys:
@@ -125,7 +125,7 @@ class KeyStore:
 
     @contextmanager
     def _editing(self) -> Iterator[list[Key]]:
-        """Give the keys to change, and save them afterwards. Two commands at once lose nothing."""
+        """Yield the keys to change and then save them, all under a lock."""
         try:
             with locked(make_private_dir(self.path.parent)):
                 keys = self.read()
