@@ -1,4 +1,4 @@
-"""What to type into each of the household's apps. Field and variable names are each app's own."""
+"""Set-up instructions for each supported app. Field and variable names are the app's own."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -13,13 +13,13 @@ from homeserve.values.jobs import RequestClass
 class App:
     title: str
     steps: Callable[[Connection], list[Instruction]]
-    # The rights that suit its key.
+    # The rights to give a new key for this app.
     default_class: RequestClass | None = None
     highest_class: RequestClass | None = None
     front_end: bool = False
     truncate: bool = False
     least_context_tokens: int = 0
-    """Below this, what it sends with every request leaves too little room to work in."""
+    """The smallest context that leaves room to work in beside the app's own prompt."""
 
 
 def _home_assistant(server: Connection) -> list[Instruction]:

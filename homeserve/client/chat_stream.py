@@ -43,15 +43,15 @@ class ChatChunk(BaseModel):
 
 
 class ChunkReader:
-    """From server-sent events, cut anywhere, to chunks."""
+    """Parses server-sent events into chat chunks, however the bytes are split."""
 
     def __init__(self) -> None:
         self.done = False
-        """The stream has said that it is complete."""
+        """The stream has sent `[DONE]`."""
         self._unfinished_line = b""
 
     def feed(self, data: bytes) -> Iterator[ChatChunk]:
-        """Raises BrokenStreamError."""
+        """Yield the chunks that these bytes complete. Raises BrokenStreamError on an error or a bad chunk."""
         # Split as bytes: text splitters also break at U+2028, which a model may write inside a JSON string.
         *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
         for line in lines:

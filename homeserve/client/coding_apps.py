@@ -25,7 +25,7 @@ def anthropic(server: Connection) -> list[Instruction]:
     for_claude_code = {
         "ANTHROPIC_MODEL": f"{server.model}:code",
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(server.context_tokens),
-        # It keeps this much of the context free. With its own figure it would compact at once.
+        # Claude Code reserves this much of the context. With its default it would compact at once.
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(min(32_000, server.context_tokens // 8)),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
@@ -51,7 +51,7 @@ def continue_dev(server: Connection) -> list[Instruction]:
         "capabilities": ["tool_use"],
         "defaultCompletionOptions": {
             "contextLength": server.context_tokens,
-            "maxTokens": min(4096, server.context_tokens // 4),  # It keeps this much of the context free.
+            "maxTokens": min(4096, server.context_tokens // 4),  # reserved out of the context
         },
     }
     return [

@@ -1,4 +1,4 @@
-"""One daemon's address, and httpx clients for it."""
+"""A daemon's address, HTTP clients for it, and the errors of talking to it."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _CONNECT_S = 5.0
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     url: str = field(repr=False)
-    """Without `/v1`. It may hold a key, so print `str(endpoint)` instead."""
+    """The base URL, without `/v1`. It may hold a key, so print `str(endpoint)` instead."""
     api_key: str | None = field(default=None, repr=False)
     socket_path: Path | None = None
 
@@ -34,7 +34,7 @@ class Endpoint:
 
     @classmethod
     def remote(cls, url: str, api_key: str | None = None) -> Self:
-        """Takes `nas:11435` as well as `https://nas/v1/`."""
+        """The endpoint at a URL, which may be written like `nas:11435` or `https://nas/v1/`."""
         text = url.strip() if "://" in url else f"http://{url.strip()}"
         try:
             parsed = httpx.URL(text)
@@ -48,7 +48,7 @@ class Endpoint:
 
     @classmethod
     def local(cls, loaded: LoadedConfig, api_key: str | None = None) -> Self:
-        """The socket, which needs no key. Whoever gives a key, or an address with no socket, gets TCP."""
+        """This machine's daemon: by its Unix socket, or by TCP if given a key or another address."""
         listen, path = loaded.settings.listen, _find_socket(loaded)
         other_port = "listen.port" in loaded.overrides and not _answers(path)
         other_host = "listen.host" in loaded.overrides and not addresses.is_loopback(listen.host)
@@ -60,7 +60,7 @@ class Endpoint:
         return str(self.socket_path or _without_secrets(self.url))
 
     def client(self, timeout_s: float | None = 10) -> httpx.Client:
-        """Pass None to wait for a reply however long it queues."""
+        """Make an HTTP client. A timeout of None waits for a reply however long it queues."""
         transport = httpx.HTTPTransport(**self._transport_options())
         return httpx.Client(transport=transport, **self._client_options(timeout_s))
 
@@ -73,13 +73,13 @@ class Endpoint:
             return self.json_of(client.get(route))
 
     def post_json(self, route: str, body: object = None) -> dict[str, Any]:
-        """It waits however long the answer takes."""
+        """POST JSON and return the answer, with no timeout."""
         with self.explaining(), self.client(None) as client:
             return self.json_of(client.post(route, json=body))
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Turns httpx's failures inside the block, which may await, into Unreachable."""
+        """Turn httpx's connection errors and timeouts inside the block into `Unreachable`."""
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
@@ -148,7 +148,7 @@ class Endpoint:
 
 
 def _find_socket(loaded: LoadedConfig) -> Path:
-    """If nothing names a port, the one daemon that is running will do: `serve --port 9000`, then `ask`."""
+    """The configured port's socket, or the only live one if no port is set, as after `serve --port`."""
     expected = loaded.socket_path
     if "port" in loaded.settings.listen.model_fields_set or _answers(expected):
         return expected

@@ -13,7 +13,7 @@ class Unreachable(HomeserveError):
 
 
 class Refused(HomeserveError):
-    """The server answered, but not with what was asked for."""
+    """The server answered with an error, or with something other than what was asked for."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -28,7 +28,7 @@ def describe_error(error: object) -> str:
 
 
 def reason_in(response: httpx.Response) -> str | None:
-    """None if the body is no error of either shape."""
+    """The error message in a response's JSON body, or None if it has none."""
     try:
         return describe_error(response.json()["error"])
     except (ValueError, LookupError, TypeError):

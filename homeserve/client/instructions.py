@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import yaml
 
 PLACEHOLDER_KEY = "none"
-"""For apps that insist on a key when the daemon wants none."""
+"""A dummy key, for apps that insist on one when the daemon needs none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Connection:
 
     @property
     def keyed_url(self) -> str:
-        """With the key in its path, for an app that cannot send one."""
+        """The URL with the key in its path, for an app that cannot send one in a header."""
         return f"{self.url}/k/{self.key}" if self.key else self.url
 
     @property
@@ -38,7 +38,7 @@ class Instruction:
     settings: dict[str, str] = field(default_factory=dict)
     is_environment: bool = False
     file_text: str = ""
-    """To paste into a file as it is."""
+    """Text to paste into a file as it is."""
 
     def lines_to_type(self) -> list[str]:
         width = max(map(len, self.settings), default=0)

@@ -1,4 +1,4 @@
-"""The daemon's address as each kind of app sees it."""
+"""Work out the daemon's URL as seen from this machine, from its containers and from the network."""
 
 import socket
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from homeserve.config.settings import Listen
 from homeserve.values.errors import UsageError
 
 CONTAINERS_HOST = "host.docker.internal"
-"""This box, as its containers name it."""
+"""The name by which containers reach their host."""
 
 _EVERYWHERE = ("0.0.0.0", "::")
 _CONTAINER_INTERFACES = ("docker", "br-", "veth", "podman", "cni", "virbr")
@@ -23,7 +23,7 @@ _CONTAINER_INTERFACES = ("docker", "br-", "veth", "podman", "cni", "virbr")
 
 @dataclass(frozen=True, slots=True)
 class Reach:
-    """None where the daemon cannot be reached from."""
+    """The daemon's URL from each place, or None if it cannot be reached from there."""
 
     this_box: str
     container: str | None
@@ -39,7 +39,7 @@ def reach(host: str, port: int) -> Reach:
 
 
 def running_daemon(loaded: LoadedConfig) -> dict[str, Any]:
-    """Its status, or nothing. The flags it was started with may have overridden the config."""
+    """The running daemon's `/status`, or {} if there is none. Its flags may differ from the config."""
     endpoint = Endpoint.local(loaded)
     try:
         return endpoint.get_json("/status") if endpoint.socket_path else {}
@@ -48,7 +48,7 @@ def running_daemon(loaded: LoadedConfig) -> dict[str, Any]:
 
 
 def where_it_listens(listen: Listen, status: dict[str, Any]) -> Listen:
-    """What the owner has set comes first, since it may be waiting for a restart."""
+    """Fill in the host and port from the daemon's status, where the config does not set them."""
     chosen = listen.model_fields_set - ({"port"} if listen.port == 0 else set())
     listen = listen.model_copy(
         update={key: status[key] for key in {"host", "port"} - chosen if key in status}
@@ -61,7 +61,7 @@ def where_it_listens(listen: Listen, status: dict[str, Any]) -> Listen:
 
 
 def pending_restart(listen: Listen, status: dict[str, Any]) -> str | None:
-    """Words for the owner, if the running daemon does not yet listen where it has been set to."""
+    """A warning if the running daemon does not yet listen where the config says, or else None."""
     if status and (status["port"] != listen.port or is_loopback(status["host"]) > is_loopback(listen.host)):
         running = http_url(status["host"], status["port"])
         return f"This will not work until the daemon is restarted: it still listens on {running}."
