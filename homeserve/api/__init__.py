@@ -1,1 +1,1 @@
-"""Speaks HTTP. Each dialect only translates to and from `chat`'s neutral requests and events."""
+"""The HTTP API. Each dialect (OpenAI, Ollama, ...) only translates to and from `chat`'s own types."""

@@ -1,4 +1,4 @@
-"""The ASGI app: find the route, let the guard judge the caller, call the handler."""
+"""The ASGI app: find a request's route, check its access, and call the handler."""
 
 from collections.abc import Sequence
 
@@ -38,7 +38,7 @@ DIALECTS = (
 
 _ELSEWHERE = "Let the app use its own, or another server."
 _CONFIG = "On the box, change `models` in the config and run `homeserve reload`."
-# By how a path begins.
+# Other servers' features that homeserve lacks, by path prefix, each with advice for the error message.
 _NOT_OFFERED = {
     ("/embedding",): ("llama-server's own form of embeddings", "Use /v1/embeddings."),
     ("/v1/images",): ("Making images", _ELSEWHERE),

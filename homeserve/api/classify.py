@@ -1,4 +1,4 @@
-"""Which class a request belongs to, for apps that have never heard of classes."""
+"""Choose a request's priority class (voice, chat, ...), guessing it for apps that name none."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _FILL_IN_MARKS = ("fim_prefix", "fim▁begin", "<PRE>", "[PREFIX]")
 class Classification:
     request_class: RequestClass
     one_off: bool
-    """No follow-up is expected, so its cache must not push out a conversation's."""
+    """No follow-up is expected, so its cache is evicted before any conversation's."""
     thinks_by_default: bool
 
 
@@ -39,9 +39,10 @@ def classify(
     *,
     warm_up: bool = False,
 ) -> Classification:
-    """A class that the client names wins, then an app's side jobs, the key's default and the shape."""
+    """Use the class that the client names; else background for a side task; else the key's; else a guess."""
     if warm_up:
-        # Nobody waits for it, but its prompt and its cache are those of the request that it prepares for.
+        # A warm-up runs in the background, but needs the same prompt and cache as the request that follows
+        # it.
         coming = classify(request, model, headers, caller, classes)
         return coming if _named(model, headers) else replace(coming, request_class="background")
     side_task, default_class = _is_side_task(request, headers), caller.default_class
@@ -59,7 +60,7 @@ def classify(
     return Classification(
         granted,
         one_off=side_task or granted == "background",
-        # Someone who spoke is still waiting to hear, even if their key's ceiling lowered the class.
+        # A voice request does not think by default, even if its key's ceiling lowered its class.
         thinks_by_default=wanted != "voice" and granted != "background",
     )
 
@@ -72,7 +73,7 @@ def classify_texts(
     *,
     awaited: bool,
 ) -> RequestClass:
-    """For texts to embed or rerank. A search goes as the key's chats do; indexing is at most a document."""
+    """Classify texts to embed or rerank: an `awaited` search like a chat, indexing as a document or lower."""
     usual = caller.default_class or "chat"
     bulk: RequestClass = usual if classes[usual].priority > classes["document"].priority else "document"
     return _within_ceiling(_named(model, headers) or (usual if awaited else bulk), caller, classes)
@@ -81,7 +82,7 @@ def classify_texts(
 def guess_class(
     headers: Mapping[str, str], caller: Caller, classes: Mapping[RequestClass, ClassSettings]
 ) -> RequestClass:
-    """From the head alone, to rank a request whose body has yet to be read."""
+    """Guess the class from the headers and the key, to rank a request before its body is read."""
     named = _BY_NAME.get(headers.get(CLASS_HEADER, "").strip().lower())
     return _within_ceiling(named or caller.default_class or "chat", caller, classes)
 
@@ -106,7 +107,7 @@ def _named(model: str, headers: Mapping[str, str]) -> RequestClass | None:
 
 
 def _is_side_task(request: TextRequest, headers: Mapping[str, str]) -> bool:
-    """Open WebUI's titles, tags and follow-ups."""
+    """Whether this is one of Open WebUI's background tasks: a title, tags or follow-up questions."""
     task = headers.get(TASK_HEADER, "").lower()
     if task and "{{" not in task:  # Versions before 0.10 send the placeholder unfilled.
         return any(name in task for name in _UNAWAITED_TASKS)
@@ -131,5 +132,5 @@ def _by_shape(request: TextRequest) -> RequestClass:
         structured = request.structured
         if not structured and any(mark in tool.name for tool in request.tools for mark in _VOICE_TOOL_MARKS):
             return "voice"
-    # A program reads a structured reply, and only once it is whole.
+    # A structured reply goes to a program, which waits for all of it.
     return "document" if structured else "chat"

@@ -1,4 +1,4 @@
-"""How long a prompt is. Only the tokenizer is asked, so it takes no slot and a sleeping engine sleeps on."""
+"""The token-counting routes. They use only the tokenizer, so they take no slot and wake no engine."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,13 +32,13 @@ class _CountHandler(WorkHandler):
         return "stop"
 
     def _record(self, outcome: Outcome, reason: str) -> None:
-        """A count is no reply: among the replies it would skew their figures, and be replayed as one."""
+        """Record only failures. A successful count would skew the statistics and be replayed as a chat."""
         if outcome != "completed":
             super()._record(outcome, reason)
 
 
 def counting_tokens(read: Callable[[Any], ApiRequest], **fixed: str) -> Handler:
-    """The handler of a route whose chats `read` understands. Its reply has the `fixed` fields too."""
+    """Make the handler of a counting route. `read` parses its body; `fixed` is added to its reply."""
 
     async def handle(call: Call) -> ASGIApp:
         return _CountHandler(call, read, fixed)

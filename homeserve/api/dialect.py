@@ -1,4 +1,4 @@
-"""What a dialect hands to the one path through the API for text, and what it gets back."""
+"""What the dialects of text generation share: a neutral request, a formatter's interface, helpers."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -16,35 +16,37 @@ encode = json.JSONEncoder(separators=(",", ":")).encode
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 
 MakeFormatter = Callable[[str, str], "Formatter"]
-"""Given the request's id and the served model's name. It must pickle, as a class or a partial does."""
+"""Makes a formatter from a request id and a model name. It must be picklable, like a class or a partial."""
 
 
 @dataclass(frozen=True, slots=True)
 class ApiRequest:
-    """One request, in nobody's dialect."""
+    """A text request, independent of the dialect that it came in."""
 
     request: TextRequest | None
     """None asks for no text, as when Ollama's clients load or unload a model."""
     model: str
-    """The name that the client used. Any will do; it may end in a class."""
+    """The model name as the client sent it. It may be unknown, or end in a class such as `:voice`."""
     sampling: Mapping[str, Any]
     """The fields of `Sampling` that the client has set."""
     max_tokens: int | None
-    """0 only fills the cache."""
+    """None sets no limit. 0 only computes the prompt, to warm the cache."""
     stream: bool
     formatter: MakeFormatter
     truncate: bool | None = None
     """Whether a chat that is too long may lose its oldest turns. None leaves that to the key."""
     ignored: tuple[str, ...] = ()
-    """What the client asked for and does not get, where the reply is sound without it."""
+    """The fields that were ignored as harmless, to be listed in a response header."""
     line_deadline_s: float = 0.0
-    """Once it has been writing for this long, the reply ends with its line. 0 sets no deadline."""
+    """After decoding for this long, end the reply at the next line break. 0 sets no deadline."""
     unload: bool = False
-    """With no request: unload the model, where otherwise it is loaded."""
+    """If `request` is None, unload the model instead of loading it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Ending:
+    """Why a reply ended, with its token counts and timings."""
+
     reason: ReplyEnd
     prompt_tokens: int
     output_tokens: int
@@ -57,10 +59,10 @@ class Ending:
     """Part of the request was left out: messages, or an editor's text."""
     context_tokens: int = 0
     load_s: float = 0.0
-    """How long it waited for a model that was not loaded."""
+    """How long the request waited for its model to load."""
 
     def reported_timings(self) -> Json:
-        """Ours, then llama-server's, from which apps show a speed."""
+        """The reply's `timings`: our own fields, and llama-server's, from which apps show a speed."""
         computed_tokens = self.prompt_tokens - self.timings.cached_tokens
         return {
             "queue_s": round(self.timings.queue_s, 6),
@@ -73,7 +75,7 @@ class Ending:
             "draft_n_accepted": self.timings.accepted_tokens,
             "cache_n": self.timings.cached_tokens,
             **_pace("prompt", computed_tokens, computed_tokens, self.timings.prefill_s),
-            # The first token comes with the prompt.
+            # The first token's time counts as prefill.
             **_pace("predicted", self.output_tokens, self.output_tokens - 1, self.timings.decode_s),
         }
 
@@ -89,7 +91,7 @@ def _pace(phase: str, tokens: int, timed_tokens: int, duration_s: float) -> Json
 
 
 class Formatter(Protocol):
-    """Words one reply. All but `whole` give the next part of a stream."""
+    """Formats one reply in a dialect. `whole` gives an unstreamed body; the others, parts of a stream."""
 
     content_type: str
 
@@ -107,12 +109,12 @@ class Formatter(Protocol):
 
 
 class Frame:
-    """A chunk that is encoded once for a reply, leaving a hole for each token's text."""
+    """A stream chunk that is JSON-encoded once, with placeholders to fill with each token's text."""
 
     HOLE = "\0hole\0"
 
     def __init__(self, chunk: str, holes: int = 1) -> None:
-        # The last matches: a model name, which comes first, is the client's own text.
+        # Split from the right: the model name comes first, and a client could put a placeholder in it.
         self._pieces = chunk.rsplit(encode(self.HOLE), holes)
 
     def around(self, text: str) -> str:
@@ -128,7 +130,7 @@ def named_event(data: Json) -> str:
 
 
 def runs(events: Sequence[Event]) -> list[list[Event]]:
-    """A whole reply's parts in order: each stretch of text or of reasoning, and each call."""
+    """Group a reply's events in order: each stretch of text or of reasoning, and each tool call."""
     found: list[list[Event]] = []
     for event in events:
         if found and any(
@@ -141,7 +143,7 @@ def runs(events: Sequence[Event]) -> list[list[Event]]:
 
 
 def gather(events: Sequence[Event]) -> tuple[str, str, list[ToolCall]]:
-    """A whole reply's text, reasoning and tool calls."""
+    """Collect a reply's events into its text, its reasoning and its tool calls."""
     return (
         "".join(event.text for event in events if isinstance(event, Text)),
         "".join(event.text for event in events if isinstance(event, Reasoning)),

@@ -1,4 +1,4 @@
-"""The one door to every route: where a request comes from, who sent it, and whether they may."""
+"""Apply access control to an HTTP request: its host and origin, its key, and the route's access level."""
 
 import re
 from urllib.parse import quote, unquote
@@ -18,7 +18,7 @@ _LEAD_TO_PAGE = ("/", "/v1", "/chat")
 
 
 class Guard:
-    """For one request. Making it takes the key out of the scope, and leaves the route's own path there."""
+    """Checks one request. Creating it removes any key from the ASGI scope, and normalizes the path."""
 
     def __init__(self, gate: Gate, scope: Scope) -> None:
         self._gate = gate
@@ -30,7 +30,7 @@ class Guard:
         self._cors: dict[str, str] = {}
 
     def lead_browser(self) -> Response | None:
-        """A person who opens an app's address gets the chat page, with any key that was in its path."""
+        """Redirect a browser that opens an API address to the chat page, keeping any key from the path."""
         if (
             self._scope["path"] not in _LEAD_TO_PAGE
             or self._typed_path == "/chat"
@@ -46,7 +46,7 @@ class Guard:
         return Response(status_code=302, headers={"Location": location, "Cache-Control": "no-store"})
 
     def check_source(self, access: Access) -> Response | None:
-        """Check the host and the origin. A browser's preflight, which carries no key, is answered here."""
+        """Check the host and the origin. For a CORS preflight, return the response to send."""
         if access == "page" and self._gate.has_keys():
             return None
         host, origin = self._headers.get("host", ""), self._headers.get("origin")
@@ -83,7 +83,7 @@ class Guard:
         except RequestError as error:
             if error.status != 401 or not self._headers.get("user-agent", "").startswith("ollama/"):
                 raise
-            # The `ollama` command takes any 401 for a call to sign in to its cloud, and hides the message.
+            # The `ollama` command treats a 401 as a prompt to sign in to its cloud, and hides the message.
             message = f"{error.message} For this command, end OLLAMA_HOST in /k/KEY."
             raise RequestError(message, 403, error.code) from None
 
@@ -98,25 +98,25 @@ class Guard:
 
 
 def _came_by_socket(scope: Scope) -> bool:
-    """ASGI gives a Unix socket as (path, None). A missing client proves nothing: TCP can lose its peer."""
+    """Whether the request came by Unix socket. It checks `server`, as TCP too can lack a `client`."""
     server = scope.get("server")
     return server is not None and server[1] is None
 
 
 def _take_secret(scope: Scope) -> str | None:
-    """Removes every key from the scope, in place, so that nothing before or after the guard can log one."""
+    """Return the request's key, and remove every key from the scope so that none can be logged."""
     headers = Headers(scope=scope)
     scheme, _, credential = headers.get("authorization", "").partition(" ")
     secret = (credential.strip() if scheme.lower() == "bearer" else "") or headers.get("x-api-key")
     scope["headers"] = [(name, value) for name, value in scope["headers"] if name not in _KEY_HEADERS]
     if match := _KEY_IN_PATH.fullmatch(scope["path"]):
-        secret = match["secret"]  # over a header: the client may be adding a placeholder of its own
+        secret = match["secret"]  # wins over a header, which may hold the client's dummy key
         scope["path"] = match["route"]
     return secret
 
 
 def _drop_stray_slashes(scope: Scope) -> None:
-    """A base URL pasted with its last slash gives `//api/chat`. The checks and routes then see one path."""
+    """Remove doubled and trailing slashes, as in `//api/chat` from a base URL that ends in one."""
     scope["path"] = "/" + "/".join(filter(None, scope["path"].split("/")))
     scope["raw_path"] = quote(scope["path"]).encode()
 

@@ -1,4 +1,4 @@
-"""The routes behind `homeserve reload` and `homeserve unload`, and what the model routes share."""
+"""homeserve's own routes (health, status, metrics, cancel, reload, unload), and helpers for model routes."""
 
 import asyncio
 from collections.abc import Iterator
@@ -33,9 +33,9 @@ async def read_about_model(call: Call) -> AboutModel:
 
 
 def listed_names(model: Model, caller: Caller) -> list[str]:
-    """The plain name first, since apps preselect the first. A name that is not listed works all the same.
+    """The names to list a model under: its own first, since apps preselect that, and then its aliases.
 
-    Each class that this caller may have is a model to pick, but of the default model only.
+    The default model is also listed as NAME:CLASS, for each class that this caller may use.
     """
     classes = model.settings.classes
     ceiling = classes[caller.highest_class].priority if caller.highest_class else model.settings.top_priority
@@ -47,7 +47,7 @@ def listed_names(model: Model, caller: Caller) -> list[str]:
 
 @contextmanager
 def refusing(code: str) -> Iterator[None]:
-    """Only an admin gets this far, so the message may name the box's files."""
+    """Turn a HomeserveError into a 4xx. Its message may name local files, so use this only for admins."""
     try:
         yield
     except MissingFileError as error:

@@ -1,4 +1,4 @@
-"""`/metrics` for Prometheus. Where vLLM has a metric of the same meaning, ours has its name."""
+"""Prometheus metrics for `/metrics`. Those that vLLM also has use vLLM's names."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -65,7 +65,7 @@ _REASONS = {
     ),
     "request_failed": ("engine_failed", "sampling_failed", "shutting_down", "internal_error"),
 }
-"""Series that exist from the start: `increase()` misses the event that a series is born with."""
+"""The reasons whose counters start at 0, since `increase()` misses the event that creates a series."""
 
 
 class Metrics:
@@ -162,7 +162,7 @@ class _EngineFigures:
     status: DaemonStatus
 
     def collect(self) -> Iterator[Metric]:
-        # The default model's are the daemon's own: they count the requests that have no model yet.
+        # For the default model use the daemon's figures, which include requests that have no model yet.
         models: dict[str, DaemonStatus | ModelStatus] = {self.status.model: self.status}
         models |= {model.name: model for model in self.status.models[1:]}
         families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}

@@ -42,7 +42,7 @@ OWN = Dialect(
     prefixes=("/",),
     routes=(
         Route("GET", "/", "user", _root),
-        # The `ollama` command begins with this, and could not show why it was refused.
+        # Public, because the `ollama` command starts with this and cannot show why it is refused.
         Route("HEAD", "/", "public", _root),
         Route("GET", "/health", "public", health),
         Route("GET", "/status", "monitor", _status),

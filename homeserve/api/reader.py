@@ -1,4 +1,4 @@
-"""Reads a reply's tokens for a client, keeping what the parser alone does not know."""
+"""Parse a reply's tokens into events, adding log probabilities, the line deadline and the usage counts."""
 
 from collections.abc import Sequence
 
@@ -70,7 +70,7 @@ class ReplyReader:
 
 
 class _Scorer:
-    """Gives each piece of the answer the tokens that spelled it. Those of thoughts and calls are left out."""
+    """Attaches to each piece of answer text the tokens that produced it, for their log probabilities."""
 
     def __init__(self) -> None:
         self.unspoken: list[Token] = []

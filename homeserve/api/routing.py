@@ -1,4 +1,4 @@
-"""What a dialect is: some routes, each saying who may call it, and a shape for errors."""
+"""Routes and dialects. A dialect is one server's API: its routes, and the shape of its errors."""
 
 import json
 import re
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 Access = Literal["page", "public", "user", "monitor", "admin"]
-"""`page` is public, and under any host name once there are keys: a browser loads it before it sends one."""
+"""Who may call a route. `page` is public, and skips the Host check once keys exist: a page load has none."""
 
-# OpenAI's clients would send these twice more: a request that crashes the engine, or was cancelled.
+# Errors that get `x-should-retry: false`. OpenAI's clients would otherwise retry them twice.
 _FINAL_CODES = ("engine_failed", "internal_error", "cancelled")
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One HTTP request that has passed the door."""
+    """One HTTP request that has passed the access checks."""
 
     http: HttpRequest
     caller: Caller
@@ -43,7 +43,7 @@ Handler = Callable[[Call], Awaitable[Json | ASGIApp]]
 class Route:
     method: str
     path: str
-    """With Starlette's placeholders, which arrive as `http.path_params`."""
+    """It may have placeholders such as `{id}`, whose values arrive in `http.path_params`."""
     access: Access
     handler: Handler
 
@@ -55,7 +55,7 @@ class Route:
 @dataclass(frozen=True, slots=True)
 class Dialect:
     prefixes: tuple[str, ...]
-    """A path that has no route is refused in the dialect that has its longest prefix."""
+    """The path prefixes for which a 404 takes this dialect's error shape. The longest match wins."""
     routes: Sequence[Route]
     error_body: Callable[[RequestError], Json]
 

@@ -22,11 +22,12 @@ _IN_GGUF = {
 def settle_sampling(
     asked: Mapping[str, Any], configured: SamplingSettings, metadata: Mapping[str, object]
 ) -> Sampling:
+    """Take each sampling value from the request, else the config, else the GGUF, else our default."""
     return Sampling(**{**_recommended(metadata), **configured.model_dump(exclude_none=True), **asked})
 
 
 def _recommended(metadata: Mapping[str, object]) -> dict[str, Any]:
-    """A value that the config would refuse is passed over: the owner cannot correct the file."""
+    """The sampling values in a GGUF's metadata. Invalid ones are skipped, as the user cannot fix them."""
     found: dict[str, Any] = {}
     for name, key in _IN_GGUF.items():
         if isinstance(value := metadata.get(key), int | float):

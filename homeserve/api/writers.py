@@ -1,4 +1,4 @@
-"""The two ways a reply leaves: piece by piece, or whole."""
+"""Send a reply to the client, either as a stream or as one JSON body."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from homeserve.values.errors import RequestError
 
 
 class StreamWriter:
-    """A slow reader blocks only its own `deliver`. The engine goes on, and the tokens wait for the next."""
+    """Streams a reply. A slow client blocks only `deliver`: the engine goes on, and its tokens queue up."""
 
     def __init__(self, formatter: Formatter, send: Send) -> None:
         self.opened = False
@@ -42,7 +42,7 @@ class StreamWriter:
         )
 
     async def fail(self, error: RequestError) -> None:
-        """To a client, a stream that is merely cut looks like a success."""
+        """End the stream with an error event, since a client would take a bare cut for success."""
         await self._write(self._formatter.failure(error), more=False)
 
     async def _write(self, text: str, more: bool = True) -> None:
@@ -52,7 +52,7 @@ class StreamWriter:
 
 
 class WholeWriter:
-    """Sends nothing until the end, so that a failure can still have its own status."""
+    """Sends a reply as one body at its end, so that a failure can still set the HTTP status."""
 
     def __init__(self, formatter: Formatter, send: Send) -> None:
         self._formatter = formatter

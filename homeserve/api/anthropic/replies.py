@@ -1,4 +1,4 @@
-"""Neutral events, worded as Anthropic's content blocks and the events that build them."""
+"""Format a reply as Anthropic's content blocks, or as the stream of events that builds them."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool
 
 def error_body(error: RequestError) -> Json:
     message = error.message
-    if isinstance(error, ContextExceededError):  # Claude Code compacts on these very words.
+    if isinstance(error, ContextExceededError):  # Claude Code compacts when it sees this wording.
         counts = f"{error.prompt_tokens} tokens > {error.context_tokens} maximum"
         message = f"prompt is too long: {counts}. {error.WAY_OUT}"
     kind = _ERROR_TYPES.get(error.status, "invalid_request_error")
@@ -38,7 +38,7 @@ class MessageFormatter:
         self._open_type = ""
 
     def begin(self, prompt_tokens: int) -> str:
-        """What was cached is not known yet. The last event corrects the counts."""
+        """Send `message_start`. The cached tokens are not known yet, so the last event corrects the usage."""
         unknown = {"stop_reason": None, "stop_sequence": None, "usage": _usage(prompt_tokens, 0, 0)}
         return named_event({"type": "message_start", "message": {**self._head, "content": [], **unknown}})
 
@@ -111,7 +111,7 @@ def _figures(ending: Ending) -> Json:
 
 
 def _usage(prompt_tokens: int, cached_tokens: int, output_tokens: int) -> Json:
-    """Clients add the first three up to learn how full the context is."""
+    """Build `usage`. `input_tokens` leaves out cached tokens, since clients add the input counts up."""
     return {
         "input_tokens": prompt_tokens - cached_tokens,
         "cache_read_input_tokens": cached_tokens,

@@ -1,4 +1,4 @@
-"""Anthropic's request body, read into a neutral request."""
+"""Parse the body of Anthropic's `/v1/messages` into an `ApiRequest`."""
 
 import re
 from typing import Annotated, Any
@@ -36,7 +36,7 @@ class MessageFields(bodies.ChatFields):
         return 0 if self.max_tokens == 0 else super().reply_tokens()
 
     def wishes(self) -> tuple[bool | None, str | None]:
-        """Thinking is off unless asked for, so clients take a reply's first block for its text."""
+        """As in the base class, but off by default: clients expect a reply's first block to be text."""
         thinks, effort = super().wishes()
         if thinks and isinstance(self.output_config.effort, str):
             effort = self.output_config.effort

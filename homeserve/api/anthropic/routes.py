@@ -1,4 +1,4 @@
-"""Anthropic's dialect."""
+"""The routes of Anthropic's Messages API."""
 
 from homeserve.api.anthropic import requests
 from homeserve.api.anthropic.replies import error_body

@@ -1,4 +1,4 @@
-"""Vectors and scores as JSON, in pieces: one reply can hold millions of numbers."""
+"""Encode embeddings and rerank scores as JSON, in pieces, since a reply can hold millions of numbers."""
 
 import base64
 import math
@@ -17,7 +17,7 @@ class Answer:
     request: EmbeddingRequest
     served: str
     values: list[bytes]
-    """Each input's, in float32."""
+    """For each input, its vector or score as packed float32."""
     prompt_tokens: int
     total_s: float
     load_s: float
@@ -50,7 +50,7 @@ def ollama_prompt(answer: Answer) -> Iterator[bytes]:
 
 
 def rerank(answer: Answer) -> Iterator[bytes]:
-    """Best first. Open WebUI reads `results`, and Continue `data`."""
+    """Encode the scores, best first. They come twice: Open WebUI reads `results`, and Continue `data`."""
     request, scores = answer.request, _floats(b"".join(answer.values))
     best = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)[: request.top_n]
 

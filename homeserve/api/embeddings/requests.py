@@ -1,4 +1,4 @@
-"""Request bodies, read into one neutral form. No task prefix is added: apps that need one send their own."""
+"""Parse embedding and rerank bodies. No task prefix is added: apps that need one send their own."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -49,7 +49,7 @@ class _Fields(Body):
 class _EmbedFields(_Fields):
     input: Texts = Field(default_factory=list)
     dimensions: int = Field(0, ge=0, le=2**20)
-    """0, and more than the model has, both mean all."""
+    """How many dimensions to keep. 0, or more than the model has, keeps all."""
 
     def inputs(self) -> list[Input]:
         return [Input(text, "", self.truncate, self.dimensions or None) for text in self.input]
@@ -77,14 +77,14 @@ def openai(fields: object) -> EmbeddingRequest:
 
 
 def ollama(fields: object) -> EmbeddingRequest:
-    """No input, which Ollama's clients also send as one empty string, only loads the model."""
+    """Parse `/api/embed`. With no input or one empty string, the request only loads the model."""
     body = validate(_EmbedFields, fields)
     empty = isinstance(fields, dict) and fields.get("input") == ""
     return EmbeddingRequest(body.model, [] if empty else body.inputs())
 
 
 def ollama_prompt(fields: object) -> EmbeddingRequest:
-    """Ollama's older route, whose vectors are not scaled to length 1."""
+    """Parse Ollama's older `/api/embeddings`, whose vectors are not normalized."""
     body = validate(_PromptFields, fields)
     return EmbeddingRequest(body.model, [Input(body.prompt, unit_length=False)] if body.prompt else [])
 

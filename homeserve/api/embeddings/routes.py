@@ -1,4 +1,4 @@
-"""The routes, each with the errors of the dialect that it belongs to."""
+"""The embedding and rerank routes, grouped by whether their errors take OpenAI's or Ollama's shape."""
 
 from homeserve.api.embeddings import replies, requests
 from homeserve.api.embeddings.handler import Embedding

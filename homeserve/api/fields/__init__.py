@@ -1,1 +1,1 @@
-"""The parts of a request body that dialects share. Each is read in every spelling, on every route."""
+"""Request fields that dialects share. Every route accepts every dialect's spelling of each."""

@@ -1,4 +1,4 @@
-"""The bodies that each dialect builds its own on: of any request for text, and of a chat turn."""
+"""The base models of each dialect's request bodies: one for any text request, and one for chats."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -31,7 +31,7 @@ def _prompt(prompt: object) -> str | tuple[int, ...]:
 
 
 def _logprobs(wanted: object) -> int | None:
-    """Chat routes take a switch, and completions the number of alternatives."""
+    """Parse `logprobs`, a boolean or a count, into the number of alternatives to report. None is off."""
     if isinstance(wanted, bool):
         return 0 if wanted else None
     if wanted in range(MAX_TOP_LOGPROBS + 1) and isinstance(wanted, int | float):
@@ -72,7 +72,7 @@ class TextFields(SamplingFields):
     def neutral(self, request: TextRequest | None, formatter: MakeFormatter) -> ApiRequest:
         ignored = self.ignored()
         if not isinstance(request, ChatRequest) and self.thinking_tokens is not None:
-            ignored.append("thinking budget")  # with no template, nothing says where a thought is
+            ignored.append("thinking budget")  # without a template the reasoning tags are unknown
         return ApiRequest(
             request,
             self.model,
@@ -98,7 +98,7 @@ class ChatFields(ThinkingFields, TextFields):
         return [*super().ignored(), *self.toolbox.ignored]
 
     def can_continue(self, messages: Sequence[Message]) -> bool:
-        """For dialects in which a last message from the assistant is the start of the reply."""
+        """Whether the last message is an assistant's text that the model could continue."""
         structured = self.reply_format.schema is not None or self.tool_choice.mode not in ("auto", "none")
         return messages[-1].role == "assistant" and not (messages[-1].tool_calls or structured)
 

@@ -1,4 +1,4 @@
-"""What a reply must look like. A client relies on each of these, so it is honoured or refused by name."""
+"""Read the JSON schema that a request asks for, and refuse any output constraint that we cannot enforce."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ _SCHEMA_FIELDS: dict[str, Callable[[object], Format]] = {
 }
 
 _GUIDES = ("grammar", "regex", "choice")
-# By the way out. A field that is empty, false or zero asks for nothing.
+# Unsupported fields, grouped by the advice to give. One that is empty, false or zero is let through.
 _REFUSED_FIELDS = {
     "Send a JSON schema; its `pattern` and `enum` are honoured.": (
         *("grammar", "grammar_string", "ebnf", "regex", "regex_pattern", "structural_tag"),
@@ -90,7 +90,7 @@ _REFUSED = [(path.split("."), way_out) for way_out, paths in _REFUSED_FIELDS.ite
 
 
 def read_format(fields: Mapping[str, object]) -> Format:
-    """The schema that these fields ask for. Raises RequestError for any constraint that cannot be held."""
+    """Find the requested schema in any dialect's field. Raises RequestError for unsupported constraints."""
     _refuse_others(fields)
     found = {
         path: _read(path, read, fields)

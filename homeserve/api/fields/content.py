@@ -1,7 +1,7 @@
-"""A message's content: text, or a list of parts in any dialect's shapes.
+"""Parse a message's content: text, or a list of parts in any dialect's shapes.
 
-Apps resend their history with every turn, so a part that cannot be read becomes a note and never an error.
-The error is kept beside it, for the message that is being answered.
+Apps resend their history with every turn, so an unreadable part becomes a placeholder and not an error. The
+error is kept in `refusal`, and raised only for the message that is being answered.
 """
 
 import base64
@@ -89,7 +89,7 @@ class Content:
 
 
 def arguments_of(arguments: object) -> dict[str, Any]:
-    """Broken arguments in the history must not fail every later turn, so they count as none."""
+    """Parse a past call's arguments. Broken ones become {}, or they would fail every later turn."""
     if isinstance(arguments, str):
         try:
             arguments = parse_json(arguments.encode())
@@ -99,7 +99,7 @@ def arguments_of(arguments: object) -> dict[str, Any]:
 
 
 def read_result(result: object) -> Content:
-    """A tool may answer with any JSON. Only a list of typed parts is taken for parts."""
+    """Parse a tool's result: as content parts if it looks like them, and otherwise as JSON text."""
     parts = result if isinstance(result, list) else [result]
     return _read(result if all(map(_is_part, parts)) else json.dumps(result, ensure_ascii=False))
 

@@ -1,4 +1,4 @@
-"""A conversation's history, as any client keeps it."""
+"""Parse a request's messages, in any client's spelling, into `Message`s."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -55,12 +55,12 @@ class MessageFields(Body):
     name: str = Field("", validation_alias=AliasChoices("tool_name", "name"))
     images: list[str] = Field(default_factory=list, fail_fast=True)
     begun: bool = Field(False, validation_alias=AliasChoices("prefix", "partial"))
-    """DeepSeek's, Mistral's and Kimi's sign that the reply is to go on from this."""
+    """This message is a partial reply to continue, as DeepSeek's, Mistral's and Kimi's APIs mark one."""
 
     @field_validator("tool_calls", "images", mode="before")
     @classmethod
     def _listed(cls, items: object) -> object:
-        """Lua writes an empty list as `{}`, and some clients keep a lone item bare."""
+        """Wrap a lone item in a list, and read `{}`, which is how Lua writes an empty list, as one."""
         return items if isinstance(items, list) else [items] if items else []
 
     @property
@@ -68,7 +68,7 @@ class MessageFields(Body):
         return self.role.lower() in _THOUGHT_ROLES
 
     def read(self) -> tuple[list[Message], RequestError | None]:
-        """The tool results that it holds, then the message itself; and why a part was left out."""
+        """Return the tool results inside this message, then the message itself, and any part's error."""
         role = _ROLES.get(self.role.strip().lower())
         content = read_result(self.content) if role == "tool" else Content()
         if role != "tool":
@@ -97,7 +97,7 @@ Messages = Annotated[list[MessageFields], Field(max_length=MAX_MESSAGES)]
 
 
 def conversation(sent: Sequence[MessageFields], param: str, *, in_pieces: bool = False) -> list[Message]:
-    """`in_pieces` says that an assistant's turn may arrive as several messages. Raises RequestError."""
+    """Convert the messages. With `in_pieces`, merge consecutive assistant ones. Raises RequestError."""
     turns: list[list[Message]] = []
     turn_is_open = False
     for index, fields in enumerate(sent):
@@ -120,7 +120,7 @@ def conversation(sent: Sequence[MessageFields], param: str, *, in_pieces: bool =
 
 
 def instructions(content: object) -> list[Message]:
-    """The system text of a dialect that keeps it apart from the messages."""
+    """Make a system message, if there is text, from a dialect's separate system field."""
     read = Content()
     read.add(content)
     return [Message("system", read.text)] if read.text else []

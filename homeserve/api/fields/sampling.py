@@ -1,4 +1,4 @@
-"""How tokens are chosen, and when to stop."""
+"""A request's sampling and stop fields, and the defaults for those that it leaves out."""
 
 import math
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ from homeserve.values.jobs import Sampling
 MAX_BIASED_TOKENS = 1024
 
 _DEFAULT = Sampling()
-# Other servers' samplers, each with the values that turn it off. They shade a reply and promise nothing.
+# Samplers that we lack, each with the values that turn it off. They are reported as ignored, not refused.
 _OTHER_SAMPLERS = {
     "mirostat": (0,),
     "mirostat_mode": (0,),
@@ -36,7 +36,7 @@ Bias = Annotated[
 
 
 class SamplingFields(Body):
-    """Each bound keeps llama.cpp's 32-bit arithmetic finite."""
+    """The sampling fields of a body. Their bounds keep llama.cpp's 32-bit arithmetic finite."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -92,7 +92,7 @@ class SamplingFields(Body):
         return self.model_extra or {}
 
     def sampling(self) -> dict[str, Any]:
-        """The fields of `Sampling` that the client has set. The rest are for the model to decide."""
+        """The fields of `Sampling` that the client has set. `resolve_sampling` fills in the rest."""
         converted = {
             "top_k": max(self.top_k, 0),
             "seed": None if self.seed == -1 else self.seed % 2**64,
@@ -105,7 +105,7 @@ class SamplingFields(Body):
         return {name: converted.get(name, getattr(self, name)) for name in chosen}
 
     def reply_tokens(self) -> int | None:
-        """None sets no limit. 0 only fills the cache."""
+        """The reply's token limit. None sets no limit, and 0 only warms the cache."""
         limits = (self.max_tokens or -1, self.n_predict)
         return min((limit for limit in limits if limit >= 0), default=None)
 

@@ -1,4 +1,4 @@
-"""Whether the model thinks first, how hard, and for how long."""
+"""The fields that turn reasoning on or off, and set its effort and its token budget."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -33,7 +33,7 @@ def _switch(value: object) -> bool | str | None:
 
 
 Switch = Annotated[bool | str | None, PlainValidator(_switch)]
-"""Off, on, on with an effort, or no wish."""
+"""A thinking switch: False, True, an effort such as "high", or None if it is not set."""
 
 
 class _Wish(Body):
@@ -53,7 +53,7 @@ class _Budget(Body):
 
 
 class _Budgets(_Budget):
-    """Every place where clients put a budget for thinking. A negative one sets no limit."""
+    """Every field in which clients send a thinking budget. A negative one sets no limit."""
 
     thinking: Wish = Field(default_factory=_Wish)  # Anthropic, Cohere
     reasoning: Wish = Field(default_factory=_Wish)  # OpenRouter
@@ -86,7 +86,7 @@ class ThinkingFields(SamplingFields):
         return read_budget(fields, self.thinking.budget_tokens, self.reasoning.budget_tokens)
 
     def wishes(self) -> tuple[bool | None, str | None]:
-        """Whether to think, and the effort. The first field that says either decides it."""
+        """Return whether to think, and the effort. Each comes from the first field that sets it."""
         in_template = (self.chat_template_kwargs.get(name) for name in ("enable_thinking", "thinking"))
         switches = (
             self.think,

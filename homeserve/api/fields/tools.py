@@ -1,4 +1,4 @@
-"""Tools and the choice among them. Whatever kind a client declares, the model sees plain functions."""
+"""Parse `tools` and `tool_choice`. Whatever kind of tool a client declares, the model sees a function."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ def flat_name(namespace: str, name: str) -> str:
 
 
 def unwrapped(fields: Any) -> Any:
-    """Chat completions nest what the other dialects keep flat."""
+    """Lift the fields under `function` or `custom` to the top level, where other dialects have them."""
     match fields:
         case {"function": dict(inner)} | {"custom": dict(inner)}:
             return fields | {name: value for name, value in inner.items() if value is not None}
@@ -36,7 +36,7 @@ def unwrapped(fields: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Declared:
-    """A tool as the client knows it, and so as a call to it must be worded."""
+    """A tool as the client declared it, which is how a call to it must be named in the reply."""
 
     name: str
     namespace: str = ""
@@ -62,7 +62,7 @@ class ToolFields(Body):
 
     @property
     def hosted(self) -> bool:
-        """Its vendor defines it, and as a rule runs it, such as a web search."""
+        """Whether this is a vendor's built-in tool, such as a web search, which has no schema."""
         return self.type not in _OWN_KINDS and self.parameters is None
 
     @property
@@ -121,12 +121,12 @@ def _chosen_name(choice: object) -> str:
 class Toolbox:
     tools: tuple[Tool, ...]
     declared: dict[str, Declared]
-    """By the model's name for it, each tool that is not a plain function."""
+    """The namespaced and free-text tools, keyed by the name that the model sees."""
     ignored: list[str]
 
 
 def read_tools(sent: Sequence[ToolFields], choice: Choice) -> Toolbox:
-    """Hosted tools beside the app's own are passed over, since coding agents always send some."""
+    """Convert the tools to functions. Hosted ones beside others are ignored, as agents always send some."""
     flat = list(_flattened(sent, ""))
     if len(flat) > MAX_TOOLS:
         raise RequestError(f"`tools` should have at most {MAX_TOOLS} items, groups included.", param="tools")

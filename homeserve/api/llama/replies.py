@@ -1,4 +1,4 @@
-"""Neutral events, worded as llama-server words a completion of its own."""
+"""Format a reply as llama-server's `/completion` and `/infill` do."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""llama-server's request bodies, read into neutral requests."""
+"""Parse the bodies of llama-server's `/completion` and `/infill` into `ApiRequest`s."""
 
 from dataclasses import replace
 from functools import partial
@@ -37,7 +37,7 @@ class InfillFields(CommonFields):
     input_prefix: str
     input_suffix: str
     prompt: str = ""
-    """The cursor's own line, which follows `input_prefix`."""
+    """The text on the cursor's line, which follows `input_prefix`."""
     input_extra: list[ExtraFields] = Field([], max_length=1024)
     n_indent: int = Field(0, ge=0)
 

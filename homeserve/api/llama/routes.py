@@ -1,4 +1,4 @@
-"""llama-server's dialect."""
+"""The routes of llama-server's own API."""
 
 from dataclasses import asdict
 
@@ -21,13 +21,13 @@ _BUSY_CODES = ("queue_full", "queue_timeout", "key_limit_reached")
 
 class _InfillHandler(TextHandler):
     def _model_for(self, name: str) -> ChatModel:
-        """Editors often name no model, and then get the first that can fill in."""
+        """The named model, or else the first that can fill in the middle: editors often name none."""
         models = self._backend.models
         able = (model for model in models if isinstance(model, ChatModel) and model.traits.fills_in_middle)
         return (None if models.find(name) else next(able, None)) or models.resolve(name)
 
     def _refusal(self, error: RequestError) -> Response:
-        """An editor shows every error in a pop-up, so a busy server has nothing to suggest instead."""
+        """When busy, send an empty completion instead of an error, which an editor would show in a pop-up."""
         if error.code not in _BUSY_CODES:
             return super()._refusal(error)
         listing = self._backend.models.resolve(self._open_request.model).listing
@@ -47,13 +47,13 @@ async def _props(call: Call) -> Json:
     listing = model.listing
     sampling = asdict(settle_sampling({}, model.settings.sampling, listing.metadata))
     params = {name: value for name, value in sampling.items() if isinstance(value, int | float)}
-    # Whatever a template lacks of these, homeserve makes up for.
+    # These are always supported: homeserve works around a template that lacks them.
     abilities = ("tools", "tool_calls", "parallel_tool_calls", "system_role")
     return {
         "default_generation_settings": {"n_ctx": listing.context_tokens, "params": params},
         "total_slots": model.settings.limits.slots,
         "model_alias": listing.name,
-        "model_path": listing.name,  # Clients show its last part, and the rest is the owner's business.
+        "model_path": listing.name,  # Clients show only the last part, and the real path is private.
         "modalities": {"vision": model.sees, "audio": False, "video": False},
         "chat_template": model.traits.template,
         "chat_template_caps": {f"supports_{ability}": True for ability in abilities},

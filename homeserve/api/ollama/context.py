@@ -1,4 +1,4 @@
-"""`context`, which a client of `/api/generate` hands back unread to go on with a conversation.
+"""Encode `/api/generate`'s `context`, an opaque list of numbers that a client sends back to continue.
 
 Ollama's holds token ids. Ours holds the text, three bytes to a number, so that it can be trimmed by whole
 turns and outlasts a change of model.
@@ -10,12 +10,12 @@ from contextlib import suppress
 from homeserve.api.errors import not_offered
 
 _FORMAT_1 = 0x68_73_31_00
-"""The first number, which no vocabulary is large enough to hold."""
+"""The first number of our format. It is too large to be a token id in one of Ollama's contexts."""
 _SEPARATOR, _PADDING = b"\xff", b"\xfe"  # neither occurs in UTF-8
 
 
 def pack(texts: Sequence[str]) -> list[int]:
-    """The system text, then each question and its answer."""
+    """Encode the system text, followed by each question and its answer."""
     data = _SEPARATOR.join(text.encode() for text in texts)
     groups = (data[start : start + 3].ljust(3, _PADDING) for start in range(0, len(data), 3))
     return [_FORMAT_1, *map(int.from_bytes, groups)]

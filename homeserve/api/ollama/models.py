@@ -15,7 +15,7 @@ from homeserve.values.engine import HOST
 from homeserve.values.errors import RequestError
 
 API_VERSION = "0.12.0"
-"""Apps turn features on by Ollama's version. This one has what we offer: tools, thinking and schemas."""
+"""The Ollama version that we report. Apps enable features by it: tools, thinking and schemas."""
 
 _NEVER = timedelta(days=100 * 365)
 
@@ -26,7 +26,7 @@ def tags(model: Model, caller: Caller) -> list[Json]:
 
 
 def loaded(model: Model, caller: Caller, expires_in_s: float | None) -> list[Json]:
-    """A front end marks the names in its picker by this list, so it gets a row for each. Others get one."""
+    """A model's rows in `/api/ps`: one per name for a front end, whose picker marks them, or else one."""
     allocations = model.worker.loaded.allocations
     remaining = (
         _NEVER if expires_in_s is None else timedelta(seconds=min(expires_in_s, _NEVER.total_seconds()))
@@ -61,7 +61,7 @@ def _capabilities(model: Model) -> list[str]:
     if not isinstance(model, ChatModel):
         return [model.kind]
     offered = {"completion": True, "tools": True, "vision": model.sees}
-    with suppress(RequestError):  # a list is given even before the vocabulary has been read
+    with suppress(RequestError):  # the traits are unknown until the vocabulary has been read
         offered |= {"thinking": model.traits.thinks, "insert": model.traits.fills_in_middle}
     return [name for name, present in offered.items() if present]
 

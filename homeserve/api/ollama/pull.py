@@ -1,4 +1,4 @@
-"""`/api/pull`: at once for a model that is served, and a download for an admin."""
+"""`/api/pull`. It succeeds at once for a model that is served; an admin can download another."""
 
 import asyncio
 import hashlib
@@ -64,11 +64,11 @@ class _Download:
             self.abandoned = True
 
     async def reports(self) -> AsyncIterator[Json]:
-        """Open WebUI pops up each line that has no digest, so only those with one are repeated."""
+        """Start the download and yield its status. Only progress is repeated: Open WebUI pops up the rest."""
         name = self._reference.removesuffix(":latest") if "://" not in self._reference else ""
         work = self._configurer.pull(self._reference, name if is_valid(name) else None, self._on_progress)
         pulling, said = asyncio.create_task(work), None
-        pulling.add_done_callback(lambda _: pulling.cancelled() or pulling.exception())  # if nobody listens
+        pulling.add_done_callback(lambda _: pulling.cancelled() or pulling.exception())  # no asyncio warning
         while True:
             if (latest := self._latest) != said or "digest" in latest:
                 yield (said := latest)
@@ -78,11 +78,11 @@ class _Download:
             await asyncio.wait([pulling], timeout=_REPORT_S)
 
     def _on_progress(self, label: str, done_bytes: int, total_bytes: int) -> None:
-        """From the download's thread. What has arrived is kept for the next try."""
+        """Note the progress, from the download's thread. Cancel it if the client has gone."""
         if self.abandoned:
             raise HomeserveError("The client hung up.")
         digest = hashlib.sha256(label.encode()).hexdigest()
-        # To Open WebUI, 0 bytes done means all of them.
+        # Open WebUI shows 0 bytes done as 100%.
         figures = {"digest": f"sha256:{digest}", "total": total_bytes, "completed": max(done_bytes, 1)}
         self._latest = {"status": label, **(figures if total_bytes else {})}
 

@@ -1,4 +1,4 @@
-"""Neutral events, worded as Ollama's lines of JSON.
+"""Format a reply as Ollama's lines of JSON.
 
 Its clients fail on a blank line, on a line without the reply's field, and on a fractional duration.
 """
@@ -102,7 +102,7 @@ class GenerateFormatter(_Lines):
         done_reason: str | None,
         said: Sequence[str] = (),
     ) -> None:
-        """`said` is the conversation as `context` holds it, up to the question being answered."""
+        """`earlier` is the conversation as `context` holds it, ending with the question being answered."""
         super().__init__(request_id, served, asked_for=asked_for, done_reason=done_reason)
         self._said_before = said
         self._streamed: list[Event] = []

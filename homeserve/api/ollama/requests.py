@@ -1,4 +1,4 @@
-"""Ollama's request bodies, read into neutral requests. `num_ctx` and `keep_alive` never change a model."""
+"""Parse Ollama's chat and generate bodies. `num_ctx` and `keep_alive` never change a model's settings."""
 
 import re
 from collections.abc import Callable
@@ -32,12 +32,12 @@ class Options(SamplingFields):
     @field_validator("top_k", "seed", "n_predict", "repeat_last_n", mode="before")
     @classmethod
     def _drop_fraction(cls, number: object) -> object:
-        """As Ollama does, for the sliders that send one."""
+        """Truncate a float to an integer as Ollama does, since some apps' sliders send one."""
         return int(number) if isinstance(number, float) else number
 
 
 class CommonFields(bodies.ChatFields):
-    """Ollama reads sampling from `options` alone. What a client has put beside them counts second."""
+    """The fields of both routes. Sampling in `options` overrides any at the top level."""
 
     stream: bool = True
     truncate: bool | None = True
@@ -82,7 +82,7 @@ class GenerateFields(CommonFields):
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        """Its reply has no place for a call."""
+        """No tools, since a reply of `/api/generate` has no field for a call."""
         return Toolbox((), {}, ["tools"] if self.tools else [])
 
     @property

@@ -5,6 +5,7 @@ from homeserve.kinds.model import Model
 
 
 def entry(model: Model, name: str) -> Json:
+    """Describe a model as an item of `/v1/models`."""
     listing = model.listing
     return {
         "id": name,

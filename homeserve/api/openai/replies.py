@@ -1,4 +1,4 @@
-"""Neutral events, worded as OpenAI's replies and server-sent events."""
+"""Format a reply as OpenAI's chat completion or completion, whole or as server-sent events."""
 
 import json
 import time
@@ -84,7 +84,7 @@ class ChatFormatter(_EventStream):
         self._text = Frame(self._chunk(delta={"content": Frame.HOLE}))
         self._reasoning = Frame(self._chunk(delta=_reasoning(Frame.HOLE)), holes=2)
         self._calls = 0
-        # Held for the first event, so that no client takes it for the first token.
+        # The role chunk waits for the first event, or clients would time it as the first token.
         self._opening = self._chunk(delta={"role": "assistant", "content": ""})
 
     def event(self, event: Event) -> str:
@@ -121,7 +121,7 @@ class ChatFormatter(_EventStream):
 
 
 class FunctionCallFormatter(ChatFormatter):
-    """For a client of the retired `functions`, which knows one call a reply."""
+    """Formats for a client of the deprecated `functions` field, which allows one call per reply."""
 
     def _calling(self, calls: Sequence[ToolCall], **position: int) -> Json:
         return {"function_call": call_payload(calls[0], Declared(calls[0].name))}

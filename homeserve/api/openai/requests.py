@@ -1,4 +1,4 @@
-"""OpenAI's request bodies, read into neutral requests."""
+"""Parse OpenAI's chat completion and completion bodies into `ApiRequest`s."""
 
 from dataclasses import replace
 from functools import partial

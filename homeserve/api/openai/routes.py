@@ -1,4 +1,4 @@
-"""OpenAI's dialect."""
+"""The routes of OpenAI's API, and its model list."""
 
 from homeserve.api.handler import writing_text
 from homeserve.api.manage import listed_names
@@ -27,7 +27,7 @@ OPENAI = Dialect(
     routes=(
         Route("POST", "/v1/chat/completions", "user", writing_text(requests.chat)),
         Route("POST", "/v1/completions", "user", writing_text(requests.completion)),
-        # llama-server's clients, and base URLs pasted without their /v1.
+        # For llama-server's clients, and base URLs pasted without their /v1.
         Route("POST", "/chat/completions", "user", writing_text(requests.chat)),
         Route("GET", "/models", "user", _list_models),
         Route("GET", "/v1/models", "user", _list_models),

@@ -32,7 +32,7 @@ _POLICY = (
 )
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
-    "Cache-Control": "no-cache",  # asked about each time, so an upgrade never mixes old modules with new
+    "Cache-Control": "no-cache",  # revalidated each time, so an upgrade never mixes old modules with new
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",  # over plain HTTP, browsers look up the host of every link in sight
@@ -47,6 +47,8 @@ def _read(path: Path) -> tuple[bytes, str]:
 
 @dataclass(frozen=True, slots=True)
 class _File:
+    """Serves one of the page's static files, under a policy that lets it load nothing from elsewhere."""
+
     path: Path
 
     async def __call__(self, call: Call) -> Response:

@@ -10,7 +10,7 @@ from markdown_it.rules_inline import StateInline
 
 Node = str | list[Any]
 
-# A single dollar hugs its formula and no digit follows the closing one, which tells it from "$5 or $6".
+# LaTeX in a reply. A single `$` must touch its formula, with no digit after the last, unlike "$5 or $6".
 _FORMULA = re.compile(
     r"\$\$(.{1,2000}?)\$\$|\\\[(.{1,2000}?)\\\]|\\\((.{1,500}?)\\\)"
     r"|(?<![\w$])\$(?!\s)([^$\n`]{1,500})(?<![\s\\])\$(?!\w)",
@@ -22,7 +22,7 @@ _DEFINITION = re.compile(r"\\(def|new|Declare)")  # A macro can expand without b
 
 
 def find_formula(state: StateInline, silent: bool) -> bool:
-    """An inline rule for markdown-it."""
+    """A markdown-it inline rule that matches a LaTeX formula."""
     if not (found := _FORMULA.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
@@ -33,6 +33,7 @@ def find_formula(state: StateInline, silent: bool) -> bool:
 
 
 def formula_node(latex: str, as_written: str) -> Node:
+    """Convert LaTeX to a MathML node, which browsers render natively. On failure, keep it as text."""
     if _DEFINITION.search(latex):
         return as_written
     display = "block" if as_written.startswith(_DISPLAYED) else "inline"

@@ -1,4 +1,4 @@
-"""Markdown as a tree of plain data. The page builds elements from it, and so never parses any markup.
+"""Parse streamed Markdown and LaTeX into a tree of plain data, so that the page never parses markup.
 
 A node is text, or [tag, attributes, children]. The page stores these, so their shape is part of its format.
 """
@@ -16,7 +16,7 @@ _LINE_MARKS = " \t#>*_+-=`~|:.)0123456789"
 _MOST_DEPTH = 8
 _LINE_BREAKS = ("<br>", "<br/>", "<br />")
 
-# A reference would change text that has been settled, so its definition stays the text that it is.
+# Link references are off, since a later definition would change text that has already been sent.
 _PARSER = MarkdownIt("gfm-like", {"html": False}).disable("reference")
 _PARSER.inline.ruler.before("escape", "formula", find_formula)
 assert _PARSER.linkify
@@ -25,9 +25,9 @@ _PARSER.linkify.set({"fuzzy_link": False})  # or setup.py would be a site in Par
 
 @dataclass(frozen=True, slots=True)
 class Patch:
-    """Keep this many blocks, and of the next one this many parts. `blocks` replaces all the rest.
+    """An update: keep `kept_blocks` blocks and `kept_parts` parts of the next, then append `blocks`.
 
-    Parts are a list's items, a table's rows and a listing's lines. If any are kept, the first of `blocks`
+    Parts are a list's items, a table's rows and a code block's lines. If any are kept, the first of `blocks`
     holds those that follow them.
     """
 
@@ -37,7 +37,7 @@ class Patch:
 
 
 class GrowingDocument:
-    """Each call parses only what may still change, so a reply costs in proportion to its length."""
+    """Parses Markdown as it streams. It reparses only what may still change, so the cost stays linear."""
 
     def __init__(self) -> None:
         self._unsettled = ""
@@ -57,7 +57,7 @@ class GrowingDocument:
 
     def _settle(self, blocks: list[SyntaxTreeNode]) -> None:
         lines = self._unsettled.split("\n")
-        # What a line begins is certain once the next is whole, which could have made it a table's head.
+        # A line's meaning is final once the next is complete, since that could make it a table's header.
         certain = len(lines) - 2
         begun = [block for block in blocks if _first_line(block) < certain]
         if not begun:
@@ -88,7 +88,7 @@ def _first_line(node: SyntaxTreeNode) -> int:
 
 
 def _parts(block: SyntaxTreeNode) -> tuple[int, list[int]]:
-    """How many lines it takes to open this block again, and the line on which each of its parts begins."""
+    """Return how many opening lines a block needs to be reparsed, and the first line of each part."""
     match block.type:
         case "bullet_list" | "ordered_list":
             return 0, [_first_line(item) for item in block.children]
@@ -123,7 +123,7 @@ def _node(node: SyntaxTreeNode) -> Node:
         case "table":
             head, *rows = map(_node, _rows(node))
             return ["table", {"head": head}, rows]
-        case "link" | "image":  # A picture is never fetched: its address could carry the chat away.
+        case "link" | "image":  # Never fetch a picture: its URL could leak the chat.
             address = str(node.attrs.get("href") or node.attrs.get("src") or "")
             label = _children(node) or [node.content or address]
             followable = address.lower().startswith(_LINK_SCHEMES)
@@ -143,7 +143,7 @@ def _children(node: SyntaxTreeNode) -> list[Node]:
 
 
 def _broken(node: Node) -> list[Node]:
-    """A table's cell has no other way to begin a new line, so models write <br> there."""
+    """Turn `<br>` in a table cell's text into line breaks, since a cell has no other way to have one."""
     if not isinstance(node, str):
         return [node]
     for spelling in _LINE_BREAKS:
@@ -153,7 +153,7 @@ def _broken(node: Node) -> list[Node]:
 
 
 def _embolden_unclosed(nodes: list[Node]) -> None:
-    """So that the asterisks do not show while the bold words after them are being written."""
+    """Show the text after a final unclosed `**` as bold, so that no asterisks show while streaming."""
     while nodes and isinstance(last := nodes[-1], list) and last[0] not in ("pre", "code", "math"):
         nodes = last[2]
     if nodes and isinstance(text := nodes[-1], str):

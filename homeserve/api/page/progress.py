@@ -1,4 +1,4 @@
-"""What is happening to one request, in terms that tell nothing of anyone else's but that it is there."""
+"""Describe a request's progress for the chat page, revealing no more of others than that they exist."""
 
 import time
 
@@ -24,14 +24,14 @@ class Progress:
             self._tokens, self._advanced_s = tokens, now_s
         if request.stage == "sending":
             return {"state": "writing"}
-        if request.stage in ("reading", "tokenizing"):  # only a chat with photos is told of so early
+        if request.stage in ("reading", "tokenizing"):  # only a chat with photos streams this early
             return {"state": "looking"}
         if absence := self._absence():
             return {"state": absence}
         others = [o for o in self._backend.requests if o is not request and o.stage == "engine"]
         if request.phase == "waiting":
             return {"state": "waiting", "ahead": sum(map(self._is_ahead, others))}
-        # It can keep its slot and still sit out the steps, which go to a more urgent prompt.
+        # A request can hold a slot and still stall, while the steps go to a more urgent prompt.
         urgent = [other for other in others if self._priority(other) < self._priority(request)]
         if request.phase == "paused" or (urgent and now_s - self._advanced_s > _STALLED_S):
             return {"state": "paused", "for_voice": any(other.request_class == "voice" for other in urgent)}
@@ -42,7 +42,7 @@ class Progress:
         return {"state": "writing"}
 
     def _absence(self) -> str | None:
-        """Why its model is not there to work on it."""
+        """Why the model is not ready: restarting, swapping or loading. None if it is ready."""
         worker = self._model.worker
         if worker.state == "ready":
             return None
@@ -54,7 +54,7 @@ class Progress:
         return "swapping" if displaced else "loading"
 
     def _is_ahead(self, other: OpenRequest) -> bool:
-        """By class and arrival. The scheduler also favours whoever was served least, so this is a guide."""
+        """Whether `other` is queued ahead, by class and arrival. It is a guess: fair share counts too."""
         mine = self._open_request
         queued = other.model == mine.model and other.phase in ("waiting", "paused")
         return queued and (self._priority(other), other.arrived_s) < (self._priority(mine), mine.arrived_s)

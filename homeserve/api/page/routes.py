@@ -1,4 +1,4 @@
-"""The page's dialect. Its two calls ship with the page and change with it: apps should use the others."""
+"""The chat page's static files and its two private API routes, which may change with any release."""
 
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -23,7 +23,7 @@ async def _session(call: Call) -> Response:
 
 
 def _entry(model: ChatModel) -> Json:
-    """Raises RequestError while the daemon is starting."""
+    """Describe a model for the page's picker. Raises RequestError while the daemon is starting."""
     return {"name": model.name, "thinks": model.traits.thinks, "sees": model.sees}
 
 

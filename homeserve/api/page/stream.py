@@ -1,4 +1,4 @@
-"""The page's reply: an OpenAI request on the usual path, whose writer adds progress and parsed Markdown."""
+"""Stream a reply to the chat page: an OpenAI chat request, answered with progress and parsed Markdown."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _BEAT_S = 0.1
 _LEAST_REST_S = 0.04
 _MOST_PARSING_SHARE = 0.05
-"""Of one core, for one reply. Text that is costly to parse is shown in fewer and larger steps."""
+"""The most of one core that a reply's parsing may use. Costly text is sent in fewer, larger updates."""
 
 
 class PageHandler(TextHandler):
@@ -36,7 +36,7 @@ class PageHandler(TextHandler):
         return PageWriter(asked.formatter(self._open_request.id, model.name), send, progress)
 
     async def _submit(self, model: ChatModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
-        # A photo can take minutes on a CPU, and the page would take the silence for a lost connection.
+        # Open the stream early: a photo can take minutes on a CPU, and the page would time out.
         if isinstance(request, ChatRequest) and any(message.images for message in request.messages):
             assert self._writer
             await self._writer.open(self._headers(), 0)
@@ -44,7 +44,7 @@ class PageHandler(TextHandler):
 
 
 class PageWriter(StreamWriter):
-    """Each event holds whichever of `progress`, `thinking`, `text` with its `patch`, and `end` are news."""
+    """Sends events that hold whatever is new of `progress`, `thinking`, `text` with `patch`, and `end`."""
 
     def __init__(self, formatter: Formatter, send: Send, progress: Progress) -> None:
         super().__init__(formatter, send)
@@ -55,7 +55,7 @@ class PageWriter(StreamWriter):
         self._written_s = time.monotonic()
         self._rested_s = 0.0
         self._turn = asyncio.Lock()
-        """The handler's beat comes from another task than the tokens."""
+        """Guards writes, since `keep_alive` and `deliver` are called from different tasks."""
 
     async def open(self, headers: Mapping[str, str], prompt_tokens: int) -> None:
         if not self.opened:
@@ -88,7 +88,7 @@ class PageWriter(StreamWriter):
         news: Json = {"thinking": thinking} if thinking else {}
         parsing_s = 0.0
         if text or final:
-            # A few thousand odd characters can take a second, which the other streams must not wait for.
+            # Parse in a thread: unusual text can take a second, which would stall the other streams.
             patch, parsing_s = await in_thread(lambda: self._parse(text, final))
             news |= {"text": text, "patch": patch}
         if news:
@@ -96,7 +96,7 @@ class PageWriter(StreamWriter):
         return news
 
     def _parse(self, text: str, final: bool) -> tuple[Json, float]:
-        from homeserve.api.page.markdown import GrowingDocument  # 5 MB, for a house that uses the page
+        from homeserve.api.page.markdown import GrowingDocument  # 5 MB, so only once the page is used
 
         self._document = self._document or GrowingDocument()
         started_s = time.thread_time()

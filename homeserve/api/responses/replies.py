@@ -1,4 +1,4 @@
-"""Neutral events, worded as a response's items and the events that build them."""
+"""Format a reply as the Responses API's output items, or as the stream of events that builds them."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _CALL_EVENTS = {"arguments": "function_call_arguments", "input": "custom_tool_ca
 
 
 class ResponseFormatter:
-    """Clients insist that an item is announced before its deltas, and ends before the next begins."""
+    """Formats one response. Each item is announced before its deltas, and ends before the next begins."""
 
     content_type = EVENT_STREAM
 
@@ -31,7 +31,7 @@ class ResponseFormatter:
         parallel_tool_calls: bool,
         summarizes: bool,
     ) -> None:
-        """With `summarizes` a thought is sent, whole, as its own summary, which is what that client shows."""
+        """With `summarizes`, all the reasoning is sent as its summary, since such clients show only that."""
         self._request_id, self._declared, self._summarizes = request_id, declared, summarizes
         named = {"type": "function", "name": tool_choice.name} if isinstance(tool_choice, NamedTool) else None
         self._head = {
@@ -70,7 +70,7 @@ class ResponseFormatter:
         return closing + self._send(_status(ending), response=self._ended(ending))
 
     def failure(self, error: RequestError) -> str:
-        """OpenAI's own clients raise on the first event, and Codex reads the second."""
+        """Send `error`, on which OpenAI's clients raise, and then `response.failed`, which Codex reads."""
         problem = error_body(error)["error"]
         raising = {**problem, "type": "error", "sequence_number": next(self._numbers), "error": problem}
         failed = {**self._head, "status": "failed", "output": self._items, "error": problem}

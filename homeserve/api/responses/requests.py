@@ -1,4 +1,4 @@
-"""A Responses body, read into a neutral request."""
+"""Parse the body of `/v1/responses` into an `ApiRequest`."""
 
 from functools import partial
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-// Ties the page together: which chat is open, and what each control does to it.
+// The page's entry point: it tracks the open chat, and wires each control to its action.
 
 import { Composer } from "./composer.js";
 import { ask, byId, confirmed, copy, counted, toast } from "./dom.js";
@@ -31,7 +31,7 @@ const inAddress = (name) => new URLSearchParams(location.hash.slice(1)).get(name
 // Asking
 
 function send(text, photos) {
-  if (!store) return false; // an invitation is still being checked
+  if (!store) return false; // an invitation's key is still being checked
   return answer(chat.messages.length, question(text, photos));
 }
 
@@ -45,7 +45,7 @@ function retry() {
   if (position >= 0 && answer(position, chat.messages[position])) composer.focus();
 }
 
-/** Put this question in place of everything from `position` on, and have it answered. */
+/** Replace the messages from `position` on with this question, and request a reply. */
 function answer(position, asked) {
   if (replyIn(chat.id) || session.state === "locked") return false;
   const reply = new Reply(chat, composer.model);
@@ -65,7 +65,7 @@ function afterReply(reply, position, replaced) {
   const { message, chat: its } = reply;
   replies.delete(reply);
   if (message.error) session.check();
-  // A retry that brought nothing must not cost the reply that was there.
+  // If a retry failed with no text, restore the reply that it replaced.
   if (message.error && !message.text && replaced[0] === its.messages[position] && replaced[1]?.text) {
     its.messages.splice(position, Infinity, ...replaced);
     if (its === chat) thread.redraw(chat, position);
@@ -84,7 +84,7 @@ function show(opened) {
   showChrome();
 }
 
-/** All but the messages. */
+/** Redraw everything around the messages: the title, the composer, the sidebar and the notices. */
 function showChrome() {
   const begun = chat.messages.length > 0;
   const writing = Boolean(replyIn(chat.id));
@@ -116,7 +116,7 @@ function startNewChat() {
 
 function onStoreChange() {
   const leaving = inAddress("chat") !== addressedId;
-  // Where the key could not be saved it stays in the address, and so still works after a reload.
+  // Put a newly saved chat's id in the URL, unless that holds a key which could not be stored.
   if (store.has(chat.id) && chat.id !== addressedId && !leaving && !inAddress("key")) {
     history.replaceState(null, "", `#chat=${(addressedId = chat.id)}`);
   }
@@ -126,7 +126,7 @@ function onStoreChange() {
 async function onChangedElsewhere({ detail: { id, live, deleted } }) {
   if (deleted && replyIn(id)) {
     forget([id]);
-    return store.remove([id]); // the reply may have saved it again before this news came
+    return store.remove([id]); // the running reply may have saved it again meanwhile
   }
   if (!store.has(id)) return forget([id]);
   if (id !== chat.id || replyIn(id)) return;
@@ -151,7 +151,7 @@ function forget(ids) {
   show(newChat());
 }
 
-/** Each person who uses this browser sees only their own chats. */
+/** Update the page for the session. If the person has changed, switch to their own store of chats. */
 function onSession() {
   composer.models = session.models;
   showSession(session);

@@ -1,4 +1,4 @@
-// The box in which a message is written, with its photos, its model, and the button that sends or stops.
+// The message box, with its attached photos, the model picker, and the send and stop button.
 
 import { announce, byId, element, fitToText, hasMouse, iconButton, isSendKey, setIcon, toast } from "./dom.js";
 import { shrink } from "./photos.js";
@@ -51,7 +51,7 @@ export class Composer {
     this.#takePhotos();
   }
 
-  /** Until the server has listed its models, a name is all that is known of one. */
+  /** The chosen model. Until the server has listed its models, only its name is known. */
   get model() {
     return this.#models.find(({ name }) => name === this.#wantedModel) ?? this.#models[0] ?? { name: this.#wantedModel };
   }
@@ -72,14 +72,14 @@ export class Composer {
     this.#refresh();
   }
 
-  /** Each chat has its own draft and its own model. */
+  /** Switch to a chat's unsent draft and its model. */
   open(draftName, modelName) {
     this.#wantedModel = modelName || inBrowser.get("model");
     this.draftName = draftName;
     this.#fill(inTab.get(draftName), []);
   }
 
-  /** Not on a phone, whose keyboard should wait to be asked for. */
+  /** Focus the text field, except on a phone, where that would open the keyboard. */
   focus() {
     if (hasMouse()) this.#field.focus();
   }

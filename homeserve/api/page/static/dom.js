@@ -1,4 +1,4 @@
-// Small things that every view needs. Several stand in for what browsers withhold from plain HTTP.
+// DOM helpers for all views. Some have fallbacks for browser APIs that need HTTPS.
 
 const SVG = "http://www.w3.org/2000/svg";
 const TOAST_MS = 5000;
@@ -6,7 +6,7 @@ const TOAST_MS = 5000;
 export const byId = (id) => document.getElementById(id);
 export const hasMouse = () => matchMedia("(pointer: fine)").matches;
 
-/** Children that are strings become text, and those that are false or missing are left out. */
+/** Create an element. String children become text, and false or missing ones are left out. */
 export function element(tag, properties = {}, ...children) {
   const made = document.createElement(tag);
   for (const [name, value] of Object.entries(properties)) {
@@ -33,7 +33,7 @@ export function setIcon(button, name) {
   button.querySelector("use").setAttribute("href", `#icon-${name}`);
 }
 
-/** For screen readers only. */
+/** Have screen readers speak this text, without showing it. */
 export function announce(text) {
   byId("announcer").replaceChildren(element("p", {}, text));
 }
@@ -47,7 +47,7 @@ export function toast(text) {
   toastTimer = setTimeout(() => (byId("toast").hidden = true), TOAST_MS);
 }
 
-/** Resolves to whether it worked, having said so if it did not. */
+/** Copy text to the clipboard. Resolves to whether that worked, and shows a toast if not. */
 export async function copy(text) {
   try {
     await navigator.clipboard.writeText(text);
@@ -82,7 +82,7 @@ export function download(name, type, text) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-/** Resolves to the value of the button that closed it. */
+/** Show a modal dialog. Resolves to the value of the button that closed it. */
 export function ask(dialog) {
   dialog.returnValue = "";
   dialog.onclick = ({ target }) => {
@@ -100,14 +100,14 @@ export async function confirmed(title, text, verb) {
 }
 
 export function fitToText(field) {
-  // Its parent keeps its height meanwhile, or whatever is scrolled to its end would jump.
+  // Hold the parent's height while measuring, or a view that is scrolled to its end would jump.
   field.parentElement.style.minHeight = `${field.parentElement.offsetHeight}px`;
   field.style.height = "auto";
   field.style.height = `${field.scrollHeight}px`;
   field.parentElement.style.minHeight = "";
 }
 
-/** On a phone Enter makes a new line. Anywhere, it may only be choosing a character of Chinese or Japanese. */
+/** Whether a key press sends the message: Enter, but not alone on a phone, nor while an IME is composing. */
 export function isSendKey(event) {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return false;
   return event.ctrlKey || event.metaKey || !matchMedia("(pointer: coarse)").matches;

@@ -5,7 +5,7 @@ const FORMAT = "homeserve-chats";
 const TITLE_CHARACTERS = 60;
 const PHOTO = /^data:image\/(jpeg|png|webp);base64,[\w+/=]+$/;
 
-/** Not crypto.randomUUID, which plain HTTP lacks. */
+/** Make a random id. crypto.randomUUID is not available over plain HTTP. */
 export function newId() {
   const bytes = crypto.getRandomValues(new Uint8Array(8));
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
@@ -31,7 +31,7 @@ export function toText(chat) {
   return `${[`# ${chat.title}`, ...chat.messages.map(turn)].join("\n\n")}\n`;
 }
 
-/** The file may be anyone's, so only what is understood is kept. Throws an Error meant for people. */
+/** Parse an exported file. It is untrusted, so only known fields are kept. Throws an Error to show to the user. */
 export function fromExport(text) {
   let file;
   try {
@@ -62,7 +62,7 @@ export function question(text, photos) {
   return { role: "user", text, photos };
 }
 
-/** It counts as interrupted until it ends, since the page may be closed at any moment. */
+/** Make a new reply. It is marked as interrupted until it ends, since the page may be closed at any moment. */
 export function emptyReply(model) {
   return { role: "assistant", text: "", blocks: [], thinking: "", model, ending: "interrupted", error: "", dropped_messages: 0 };
 }

@@ -24,13 +24,13 @@ function build(node, depth) {
   return outer;
 }
 
-/** The element for a tag, and the one inside it that takes its children. */
+/** Create the `outer` element for a tag, and the `inner` one that takes its children, if that is another. */
 function frame(tag, attribute) {
   if (PLAIN_TAGS.has(tag)) return { outer: element(tag) };
   if (MATH_TAGS.has(tag) || tag === "menclose") return { outer: mathElement(tag, attribute) };
   switch (tag) {
     case "h1": case "h2": case "h3": case "h4": case "h5": case "h6":
-      // Below the page's own headings, by which a screen reader moves from message to message.
+      // Demote it below the page's own headings, which screen readers use to move between messages.
       return { outer: element(`h${Math.min(Number(tag[1]) + 2, 6)}`) };
     case "ol":
       return { outer: element("ol", { start: Number(attribute("start") || 1) }) };
@@ -58,7 +58,7 @@ function frame(tag, attribute) {
 }
 
 function mathElement(tag, attribute) {
-  const made = document.createElementNS(MATHML, tag === "menclose" ? "mrow" : tag); // which Chromium lacks
+  const made = document.createElementNS(MATHML, tag === "menclose" ? "mrow" : tag); // Chromium lacks menclose
   if (attribute("notation") === "box") made.classList.add("boxed");
   if (MATH_SPACE.test(attribute("width"))) made.setAttribute("width", attribute("width"));
   for (const name of MATH_ATTRIBUTES.filter(attribute)) made.setAttribute(name, attribute(name));
@@ -69,7 +69,7 @@ function replaceFrom(parent, kept, nodes) {
   while (parent.childNodes[kept]) parent.lastChild.remove();
   for (const node of nodes) {
     const built = build(node, 0);
-    // Each paragraph of a reply may run left to right or right to left. A listing never does the latter.
+    // Let each block of a reply choose its text direction, except code, which is always left to right.
     if (built instanceof HTMLElement && parent.matches(".markdown") && !built.matches(".listing")) built.dir = "auto";
     parent.append(built);
   }
@@ -79,7 +79,7 @@ export function showBlocks(container, blocks) {
   replaceFrom(container, 0, blocks);
 }
 
-/** What is kept is not touched, so a selection in it, or a table that has been scrolled, stays as it is. */
+/** Apply a patch from the daemon. Kept nodes are not touched, so their selection and scroll position survive. */
 export function showPatch(container, { kept_blocks, kept_parts, blocks }) {
   if (!kept_parts) return replaceFrom(container, kept_blocks, blocks);
   const [first, ...others] = blocks;

@@ -1,4 +1,4 @@
-// One question or one reply, as elements.
+// The views of one message: a question with its editor, or a reply with its progress.
 
 import { announce, copyButton, counted, element, fitToText, iconButton, isSendKey } from "./dom.js";
 import { showBlocks, showPatch } from "./markdown.js";
@@ -15,7 +15,7 @@ const ENDINGS = {
 
 const heading = (text) => element("h2", { className: "unseen" }, text);
 
-/** `edit(text)` asks again in other words. `laterCount()` says how many messages that would replace. */
+/** Build a question's element. `edit(text)` resends it; `laterCount()` is how many messages that would replace. */
 export function questionView(message, { edit, laterCount }) {
   const photos = message.photos.map((src) => element("img", { src, alt: "Your photo" }));
   const editButton = iconButton("edit", "Edit this message", () => {
@@ -106,7 +106,7 @@ export class ReplyView {
     showBlocks(this.#body, message.blocks);
   }
 
-  /** Show news that the message has already taken in. */
+  /** Show one streamed event, which has already been applied to the message. */
   update({ progress, thinking, patch }) {
     if (thinking) this.#thought.lastChild.appendData(this.#thought.lastChild.length ? thinking : thinking.trimStart());
     if (patch) showPatch(this.#body, patch);
@@ -115,7 +115,7 @@ export class ReplyView {
     this.#showProgress();
   }
 
-  /** `retry` is missing for any reply but the last. */
+  /** Show the finished reply's notes and buttons. Only the last reply is given `retry`. */
   finish(retry) {
     const message = this.#message;
     this.#timers.forEach(clearTimeout);
@@ -143,7 +143,7 @@ export class ReplyView {
     );
   }
 
-  /** Once, when it is whole: a screen reader that followed the stream would never finish a sentence. */
+  /** Read the finished reply to screen readers. Following the stream, they would never finish a sentence. */
   announce() {
     const text = this.#body.innerText.trim();
     const tooLong = text.length > MOST_ANNOUNCED_CHARACTERS;

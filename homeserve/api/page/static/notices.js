@@ -1,4 +1,4 @@
-// What is in the way: no server, no key, or no storage.
+// The banners for problems: no server, no valid key, or no storage.
 
 import { announce, byId } from "./dom.js";
 
@@ -8,7 +8,7 @@ const STORAGE_TROUBLES = {
   newer: "Your chats were saved by a newer version of this page. They are safe, but new ones are not being saved. Try reloading.",
 };
 
-/** Says it aloud only when it changes. */
+/** Show or hide a notice, and announce its text to screen readers when that changes. */
 function show(box, place, text) {
   box.hidden = !text;
   if (text && place.textContent !== text) announce(text);

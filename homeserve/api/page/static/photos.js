@@ -1,4 +1,4 @@
-// A phone's photo is many megabytes, and knows where it was taken. Redrawing it leaves only what a model needs.
+// Shrink a photo before it is sent. Redrawing it also removes its metadata, such as where it was taken.
 
 const LONGEST_SIDE_PX = 1280;
 const QUALITY = 0.85;

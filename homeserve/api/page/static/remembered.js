@@ -1,4 +1,4 @@
-// Small settings in the browser's storage, which may be blocked or full. Then they last until the page closes.
+// Small settings in the browser's storage. If that is blocked or full, they last until the page closes.
 
 class Remembered {
   #area;

@@ -1,4 +1,4 @@
-// One reply on its way into a chat. It goes on whichever chat is being shown.
+// Stream one reply into its chat and save it, even while another chat is being shown.
 
 import { emptyReply } from "./format.js";
 import { streamReply } from "./server.js";
@@ -19,7 +19,7 @@ const FAILURES = {
   body_too_large: "This message is too large to send. Shorten it, or leave out a photo.",
 };
 
-/** Events: "news", with the daemon's event; then "end". */
+/** Fires "update" with each event from the daemon, and then "end". */
 export class Reply extends EventTarget {
   progress = { state: "sending" };
   #stopper = new AbortController();
@@ -37,7 +37,7 @@ export class Reply extends EventTarget {
     this.#stopper.abort();
   }
 
-  /** Answer the chat's last message. */
+  /** Request a reply to the chat's last message, and stream it into the chat. */
   async run(session, store, think) {
     const { chat, message, model } = this;
     const history = historyOf(chat.messages, model.sees, session.bodyBytes);
@@ -51,7 +51,7 @@ export class Reply extends EventTarget {
       const request = { model: model.name, messages: history.messages, ...(model.thinks && { think }) };
       for await (const event of streamReply(session.key, request, this.#stopper)) {
         this.#take(event, history.leftOut);
-        this.dispatchEvent(new CustomEvent("news", { detail: event }));
+        this.dispatchEvent(new CustomEvent("update", { detail: event }));
       }
     } catch (failure) {
       this.#fail(failure);
@@ -100,7 +100,7 @@ function historyOf(all, sees, bodyBytes) {
     const isLatest = !messages.length;
     const pictures = photos.map((url) => ({ type: "image_url", image_url: { url } }));
     let message = { role, content: photos.length ? [...pictures, { type: "text", text }] : text };
-    // Old photos give way first, so that they do not crowd out the words before them.
+    // Drop old photos first, so that they do not crowd out earlier text.
     if (photos.length && !isLatest && (!sees || sizeOf(message) > roomBytes / 2)) {
       message = { role, content: `[A photo that is no longer attached]\n${text}` };
     }

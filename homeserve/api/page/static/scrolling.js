@@ -1,5 +1,5 @@
-// A growing reply is followed until its question reaches the top, and there it stays, to be read from its start.
-// Whoever then goes to the end is kept at the end. Whoever scrolls anywhere else is left alone.
+// Auto-scroll: follow a growing reply until its question reaches the top, so that it can be read from its start.
+// If the user scrolls to the end, follow the end from then on. If they scroll anywhere else, stop following.
 
 import { byId } from "./dom.js";
 
@@ -10,7 +10,7 @@ const MOST_OF_QUESTION_PX = 140;
 export class Scrolling {
   #scroller = byId("scroller");
   #following = true;
-  /** A question and its reply, whose start must stay in sight. */
+  /** The question and reply whose start must stay in view, if any. */
   #held = null;
   #lastTop = 0;
 
@@ -31,7 +31,7 @@ export class Scrolling {
     this.#follow();
   }
 
-  /** Make a change above what is in sight, without moving that. */
+  /** Run `change`, which adds content above the viewport, without moving what is in view. */
   keepingPlace(change) {
     const fromEnd = this.#scroller.scrollHeight - this.#scroller.scrollTop;
     change();
@@ -44,7 +44,7 @@ export class Scrolling {
   }
 
   #follow() {
-    this.#noticeReader(); // their scroll event may still be on its way
+    this.#noticeReader(); // the user's scroll event may not have fired yet
     if (this.#following) {
       const { question, reply } = this.#held ?? {};
       const limit = question?.isConnected ? Math.max(question.offsetTop - 12, reply.offsetTop - MOST_OF_QUESTION_PX) : Infinity;
@@ -73,7 +73,7 @@ export class Scrolling {
   }
 }
 
-/** iOS slides the whole page under its keyboard, where other browsers shorten it. */
+/** Shrink the page to fit above the on-screen keyboard. Other browsers do so themselves, but iOS does not. */
 export function fitAboveKeyboard() {
   visualViewport.addEventListener("resize", () => {
     const covered = visualViewport.scale < 1.01 && innerHeight - visualViewport.height > 1;

@@ -3,10 +3,10 @@
 const SESSION_LIMIT_MS = 8000;
 const UPLOAD_LIMIT_MS = 120_000;
 const SILENCE_LIMIT_MS = 60_000; // the daemon writes every 5 s, unless its box is short of memory or time
-// Under a name that the daemon does not know as its own, these are how it refuses a key.
+// The codes that mean a refused key. The last two come when the daemon is reached by a name that it does not know.
 const KEY_CODES = ["invalid_api_key", "host_not_allowed", "origin_not_allowed"];
 
-/** Its code is the daemon's, or "locked" for a refused key, or "offline". */
+/** A failed call. Its `code` is the daemon's error code, or "locked" for a refused key, or "offline". */
 export class Failure extends Error {
   constructor({ code = "offline", message = "" } = {}) {
     super(message);
@@ -25,7 +25,7 @@ async function call(route, key, options) {
 
 const asFailure = (error) => (error instanceof Failure ? error : new Failure());
 
-/** Who this key belongs to, and the models. Throws a Failure. */
+/** Fetch the name of this key's owner and the list of models. Throws a Failure. */
 export async function fetchSession(key) {
   try {
     return await (await call("session", key, { signal: AbortSignal.timeout(SESSION_LIMIT_MS) })).json();

@@ -1,4 +1,4 @@
-// Who is here, and whether the server is. It says "change" whenever either may have changed.
+// Track the signed-in person and the server's state. The session fires "change" whenever either may have changed.
 
 import { inBrowser } from "./remembered.js";
 import { fetchSession } from "./server.js";
@@ -7,16 +7,16 @@ const KEY = /hs-[\w-]+/g; // not only hex: a container's owner may choose its fi
 const RETRY_MS = 2000;
 const CHECK_MS = 30_000;
 
-/** The last, since the box's own name may look like a key. */
+/** Find the key in a link: the last match, since the host name may look like a key too. */
 export const keyIn = (text) => text.match(KEY)?.at(-1) ?? "";
 
 export class Session extends EventTarget {
   /** "connecting", "ready", "starting", "offline" or "locked". */
   state = "connecting";
-  /** The daemon's own words, while it is starting. */
+  /** The daemon's explanation, while it is starting. */
   detail = "";
   key = inBrowser.get("key");
-  /** Remembered, so that their chats can be read while the server is away or the key is revoked. */
+  /** The person's name. It is stored, so that their chats can be read while offline or after the key is revoked. */
   person = inBrowser.get("person");
   models = [];
   bodyBytes = Infinity;

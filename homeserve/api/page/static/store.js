@@ -18,14 +18,14 @@ function openDatabase() {
   return resultOf(request);
 }
 
-/** Events: "change" for the list or the trouble; "elsewhere", with a chat's id, when another tab has written it. */
+/** Fires "change" when the list or `trouble` changes, and "elsewhere" with a chat's id when another tab writes it. */
 export class Store extends EventTarget {
-  /** "", "full", "blocked" or "newer". */
+  /** Why saving fails: "full", "blocked", "newer" (a later version made the database), or "" if it works. */
   trouble = "";
   #person;
   #database;
   #summaries = new Map();
-  /** Whole chats, by id. Each is written in full by the next save that works. */
+  /** The chats that could not be saved, by id. Each is written in full by the next save that works. */
   #unsaved = new Map();
   #writes = Promise.resolve();
   #otherTabs;
@@ -44,7 +44,7 @@ export class Store extends EventTarget {
     this.#otherTabs.onmessage = null;
   }
 
-  /** Without their messages, the latest first. */
+  /** The chats' summaries, the latest first. */
   list() {
     const all = new Map([...this.#summaries, ...this.#unsaved]);
     return [...all.values()].sort((a, b) => b.updated_at - a.updated_at);
@@ -142,7 +142,7 @@ export class Store extends EventTarget {
     return IDBKeyRange.bound([this.#person, id, from], [this.#person, id, Infinity]);
   }
 
-  /** Resolves to what `work` gave once its transaction is complete, or to nothing. */
+  /** Run `work` in a transaction and resolve to its result. On failure, set `trouble` and resolve to undefined. */
   async #attempt(mode, work) {
     try {
       const transaction = await this.#begin(mode);

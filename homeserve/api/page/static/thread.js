@@ -1,4 +1,4 @@
-// The chat that is being shown.
+// The view of the open chat: its list of messages.
 
 import { byId, element } from "./dom.js";
 import { ReplyView, questionView } from "./messages.js";
@@ -18,7 +18,7 @@ export class Thread {
     this.#actions = actions;
   }
 
-  /** `reply` is the one being written, if any: a Reply, or "elsewhere" for one in another tab. */
+  /** Show a chat. `reply` is the one being written, if any: a Reply, or "elsewhere" for one in another tab. */
   show(chat, reply) {
     this.#chat = chat;
     this.#list.replaceChildren();
@@ -77,7 +77,7 @@ export class Thread {
       view.announce();
     };
     view.update({ progress: reply.progress });
-    reply.addEventListener("news", ({ detail }) => view.update(detail), { signal });
+    reply.addEventListener("update", ({ detail }) => view.update(detail), { signal });
     reply.addEventListener("end", end, { signal });
   }
 

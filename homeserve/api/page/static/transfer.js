@@ -1,4 +1,4 @@
-// Chats into a file, and out of one.
+// Export chats to a file, and import them from one.
 
 import { counted, download, toast } from "./dom.js";
 import { fromExport, newId, toExport, toText } from "./format.js";
@@ -15,7 +15,7 @@ export function saveAsText(chat) {
   download(`${chat.title.replace(/[^\p{L}\p{N} ]/gu, "").trim() || "chat"}.txt`, "text/plain", toText(chat));
 }
 
-/** Nothing here is ever overwritten, except by a longer version of itself. */
+/** Import a file's chats. An existing chat is overwritten only by a longer version of itself. */
 export async function importChats(store, file) {
   let chats;
   try {
