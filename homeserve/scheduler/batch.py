@@ -139,8 +139,10 @@ class Batcher:
         for ride in (True, False) if decodes and not self._ranking.policy.static else (True,):
             beside = len(decodes) * ride
             most = min(owed, self._step_tokens - beside)
-            sizes = [size - beside for size in _SIZES if self._paced and 0 < size - beside < most]
-            options += [option(size, ride=ride) for size in (*sizes, most)]
+            full = option(most, ride=ride)
+            if self._paced and full.pause_s > min(aim_s, limit_s):
+                options += [option(size - beside, ride=ride) for size in _SIZES if 0 < size - beside < most]
+            options.append(full)
         best = min(options, key=score)
         # A larger step's cost is learned only by trying it, so compare at optimistic estimates.
         trials = [

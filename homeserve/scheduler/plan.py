@@ -143,6 +143,7 @@ class Result:
     runner_s: float = 0.0
     """Time spent on the operations and the batch, without drafting or sampling."""
     sampled: dict[str, Sampled] = field(default_factory=dict)
+    drafting_s: float = 0.0
     cache_lost: bool = False
     """Nothing was computed, and the runner has cleared its memory."""
 

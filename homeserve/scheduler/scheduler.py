@@ -63,7 +63,7 @@ class Scheduler:
         self._requests: dict[str, Request] = {}
         self._changes: list[Change] = []
         self._unsettled = False  # has anything happened that could let a waiting request in?
-        self._emptied_s = 0.0
+        self._emptied_s = self._planning_since_s = 0.0
         self._unlearned: list[tuple[StepShape, float]] = []
 
     def submit(self, job: Job) -> None:
@@ -99,7 +99,7 @@ class Scheduler:
             while self._admit_one():
                 pass
             self._unsettled = False
-        cache = self.cache
+        cache, self._planning_since_s = self.cache, self._clock()
         while True:
             around = StepConditions(cache.used_cells, cache.moved_bytes, cache.spare_cells)
             plan = self._batcher.fill(self.running, around, self._clock())
@@ -123,7 +123,8 @@ class Scheduler:
         served = {self._requests[chunk.request_id]: chunk for chunk in plan.chunks}
         undrafted = sum(draft.most_tokens - result.sampled[key].drafted for key, draft in plan.drafts.items())
         shape = plan.shape._replace(rows=plan.shape.rows - undrafted, outputs=plan.shape.outputs - undrafted)
-        self._unlearned.append((shape, result.runner_s))
+        # Planning and sampling count too. Each source of drafts keeps its own costs.
+        self._unlearned.append((shape, now_s - self._planning_since_s - result.drafting_s))
         self._batcher.observe(list(served), self.running, result.runner_s)
         reranked = self._ranking.account(served, self._requests.values(), result.runner_s, now_s)
         self._unsettled |= reranked or not all(request.decoding for request in served)

@@ -13,7 +13,7 @@ from homeserve.kinds.request import OpenRequest
 from homeserve.kinds.text.engine import Engine
 from homeserve.models.model_file import ModelFile
 from homeserve.values.engine import EngineParams
-from homeserve.values.jobs import Job, Owner, Prompt, Sampling
+from homeserve.values.jobs import Job, Owner, Prompt, Sampling, Token
 from tests.support.shaped import FIRST_BYTE_TOKEN
 
 GREEDY = Sampling(temperature=0, ignore_eos=True)
@@ -26,7 +26,7 @@ class DirectEngine(Engine):
 
     def run(self, job):
         request = OpenRequest(job.owner, job.request_class)
-        request.id = job.id
+        request.id, request.reply = job.id, [Token(token, b"") for token in job.reply]
         self.submit(request, job)
         return request
 
@@ -95,18 +95,17 @@ async def assert_same_reply(engine, wanted, reply, tie_logits=0.06):
     """Token for token. Where the two part, the tokens must be tied, and the comparison goes on from there."""
     done, bias = 0, dict(wanted.sampling.logit_bias)
     while done < len(reply):
-        rest = await solo(engine, wanted, **continuing(wanted, reply[:done], len(reply) - done))
+        rest = await carry_on(engine, wanted, reply[:done], len(reply) - done)
         done += next((at for at, token in enumerate(rest) if token != reply[done + at]), len(rest))
         if done < len(reply):
             nudged = replace(
                 wanted.sampling,
                 logit_bias=tuple((bias | {reply[done]: bias.get(reply[done], 0) + tie_logits}).items()),
             )
-            assert await solo(engine, wanted, sampling=nudged, **continuing(wanted, reply[:done], 1)) == [
-                reply[done]
-            ]
+            assert await carry_on(engine, replace(wanted, sampling=nudged), reply[:done], 1) == [reply[done]]
             done += 1
 
 
-def continuing(wanted, said, max_tokens):
-    return {"prompt": Prompt((*wanted.prompt.tokens, *said)), "max_tokens": max_tokens}
+async def carry_on(engine, wanted, said, count):
+    """The next tokens after `said`, drawn with the seed's noise for their own positions in the reply."""
+    return (await solo(engine, wanted, reply=tuple(said), max_tokens=len(said) + count))[len(said) :]

@@ -81,7 +81,7 @@ class Executor:
         self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1, initializer=_give_way)
         self._lost_s = -_LOSS_INTERVAL_S
         self._launched: list[Chunk] | None = None
-        self._began_s = self._launch_s = 0.0
+        self._began_s = self._launch_s = self._drafting_s = 0.0
 
     @property
     def preparing(self) -> bool:
@@ -131,7 +131,8 @@ class Executor:
             if plan.chunks:
                 drafting_since_s = self._clock()
                 self._launched = self._with_drafts(plan)
-                self._began_s += self._clock() - drafting_since_s  # each source keeps its own costs
+                self._drafting_s = self._clock() - drafting_since_s
+                self._began_s += self._drafting_s
                 self._runner.launch(self._launched)
         except CacheLostError as error:
             log_to_parent("warning", f"The cache was lost: {error}. Starting it afresh.")
@@ -153,7 +154,7 @@ class Executor:
             for chunk, rows in zip(chunks, outputs, strict=True)
             if chunk.request_id != NO_REQUEST
         }
-        return Result(runner_s, sampled)
+        return Result(runner_s, sampled, self._drafting_s)
 
     def _allowed_part(self, request_id: str, offer: Offer) -> Offer:
         """What costs nothing to draft can be cut beforehand to what the grammar would allow."""
