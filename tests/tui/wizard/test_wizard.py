@@ -66,13 +66,13 @@ async def test_a_card_that_the_engine_cannot_use_is_named_with_the_fix(config, m
 async def test_a_named_model_is_refused_or_downloaded_with_progress(config, tiny_dense, monkeypatch):
     fetch, go_on = model.fetch_models, threading.Event()
 
-    def held_halfway(settings, progress):
+    def held_halfway(settings, progress, top_up):
         def report(label, done_bytes, total_bytes):
             progress(label, done_bytes, total_bytes)
             if done_bytes:
                 go_on.wait(PATIENCE_S)
 
-        return fetch(settings, report)
+        return fetch(settings, report, top_up=top_up)
 
     monkeypatch.setattr(model, "fetch_models", held_halfway)
     setup = begin(config, "starter")
