@@ -25,7 +25,7 @@ Room = Literal["ample", "tight", "none", "unknown"]
 Place = Literal["here", "catalog", "starter"]
 
 _QUICK_FROM_RAM_BYTES = 4 * GIB
-"""A CPU or an integrated GPU writes slowly if each token must read more weights than this."""
+"""A CPU or an integrated GPU is slow if it must go through more weights than this."""
 _LEAST_USEFUL_TOKENS = 1024
 
 
@@ -127,8 +127,11 @@ def _wanted_tokens(shape: Shape, settings: Settings) -> int:
 
 
 def _is_slow(planner: Planner) -> bool:
+    """A reply needs only a few experts. A prompt needs them all, and a CPU reads prompts slowly."""
     shape = planner.shape
-    experts_bytes = sum(shape.weights.expert_bytes) * shape.experts_used // max(shape.experts, 1)
+    experts_bytes = sum(shape.weights.expert_bytes)
+    if planner.cards and shape.experts:
+        experts_bytes = experts_bytes * shape.experts_used // shape.experts
     reads_ram = all(card.unified for card in planner.cards)
     return reads_ram and sum(shape.weights.layer_bytes) + experts_bytes > _QUICK_FROM_RAM_BYTES
 

@@ -42,6 +42,7 @@ def test_the_catalog_holds_hub_references_smallest_first():
         (box(card(12)), "Gemma 4 12B", "Qwen3.8 27B-IQ3"),
         (box(card(16)), "gpt-oss 20B", "Qwen3.8 27B"),
         (box(card(21), ram_gib=4), "Qwen3.8 27B", "Qwen3.6 35B-A3B"),
+        (box(ram_gib=22), "Qwen3.5 4B", "Qwen3.6 35B-A3B"),
         (box(ram_gib=16), "Qwen3.5 4B", "Qwen3.8 27B"),
         (box(ram_gib=1.5), "Starter (SmolLM2 135M)", "Qwen3.5 2B"),
     ],
