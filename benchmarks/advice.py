@@ -29,18 +29,16 @@ from homeserve.config.settings import Section, Settings
 from homeserve.config.units import MIB
 from homeserve.hardware import read_machine
 from homeserve.loadgen.sample import PlannedRequest, Sample
-from homeserve.loadgen.script import write
+from homeserve.loadgen.script import bursts, write_script
 from homeserve.loadgen.server import REQUEST_TIMEOUT_S, Server
 from homeserve.loadgen.speed import measure_speed
-from homeserve.loadgen.spells import busy_spells
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.loadgen.workload import load_workload
 from homeserve.models.converted import build
 from homeserve.models.locate import STARTER, fetch_model
 from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.launcher import private_daemon, private_server
-from homeserve.tuning.objective import load_objective
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions, load_objective
 from homeserve.tuning.result import CandidateLimits, Demand
 from homeserve.tuning.run import Tuning
 from homeserve.values.text import MISSING
@@ -181,11 +179,11 @@ async def play_spells(
 ) -> list[list[bool]]:
     assert found.rate_per_minute
     workload = load_workload("household").model_copy(update={"seed": _UNSEEN_SEED})
-    spells, met = busy_spells(workload, found.rate_per_minute / 60, found.estimator, limits.context), []
+    spells, met = bursts(workload, found.rate_per_minute / 60, found.estimator, limits.context), []
     async with private_server(private_daemon, box.settings_for(limits), REQUEST_TIMEOUT_S) as (server, _):
         found.speeds.append(await reply_tokens_per_s(server))
         for number, spell in enumerate(itertools.islice(spells, numbers.start, numbers.stop), numbers.start):
-            script = write(spell, found.estimator, str(number))
+            script = write_script(spell, found.estimator, str(number))
             for request in script.warm_up:
                 await server.send(request)
             samples = await play_without_idling(server, script.requests)

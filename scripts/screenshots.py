@@ -22,10 +22,10 @@ from homeserve.client import Endpoint
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.models.locate import fetch_model
 from homeserve.setup.decisions import Setup
-from homeserve.setup.wishes import Wishes
+from homeserve.setup.pinned import PinnedLimits
 from homeserve.tui.top.app import Dashboard, TopApp
 from homeserve.tuning.launcher import free_port
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from homeserve.values.jobs import RequestClass
 from tests.support.daemon import Daemon, running_daemon
 from tests.support.wizard import running_wizard
@@ -146,7 +146,7 @@ async def wizard(model: Path, threads: int | None, folder: Path) -> None:
             await owner.do("down", "down", "left", "left")
             await shoot("memory")
             await owner.do("a")
-            setup.wish(Wishes(context_tokens=1024))
+            setup.pin(PinnedLimits(context_tokens=1024))
             await owner.do("enter", "enter")
             await shoot("replay", large=True)
             await owner.do("enter", "enter", "ctrl+t")

@@ -21,7 +21,7 @@ from homeserve.hardware.drivers import driver_variables, mesa_version
 from homeserve.hardware.kernel import read_text
 from homeserve.hardware.nvidia import read_cuda_version
 from homeserve.install.candidate import dotted
-from homeserve.tuning.options import LEVELS
+from homeserve.tuning.objective import LEVELS
 from homeserve.tuning.report.tables import LEGEND, summary_tables
 from homeserve.tuning.result import ReplayResult
 from homeserve.values.text import MISSING, format_bytes, format_rate

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from homeserve.config.units import KIB, MIB
 from homeserve.hardware import Sensors
 from homeserve.hardware.kernel import read_text
-from homeserve.loadgen.watch import process_family
+from homeserve.loadgen.watch import process_tree
 from homeserve.status import DaemonStatus
 from homeserve.values.engine import Device
 
@@ -49,7 +49,7 @@ class LentCpu:
     """It has no driver to ask. Its figure is the RAM that its lender has taken since it started."""
 
     def __init__(self, lender_pid: int) -> None:
-        self._pids = [each.pid for each in process_family(lender_pid)]
+        self._pids = [each.pid for each in process_tree(lender_pid)]
         self._idle_bytes = read_resident(self._pids).own_bytes
 
     def read_bytes(self) -> int:
@@ -86,7 +86,7 @@ class Meter:
         for device in status.devices:
             if (grown := self._grown(device, cards)) is not None:
                 peaks.devices[device.name] = max(grown, peaks.devices.get(device.name, 0))
-        others = {each.pid for each in process_family(status.pid)} - {status.pid, status.worker_pid}
+        others = {each.pid for each in process_tree(status.pid)} - {status.pid, status.worker_pid}
         peaks.worker = max(peaks.worker, read_resident(filter(None, [status.worker_pid])))
         peaks.daemon = max(peaks.daemon, read_resident([status.pid]))
         peaks.tokenizers = max(peaks.tokenizers, read_resident(others))

@@ -147,8 +147,8 @@ def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
 def _run(command: list[str | Path]) -> str:
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if done.returncode:
-        last_words = "\n".join(done.stderr.strip().splitlines()[-3:])
-        raise HomeserveError(f"`{shlex.join(map(str, command[:4]))}` failed:\n{last_words}")
+        last_error = "\n".join(done.stderr.strip().splitlines()[-3:])
+        raise HomeserveError(f"`{shlex.join(map(str, command[:4]))}` failed:\n{last_error}")
     return done.stdout
 
 

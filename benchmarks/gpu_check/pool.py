@@ -11,7 +11,7 @@ from benchmarks.gpu_check.lab import Lab
 from benchmarks.gpu_check.memory import Comparison, MemoryTable, compare
 from benchmarks.gpu_check.models import Kind
 from benchmarks.gpu_check.report import Section
-from homeserve.tuning.worst_case import unhurried
+from homeserve.tuning.worst_case import stress_settings
 from homeserve.values.engine import KvType
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_duration, format_rate
@@ -82,7 +82,7 @@ async def _fill(lab: Lab, section: Section, case: Case) -> Filled:
     name = ", ".join(
         [str(model), case.kv_type, *(f"{name}={value}" for name, value in case.variables.items())]
     )
-    settings = unhurried(lab.settings(model, {"limits.slots": SLOTS, "memory.kv_type": case.kv_type}))
+    settings = stress_settings(lab.settings(model, {"limits.slots": SLOTS, "memory.kv_type": case.kv_type}))
     estimate = await lab.estimate(section, settings) if case.row_lists else None
     async with lab.serving(section, model, settings, case.variables) as served:
         client = served.client

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.gpu_check.report import Section
-from homeserve.tuning.launcher import end_family
+from homeserve.tuning.launcher import kill_process_tree
 from homeserve.values.errors import HomeserveError
 from tests.support.daemon import ROOT
 
@@ -41,7 +41,7 @@ async def run_module(section: Section, *arguments: str | Path, variables: Mappin
             while process.poll() is None:
                 await asyncio.sleep(_POLL_S)
         except asyncio.CancelledError:
-            end_family(process)
+            kill_process_tree(process)
             section.quote("Its output so far", _read(stdout) + _read(stderr))
             raise
         return Ended(process.returncode, _read(stdout), _read(stderr))

@@ -9,7 +9,7 @@ from benchmarks.peers.results import Case, Run, Setup
 from benchmarks.peers.scenarios import Figures
 from benchmarks.peers.stage import Stage, now_s
 from homeserve.config.settings import DEFAULT_CLASSES
-from homeserve.loadgen.script import at_rate, draw, write
+from homeserve.loadgen.script import draw_shapes, with_poisson_arrivals, write_script
 from homeserve.loadgen.workload import load_workload
 
 REQUESTS = 32
@@ -72,7 +72,9 @@ def next_trial(setup: Setup, server: str, runs: Sequence[Run]) -> Case | None:
 async def household(stage: Stage, rung: int) -> Figures:
     """One seeded sequence of requests and arrivals, stretched to the rate. It stops once it cannot hold."""
     workload = load_workload("household")
-    script = write(draw(workload, REQUESTS, stage.estimator), stage.estimator, str(workload.seed))
+    script = write_script(
+        draw_shapes(workload, REQUESTS, stage.estimator), stage.estimator, str(workload.seed)
+    )
     for request in script.warm_up:
         await stage.client.send(request)
 
@@ -89,7 +91,7 @@ async def household(stage: Stage, rung: int) -> Figures:
         return False
 
     origin_s = now_s()
-    for request in at_rate(script.requests, rate_per_minute(rung) / 60, workload.seed):
+    for request in with_poisson_arrivals(script.requests, rate_per_minute(rung) / 60, workload.seed):
         if not await wait_while_busy(origin_s + request.at_s):
             if misses() > ALLOWED_MISSES:
                 break

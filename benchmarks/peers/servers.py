@@ -18,7 +18,7 @@ from homeserve.config.load import resolve
 from homeserve.loadgen.sample import PlannedRequest
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import warm_up
-from homeserve.tuning.launcher import LOAD_TIMEOUT_S, end_family, free_port, private_daemon
+from homeserve.tuning.launcher import LOAD_TIMEOUT_S, free_port, kill_process_tree, private_daemon
 from homeserve.values.errors import HomeserveError
 
 _MODEL_NAME = "benchmark"
@@ -171,7 +171,7 @@ async def serving(
                 raise HomeserveError(f"{command[0]} did not start: {_last_lines(log.read())}")
             yield
         finally:
-            end_family(process)
+            kill_process_tree(process)
 
 
 async def _becomes_healthy(process: subprocess.Popen[bytes], health_url: str) -> bool:

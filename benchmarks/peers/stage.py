@@ -11,7 +11,7 @@ from benchmarks.peers.servers import Client
 from homeserve.chat.requests import ChatRequest, Message, RawRequest
 from homeserve.kinds.text.tokenizer.client import Tokenizer
 from homeserve.loadgen.sample import PlannedRequest, Sample
-from homeserve.loadgen.stream import TimedReply
+from homeserve.loadgen.server import TimedReply
 from homeserve.loadgen.text import TokenEstimator, prose
 from homeserve.models.model_file import ModelFile
 from homeserve.values.jobs import RequestClass

@@ -13,9 +13,8 @@ from homeserve.hardware import read_machine
 from homeserve.hardware.build import engine_folder
 from homeserve.install.box import read_box
 from homeserve.install.candidate import Engine, InstallRequest
-from homeserve.install.installed import check_installed
+from homeserve.install.installed import EngineRecord, check_installed, read_record
 from homeserve.install.installer import install_engine
-from homeserve.install.record import EngineRecord, read_record
 from homeserve.install.system import say
 from homeserve.llama.check import Check
 from homeserve.values.errors import ConfigError, HomeserveError, UsageError

@@ -45,7 +45,7 @@ COMMANDS = {
 }
 COMMAND_NAMES = [name for group in COMMANDS.values() for name in group]
 _SYSTEMCTL = "`sudo systemctl {} homeserve` (`systemctl --user` for a user's service)"
-_ELSEWHERE = {
+_COMMAND_HINTS = {
     "stop": f"`homeserve unload` frees a model's memory, and {_SYSTEMCTL.format('stop')} ends the service.",
     "start": f"`homeserve serve` runs the daemon here, and {_SYSTEMCTL.format('start')} as a service.",
     "restart": f"`homeserve reload` applies the config, and {_SYSTEMCTL.format('restart')} starts afresh.",
@@ -112,8 +112,8 @@ def _run(name: str, arguments: list[str]) -> int:
 def _not_a_command(word: str) -> str:
     if word.startswith("-"):
         return f"Flags go after the command, as in `homeserve serve {word} ...`. See `homeserve --help`."
-    if word in _ELSEWHERE:
-        return f"There is no command {word!r}. {_ELSEWHERE[word]}"
+    if word in _COMMAND_HINTS:
+        return f"There is no command {word!r}. {_COMMAND_HINTS[word]}"
     nearest = difflib.get_close_matches(word, COMMAND_NAMES, n=1)
     advice = f"Did you mean `homeserve {nearest[0]}`?" if nearest else "See `homeserve --help`."
     return f"There is no command {word!r}. {advice}"

@@ -13,7 +13,7 @@ from homeserve.sizing.candidates import find_candidates
 from homeserve.sizing.combined_json import combined_json
 from homeserve.sizing.combined_views import candidates_table, models_table
 from homeserve.tui.roles import terminal_console
-from homeserve.tui.top.models import STATES
+from homeserve.tui.top.header import STATES
 from homeserve.values.text import inert
 
 app = typer.Typer()

@@ -18,17 +18,17 @@ from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.config.load import LoadedConfig, load_settings
 from homeserve.config.settings import MAX_SLOTS
 from homeserve.history.store import read_records
-from homeserve.loadgen.recorded import read_habits, recorded_workload
+from homeserve.loadgen.recorded import read_overlap_stats, recorded_workload
 from homeserve.loadgen.server import REQUEST_TIMEOUT_S, Server
 from homeserve.loadgen.workload import RECORDED, Workload, load_workload, shipped_workloads
 from homeserve.models.progress import terminal_progress
 from homeserve.tui.roles import terminal_console
-from homeserve.tuning.capacity import BoxCapacity, check_service, fetch_models
-from homeserve.tuning.options import LEVELS, ReplayOptions
+from homeserve.tuning.capacity import BoxCapacity, check_running_daemon, fetch_models
+from homeserve.tuning.objective import LEVELS, ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
 from homeserve.tuning.report.html import html_report
+from homeserve.tuning.report.tables import raw_timings
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
-from homeserve.tuning.report.timings import raw_timings
 from homeserve.tuning.result import ReplayResult
 from homeserve.tuning.run import Tuning
 from homeserve.values.errors import HomeserveError, UsageError
@@ -100,7 +100,7 @@ def replay(
         server = Server(flags.url, flags.api_key, flags.model or "", timeout)
         job = RemoteReplay(server, loaded.settings, options, display)
     else:
-        notes += filter(None, [check_service(loaded)])
+        notes += filter(None, [check_running_daemon(loaded)])
         with terminal_progress() as progress:
             fetch_models(loaded.settings, progress)
         job = Tuning(BoxCapacity.read(loaded.settings), options, display)
@@ -133,8 +133,8 @@ def _choose_workload(
     notes = []
     if name == RECORDED:
         records = read_records(loaded.state_dir)
-        workload, habits = recorded_workload(records), read_habits(records)
-        notes = [" ".join(habits.sentences())] if habits else []
+        workload, overlap = recorded_workload(records), read_overlap_stats(records)
+        notes = [" ".join(overlap.sentences())] if overlap else []
     else:
         workload = load_workload(name)
     if not (arrivals or rate):

@@ -29,7 +29,7 @@ from homeserve.setup.sharing import split_names
 from homeserve.setup.uses import USES, can_see
 from homeserve.tui.roles import Shade, terminal_console
 from homeserve.tuning.capacity import fetch_models
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from homeserve.tuning.report.terminal import ProgressDisplay, draw_result
 from homeserve.values.errors import HomeserveError, UsageError
 from homeserve.values.text import counted, inert
@@ -156,7 +156,7 @@ def _decide(decisions: Setup) -> None:
     decisions.use_box(decisions.read_box(settings.model))
     if replaced := decisions.give_up_unfit_limits():
         print(f"Warning: {replaced}", file=sys.stderr)
-    if decisions.wishes.slots and not decisions.estimate().fits:
+    if decisions.pinned.slots and not decisions.estimate().fits:
         raise decisions.estimate().refusal()
     tuning = decisions.new_tuning()
 
@@ -175,7 +175,7 @@ def _decide(decisions: Setup) -> None:
     finally:
         result = tuning.result
         result.recommendation = decisions.chosen or result.recommendation
-        result.notes += filter(None, [caveat, *(decisions.habits.sentences() if decisions.habits else ())])
+        result.notes += filter(None, [caveat, *(decisions.overlap.sentences() if decisions.overlap else ())])
         if result.levels:
             terminal_console().print(draw_result(result), end="\n\n")
 
@@ -191,7 +191,7 @@ def _prove(flags: Flags) -> None:
 def _warnings(decisions: Setup) -> Iterable[str]:
     chosen, advised = decisions.chosen, decisions.recommended_slots
     assert chosen is not None
-    if advised and chosen.slots == decisions.wishes.slots != advised:
+    if advised and chosen.slots == decisions.pinned.slots != advised:
         yield f"Your slots are kept, though the replay recommends {counted(advised, 'slot')}. See --afresh."
     if chosen.keeps_up is False:
         yield "This box misses the latency targets with this model, though the limits saved are safe."
@@ -232,7 +232,7 @@ def _guided(handover: Handover, shade: Shade) -> None:
     if not handover.saved:
         print("Nothing was saved.")
     if serves_on:  # start the daemon again, in the foreground, so that it has the terminal
-        print(f"\n$ {handover.typed('serve')}", flush=True)
+        print(f"\n$ {handover.command_line('serve')}", flush=True)
         serve = ["serve", "--config", str(handover.setup.path)]
         os.execv(sys.executable, [sys.executable, "-P", "-m", "homeserve", *serve])
     raise typer.Exit(wizard.return_code or 0)

@@ -33,7 +33,7 @@ def prepare_volume() -> Iterator[str]:
         draft_config(config, {}).save()
         yield f"Wrote {config}. `homeserve setup`, run in this container, chooses a model and limits."
     yield _ensure_key(KeyStore(loaded.state_dir), given_key)
-    yield from _surprises(loaded)
+    yield from _config_warnings(loaded)
 
 
 def _require_writable(folder: Path) -> None:
@@ -85,7 +85,7 @@ def _ensure_key(store: KeyStore, given: str) -> str:
     return f"Added the key `{KEY_NAME}` from {KEY_VARIABLE}. Only its hash is kept, so the variable can go."
 
 
-def _surprises(loaded: LoadedConfig) -> Iterator[str]:
+def _config_warnings(loaded: LoadedConfig) -> Iterator[str]:
     for variable, key in loaded.overruling_variables().items():
         yield f"{variable} beats `{key}` in {loaded.path}. Remove the variable to go by the file."
     if is_loopback(host := loaded.settings.listen.host):

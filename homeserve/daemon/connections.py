@@ -2,9 +2,14 @@
 
 import asyncio
 import resource
+import socket
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import httptools
+import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 64 * 1024
@@ -17,6 +22,10 @@ WRITE_S = 30.0
 _WANTED_FILES = 16_384
 _OWN_FILES = 64
 """File descriptors that are reserved for the listeners, the children, the keys and the history."""
+SHUTDOWN_FLUSH_S = 2
+"""How long shutdown waits for the last bytes of the last replies to be sent."""
+_ACCEPTS_A_ROUND = 16
+"""Copies of each listening socket. libuv accepts one connection from each per loop: too few in a flood."""
 
 
 def raise_file_limit() -> None:
@@ -119,3 +128,35 @@ class BoundedHttp(HttpToolsProtocol):
         self._stop_awaiting_head()
         self.connections.discard(self)
         self.transport.abort()
+
+
+@asynccontextmanager
+async def serving_http(app: ASGIApp, sockets: list[socket.socket]) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        http=BoundedHttp,
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,  # A path may hold a key.
+        proxy_headers=False,  # Or any local process could claim any address.
+        server_header=False,
+        timeout_keep_alive=IDLE_S,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    public = [each for each in sockets if each.family != socket.AF_UNIX]
+    copies = [each.dup() for each in public for _ in range(_ACCEPTS_A_ROUND - 1)]
+    # Not `serve`, which takes over the signals and wakes ten times a second.
+    await server.startup(sockets + copies)
+    try:
+        yield
+    finally:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(server.shutdown(), SHUTDOWN_FLUSH_S)
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()  # Its reader has stalled. The request ends as any hang-up does.
+        if unfinished := server.server_state.tasks:
+            await asyncio.wait(unfinished, timeout=SHUTDOWN_FLUSH_S)

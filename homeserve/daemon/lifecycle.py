@@ -15,8 +15,7 @@ from homeserve.api.app import App
 from homeserve.api.backend import Backend
 from homeserve.config.addresses import http_url, local_url
 from homeserve.config.load import LoadedConfig
-from homeserve.daemon.connections import most_connections, raise_file_limit
-from homeserve.daemon.http_server import serving_http
+from homeserve.daemon.connections import most_connections, raise_file_limit, serving_http
 from homeserve.daemon.preflight import preflight
 from homeserve.daemon.reload import Reloader
 from homeserve.daemon.sockets import bind_port, command_socket, explaining_bind

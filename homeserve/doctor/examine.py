@@ -7,9 +7,9 @@ import httpx
 
 from homeserve.client import Endpoint
 from homeserve.config.load import LoadedConfig
-from homeserve.doctor import access, batching, further_models, model, running, symptoms
+from homeserve.doctor import access, batching, model, running, symptoms
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
-from homeserve.doctor.verdict import reconcile
+from homeserve.doctor.symptoms import reconcile
 from homeserve.history.store import MOST_RECORDS_READ, HistoryError, read_records
 from homeserve.history.summary import summarize
 from homeserve.service.state import find_service
@@ -38,7 +38,7 @@ def examine(loaded: LoadedConfig, endpoint: Endpoint, hours: float) -> Iterator[
         daemon = [(failure if unseen else note)("daemon", str(error))]
     else:
         daemon = [*running.check_daemon(status), *running.check_settings_in_use(status, settings)]
-        daemon += further_models.check_all_are_served(status, settings)
+        daemon += running.check_all_are_served(status, settings)
 
     yield from model.check_model_on_box(settings, status, unseen_daemon=unseen)
     yield access.check_port(settings.listen, status, unseen_daemon=unseen)
@@ -65,7 +65,7 @@ def _explain_history(loaded: LoadedConfig, status: DaemonStatus | None, hours: f
     settings, records, since = loaded.settings, [], time.time() - hours * 3600
     try:
         records = read_records(loaded.state_dir, since=since)
-        yield from further_models.explain_embeddings(read_records(loaded.state_dir, since=since, chat=False))
+        yield from running.explain_embeddings(read_records(loaded.state_dir, since=since, chat=False))
     except HistoryError as error:
         yield warning("history", str(error))
     if records:

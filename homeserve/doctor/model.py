@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from homeserve.config.settings import Proof, Settings
-from homeserve.doctor.engine import check_engine, check_mesa
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
-from homeserve.doctor.further_models import RELOAD
-from homeserve.hardware import read_machine
-from homeserve.hardware.build import has_engine
+from homeserve.doctor.running import RELOAD
+from homeserve.hardware import Machine, read_machine
+from homeserve.hardware.build import describe_build, has_engine
+from homeserve.hardware.device import choose_device
+from homeserve.hardware.drivers import mesa_version
+from homeserve.install.installed import check_installed
 from homeserve.kinds.survey import check_model_names, inspect_entry, naming, plan_models
 from homeserve.kinds.text.tokenizer.client import Tokenizer
 from homeserve.kinds.text.tokenizer.protocol import ModelTraits
@@ -19,11 +21,13 @@ from homeserve.models.model_file import ModelFile
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.planner import DEFAULT_CONTEXT_TOKENS
 from homeserve.status import DaemonStatus
-from homeserve.tuning.proof import describe_today, differences
+from homeserve.tuning.proof import current_proof, differences
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes
 
 _PROVE = "Run `homeserve setup --prove`: it fills the pool with these limits, and records the proof."
+OLDEST_GOOD_MESA = (24, 1)
+"""The oldest Mesa that gets no warning. Debian 12's lacks RDNA 3's matrix instructions, and Strix Halo."""
 
 
 def check_model_on_box(
@@ -61,7 +65,7 @@ def check_model_on_box(
             name = f"{each.name}: " if combined.models[1:] else ""
             yield _check_fit(combined.estimate(each), name, daemon_unmeasured=unmeasured)
         yield from (note("fit", text) for text in combined.sharing_notes)
-        yield check_proof(settings.proof, describe_today(usable, combined, machine))
+        yield check_proof(settings.proof, current_proof(usable, combined, machine))
 
 
 def _check_fit(sized: Estimate, name: str, *, daemon_unmeasured: bool) -> Finding:
@@ -139,3 +143,36 @@ async def _try_template(model_path: Path, template_path: Path | None) -> ModelTr
         return await tokenizer.start()
     finally:
         await tokenizer.close()
+
+
+def check_engine(settings: Settings, machine: Machine, sized: Estimate | None) -> Finding:
+    try:
+        choice = choose_device(settings.device, machine)
+    except HomeserveError as error:
+        return failure("engine", str(error))
+    check = check_installed(settings.device, machine)
+    if check.lacked_memory:
+        return warning("engine", str(check.problem))
+    if problem := check.problem or " ".join(sized.planner.notes if sized else ()):
+        return failure("engine", problem)
+    if check.warning:
+        return warning("engine", check.warning)
+    if not choice.gpu and (unused := [card.name for card in machine.cards if not card.unified]):
+        return note(
+            "engine", f"`device: cpu` leaves the {unused[0]} unused.", "Set `device: auto` to use it."
+        )
+    return ok("engine", f"A {describe_build(machine)} build, which computes correctly on {check.devices}.")
+
+
+def check_mesa(settings: Settings, machine: Machine) -> Iterator[Finding]:
+    cards = [card for card in machine.cards if card.vendor in ("amd", "intel")]
+    if not cards or "vulkan" not in machine.backends or settings.device.strip().lower() == "cpu":
+        return
+    if (found := mesa_version()) and found < OLDEST_GOOD_MESA:
+        yield warning(
+            "engine",
+            f"Mesa {found[0]}.{found[1]} drives the {cards[0].name}. It reads prompts slowly on recent "
+            "cards, and does not know the newest.",
+            f"Install Mesa {OLDEST_GOOD_MESA[0]}.{OLDEST_GOOD_MESA[1]} or newer. On Debian 12: "
+            "`sudo apt install -t bookworm-backports mesa-vulkan-drivers`.",
+        )

@@ -12,8 +12,7 @@ from homeserve.install.box import Box, choose_engine, require_driver
 from homeserve.install.cache import Entry
 from homeserve.install.candidate import Candidate, Engine, InstallRequest, engine_name
 from homeserve.install.compiled import compiled_candidate
-from homeserve.install.installed import describe_full_card
-from homeserve.install.record import RECORD_NAME, EngineRecord, read_record
+from homeserve.install.installed import RECORD_NAME, EngineRecord, describe_full_card, read_record
 from homeserve.install.releases import release_candidates
 from homeserve.install.source import local_source
 from homeserve.install.system import UnavailableError, say
@@ -99,7 +98,7 @@ def _keep(
         or (request.portable and not (installed.portable or installed.route == "release"))
     ):
         return None
-    problem = installed.damage(target) or _lack(target, installed.engine, request)
+    problem = installed.damage(target) or _missing_feature(target, installed.engine, request)
     if not problem:
         if (check := _check(installed.engine, target, request, box)).ok:
             return check
@@ -108,7 +107,7 @@ def _keep(
     return None
 
 
-def _lack(folder: Path, engine: Engine, request: InstallRequest) -> str | None:
+def _missing_feature(folder: Path, engine: Engine, request: InstallRequest) -> str | None:
     if engine != "cpu" and engine not in installed_backends(folder):
         return f"It was built without {engine_name(engine)}."
     needed = {"libmtmd.so": "reads pictures"} | ({"libggml-rpc.so": "lends devices"} if request.rpc else {})
@@ -160,7 +159,7 @@ def _install(entry: Entry, target: Path, automatic: bool) -> InstallOutcome:
         shutil.copytree(entry.libraries, staged, symlinks=True)
         record.write(staged)
         say(f"Checking {record.title}.")
-        check = Check(problem=_lack(staged, engine, request))
+        check = Check(problem=_missing_feature(staged, engine, request))
         check = _check(engine, staged, request, entry.box) if check.ok else check
         if check.problem:
             shutil.rmtree(staged)

@@ -4,20 +4,22 @@ A level is the concurrency of one run. Each `play_` function returns one sample 
 in which they were sent.
 """
 
+import asyncio
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from homeserve.loadgen.metrics import ClassTargets, Measurement, measure
-from homeserve.loadgen.play import OnSample, play_closed, play_timed, play_waves
-from homeserve.loadgen.script import RequestShape, at_rate, draw, write
+from homeserve.loadgen.sample import PlannedRequest, Sample
+from homeserve.loadgen.script import RequestShape, draw_shapes, with_poisson_arrivals, write_script
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed
-from homeserve.loadgen.watch import LocalProcess, watching
+from homeserve.loadgen.watch import LocalProcess, watch_peaks
 from homeserve.loadgen.workload import Workload
 from homeserve.values.errors import UsageError
 
+OnSample = Callable[[Sample], None]
 _MOST_REQUESTS = 200
 """The most requests in a level: twice what a p99 needs. A faster box just finishes sooner."""
 _SMALL_ROUND_REQUESTS = 32
@@ -26,8 +28,62 @@ _FEWEST_REQUESTS = 2
 _LEVEL_1_LOAD = 0.4
 """The share of time for which timed arrivals keep the box busy at level 1, if they name no rate."""
 _USUAL_STEP_TOKENS = 512
-_ARRIVING_S = 1.0
+_ARRIVAL_SPREAD_S = 1.0
 _SHORT_CONVERSATION_TOKENS = 512
+
+
+class _Sender:
+    """Sends the requests of one run, and collects their samples."""
+
+    def __init__(self, server: Server, on_sample: OnSample | None) -> None:
+        self.origin_s = asyncio.get_running_loop().time()
+        self._server = server
+        self._on_sample = on_sample
+        self._samples: list[Sample] = []
+
+    async def send_in_turn(self, requests: Iterable[PlannedRequest]) -> None:
+        for request in requests:
+            self._samples.append(await self._server.send(request, self.origin_s))
+            if self._on_sample:
+                self._on_sample(self._samples[-1])
+
+    def samples(self) -> list[Sample]:
+        return sorted(self._samples, key=lambda sample: sample.sent_s)
+
+
+async def play_closed(
+    server: Server, requests: Sequence[PlannedRequest], clients: int, on_sample: OnSample | None = None
+) -> list[Sample]:
+    """Run a closed loop: each client sends the next request as soon as its last one has ended."""
+    sender, backlog = _Sender(server, on_sample), iter(requests)
+    async with asyncio.TaskGroup() as group:
+        for _ in range(clients):
+            group.create_task(sender.send_in_turn(backlog))
+    return sender.samples()
+
+
+async def play_waves(
+    server: Server, requests: Sequence[PlannedRequest], wave_size: int, on_sample: OnSample | None = None
+) -> list[Sample]:
+    """Send `wave_size` requests at once, and the next wave when all of them have ended."""
+    sender = _Sender(server, on_sample)
+    for start in range(0, len(requests), wave_size):
+        async with asyncio.TaskGroup() as group:
+            for request in requests[start : start + wave_size]:
+                group.create_task(sender.send_in_turn([request]))
+    return sender.samples()
+
+
+async def play_timed(
+    server: Server, requests: Sequence[PlannedRequest], on_sample: OnSample | None = None
+) -> list[Sample]:
+    """Run an open loop: send each request at its `at_s`, however far behind the server is."""
+    sender = _Sender(server, on_sample)
+    async with asyncio.TaskGroup() as group:
+        for request in sorted(requests, key=lambda request: request.at_s):
+            await asyncio.sleep(sender.origin_s + request.at_s - asyncio.get_running_loop().time())
+            group.create_task(sender.send_in_turn([request]))
+    return sender.samples()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +105,7 @@ class LoadPlan:
         workload = self.workload
         at_once = level * workload.wave_size if workload.arrivals == "waves" else level
         if workload.fills_context:
-            return self._filling(at_once)
+            return self._pool_filling_shapes(at_once)
         if workload.arrivals != "scripted":
             return self._draw(max(self.count, at_once), self.scale)
         # Shrink the arrival times by as much as the work has shrunk, so that the load stays the same.
@@ -59,9 +115,9 @@ class LoadPlan:
 
     def _draw(self, count: int, scale: float) -> list[RequestShape]:
         estimator = self.speed.estimator
-        return draw(self.workload, count, estimator, scale=scale, context_tokens=self.context_tokens)
+        return draw_shapes(self.workload, count, estimator, scale=scale, context_tokens=self.context_tokens)
 
-    def _filling(self, at_once: int) -> list[RequestShape]:
+    def _pool_filling_shapes(self, at_once: int) -> list[RequestShape]:
         """Draw one wave of conversations that together fill the pool, the longest first."""
         context = self.context_tokens
         if context is None:
@@ -73,13 +129,13 @@ class LoadPlan:
         # The replies must overlap, so the first has to last while the others arrive and while their prompts
         # are read. Meanwhile it gains one token a step.
         steps = min(left, at_once * context) / max(1, self.step_tokens - at_once) if at_once > 1 else 0
-        extra_tokens = math.ceil(max(steps, _ARRIVING_S * self.speed.decode_tokens_per_s))
+        extra_tokens = math.ceil(max(steps, _ARRIVAL_SPREAD_S * self.speed.decode_tokens_per_s))
         shortest = min(_SHORT_CONVERSATION_TOKENS + 2 * extra_tokens, left // count)
         shapes = []
         for number in range(count):
             tokens = max(shortest, min(context, left - shortest * (count - 1 - number)))
             left -= tokens
-            drawn = draw(
+            drawn = draw_shapes(
                 self.workload,
                 number + 1,
                 self.speed.estimator,
@@ -91,7 +147,7 @@ class LoadPlan:
 
     def _busy_s(self, shapes: Sequence[RequestShape]) -> float:
         """Estimate the time to serve these requests one by one: about the longest a level takes."""
-        return sum(self.speed.answering_s(shape.new_tokens, shape.reply_tokens) for shape in shapes)
+        return sum(self.speed.request_s(shape.new_tokens, shape.reply_tokens) for shape in shapes)
 
     def rate_per_s(self, level: int) -> float:
         if self.workload.rate_per_minute:
@@ -102,7 +158,7 @@ class LoadPlan:
     def expected_s(self, level: int) -> float:
         shapes = self.shapes(level)
         shared = {(shape.kind.name, shape.kind.request_class): shape.shared_tokens for shape in shapes}
-        warm_up_s = sum(self.speed.reading_s(tokens) for tokens in shared.values() if tokens)
+        warm_up_s = sum(self.speed.prefill_s(tokens) for tokens in shared.values() if tokens)
         arriving_s = len(shapes) / self.rate_per_s(level) if self.workload.arrivals == "timed" else 0.0
         busy_s = self._busy_s(shapes)
         return warm_up_s + max(busy_s, arriving_s, *(shape.at_s for shape in shapes))
@@ -117,20 +173,20 @@ class LoadPlan:
     ) -> Measurement:
         workload = self.workload
         # A private daemon starts with an empty cache. Any other server may have cached an earlier run's text.
-        script = write(
+        script = write_script(
             self.shapes(level),
             self.speed.estimator,
             str(workload.seed if process.pid else secrets.token_hex()),
         )
         await play_closed(server, script.warm_up, 1)
-        async with watching(server, process) as peaks:
+        async with watch_peaks(server, process) as peaks:
             match workload.arrivals:
                 case "closed":
                     samples = await play_closed(server, script.requests, level, on_sample)
                 case "waves":
                     samples = await play_waves(server, script.requests, level * workload.wave_size, on_sample)
                 case "timed":
-                    requests = at_rate(script.requests, self.rate_per_s(level), workload.seed)
+                    requests = with_poisson_arrivals(script.requests, self.rate_per_s(level), workload.seed)
                     samples = await play_timed(server, requests, on_sample)
                 case "scripted":
                     samples = await play_timed(server, script.requests, on_sample)

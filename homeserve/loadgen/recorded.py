@@ -16,7 +16,7 @@ _IDLE_S = 1.0
 """Idle gaps in the history are shortened to this."""
 _MOST_REQUESTS = 200
 _REQUESTS_FOR_ADVICE = 30
-_RARE = 0.05
+_RARE_SHARE = 0.05
 
 
 def _replayable(records: Sequence[Record]) -> list[Record]:
@@ -70,7 +70,7 @@ def recorded_workload(records: Sequence[Record]) -> Workload:
 
 
 @dataclass(frozen=True, slots=True)
-class Habits:
+class OverlapStats:
     """How often the requests in the history overlapped."""
 
     requests: int
@@ -101,10 +101,10 @@ class Habits:
         return [fact, advice]
 
 
-def read_habits(records: Sequence[Record]) -> Habits | None:
+def read_overlap_stats(records: Sequence[Record]) -> OverlapStats | None:
     """Measure how often requests overlapped. Return None if none was answered."""
     if not _replayable(records):
         return None
     overlap = measure_overlap(records)
-    enough = next(slots for slots in itertools.count(1) if overlap.share_above(slots) <= _RARE)
-    return Habits(overlap.requests, overlap.share_above(1), overlap.peak, enough)
+    enough = next(slots for slots in itertools.count(1) if overlap.share_above(slots) <= _RARE_SHARE)
+    return OverlapStats(overlap.requests, overlap.share_above(1), overlap.peak, enough)

@@ -19,6 +19,7 @@ _USABLE_CONTEXT = 0.9
 _FILLED_CONTEXT = 0.985
 """The share of a context to fill. Token estimates are off by about 1%, and too long a prompt is refused."""
 _ASK_FOR_BREVITY = ". Answer in a few words."
+_LEAST_BURST_REQUESTS, _MOST_BURST_REQUESTS = 32, 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ class Script:
     """One request for each shared system prompt, to put it in the cache as earlier use would have."""
 
 
-def draw(
+def draw_shapes(
     workload: Workload,
     count: int,
     estimator: TokenEstimator,
@@ -76,17 +77,17 @@ def draw(
             for prompt, reply in turns
         ]
         if kind.fill_context and context_tokens:
-            turns = _fill(kind, turns, estimator, context_tokens, extra_reply_tokens)
+            turns = _fill_context(kind, turns, estimator, context_tokens, extra_reply_tokens)
         number, at_s = next(numbers), kind.at_s or 0
         return [RequestShape(kind, number, shared, tuple(turns[: n + 1]), at_s) for n in range(kind.turns)]
 
     def rounds() -> Iterator[RequestShape]:
         while True:
             conversations = [conversation(kind) for kind in workload.requests for _ in range(kind.count)]
-            order = [talk for talk in conversations for _ in talk]
+            order = [turns for turns in conversations for _ in turns]
             generator.shuffle(order)
-            order.sort(key=lambda talk: talk[0].at_s)  # a shortened script keeps its start
-            yield from (talk.pop(0) for talk in order)  # shuffled, yet each conversation stays in order
+            order.sort(key=lambda turns: turns[0].at_s)  # a shortened script keeps its start
+            yield from (turns.pop(0) for turns in order)  # shuffled, yet each conversation stays in order
 
     return list(itertools.islice(rounds(), count))
 
@@ -110,7 +111,7 @@ def _largest_scale(kind: RequestKind, estimator: TokenEstimator, context_tokens:
     return room / longest
 
 
-def _fill(
+def _fill_context(
     kind: RequestKind,
     turns: list[tuple[int, int]],
     estimator: TokenEstimator,
@@ -128,7 +129,7 @@ def _fill(
     return [*earlier, (prompt, max(1, context_tokens - used - prompt))]
 
 
-def write(shapes: Sequence[RequestShape], estimator: TokenEstimator, salt: str) -> Script:
+def write_script(shapes: Sequence[RequestShape], estimator: TokenEstimator, salt: str) -> Script:
     """Generate text for the requests. Each salt gives other text, so runs do not share cached prompts."""
 
     def system(shape: RequestShape) -> list[WireMessage]:
@@ -173,6 +174,27 @@ def arrival_times(count: int, rate_per_s: float, seed: int) -> list[float]:
     return [(moment - moments[0]) * count / rate_per_s for moment in moments]
 
 
-def at_rate(requests: Sequence[PlannedRequest], rate_per_s: float, seed: int = 1) -> list[PlannedRequest]:
+def with_poisson_arrivals(
+    requests: Sequence[PlannedRequest], rate_per_s: float, seed: int = 1
+) -> list[PlannedRequest]:
     times_s = arrival_times(len(requests), rate_per_s, seed)
     return [replace(request, at_s=at_s) for request, at_s in zip(requests, times_s, strict=True)]
+
+
+def bursts(
+    workload: Workload, rate_per_s: float, estimator: TokenEstimator, context_tokens: int, wave_size: int = 1
+) -> Iterator[list[RequestShape]]:
+    """Yield an endless, deterministic series of bursts: shuffled rounds of the workload at random times.
+
+    Requests arrive `wave_size` at a time. A scripted workload keeps its own times in every burst.
+    """
+    scripted, count = workload.arrivals == "scripted", workload.round_requests
+    if not scripted:
+        count = min(count * math.ceil(_LEAST_BURST_REQUESTS / count), _MOST_BURST_REQUESTS)
+    while True:
+        shapes = draw_shapes(workload, count, estimator, context_tokens=context_tokens)
+        if not scripted:
+            times_s = arrival_times(math.ceil(count / wave_size), rate_per_s / wave_size, workload.seed)
+            shapes = [replace(shape, at_s=times_s[n // wave_size]) for n, shape in enumerate(shapes)]
+        yield shapes
+        workload = workload.model_copy(update={"seed": workload.seed + 1})

@@ -2,24 +2,48 @@
 
 import asyncio
 import itertools
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import httpx
 from pydantic import ValidationError
 
 from homeserve.client import Endpoint
-from homeserve.client.chat_stream import BrokenStreamError
+from homeserve.client.chat_stream import BrokenStreamError, ChunkReader, ChunkTimings, ChunkUsage
 from homeserve.client.failures import describe_error
 from homeserve.loadgen.sample import PlannedRequest, Sample, SampleOutcome
-from homeserve.loadgen.stream import TimedReply
 from homeserve.status import DaemonStatus
 from homeserve.values.errors import UsageError
 from homeserve.values.jobs import REQUEST_CLASSES
 
+_TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "tool_calls")
 REQUEST_TIMEOUT_S = 300.0
-_QUESTION_TIMEOUT_S = 10.0
+_QUERY_TIMEOUT_S = 10.0
 _CLASS_SUFFIXES = tuple(f":{name}" for name in REQUEST_CLASSES)
 _REFUSALS = frozenset({400, 413, 422, 429, 503})
+
+
+@dataclass(slots=True)
+class TimedReply:
+    """Parses one streamed reply, and records when each piece of its text arrived."""
+
+    text_at_s: list[float] = field(default_factory=list)
+    finished_at_s: float | None = None
+    finish_reason: str | None = None
+    usage: ChunkUsage = field(default_factory=ChunkUsage)
+    timings: ChunkTimings = field(default_factory=ChunkTimings)
+    _reader: ChunkReader = field(default_factory=ChunkReader)
+
+    def feed(self, data: bytes, now_s: float) -> None:
+        """Parse more of the stream, which arrived at `now_s`. Raise BrokenStreamError if it is bad."""
+        for chunk in self._reader.feed(data):
+            self.usage = chunk.usage or self.usage
+            self.timings = chunk.timings or self.timings
+            for choice in chunk.choices or ():
+                if choice.delta and any(choice.delta.get(name) for name in _TEXT_FIELDS):
+                    self.text_at_s.append(now_s)
+                if choice.finish_reason:
+                    self.finish_reason, self.finished_at_s = choice.finish_reason, now_s
 
 
 class Server:
@@ -55,7 +79,7 @@ class Server:
     async def connect(self) -> None:
         """Check that the server answers, and look up its model's name unless one was given."""
         with self._endpoint.explaining():
-            response = await self._http.get("/v1/models", timeout=_QUESTION_TIMEOUT_S)
+            response = await self._http.get("/v1/models", timeout=_QUERY_TIMEOUT_S)
         if response.status_code in (401, 403):
             self._endpoint.check(response)
         if self.model:
@@ -71,7 +95,7 @@ class Server:
     async def status(self) -> DaemonStatus | None:
         """Fetch `/status`. Return None if the server is not homeserve, or the key may not read it."""
         try:
-            response = await self._http.get("/status", timeout=_QUESTION_TIMEOUT_S)
+            response = await self._http.get("/status", timeout=_QUERY_TIMEOUT_S)
             return DaemonStatus.model_validate_json(response.content)
         except (httpx.HTTPError, ValidationError):
             return None
@@ -102,7 +126,7 @@ class Server:
                     error = "" if stream.finish_reason else "The stream ended before the reply was finished."
                 else:
                     await response.aread()
-                    outcome, error = "rejected" if status in _REFUSALS else "failed", _explain(response)
+                    outcome, error = "rejected" if status in _REFUSALS else "failed", _error_message(response)
         except TimeoutError:
             outcome, error = "timed_out", f"No complete reply within {self.timeout_s:g} s."
         except httpx.HTTPError as problem:
@@ -143,7 +167,7 @@ class Server:
         }
 
 
-def _explain(response: httpx.Response) -> str:
+def _error_message(response: httpx.Response) -> str:
     try:
         return describe_error(response.json()) or f"HTTP {response.status_code}."
     except ValueError:

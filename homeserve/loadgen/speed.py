@@ -30,7 +30,7 @@ class ServerSpeed:
     depth_s: float | None = None
     """The cost of attention: a prompt of n tokens takes `depth_s` × n² longer. None if not measured."""
 
-    def reading_s(self, tokens: int) -> float:
+    def prefill_s(self, tokens: int) -> float:
         return self.overhead_s + tokens / self.prefill_tokens_per_s + (self.depth_s or 0) * tokens**2
 
     def readable_tokens(self, within_s: float) -> int:
@@ -42,8 +42,8 @@ class ServerSpeed:
         """Raise `depth_s` so that each earlier token adds at least `cost_ratio` of a token's time."""
         return replace(self, depth_s=max(self.depth_s or 0, cost_ratio / 2 / self.prefill_tokens_per_s))
 
-    def answering_s(self, prompt_tokens: int, reply_tokens: int) -> float:
-        return self.reading_s(prompt_tokens) + reply_tokens / self.decode_tokens_per_s
+    def request_s(self, prompt_tokens: int, reply_tokens: int) -> float:
+        return self.prefill_s(prompt_tokens) + reply_tokens / self.decode_tokens_per_s
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,7 @@ _THEN = _choices("""and said that it could wait until next month | but nobody wr
     | so we should probably add it to the list | and then went home for a cup of tea""")
 
 
-def _deal(choices: list[str], generator: random.Random) -> Iterator[str]:
+def _shuffled_cycle(choices: list[str], generator: random.Random) -> Iterator[str]:
     """Yield all choices in random order, again and again. That keeps tokens per character steady."""
     while True:
         yield from generator.sample(choices, len(choices))
@@ -48,10 +48,10 @@ def _deal(choices: list[str], generator: random.Random) -> Iterator[str]:
 def prose(seed: str, characters: int) -> str:
     """Generate about `characters` of text, in whole words. For one seed, a longer text extends a shorter."""
     characters, generator = max(characters, 4), random.Random(seed)
-    hands = [_deal(choices, generator) for choices in (_WHEN, _WHO, _DID, _WHAT, _WHERE, _THEN)]
+    cycles = [_shuffled_cycle(choices, generator) for choices in (_WHEN, _WHO, _DID, _WHAT, _WHERE, _THEN)]
     text = ""
     while len(text) < characters + 20:
-        when, who, did, what, where, then = (next(hand) for hand in hands)
+        when, who, did, what, where, then = (next(cycle) for cycle in cycles)
         text += f"{when}, {who} {did} {what} {where}, {then}. "
     return text[: text.index(" ", characters - 3)]
 

@@ -42,7 +42,7 @@ def _cards_in_use(status: DaemonStatus, process: LocalProcess) -> list[Card]:
     return [card for card in cards if card.pci_address in process.cards] or cards
 
 
-def _note(peaks: Peaks, status: DaemonStatus, process: LocalProcess) -> None:
+def _update_peaks(peaks: Peaks, status: DaemonStatus, process: LocalProcess) -> None:
     peaks.pool_tokens = status.pool_tokens
     peaks.kv_tokens = _most(peaks.kv_tokens, status.pool.active_tokens or None)  # skip idle readings
     held: Counter[RequestClass] = Counter()
@@ -56,7 +56,7 @@ def _note(peaks: Peaks, status: DaemonStatus, process: LocalProcess) -> None:
     peaks.least_free_ram_bytes = _least(peaks.least_free_ram_bytes, status.hardware.ram.free_bytes)
 
 
-def process_family(pid: int) -> list[psutil.Process]:
+def process_tree(pid: int) -> list[psutil.Process]:
     try:
         parent = psutil.Process(pid)
         return [parent, *parent.children(recursive=True)]
@@ -73,16 +73,16 @@ def _resident_bytes(processes: Iterable[psutil.Process]) -> int | None:
 
 
 @contextlib.asynccontextmanager
-async def watching(server: Server, process: LocalProcess) -> AsyncIterator[Peaks]:
+async def watch_peaks(server: Server, process: LocalProcess) -> AsyncIterator[Peaks]:
     """Poll the server while the block runs. The yielded peaks are complete once it ends."""
     peaks = Peaks()
-    processes = process_family(process.pid) if process.pid else []
+    processes = process_tree(process.pid) if process.pid else []
     first = await server.status()
 
     async def read() -> None:
         peaks.ram_bytes = _most(peaks.ram_bytes, _resident_bytes(processes))
         if first and (status := await server.status()):
-            _note(peaks, status, process)
+            _update_peaks(peaks, status, process)
             peaks.restarts = status.totals.restarts - first.totals.restarts
             seen = peaks.steps[-1].number if peaks.steps else first.totals.steps
             peaks.steps += [step for step in status.steps if step.number > seen]

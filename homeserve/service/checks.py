@@ -7,7 +7,7 @@ from collections.abc import Callable
 from homeserve.client import Endpoint
 from homeserve.config import paths
 from homeserve.service.deployment import Deployment
-from homeserve.service.host import NAME, Scope, attempt, complaint
+from homeserve.service.host import NAME, Scope, error_text, try_run
 from homeserve.service.state import ServiceState, read_state
 from homeserve.service.units import PROGRAM, bound_paths, gpu_groups, quoted
 from homeserve.values.errors import ConfigError, HomeserveError
@@ -27,17 +27,17 @@ def check_access(deployment: Deployment) -> None:
     ]
     properties = [f"--property={line}" for line in sandbox]
     as_service = ["systemd-run", "--quiet", "--wait", "--pipe", "--collect", *properties, "--"]
-    if (result := attempt(*as_service, *PROGRAM, "--version")).returncode:
+    if (result := try_run(*as_service, *PROGRAM, "--version")).returncode:
         raise HomeserveError(
-            f"The user {NAME} cannot run {PROGRAM[0]} ({complaint(result)}). Let everyone read that "
+            f"The user {NAME} cannot run {PROGRAM[0]} ({error_text(result)}). Let everyone read that "
             "Python, its environment and homeserve's code (`chmod -R a+rX FOLDER`), or install with --user."
         )
     config = [deployment.config_path] if deployment.new_config_text is None else []
     for path in (*config, *deployment.files):
-        if (result := attempt(*as_service, "head", "-c0", str(path).replace("$", "$$"))).returncode:
+        if (result := try_run(*as_service, "head", "-c0", str(path).replace("$", "$$"))).returncode:
             name = shlex.quote(str(path))
             raise HomeserveError(
-                f"The user {NAME} cannot read {path} ({complaint(result)}). `namei -l {name}` shows which "
+                f"The user {NAME} cannot read {path} ({error_text(result)}). `namei -l {name}` shows which "
                 f"part is closed: open it (`chmod a+rX`), add that user to its group (`sudo usermod -aG "
                 f"GROUP {NAME}`), or move the file to {paths.system_models_dir()}. Then install again."
             )
@@ -60,7 +60,7 @@ def wait_until_serving(deployment: Deployment, say: Callable[[str], None]) -> No
 
 
 def _start_failure(scope: Scope, state: ServiceState) -> HomeserveError:
-    journal = attempt(*scope.journalctl("--no-pager", "--quiet", "-o", "cat", "-n", str(JOURNAL_LINES)))
+    journal = try_run(*scope.journalctl("--no-pager", "--quiet", "-o", "cat", "-n", str(JOURNAL_LINES)))
     retrying = state.sub_state.startswith("auto-restart")
     lines = [
         f"The service is installed but did not start. {state.status_text}".strip(),

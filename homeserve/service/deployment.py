@@ -1,10 +1,9 @@
 """What the service will run: its config, its state folder and the files it must be able to read."""
 
-import contextlib
 import os
 import pwd
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,12 +78,12 @@ def owner_name() -> str | None:
     return None if name == "root" else name
 
 
-@contextlib.contextmanager
+@contextmanager
 def at_owners_home() -> Iterator[None]:
     """Point HOME at the owner's home within the block, since sudo points it at /root."""
     home = os.environ.get("HOME", "/")
     if os.geteuid() == 0 and (owner := owner_name()):
-        with contextlib.suppress(KeyError):
+        with suppress(KeyError):
             os.environ["HOME"] = pwd.getpwnam(owner).pw_dir
     try:
         yield

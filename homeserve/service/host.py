@@ -52,7 +52,7 @@ def current_user() -> str:
         return str(os.geteuid())
 
 
-def attempt(*command: str) -> subprocess.CompletedProcess[str]:
+def try_run(*command: str) -> subprocess.CompletedProcess[str]:
     """Run a command without raising. One that is missing or hangs gets the exit status 127."""
     try:
         return subprocess.run(
@@ -68,10 +68,10 @@ def attempt(*command: str) -> subprocess.CompletedProcess[str]:
 
 
 def run(*command: str) -> None:
-    result = attempt(*command)
+    result = try_run(*command)
     if result.returncode:
-        raise HomeserveError(f"`{shlex.join(command)}` failed: {complaint(result)}")
+        raise HomeserveError(f"`{shlex.join(command)}` failed: {error_text(result)}")
 
 
-def complaint(result: subprocess.CompletedProcess[str]) -> str:
+def error_text(result: subprocess.CompletedProcess[str]) -> str:
     return result.stderr.strip() or f"exit status {result.returncode}"

@@ -18,7 +18,7 @@ from homeserve.models.header import CHAT, SERVABLE
 from homeserve.models.locate import inspect_model
 from homeserve.service.checks import check_access, wait_until_serving
 from homeserve.service.deployment import Deployment, owner_name
-from homeserve.service.host import NAME, Scope, attempt, current_user, run, runs_systemd
+from homeserve.service.host import NAME, Scope, current_user, run, runs_systemd, try_run
 from homeserve.service.state import user_lingers
 from homeserve.service.units import PROGRAM, render_unit
 from homeserve.values.errors import HomeserveError
@@ -65,7 +65,7 @@ def require_control(scope: Scope, retry: list[str]) -> None:
         )
     if scope is Scope.USER and os.geteuid() == 0 and owner_name():
         raise HomeserveError("A user service belongs to whoever installs it. Run this without sudo.")
-    if (result := attempt(*scope.systemctl("show", "--property=Version"))).returncode:
+    if (result := try_run(*scope.systemctl("show", "--property=Version"))).returncode:
         hint = " A user service needs a real login, at the box or by ssh: `su` gives none."
         raise HomeserveError(
             f"Cannot reach systemd: {result.stderr.strip()}.{hint if scope is Scope.USER else ''}"
@@ -109,7 +109,7 @@ def plan_uninstall(scope: Scope) -> list[ServiceStep]:
         return []
     return [
         _command(*scope.systemctl("disable", "--now", NAME)),
-        ServiceStep("forget its past failures", lambda: attempt(*scope.systemctl("reset-failed", NAME))),
+        ServiceStep("forget its past failures", lambda: try_run(*scope.systemctl("reset-failed", NAME))),
         ServiceStep(f"remove {scope.unit_path}", scope.unit_path.unlink),
         _command(*scope.systemctl("daemon-reload")),
     ]
@@ -117,7 +117,7 @@ def plan_uninstall(scope: Scope) -> list[ServiceStep]:
 
 def owner_needs_group() -> bool:
     owner = owner_name()
-    return owner is not None and NAME not in attempt("id", "--groups", "--name", owner).stdout.split()
+    return owner is not None and NAME not in try_run("id", "--groups", "--name", owner).stdout.split()
 
 
 def _refuse_a_second_service(scope: Scope) -> None:
@@ -150,9 +150,9 @@ def _first_files(deployment: Deployment, keys: Path | None) -> Iterator[ServiceS
 
 def _system_account() -> Iterator[ServiceStep]:
     state = paths.system_state_dir()
-    if attempt("getent", "group", NAME).returncode:
+    if try_run("getent", "group", NAME).returncode:
         yield _command("groupadd", "--system", NAME)
-    if attempt("getent", "passwd", NAME).returncode:
+    if try_run("getent", "passwd", NAME).returncode:
         no_login = ("--no-create-home", "--shell", "/usr/sbin/nologin")
         yield _command("useradd", "--system", "--gid", NAME, "--home-dir", str(state), *no_login, NAME)
     if (owner := owner_name()) and owner_needs_group():
@@ -183,7 +183,7 @@ def _write_unit(scope: Scope, text: str) -> None:
 
 
 def _linger(say: Callable[[str], None]) -> None:
-    if attempt("loginctl", "--no-ask-password", "enable-linger").returncode:
+    if try_run("loginctl", "--no-ask-password", "enable-linger").returncode:
         say(
             "  Not allowed, so the service will run only while you are logged in. "
             f"To change that, run `sudo loginctl enable-linger {current_user()}`."
@@ -193,5 +193,5 @@ def _linger(say: Callable[[str], None]) -> None:
 def _start_afresh(scope: Scope) -> None:
     # Stopped first, so that whatever state is read next belongs to the new start.
     run(*scope.systemctl("stop", NAME))
-    attempt(*scope.systemctl("reset-failed", NAME))
+    try_run(*scope.systemctl("reset-failed", NAME))
     run(*scope.systemctl("start", "--no-block", NAME))

@@ -99,7 +99,7 @@ class Notifier:
                     fields.append(_status(status))
             if time.monotonic() >= next_beat_at:
                 next_beat_at = time.monotonic() + beat_s
-                fields += self._signs_of_life(engine)
+                fields += self._heartbeat(engine)
             self._send(*fields)
             await asyncio.sleep(min(POLL_S, beat_s))
 
@@ -130,7 +130,7 @@ class Notifier:
     def _running(self) -> bool:
         return self._ready and not self._stopping
 
-    def _signs_of_life(self, engine: EngineHealth) -> list[str]:
+    def _heartbeat(self, engine: EngineHealth) -> list[str]:
         if not engine.responsive:
             return []
         if self._ready:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homeserve.config.paths import is_present, system_root
-from homeserve.service.host import NAME, Scope, attempt, current_user
-from homeserve.service.sandbox import hidden_paths
+from homeserve.service.host import NAME, Scope, current_user, try_run
+from homeserve.service.units import hidden_paths
 from homeserve.values.errors import ConfigError
 
 PROPERTIES = "ActiveState,SubState,UnitFileState,StatusText,ExecMainStatus,NRestarts,MainPID,Job"
@@ -66,7 +66,7 @@ def find_service() -> ServiceState | None:
 
 
 def read_state(scope: Scope) -> ServiceState:
-    shown = attempt(*scope.systemctl("show", NAME, f"--property={PROPERTIES}")).stdout
+    shown = try_run(*scope.systemctl("show", NAME, f"--property={PROPERTIES}")).stdout
     values = dict(line.split("=", 1) for line in shown.splitlines() if "=" in line)
     return ServiceState(
         scope=scope,
@@ -89,7 +89,7 @@ def user_lingers() -> bool:
 
 def _bound_paths(scope: Scope) -> tuple[Path, ...]:
     # From the unit and its drop-ins, since `systemctl show` prints paths with spaces ambiguously.
-    lines = attempt(*scope.systemctl("cat", NAME)).stdout.splitlines()
+    lines = try_run(*scope.systemctl("cat", NAME)).stdout.splitlines()
     values = (line.partition("=")[2] for line in lines if line.startswith("BindReadOnlyPaths="))
     return tuple(
         Path(word.removeprefix("-").replace("%%", "%")) for value in values for word in shlex.split(value)

@@ -4,20 +4,23 @@ import grp
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
+import homeserve
 from homeserve.config.packaged import packaged_dir
 from homeserve.hardware.build import FOLDER_VARIABLE
 from homeserve.hardware.drivers import driver_variables
 from homeserve.models import ollama
 from homeserve.service.deployment import Deployment
 from homeserve.service.host import Scope
-from homeserve.service.sandbox import hidden_paths, program_paths
 from homeserve.values.errors import HomeserveError
 
+HIDDEN_FOLDERS = tuple(map(Path, ("/home", "/root", "/run/user", "/tmp", "/var/tmp")))
+"""The folders that the unit's ProtectHome and PrivateTmp hide from the system service."""
+MAX_LINKS = 40
 PROGRAM = (sys.executable, "-P", "-m", "homeserve")
 """The command that runs homeserve. -P keeps a folder named homeserve from being taken for the package."""
 SHIPPED_UNITS = {Scope.SYSTEM: "homeserve.service", Scope.USER: "homeserve-user.service"}
@@ -34,6 +37,37 @@ USER_VARIABLES = (
 )
 
 
+def program_paths() -> list[Path]:
+    """Return the paths that homeserve needs to run: the interpreter, its libraries and this package."""
+    package_parent = Path(homeserve.__file__).parents[1]
+    return [Path(sys.executable), Path(sys.prefix), Path(sys.base_prefix), package_parent]
+
+
+def hidden_paths(needed: Iterable[Path]) -> list[Path]:
+    """Return the fewest paths to bind into the sandbox so that each needed file can be opened.
+
+    A bound path's parents are made afresh in the sandbox, so a private home is no obstacle.
+    """
+    # Where /home is a link, as on many a NAS, systemd hides its target.
+    folders = {*HIDDEN_FOLDERS, *(Path(os.path.realpath(folder)) for folder in HIDDEN_FOLDERS)}
+    hidden = {
+        name
+        for path in needed
+        for name in _symlink_chain(path)
+        if any(name.is_relative_to(folder) for folder in folders)
+    }
+    return sorted(name for name in hidden if hidden.isdisjoint(name.parents))
+
+
+def _symlink_chain(path: Path) -> Iterator[Path]:
+    yield Path(os.path.realpath(path))
+    for _ in range(MAX_LINKS):
+        yield path
+        if not os.path.islink(path):  # noqa: PTH114 (Path.is_symlink raises in a folder we may not enter)
+            return
+        path = Path(os.path.normpath(path.parent.resolve() / path.readlink()))
+
+
 def render_unit(deployment: Deployment) -> str:
     text = (packaged_dir("systemd") / SHIPPED_UNITS[deployment.scope]).read_text()
     config = _word(deployment.config_path).replace("$", "$$")
@@ -48,7 +82,7 @@ def render_unit(deployment: Deployment) -> str:
         variables = [f"{name}={os.environ[name]}" for name in USER_VARIABLES if os.environ.get(name)]
         return _filled(text, {"Environment": [*variables, *for_driver]})
     mounts = mount_units([Path(sys.prefix), *deployment.files])
-    text = _filled(text, {"Wants": mounts, "After": mounts}, spell=str)  # a unit's name takes no quotes
+    text = _filled(text, {"Wants": mounts, "After": mounts}, escape=str)  # a unit's name takes no quotes
     return _filled(
         text,
         {
@@ -103,10 +137,10 @@ def _word(value: str | Path) -> str:
     return quoted(value).replace("%", "%%")
 
 
-def _filled(text: str, values: Mapping[str, Sequence[str]], spell: Callable[[str], str] = _word) -> str:
+def _filled(text: str, values: Mapping[str, Sequence[str]], escape: Callable[[str], str] = _word) -> str:
     """Replace each empty `Directive=` line in the unit with one line for each of its values."""
     for directive, words in values.items():
-        lines = "".join(f"{directive}={spell(word)}\n" for word in words)
+        lines = "".join(f"{directive}={escape(word)}\n" for word in words)
         text = text.replace(f"\n{directive}=\n", f"\n{lines}")
     return text
 

@@ -8,8 +8,8 @@ from homeserve.install.installed import check_installed
 from homeserve.kinds.survey import plan_models
 from homeserve.models.progress import Progress
 from homeserve.setup.decisions import check_can_save
-from homeserve.tuning.capacity import BoxCapacity, check_service, fetch_models
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.capacity import BoxCapacity, check_running_daemon, fetch_models
+from homeserve.tuning.objective import ReplayOptions
 from homeserve.tuning.progress import OnProgress
 from homeserve.tuning.result import WorstCase
 from homeserve.tuning.run import Tuning
@@ -30,7 +30,7 @@ class ConfigProof:
         machine = read_machine()
         if problem := check_installed(self._settings.device, machine).problem:
             raise HomeserveError(problem)
-        self._caveat = check_service(loaded)
+        self._caveat = check_running_daemon(loaded)
         if not (combined := plan_models(self._settings, machine, quick=True)).fits:
             raise HomeserveError(" ".join(filter(None, (str(combined.refusal()), self._caveat))))
         fetch_models(self._settings, progress)

@@ -15,22 +15,21 @@ from homeserve.config.load import LoadedConfig, load_settings
 from homeserve.config.settings import Settings
 from homeserve.config.write import Draft, draft_config
 from homeserve.history.store import read_records
-from homeserve.loadgen.recorded import Habits, read_habits, recorded_workload
+from homeserve.loadgen.recorded import OverlapStats, read_overlap_stats, recorded_workload
 from homeserve.loadgen.workload import Workload
 from homeserve.setup import uses
 from homeserve.setup.offers import experts_for_the_card, file_of
+from homeserve.setup.pinned import PinnedLimits
 from homeserve.setup.sharing import Sharing
 from homeserve.setup.uses import Use
-from homeserve.setup.wishes import Wishes
 from homeserve.sizing.estimate import Estimate
-from homeserve.tuning.capacity import BoxCapacity, check_service
-from homeserve.tuning.objective import Objective, load_objective
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.capacity import BoxCapacity, check_running_daemon
+from homeserve.tuning.objective import Objective, ReplayOptions, load_objective
 from homeserve.tuning.progress import OnProgress, ReplayProgress
-from homeserve.tuning.proof import describe_today, differences
+from homeserve.tuning.proof import current_proof, differences
+from homeserve.tuning.recommend import choose_slots
 from homeserve.tuning.result import CandidateLimits, Recommendation
 from homeserve.tuning.run import Tuning
-from homeserve.tuning.slots import choose_slots
 from homeserve.values.errors import HomeserveError
 
 _SAVED_IF_CHANGED = (
@@ -58,7 +57,7 @@ class Setup:
         self.present_embedder: str | None = None
         self.embedder = uses.embedders()[0].name
         """The embedding model to add for documents, if the config has none."""
-        self.habits: Habits | None = None
+        self.overlap: OverlapStats | None = None
         self.recorded: Workload | None = None
         """A workload made from the busiest stretch of the history, if there is any history."""
         self.plays_recorded = False
@@ -68,9 +67,9 @@ class Setup:
         self.chosen: Recommendation | None = None
         self._box: BoxCapacity | None = None
         self._use_changes: dict[str, object] = {}
-        self._from_flags = Wishes.given(self.loaded, with_file=False)
-        self._from_file = self._from_flags if afresh else Wishes.given(self.loaded, with_file=True)
-        self.wishes = self._starting_wishes()
+        self._from_flags = PinnedLimits.given(self.loaded, with_file=False)
+        self._from_file = self._from_flags if afresh else PinnedLimits.given(self.loaded, with_file=True)
+        self.pinned = self._starting_limits()
         check_can_save(self.path, self.settings)
 
     @property
@@ -93,14 +92,14 @@ class Setup:
         )
         self._changes, self.loaded = dict(loaded.overrides), loaded
         if (before.model, before.profile) != (self.settings.model, self.settings.profile):
-            self.wishes = self._starting_wishes()
+            self.pinned = self._starting_limits()
         if before != self.settings:
             self.forget_measurements()
 
     def forget_measurements(self) -> None:
         self.tuning = self.chosen = None
 
-    def _starting_wishes(self) -> Wishes:
+    def _starting_limits(self) -> PinnedLimits:
         """Return the limits to start with. The file's apply only to its own model and profile."""
         now, present = self.settings, self._present.settings
         same = now.profile == present.profile and file_of(now.model) == file_of(present.model)
@@ -114,9 +113,9 @@ class Setup:
         self.present_embedder = uses.present_embedder(self._present.settings)
         with suppress(HomeserveError):
             records = read_records(self.loaded.state_dir)
-            if self.habits is None and (habits := read_habits(records)):
-                self.recorded, self.habits = recorded_workload(records), habits
-                self.plays_recorded = habits.rarely_overlap
+            if self.overlap is None and (overlap := read_overlap_stats(records)):
+                self.recorded, self.overlap = recorded_workload(records), overlap
+                self.plays_recorded = overlap.rarely_overlap
 
     def set_uses(self, chosen: Collection[Use]) -> None:
         """Set what the box is for. Call this after `read_household` and before `read_box`."""
@@ -176,23 +175,23 @@ class Setup:
     def limits(self) -> CandidateLimits:
         """The limits so far: the pinned ones, and the most that fits for the rest."""
         usual = self.objective.start_slots
-        rare = self.habits.enough_slots if self.habits and self.habits.rarely_overlap else usual
-        return self.wishes.limits(self.box, self.objective, min(usual, rare))
+        rare = self.overlap.enough_slots if self.overlap and self.overlap.rarely_overlap else usual
+        return self.pinned.limits(self.box, self.objective, min(usual, rare))
 
     @property
     def keeps_files_limits(self) -> bool:
-        return self.wishes.complete and self.wishes == self._from_file != self._from_flags
+        return self.pinned.complete and self.pinned == self._from_file != self._from_flags
 
-    def wish(self, wishes: Wishes) -> None:
-        if wishes != self.wishes:
-            self.wishes = wishes
+    def pin(self, pinned: PinnedLimits) -> None:
+        if pinned != self.pinned:
+            self.pinned = pinned
             self.forget_measurements()
 
     def give_up_unfit_limits(self) -> str | None:
         """Unpin the file's limits if they do not fit, and return a warning. For `setup --yes`."""
-        if self.wishes == self._from_flags or (estimate := self.estimate()).fits:
+        if self.pinned == self._from_flags or (estimate := self.estimate()).fits:
             return None
-        self.wish(self._from_flags)
+        self.pin(self._from_flags)
         return f"The config's limits are replaced. {estimate.summary}"
 
     def estimate(self) -> Estimate:
@@ -207,14 +206,14 @@ class Setup:
         params = Estimate(estimate.planner, estimate.settings.changed(advice.changes)).params
         others = {key: value for key, value in advice.changes.items() if not key.startswith("limits.")}
         self.change({key: "auto" if value is None else value for key, value in others.items()})
-        self.wish(self.wishes.fixed_at(params.slots, params.context_tokens, params.pool_tokens))
+        self.pin(self.pinned.fixed_at(params.slots, params.context_tokens, params.pool_tokens))
         return f"{advice.title}: {advice.price}."
 
     # The replay and the proof
 
     def check_box_is_free(self) -> str | None:
         """Raise if the owner's daemon holds the GPU. Return a warning if it is otherwise awake. Blocks."""
-        return check_service(self._present)
+        return check_running_daemon(self._present)
 
     def unload_daemon(self) -> bool:
         """Ask the running daemon to unload its models. Return False if some are still busy. Blocks."""
@@ -225,8 +224,8 @@ class Setup:
             self.options,
             workload=self.workload,
             levels=tuple(sorted({*self.options.levels, self.limits.slots})),
-            context_tokens=self.wishes.context_tokens,
-            pool_tokens=self.wishes.pool_tokens,
+            context_tokens=self.pinned.context_tokens,
+            pool_tokens=self.pinned.pool_tokens,
         )
         self.forget_measurements()
         self.tuning = Tuning(self.box, options, self._report)
@@ -240,7 +239,7 @@ class Setup:
     @property
     def default_slots(self) -> int:
         """The slots to preselect: the pinned number, else the replay's, else the estimate's."""
-        return self.wishes.slots or self.recommended_slots or self.limits.slots
+        return self.pinned.slots or self.recommended_slots or self.limits.slots
 
     def choose(self, slots: int) -> Recommendation:
         """Return the limits for these slots. Raise if they do not fit, or failed the worst case."""
@@ -249,7 +248,7 @@ class Setup:
             if runs[-1].outcome == "failed":
                 raise HomeserveError(f"{runs[-1].limits} failed the worst case. {runs[-1].reason}")
             return tuning.explain(runs[-1].limits)
-        if not (self.wishes.complete and slots == self.wishes.slots):
+        if not (self.pinned.complete and slots == self.pinned.slots):
             return self._with_standing_proof(tuning.choose(slots))
         if not (estimate := self.estimate()).fits:
             raise estimate.refusal()
@@ -261,9 +260,7 @@ class Setup:
         if proof is None:
             return choice
         estimate = box.estimate(choice.limits)
-        today = describe_today(
-            estimate.settings, box.combined, box.machine, {box.model.name: estimate.params}
-        )
+        today = current_proof(estimate.settings, box.combined, box.machine, {box.model.name: estimate.params})
         if differences(proof, today):
             return choice
         reasons = [*choice.reasons[:-1], f"The proof of {proof.date} holds for these limits."]

@@ -56,7 +56,7 @@ class Handover:
                 self.invitations.append(invite(self.loaded, name, base_url=self.address))
                 self._secrets[name] = self.invitations[-1].key
             elif name not in self._secrets:
-                again = self.typed("invite", name, "--again")
+                again = self.command_line("invite", name, "--again")
                 self.cautions.append(f"{name} keeps the same link. For a new one: {again}")
         for name in sharing.apps:
             if not (self._keyless or find_active(keys, name)):
@@ -103,7 +103,7 @@ class Handover:
         self.answer, self._started = await ask_for_a_greeting(endpoint, name), started
         return self.answer
 
-    def typed(self, *words: str) -> str:
+    def command_line(self, *words: str) -> str:
         """Return a `homeserve` command for the owner to type later, with `--config` if it needs that."""
         path = self.setup.path
         named = (
@@ -127,4 +127,4 @@ class Handover:
         elif answer is None:
             commands |= {"Start it now": ("serve",), "Start at boot": ("service", "install")}
         commands |= {"Invite a person": ("invite", "NAME"), "Connect an app": ("connect", "APP")}
-        yield from (f"{what + ':':<17}{self.typed(*words)}" for what, words in commands.items())
+        yield from (f"{what + ':':<17}{self.command_line(*words)}" for what, words in commands.items())

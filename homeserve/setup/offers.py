@@ -9,14 +9,18 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import GIB
 from homeserve.hardware import Machine
 from homeserve.models.catalog import read_catalog
+from homeserve.models.companions import choose_drafter, missing_drafter
 from homeserve.models.discover import find_models
 from homeserve.models.errors import OllamaOnlyError
-from homeserve.models.locate import STARTER, inspect_model, local_path
+from homeserve.models.header import DRAFTING
+from homeserve.models.locate import STARTER, ModelInfo, inspect_model, local_path
+from homeserve.models.projector import PROJECTOR, choose_reference
 from homeserve.setup.uses import can_see
 from homeserve.sizing.candidates import move_experts, sketch_shape, survey_box
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape
+from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.objective import load_objective
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_tokens
@@ -27,6 +31,8 @@ Place = Literal["here", "catalog", "starter"]
 _QUICK_FROM_RAM_BYTES = 4 * GIB
 """A CPU or an integrated GPU is slow if it must go through more weights than this."""
 _LEAST_USEFUL_TOKENS = 1024
+Files = list[tuple[str, int]]
+"""A description of each file, and its size in bytes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +98,7 @@ def _from_catalog(settings: Settings, box: Planner) -> Iterator[ModelOffer]:
             place,
             model.about,
             model.bytes_with_drafter,
-            *_mark(sketch_shape(model), settings.changed({"memory.headroom_bytes": kept_bytes}), box),
+            *_rate_fit(sketch_shape(model), settings.changed({"memory.headroom_bytes": kept_bytes}), box),
             sees=projector is not None,
         )
 
@@ -103,7 +109,7 @@ def _from_box(reference: str, about: str, settings: Settings, box: Planner) -> M
         if local_path(reference) is None:
             return ModelOffer(reference, short, "catalog", about)
         model = inspect_model(reference)
-        mark = _mark(read_shape(model.name, model.header), settings, box)
+        mark = _rate_fit(read_shape(model.name, model.header), settings, box)
     except OllamaOnlyError as error:
         return ModelOffer(reference, error.name, "here", str(error), None, "none", "only Ollama can load it")
     except HomeserveError as error:
@@ -136,7 +142,7 @@ def _is_slow(planner: Planner) -> bool:
     return reads_ram and sum(shape.weights.layer_bytes) + experts_bytes > _QUICK_FROM_RAM_BYTES
 
 
-def _mark(shape: Shape, settings: Settings, box: Planner) -> tuple[Room, str]:
+def _rate_fit(shape: Shape, settings: Settings, box: Planner) -> tuple[Room, str]:
     objective, planner = load_objective(settings.profile), replace(box, shape=shape)
     wanted = _wanted_tokens(shape, settings)
     if not planner.plan(settings).checked:
@@ -151,3 +157,22 @@ def _mark(shape: Shape, settings: Settings, box: Planner) -> tuple[Room, str]:
         if tokens >= min(wanted, _LEAST_USEFUL_TOKENS):
             return "tight", f"tight: {slots} × {format_tokens(tokens)} tokens"
     return "none", "too large"
+
+
+def missing_files(box: BoxCapacity) -> Files:
+    """List the models, projectors and drafters that are yet to be downloaded. Blocks."""
+    files: list[tuple[str, ModelInfo]] = []
+    for model in box.combined.models:
+        files.append(
+            (model.name if model.kind == "chat" else f"{model.name}, to search documents", model.info)
+        )
+        with suppress(HomeserveError):  # the estimate has a note on a projector that cannot be used
+            if model.kind == "chat" and (
+                found := choose_reference(model.settings, ask_hub=not model.info.path)
+            ):
+                files.append(("Its projector, to see photos", inspect_model(found, PROJECTOR)))
+        listed = missing_drafter(model.settings)
+        with suppress(HomeserveError):  # offline, a downloaded model runs without its drafter
+            if found := listed.reference if listed else choose_drafter(model.settings):
+                files.append(("Its drafter, to write faster", inspect_model(found, DRAFTING)))
+    return [(what, info.file_bytes) for what, info in files if info.path is None]

@@ -23,7 +23,7 @@ from homeserve.service.install import install_command
 from homeserve.service.state import find_service
 from homeserve.status import Reloaded
 from homeserve.threads import in_thread
-from homeserve.tuning.launcher import CHILD_COMMAND, end_family, last_words
+from homeserve.tuning.launcher import CHILD_COMMAND, kill_process_tree, last_error
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_duration
 
@@ -35,31 +35,33 @@ _POLL_S = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class StartOption:
     kind: StartKind
     title: str
     detail: str
 
 
-_SYSTEM = Start(
+_SYSTEM = StartOption(
     "system",
     "Install the system service",
     "It starts at boot, in a sandbox, under a user of its own. sudo asks for your password.",
 )
-_USER = Start("user", "Install a service of your own", "It runs as you, and needs no root.")
-_RELOAD = Start("reload", "Have it take up these settings", "homeserve is running. Open replies go on.")
-_TERMINAL = Start(
+_USER = StartOption("user", "Install a service of your own", "It runs as you, and needs no root.")
+_RELOAD = StartOption("reload", "Have it take up these settings", "homeserve is running. Open replies go on.")
+_TERMINAL = StartOption(
     "terminal", "Run it in this terminal", "After the wizard it runs on, until you press Ctrl+C."
 )
 
 
-def ways_to_start(loaded: LoadedConfig, config: Path) -> list[Start]:
+def ways_to_start(loaded: LoadedConfig, config: Path) -> list[StartOption]:
     """List the ways in which the daemon can be started here, the best first. Blocks."""
     service = find_service()
     if service and (service.scope is Scope.SYSTEM) == paths.is_system_config(config):
         kind: StartKind = "system" if service.scope is Scope.SYSTEM else "user"
         return [
-            Start(kind, "Restart the service", "Open replies finish, and then it takes up these settings.")
+            StartOption(
+                kind, "Restart the service", "Open replies finish, and then it takes up these settings."
+            )
         ]
     if running_daemon(loaded):
         return [_RELOAD]
@@ -141,11 +143,11 @@ class TerminalDaemon:
                     self.stop()
                     raise HomeserveError(f"The model did not load. {status['detail']}")
                 await asyncio.sleep(_POLL_S)
-            raise HomeserveError(last_words(Path(log.name)) or "It stopped at once. Try `homeserve doctor`.")
+            raise HomeserveError(last_error(Path(log.name)) or "It stopped at once. Try `homeserve doctor`.")
 
     def stop(self) -> None:
         if self._process:
-            end_family(self._process)
+            kill_process_tree(self._process)
             self._process = None
 
 

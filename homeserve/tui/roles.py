@@ -14,7 +14,7 @@ from rich.theme import Theme
 Shade = Literal["dark", "light"]
 
 
-class Looks(NamedTuple):
+class RoleStyles(NamedTuple):
     dark: str
     light: str
     terminal: str
@@ -22,20 +22,20 @@ class Looks(NamedTuple):
 
 
 COLOURS = {
-    "muted": Looks("#8a93a6", "#626b7d", "dim"),
-    "faint": Looks("#414a5e", "#c2c7d1", "dim"),
-    "accent": Looks("#6cb6ff", "#0b62c4", "blue"),
-    "good": Looks("#7ed492", "#1a7a3a", "green"),
-    "warn": Looks("#f0c05a", "#946200", "yellow"),
-    "bad": Looks("#ff7b84", "#c4232f", "red"),
-    "voice": Looks("#ff9e64", "#bd4b00", "yellow"),
-    "chat": Looks("#6cb6ff", "#0b62c4", "blue"),
-    "code": Looks("#5fd7c3", "#00776b", "cyan"),
-    "document": Looks("#c8a2ff", "#7a3fd1", "magenta"),
-    "background": Looks("#a3b18a", "#5d6b3f", "green"),
-    "cached": Looks("#3d6591", "#93b9e6", "cyan"),
+    "muted": RoleStyles("#8a93a6", "#626b7d", "dim"),
+    "faint": RoleStyles("#414a5e", "#c2c7d1", "dim"),
+    "accent": RoleStyles("#6cb6ff", "#0b62c4", "blue"),
+    "good": RoleStyles("#7ed492", "#1a7a3a", "green"),
+    "warn": RoleStyles("#f0c05a", "#946200", "yellow"),
+    "bad": RoleStyles("#ff7b84", "#c4232f", "red"),
+    "voice": RoleStyles("#ff9e64", "#bd4b00", "yellow"),
+    "chat": RoleStyles("#6cb6ff", "#0b62c4", "blue"),
+    "code": RoleStyles("#5fd7c3", "#00776b", "cyan"),
+    "document": RoleStyles("#c8a2ff", "#7a3fd1", "magenta"),
+    "background": RoleStyles("#a3b18a", "#5d6b3f", "green"),
+    "cached": RoleStyles("#3d6591", "#93b9e6", "cyan"),
 }
-_STYLES = {**COLOURS, "selected": Looks("on #2c3850", "on #d9e6f7", "reverse")}
+_STYLES = {**COLOURS, "selected": RoleStyles("on #2c3850", "on #d9e6f7", "reverse")}
 
 
 @cache

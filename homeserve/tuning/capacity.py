@@ -31,7 +31,7 @@ _SLACK_BYTES = 256 * MIB
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ContextGoal:
     """The context and pool to aim for, if memory allows."""
 
     context_tokens: int
@@ -64,8 +64,8 @@ class BoxCapacity:
         """Read the hardware and size the models. Blocks for up to a few seconds."""
         machine = machine or read_machine()
         # Size with minimal limits: the config's own are about to be replaced, and may not even fit.
-        modest = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
-        return cls(modest, machine, plan_models(modest, machine, quick=True))
+        minimal = settings.changed({"limits.slots": 1, "limits.context": None, "limits.pool": None})
+        return cls(minimal, machine, plan_models(minimal, machine, quick=True))
 
     @property
     def model(self) -> ModelInfo:
@@ -76,7 +76,7 @@ class BoxCapacity:
         return self.combined.estimate(self.combined.default).planner
 
     @cached_property
-    def _modest_planner(self) -> Planner:
+    def _planner_with_slack(self) -> Planner:
         """A planner that leaves room for the other chat models and some slack, for optional growth."""
         beside = (each for each in self.combined.residents[1:] if each.kind == "chat")
         needs = sum((model.needs for model in beside), Counter[str]())
@@ -100,7 +100,7 @@ class BoxCapacity:
             step_tokens=settings.limits.step_tokens,
         )
 
-    def fit(self, slots: int, step_tokens: int, wanted: Wanted) -> Fit:
+    def fit(self, slots: int, step_tokens: int, wanted: ContextGoal) -> Fit:
         """Find the longest context that fits with these slots, then the largest pool that fits easily."""
         settings = self.settings.changed({"limits.step_tokens": step_tokens})
         fit = Fit(
@@ -119,12 +119,12 @@ class BoxCapacity:
         }
         most = min(filter(None, bounds.values()))
         context = largest_context(self.planner, settings, slots, min(most, least), alone=True) or 0
-        # What is only nice to have must not cost the pictures or the drafter that this context allows.
+        # Growing the context beyond its minimum must not take the memory of pictures or of a drafter.
         tokens = max(context, _SMALL_CONTEXT_TOKENS)
         kept = plan_for(self.planner, settings, slots, tokens, tokens)
         pictures = PictureEncoding.of(kept)
         ample = largest_context(
-            self._modest_planner,
+            self._planner_with_slack,
             settings,
             slots,
             most,
@@ -136,7 +136,7 @@ class BoxCapacity:
         if context < min(wanted.context_tokens, bounds["trained"] or most, _SMALL_CONTEXT_TOKENS):
             return fit
         most_pool = min(filter(None, (slots * context, bounds["pool"], bounds["time"])))
-        pool = largest_pool(self._modest_planner, settings, slots, context, most_pool, pictures)
+        pool = largest_pool(self._planner_with_slack, settings, slots, context, most_pool, pictures)
         limits = CandidateLimits(slots=slots, context=context, pool=pool, step_tokens=step_tokens)
         plan = self.estimate(limits).plan
         found = {
@@ -176,7 +176,7 @@ def fetch_models(settings: Settings, progress: Progress, *, top_up: bool = False
         fetch_with_companions(own, progress, top_up=top_up)
 
 
-def check_service(loaded: LoadedConfig) -> str | None:
+def check_running_daemon(loaded: LoadedConfig) -> str | None:
     """Raise if the owner's daemon holds the GPU. Return a warning if it is otherwise awake, or None."""
     try:
         status = parse_status(Endpoint.local(loaded).get_json("/status", timeout_s=3))

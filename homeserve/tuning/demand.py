@@ -13,25 +13,22 @@ from statistics import fmean
 
 from homeserve.loadgen.metrics import ClassTargets, goodput, spread
 from homeserve.loadgen.sample import Sample
-from homeserve.loadgen.script import RequestShape
-from homeserve.loadgen.spells import busy_spells
+from homeserve.loadgen.script import RequestShape, bursts
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.scheduler.policy import Policy
 from homeserve.tuning.capacity import BoxCapacity
-from homeserve.tuning.objective import Objective
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import Objective, ReplayOptions
+from homeserve.tuning.recommend import candidates
 from homeserve.tuning.result import Demand, ReplayResult, Trial
-from homeserve.tuning.simulation import SimulatedServer, traits_of
-from homeserve.tuning.slots import candidates
-from homeserve.tuning.step_costs import MeasuredCosts
+from homeserve.tuning.simulation import MeasuredCosts, SimulatedServer, traits_of
 from homeserve.values.jobs import REQUEST_CLASSES
 from homeserve.values.status import StepView
 
 SIMULATING_SHARE = 0.1
 """The share of a replay's time that is kept for the simulation: about enough for four candidates."""
 _REPLY_TOKENS_PER_BUDGET_S = 300
-_SPELLS = range(2, 17)
-_BUSIEST = 0.8
+_BURST_COUNTS = range(2, 17)
+_MOST_LOAD = 0.8
 """The most load to simulate, as the share of time that serving requests one by one would keep it busy."""
 _LEAST_DIFFERENCE = 0.03
 """The smallest difference in goodput that counts, since the simulation is no more exact than this."""
@@ -40,7 +37,7 @@ _APART_S = 86_400.0
 
 
 @dataclass(frozen=True, slots=True)
-class DemandPlay:
+class SlotComparison:
     """Compares the numbers of slots, from the levels in `result`, and stores that as `result.demand`."""
 
     result: ReplayResult
@@ -58,7 +55,7 @@ class DemandPlay:
         all_params = [box.estimate(each).params for each in limits]
         traits = traits_of(box.planner.shape.cache, all_params[0])
         costs = MeasuredCosts([probe_steps, *(play.steps for _, play in result.plays())], traits)
-        result.noise = max(result.noise, costs.unsteadiness)
+        result.noise = max(result.noise, costs.speed_variation)
         if obstacle := self._obstacle(len(limits)):
             return obstacle
         if workload.arrivals == "scripted" and not self.options.quick:  # each level already ran all of it
@@ -86,13 +83,13 @@ class DemandPlay:
     async def _simulate(self, servers: Sequence[SimulatedServer]) -> Demand:
         context_tokens = min(server.params.context_tokens for server in servers)
         rate_per_minute = self._rate_per_minute(servers[0], context_tokens)
-        spells = self._spells((rate_per_minute or 0) / 60, context_tokens)
+        drawn = self._bursts((rate_per_minute or 0) / 60, context_tokens)
         samples: dict[int, list[Sample]] = {server.params.slots: [] for server in servers}
-        for number, spell in enumerate(spells):
+        for number, burst in enumerate(drawn):
             # Spread the bursts over the range of speeds that was measured, so that no one reading decides.
-            slowness = (1 + self.result.noise) ** ((number + 0.5) / len(spells) - 0.5)
+            slowness = (1 + self.result.noise) ** ((number + 0.5) / len(drawn) - 0.5)
             for server in servers:
-                samples[server.params.slots] += server.play(spell, slowness)
+                samples[server.params.slots] += server.play(burst, slowness)
                 await asyncio.sleep(0)
         return _compare(samples, self.result.targets, rate_per_minute, simulated=True)
 
@@ -102,19 +99,19 @@ class DemandPlay:
             return None
         if workload.arrivals == "timed" and workload.rate_per_minute:
             return workload.rate_per_minute
-        apart = next(busy_spells(workload, 1 / _APART_S, self.estimator, context_tokens))
+        apart = next(bursts(workload, 1 / _APART_S, self.estimator, context_tokens))
         alone_s = fmean(sample.completion_s for sample in server.play(apart))
-        return min(self.objective.requests_per_minute, 60 * _BUSIEST / alone_s)
+        return min(self.objective.requests_per_minute, 60 * _MOST_LOAD / alone_s)
 
-    def _spells(self, rate_per_s: float, context_tokens: int) -> list[list[RequestShape]]:
-        workload, spells = self.options.workload, list[list[RequestShape]]()
+    def _bursts(self, rate_per_s: float, context_tokens: int) -> list[list[RequestShape]]:
+        workload, drawn = self.options.workload, list[list[RequestShape]]()
         wave_size = self.objective.start_slots * workload.wave_size if workload.arrivals == "waves" else 1
-        endless = busy_spells(workload, rate_per_s, self.estimator, context_tokens, wave_size)
+        endless = bursts(workload, rate_per_s, self.estimator, context_tokens, wave_size)
         left_tokens = _REPLY_TOKENS_PER_BUDGET_S * self.options.budget_s
-        while len(spells) < (_SPELLS[-1] if left_tokens > 0 else _SPELLS[0]):
-            spells.append(next(endless))
-            left_tokens -= sum(shape.reply_tokens for shape in spells[-1])
-        return spells
+        while len(drawn) < (_BURST_COUNTS[-1] if left_tokens > 0 else _BURST_COUNTS[0]):
+            drawn.append(next(endless))
+            left_tokens -= sum(shape.reply_tokens for shape in drawn[-1])
+        return drawn
 
 
 def _compare(

@@ -21,7 +21,7 @@ from homeserve.config.settings import Listen, Settings
 from homeserve.llama.check import OUT_OF_MEMORY
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import warm_up
-from homeserve.loadgen.watch import process_family
+from homeserve.loadgen.watch import process_tree
 from homeserve.process.child import describe_end
 from homeserve.values.errors import HomeserveError
 
@@ -76,7 +76,7 @@ async def private_daemon(settings: Settings) -> AsyncIterator[PrivateDaemon]:
                 await _wait_until_ready(daemon, process, log, settings.limits.slots)
                 yield daemon
             finally:
-                end_family(process)
+                kill_process_tree(process)
 
 
 @contextlib.asynccontextmanager
@@ -117,7 +117,7 @@ async def _wait_until_ready(
     async with Server(daemon.url) as server:
         while time.monotonic() < deadline:
             if process.poll() is not None:
-                raise StartError(last_words(log) or f"The daemon {describe_end(process.returncode)}.")
+                raise StartError(last_error(log) or f"The daemon {describe_end(process.returncode)}.")
             # Another program may have taken the port meanwhile: only our own daemon's answer counts.
             if (status := await server.status()) and status.pid == daemon.pid:
                 if status.state == "restarting":
@@ -132,15 +132,15 @@ async def _wait_until_ready(
     )
 
 
-def last_words(log: Path) -> str:
+def last_error(log: Path) -> str:
     text = log.read_text(errors="replace").strip()
     _, found, message = f"\n{text}".rpartition("\nhomeserve: ")
     return message if found else text.rpartition("\n")[2]
 
 
-def end_family(process: subprocess.Popen[bytes]) -> None:
+def kill_process_tree(process: subprocess.Popen[bytes]) -> None:
     """Kill a process and its descendants, and wait. This blocks, so that no cancellation interrupts it."""
-    family = process_family(process.pid) if process.poll() is None else []
+    family = process_tree(process.pid) if process.poll() is None else []
     for member in family:
         with contextlib.suppress(psutil.NoSuchProcess):
             member.kill()

@@ -1,5 +1,6 @@
 """What a replay aims for: the `objective:` block of a profile, and the options that the owner gave."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import Field
@@ -8,6 +9,14 @@ from homeserve.config.documents import Document
 from homeserve.config.profiles import profile_path
 from homeserve.config.settings import Section
 from homeserve.config.units import Count, Number, Proportion, Seconds, Tokens
+from homeserve.loadgen.server import REQUEST_TIMEOUT_S
+from homeserve.loadgen.workload import Workload, load_workload
+from homeserve.tuning.result import WorkloadSummary
+from homeserve.values.errors import UsageError
+
+LEVELS = (1, 2, 4, 8)
+FULL_BUDGET_S = 300.0
+QUICK_BUDGET_S = 45.0
 
 
 class Objective(Section):
@@ -33,3 +42,37 @@ class Objective(Section):
 
 def load_objective(profile: str) -> Objective:
     return Document.read(profile_path(profile)).validate(Objective, "objective")
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayOptions:
+    workload: Workload = field(default_factory=lambda: load_workload("household"))
+    levels: tuple[int, ...] = LEVELS
+    """The levels of concurrency to run, in rising order. The first is 1, the baseline."""
+    quick: bool = False
+    all_levels: bool = False
+    context_tokens: int | None = None
+    """The context to aim for, in place of the objective's."""
+    pool_tokens: int | None = None
+    """An upper bound on the pool."""
+    minutes: float | None = None
+    timeout_s: float = REQUEST_TIMEOUT_S
+    objective: Objective | None = None
+    """The objective to use in place of the profile's."""
+
+    def __post_init__(self) -> None:
+        if self.quick and self.workload.fills_context:
+            raise UsageError("A workload that fills the context cannot be cut short. Leave out --quick.")
+
+    @property
+    def budget_s(self) -> float:
+        """The time allowed for the levels. The worst case is not counted in it."""
+        if self.minutes:
+            return self.minutes * 60
+        return QUICK_BUDGET_S if self.quick else FULL_BUDGET_S
+
+    @property
+    def played(self) -> WorkloadSummary:
+        return WorkloadSummary(
+            **self.workload.model_dump(include={"name", "description", "arrivals", "seed"})
+        )

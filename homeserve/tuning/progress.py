@@ -25,7 +25,7 @@ class ReplayProgress:
 OnProgress = Callable[[ReplayProgress], None]
 
 
-class Timekeeper:
+class ProgressTracker:
     """Reports progress twice a second and after each request. Finished stages correct the forecast."""
 
     def __init__(self, on_progress: OnProgress | None) -> None:

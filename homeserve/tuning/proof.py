@@ -18,7 +18,7 @@ from homeserve.sizing.combined import CombinedPlan, SizedModel
 from homeserve.values.engine import EngineParams
 from homeserve.values.text import format_bytes
 
-_LESS_NEEDS_LESS = {
+_SAFE_TO_LOWER = {
     "slots": "`limits.slots`",
     "context_tokens": "`limits.context`",
     "pool_tokens": "`limits.pool`",
@@ -61,7 +61,7 @@ def describe_device(settings: Settings, machine: Machine) -> str:
     return (", ".join(card.name for card in choice.cards) or settings.device) if choice.gpu else "cpu"
 
 
-def describe_today(
+def current_proof(
     settings: Settings,
     combined: CombinedPlan,
     machine: Machine,
@@ -119,11 +119,13 @@ def differences(proof: Proof, today: Proof) -> list[str]:
     """List, in words, each change since the proof that could need more memory."""
     found = list(_model_differences(proof, today))
     if proof.engine != today.engine:
-        found.append(_was("the engine", proof.engine, today.engine))
+        found.append(_describe_change("the engine", proof.engine, today.engine))
     if proof.geometry is None:
-        found += _differences_from_the_first_release(proof, today)
+        found += _legacy_differences(proof, today)
     elif (today.headroom_bytes or 0) > (proof.headroom_bytes or 0):
-        found.append(_was("`memory.headroom_bytes`", proof.headroom_bytes or 0, today.headroom_bytes))
+        found.append(
+            _describe_change("`memory.headroom_bytes`", proof.headroom_bytes or 0, today.headroom_bytes)
+        )
     for name, model in today.models.items():
         if name in proof.models:
             found += (
@@ -134,7 +136,7 @@ def differences(proof: Proof, today: Proof) -> list[str]:
     return found
 
 
-def _differences_from_the_first_release(proof: Proof, today: Proof) -> Iterator[str]:
+def _legacy_differences(proof: Proof, today: Proof) -> Iterator[str]:
     """Compare with a proof from release 0.1.0, which holds only slots and context, with a full pool."""
     assert today.geometry
     proven = {
@@ -144,16 +146,16 @@ def _differences_from_the_first_release(proof: Proof, today: Proof) -> Iterator[
     }
     for part, was in proven.items():
         if (now := getattr(today.geometry, part)) > was:
-            yield _was(_LESS_NEEDS_LESS[part], was, now)
+            yield _describe_change(_SAFE_TO_LOWER[part], was, now)
 
 
 def _model_differences(proven: ProvenModel, today: ProvenModel) -> Iterator[str]:
     for name in ("model", "device"):
         if getattr(proven, name) != getattr(today, name):
-            yield _was(f"the {name}", getattr(proven, name), getattr(today, name))
+            yield _describe_change(f"the {name}", getattr(proven, name), getattr(today, name))
     if not (proven.geometry and today.geometry):
         return
-    before, after = _parts(proven.geometry), _parts(today.geometry)
+    before, after = _flatten(proven.geometry), _flatten(today.geometry)
     if not (proven.host_cache_set or today.host_cache_set):
         del after["host_cache_bytes"]
     for part, now in after.items():
@@ -162,10 +164,10 @@ def _model_differences(proven: ProvenModel, today: ProvenModel) -> Iterator[str]
             and now != before[part]
             and not _needs_less(part, before[part], now, today.geometry)
         ):
-            yield _was((_LESS_NEEDS_LESS | _OTHER_NAMES).get(part, part), before[part], now)
+            yield _describe_change((_SAFE_TO_LOWER | _OTHER_NAMES).get(part, part), before[part], now)
 
 
-def _parts(params: EngineParams) -> dict[str, Any]:
+def _flatten(params: EngineParams) -> dict[str, Any]:
     """Flatten the parameters into one dict. The picture encoder's are there only with a projector."""
     parts: dict[str, Any] = asdict(params) | asdict(params.placement) | {"projector": None}
     del parts["placement"], parts["vision"]
@@ -188,10 +190,10 @@ def _needs_less(part: str, was: Any, now: Any, params: EngineParams) -> bool:
     if part == "kv_type":
         newly_unpacked = params.placement.offloads and is_quantized(now) and not is_quantized(was)
         return BLOCK_BYTES[now] < BLOCK_BYTES[was] and not newly_unpacked
-    return bool(now < was) if part in _LESS_NEEDS_LESS else now is None
+    return bool(now < was) if part in _SAFE_TO_LOWER else now is None
 
 
-def _was(name: str, was: object, now: object) -> str:
+def _describe_change(name: str, was: object, now: object) -> str:
     def show(value: object) -> str:
         if isinstance(value, bool):
             return "on" if value else "off"

@@ -1,18 +1,74 @@
 """Choose the slots and the step size from a replay's results, and explain the limits in sentences."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.tuning.caveats import batching_pays, describe_batching
 from homeserve.tuning.objective import Objective
-from homeserve.tuning.result import GOOD_SHARE, CandidateLimits, Demand, Recommendation, ReplayResult
-from homeserve.tuning.slots import choose_slots
+from homeserve.tuning.result import (
+    GOOD_SHARE,
+    MEMORY_RULES,
+    CandidateLimits,
+    Demand,
+    Recommendation,
+    ReplayResult,
+)
 from homeserve.values.text import counted, format_bytes, format_duration, format_forecast, format_rate
 
 _LEAST_STEP_TOKENS = 64  # below this a CPU's attention is not tiled, and a GPU's pass is wasted
-_OPENING_TOKENS = {"Open WebUI": 6_600, "coding agents": 12_000}
+_APP_PROMPT_TOKENS = {"Open WebUI": 6_600, "coding agents": 12_000}
 """The tokens that each app's instructions and tools take, before the user's first message."""
-_ROOM_TO_TALK = 1.2
+_APP_PROMPT_MARGIN = 1.2
+
+
+def candidates(result: ReplayResult, objective: Objective) -> list[CandidateLimits]:
+    """Return the limits worth comparing: with enough context, and below any level that failed."""
+    if not any(level.completed and not level.engine_restarts for level in result.levels):
+        return []
+    breaches = [
+        *(each for level in result.levels for each in level.breaches),
+        *filter(None, [result.stopped_by]),
+    ]
+    broken = min(
+        (each.concurrency for each in breaches if each.rule in (*MEMORY_RULES, "errors")), default=math.inf
+    )
+    first, *others = (fit.limits for fit in result.fits if fit.limits)
+    least_tokens = min(objective.least_context_tokens, first.context)
+    # The first is always kept, since the worst case will shrink its pool until it is safe.
+    return [first, *(each for each in others if each.slots < broken and each.context >= least_tokens)]
+
+
+def choose_slots(result: ReplayResult, objective: Objective) -> int | None:
+    """Pick the number of slots: the objective's usual one, unless another did clearly better.
+
+    Return None if nothing could be served.
+    """
+    slots = [limits.slots for limits in candidates(result, objective)]
+    if objective.prefer == "headroom":
+        slots = [each for each in slots if each <= objective.start_slots]
+    if not slots:
+        return None
+    usual = objective.start_slots
+    if result.cannot_judge is None and result.demand:
+        if objective.prefer == "throughput" and result.demand.rate_per_minute:
+            return _fewest_near_the_highest_total(result, slots)
+        if objective.prefer != "reply_speed":  # sharing never speeds up one reply
+            slots = [
+                each.slots for each in result.demand.trials if each.near_best and each.slots in slots
+            ] or slots
+            # Scripted arrivals are the whole demand, so take the fewest slots that serve them.
+            usual = usual if result.demand.rate_per_minute else 1
+    return min(slots, key=lambda each: abs(math.log(each / usual)))
+
+
+def _fewest_near_the_highest_total(result: ReplayResult, slots: Sequence[int]) -> int:
+    played = [level for level in result.levels if level.concurrency in slots]
+    totals = {
+        level.concurrency: level.output_tokens_per_s or 0
+        for level in [each for each in played if each.meets_targets] or played
+    }
+    return next(each for each, total in totals.items() if total * (1 + result.noise) >= max(totals.values()))
 
 
 def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: int) -> int:
@@ -34,7 +90,7 @@ def recommend(
     chosen = choose_slots(result, objective)
     reasons = [
         *(_why_these_slots(result, objective, chosen) if chosen == limits.slots else ()),
-        *_against_the_choice(result, limits.slots, chosen),
+        *_compare_with_chosen(result, limits.slots, chosen),
         *describe_batching(result),
         *_why_this_context(result, limits, speed),
         *_why_this_pool(limits),
@@ -103,7 +159,7 @@ def _what_decided(demand: Demand, objective: Objective, slots: int) -> str | Non
     )
 
 
-def _against_the_choice(result: ReplayResult, slots: int, chosen: int | None) -> Iterator[str]:
+def _compare_with_chosen(result: ReplayResult, slots: int, chosen: int | None) -> Iterator[str]:
     """Say what is gained and lost by taking `slots` in place of the `chosen` number."""
     name, level = counted(slots, "slot"), result.level(slots)
     if level is None:
@@ -151,8 +207,8 @@ def _why_this_context(
     yield f"The context is {limits.context:,} tokens, since {why}."
     cramped = [
         f"{app} ({tokens:,})"
-        for app, tokens in _OPENING_TOKENS.items()
-        if limits.context < _ROOM_TO_TALK * tokens
+        for app, tokens in _APP_PROMPT_TOKENS.items()
+        if limits.context < _APP_PROMPT_MARGIN * tokens
     ]
     if cramped:
         yield f"That leaves little or no room beside the opening tokens of {' and '.join(cramped)}."
@@ -161,7 +217,7 @@ def _why_this_context(
         crowded = ", among the other slots" if limits.slots > 1 else ""
         yield f"A prompt that fills it took {format_forecast(run.full_prompt_s)} to read{crowded}."
     elif speed:
-        reading = format_forecast(speed.reading_s(limits.context))
+        reading = format_forecast(speed.prefill_s(limits.context))
         yield f"Going by shorter ones, a prompt that fills it would take about {reading} to read."
 
 

@@ -9,12 +9,11 @@ from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import measure_speed
 from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning.caveats import describe_batching, describe_caveats
-from homeserve.tuning.climb import Climb
-from homeserve.tuning.objective import load_objective
-from homeserve.tuning.options import ReplayOptions
-from homeserve.tuning.progress import OnProgress, Timekeeper
+from homeserve.tuning.objective import ReplayOptions, load_objective
+from homeserve.tuning.progress import OnProgress, ProgressTracker
 from homeserve.tuning.result import ReplayResult
-from homeserve.tuning.rules import Rules
+from homeserve.tuning.rules import StopRules
+from homeserve.tuning.sweep import ConcurrencySweep
 
 
 class RemoteReplay:
@@ -30,7 +29,7 @@ class RemoteReplay:
         objective = load_objective(settings.profile)
         self._server = server
         self._options = options
-        self._rules = Rules(objective, settings.classes, headroom_bytes=0)
+        self._rules = StopRules(objective, settings.classes, headroom_bytes=0)
         self._on_progress = on_progress
         self.result = ReplayResult(
             quick=options.quick,
@@ -43,18 +42,18 @@ class RemoteReplay:
         )
 
     async def run(self) -> ReplayResult:
-        result, time = self.result, Timekeeper(self._on_progress)
+        result, tracker = self.result, ProgressTracker(self._on_progress)
         try:
             async with self._server:
-                await self._play_levels(time)
+                await self._play_levels(tracker)
         finally:
-            result.elapsed_s = time.elapsed_s
+            result.elapsed_s = tracker.elapsed_s
             result.notes += [*describe_batching(result), *describe_caveats(result)]
         return result
 
-    async def _play_levels(self, time: Timekeeper) -> None:
+    async def _play_levels(self, tracker: ProgressTracker) -> None:
         server, options, result = self._server, self._options, self.result
-        async with time.stage(f"Measuring the speed of {server.address}"):
+        async with tracker.stage(f"Measuring the speed of {server.address}"):
             await server.connect()
             status = await server.status()
             context = options.context_tokens or (status.context if status else None)
@@ -67,10 +66,12 @@ class RemoteReplay:
             )
         # With scripted arrivals the levels differ only in their slots, which we cannot set on this server.
         levels = options.levels[:1] if options.workload.arrivals == "scripted" else options.levels
-        budget_s = max(options.budget_s / 4, options.budget_s - time.elapsed_s)
+        budget_s = max(options.budget_s / 4, options.budget_s - tracker.elapsed_s)
         plan = make_plan(
             options.workload, speed, levels, budget_s, context_tokens=context, quick=options.quick
         )
         plan = replace(plan, step_tokens=status.step_tokens) if status else plan
-        climb = Climb(result, self._rules, plan, time, lambda *_: nullcontext((server, LocalProcess())))
-        await climb.run(levels, stops=lambda _: False, static_baselines="none")
+        sweep = ConcurrencySweep(
+            result, self._rules, plan, tracker, lambda *_: nullcontext((server, LocalProcess()))
+        )
+        await sweep.run(levels, stops=lambda _: False, static_baselines="none")

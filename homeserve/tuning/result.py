@@ -149,7 +149,7 @@ class Recommendation(CandidateLimits, frozen=True):
         return {**self.limits.changes, "limits.pool": pool, "proof": self.proof}
 
 
-class Played(BaseModel):
+class WorkloadSummary(BaseModel):
     """Which workload was run, and how it was scaled for this box."""
 
     name: str
@@ -174,7 +174,7 @@ class ReplayResult(BaseModel):
     """The settings that were the same at every level."""
     profile: str
     targets: dict[RequestClass, ClassSettings]
-    workload: Played
+    workload: WorkloadSummary
     noise: float
     """The share by which throughput varies by chance. A smaller change counts as none."""
     fits: list[Fit] = []

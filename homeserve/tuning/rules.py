@@ -14,7 +14,7 @@ _HEADROOM_KEPT = 0.75
 BrokenRule = tuple[Rule, str]
 
 
-def short_of_room(fit: Fit) -> Breach:
+def no_room_breach(fit: Fit) -> Breach:
     """Return the breach for a level that is skipped because too little context would fit."""
     room = f"a context of only {fit.limits.context:,} tokens" if fit.limits else "no context"
     return Breach(
@@ -25,7 +25,7 @@ def short_of_room(fit: Fit) -> Breach:
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class StopRules:
     objective: Objective
     targets: ClassTargets
     headroom_bytes: int

@@ -9,22 +9,21 @@ from homeserve.config.settings import Settings
 from homeserve.loadgen.plan import LoadPlan, make_plan
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed, measure_speed
-from homeserve.loadgen.watch import LocalProcess, watching
+from homeserve.loadgen.watch import LocalProcess, watch_peaks
 from homeserve.loadgen.workload import RECORDED
 from homeserve.tuning import recommend, worst_case
-from homeserve.tuning.capacity import BoxCapacity, Wanted
+from homeserve.tuning.capacity import BoxCapacity, ContextGoal
 from homeserve.tuning.caveats import describe_caveats
-from homeserve.tuning.climb import Batching, Climb
-from homeserve.tuning.demand import SIMULATING_SHARE, DemandPlay
-from homeserve.tuning.filling import fill_the_rest
+from homeserve.tuning.demand import SIMULATING_SHARE, SlotComparison
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon, private_server
-from homeserve.tuning.objective import load_objective
-from homeserve.tuning.options import ReplayOptions
-from homeserve.tuning.progress import OnProgress, Timekeeper
-from homeserve.tuning.proof import describe_today
+from homeserve.tuning.objective import ReplayOptions, load_objective
+from homeserve.tuning.progress import OnProgress, ProgressTracker
+from homeserve.tuning.proof import current_proof
+from homeserve.tuning.recommend import choose_slots
 from homeserve.tuning.result import CandidateLimits, Fit, Recommendation, ReplayResult, WorstCase
-from homeserve.tuning.rules import Rules
-from homeserve.tuning.slots import choose_slots
+from homeserve.tuning.rules import StopRules
+from homeserve.tuning.sweep import Batching, ConcurrencySweep
+from homeserve.tuning.worst_case import fill_other_models
 from homeserve.values.errors import HomeserveError
 from homeserve.values.status import StepView
 from homeserve.values.text import counted, format_forecast
@@ -55,8 +54,8 @@ class Tuning:
         self._on_progress = on_progress
         self._launch = launch
         self._objective = options.objective or load_objective(settings.profile)
-        self._rules = Rules(self._objective, settings.classes, settings.memory.headroom_bytes)
-        self._time: Timekeeper  # a new one for each `measure` and `prove`
+        self._rules = StopRules(self._objective, settings.classes, settings.memory.headroom_bytes)
+        self._tracker: ProgressTracker  # a new one for each `measure` and `prove`
         self._speed: ServerSpeed | None = None
         self._probe_steps: list[StepView] = []
         self._start_s = 0.0
@@ -95,9 +94,9 @@ class Tuning:
             try:
                 speed = await self._measure_speed(quick=self._options.quick)
                 result.fits = [self._fit(each) for each in self._options.levels]
-                await self._climb(speed)
-                demand = DemandPlay(result, self._box, self._options, self._objective, speed.estimator)
-                async with self._time.stage("Trying the same demand on each number of slots"):
+                await self._sweep(speed)
+                demand = SlotComparison(result, self._box, self._options, self._objective, speed.estimator)
+                async with self._tracker.stage("Trying the same demand on each number of slots"):
                     result.cannot_judge = await demand.run(self._probe_steps)
             finally:
                 result.notes += describe_caveats(result)
@@ -138,29 +137,33 @@ class Tuning:
                     run = await self._run_worst_case(trying, drafts=False)  # so the replies last longer
                 self.result.worst_cases.append(run)
                 lower = step_down and run.outcome == "failed"
-                trying = (worst_case.smaller(trying) or self._next_lower(trying.slots)) if lower else None
+                trying = (
+                    (worst_case.with_smaller_pool(trying) or self._next_lower(trying.slots))
+                    if lower
+                    else None
+                )
                 self.result.recommendation = self.explain(trying or run.limits)
         return self.result.recommendation
 
     @contextlib.asynccontextmanager
     async def _timed(self) -> AsyncIterator[None]:
-        self._time = Timekeeper(self._on_progress)
+        self._tracker = ProgressTracker(self._on_progress)
         try:
             yield
         finally:
-            self.result.elapsed_s += self._time.elapsed_s
+            self.result.elapsed_s += self._tracker.elapsed_s
 
     def _fit(self, slots: int) -> Fit:
         objective, options, speed = self._objective, self._options, self._speed
         step_tokens = self._box.settings.limits.step_tokens
-        wanted = Wanted.of(objective, options.context_tokens, options.pool_tokens)
+        wanted = ContextGoal.of(objective, options.context_tokens, options.pool_tokens)
         if speed:
             step_tokens = recommend.choose_step_tokens(objective, speed, step_tokens)
             readable = speed.readable_tokens(objective.worst_case_s)
             wanted = replace(wanted, readable_tokens=max(1, readable // _ROUND_TOKENS) * _ROUND_TOKENS)
         fit = self._box.fit(slots, step_tokens, wanted)
         if speed and fit.limits:
-            fit.full_prompt_s = speed.reading_s(fit.limits.context)
+            fit.full_prompt_s = speed.prefill_s(fit.limits.context)
         return fit
 
     def _next_lower(self, slots: int) -> CandidateLimits | None:
@@ -172,20 +175,20 @@ class Tuning:
     ) -> AsyncIterator[tuple[Server, LocalProcess]]:
         async with private_server(self._launch, settings, timeout_s, drafts=drafts) as (server, daemon):
             if filled:
-                await fill_the_rest(daemon.url)
+                await fill_other_models(daemon.url)
             yield server, LocalProcess(daemon.pid, self._box.planner.card_names)
 
     async def _measure_speed(self, *, quick: bool) -> ServerSpeed:
         alone = self.result.fits[0].limits
         assert alone is not None
         limits = alone.with_pool(min(alone.context, _PROBE_CONTEXT_TOKENS))
-        settings, began_s = self._box.settings_for(limits).for_model(None), self._time.elapsed_s
+        settings, began_s = self._box.settings_for(limits).for_model(None), self._tracker.elapsed_s
         async with (
-            self._time.stage("Loading the model and measuring its speed"),
+            self._tracker.stage("Loading the model and measuring its speed"),
             self._serving(settings, self._options.timeout_s) as (server, process),
         ):
-            self._start_s = self._time.elapsed_s - began_s
-            async with watching(server, process) as seen:
+            self._start_s = self._tracker.elapsed_s - began_s
+            async with watch_peaks(server, process) as seen:
                 speed = await measure_speed(server, int(limits.context * 0.8), quick=quick)
         self.result.depth_measured, self._probe_steps = speed.depth_s is not None, seen.steps
         self._speed = speed.with_depth_cost(self._box.planner.shape.attention_cost_ratio)
@@ -202,13 +205,15 @@ class Tuning:
 
     def _plan(self, speed: ServerSpeed, context_tokens: int, plays: Sequence[int]) -> LoadPlan:
         options = self._options
-        left_s = options.budget_s * (1 - SIMULATING_SHARE) - self._time.elapsed_s - len(plays) * self._start_s
+        left_s = (
+            options.budget_s * (1 - SIMULATING_SHARE) - self._tracker.elapsed_s - len(plays) * self._start_s
+        )
         budget_s = max(left_s, options.budget_s / 4)
         return make_plan(
             options.workload, speed, plays, budget_s, context_tokens=context_tokens, quick=options.quick
         )
 
-    async def _climb(self, speed: ServerSpeed) -> None:
+    async def _sweep(self, speed: ServerSpeed) -> None:
         options, playable = self._options, self._playable()
         levels, context_tokens = [limits.slots for limits in playable], playable[-1].context
         plan = self._plan(speed, context_tokens, levels * 2)
@@ -221,8 +226,10 @@ class Tuning:
         # The time spent loading the model does not count against the deadline.
         loading_s = self._start_s * (len(levels) * (2 - one_static) + 1)
         deadline_s = options.budget_s + loading_s if options.quick else math.inf
-        climb = Climb(self.result, self._rules, plan, self._time, self._server_for, self._start_s, deadline_s)
-        await climb.run(
+        sweep = ConcurrencySweep(
+            self.result, self._rules, plan, self._tracker, self._server_for, self._start_s, deadline_s
+        )
+        await sweep.run(
             levels, lambda breach: self._rules.stops(breach, all_levels), "last" if one_static else "each"
         )
 
@@ -251,16 +258,16 @@ class Tuning:
         first += ["reading a picture"] * bool(box.estimate(limits).params.vision)
         others = f", after {' and '.join(first)}" if first else ""
         serving = self._serving(
-            worst_case.unhurried(settings), plan.longest_s, drafts=drafts, filled=bool(first)
+            worst_case.stress_settings(settings), plan.longest_s, drafts=drafts, filled=bool(first)
         )
         try:
             async with (
-                self._time.stage(f"Worst case: {limits}, {length}{others}", limits.slots, expected_s),
+                self._tracker.stage(f"Worst case: {limits}, {length}{others}", limits.slots, expected_s),
                 serving as (server, process),
             ):
                 status = await server.status()
                 measured = await plan.load.play(
-                    server, limits.slots, settings.classes, process, self._time.count
+                    server, limits.slots, settings.classes, process, self._tracker.count
                 )
         except StartError as error:
             outcome = "failed" if error.lacked_memory else "inconclusive"
@@ -269,5 +276,5 @@ class Tuning:
         if run.outcome == "passed":
             running = {each.name: each.engine for each in (status.models if status else ()) if each.engine}
             running.setdefault(box.model.name, box.estimate(limits).params)
-            run.proof = describe_today(settings, box.combined, box.machine, running)
+            run.proof = current_proof(settings, box.combined, box.machine, running)
         return run

@@ -3,27 +3,40 @@
 That a model loads proves little, since scratch memory grows as the cache fills.
 """
 
+import asyncio
+import base64
+import io
 from dataclasses import dataclass
 
+import httpx
+from PIL import Image
+
+from homeserve.client import Endpoint
 from homeserve.config.settings import ClassSettings, Settings
+from homeserve.kinds.table import KINDS
 from homeserve.loadgen.metrics import Measurement
 from homeserve.loadgen.plan import LoadPlan
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
+from homeserve.status import ModelStatus, parse_status
+from homeserve.tuning.launcher import StartError
 from homeserve.tuning.result import CandidateLimits, WorstCase
-from homeserve.tuning.rules import Rules
+from homeserve.tuning.rules import StopRules
+from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes, format_forecast
 
 _SMALLEST_POOL_TOKENS = 512
 _LEAST_TOKENS_PER_SLOT = 128
 _ENDLESS_S = 86_400.0
-_PATIENCE, _LEAST_PATIENCE_S = 3, 300.0
-_FULL = 0.97
+_TIMEOUT_FACTOR, _LEAST_TIMEOUT_S = 3, 300.0
+_FULL_SHARE = 0.97
 _STEP_DOWN = 0.75
+_PICTURE_SIZES = [(2048 >> halvings, 1536 >> halvings) for halvings in range(5)]
+"""Picture sizes to try, from the largest that an encoder is ever given."""
 
 
-def unhurried(settings: Settings) -> Settings:
+def stress_settings(settings: Settings) -> Settings:
     """Change the settings so that steps are full, which takes most memory, and no reply ends early."""
     return settings.changed(
         {
@@ -58,14 +71,14 @@ class WorstCasePlan:
     def expected_s(self) -> float:
         """The forecast duration. All slots count as one long prompt, since attention may span them all."""
         reply_tokens = sum(shape.reply_tokens for shape in self.load.shapes(self.limits.slots))
-        return self.speed.answering_s(self.held_tokens, reply_tokens)
+        return self.speed.request_s(self.held_tokens, reply_tokens)
 
     @property
     def longest_s(self) -> float:
         """The timeout, after which the worst case is given up as inconclusive."""
-        return max(_PATIENCE * self.expected_s, _LEAST_PATIENCE_S)
+        return max(_TIMEOUT_FACTOR * self.expected_s, _LEAST_TIMEOUT_S)
 
-    def judge(self, measured: Measurement, rules: Rules) -> WorstCase:
+    def judge(self, measured: Measurement, rules: StopRules) -> WorstCase:
         limits = self.limits
         run = WorstCase(limits=limits, outcome="inconclusive", reason="", measurement=measured)
         held = sum((sample.prompt_tokens or 0) + (sample.output_tokens or 0) for sample in measured.samples)
@@ -79,7 +92,7 @@ class WorstCasePlan:
         elif missed:
             run.outcome = "inconclusive" if missed[0].outcome == "rejected" else "failed"
             run.reason = f"A full request did not complete: {missed[0].error}"
-        elif held < self.held_tokens * _FULL:
+        elif held < self.held_tokens * _FULL_SHARE:
             run.reason = f"The conversations reached only {held:,} of {self.held_tokens:,} tokens."
         elif measured.peak_streams < limits.slots:
             run.reason = f"Only {measured.peak_streams} of {limits.slots} slots were full at the same time."
@@ -94,8 +107,51 @@ class WorstCasePlan:
         return run
 
 
-def smaller(limits: CandidateLimits) -> CandidateLimits | None:
+def with_smaller_pool(limits: CandidateLimits) -> CandidateLimits | None:
     """Return the next limits to try after a failure: a smaller pool, and no more context than that."""
     tokens = int(limits.pool * _STEP_DOWN) // CELL_PADDING * CELL_PADDING
     least = max(_SMALLEST_POOL_TOKENS, limits.slots * _LEAST_TOKENS_PER_SLOT)
     return limits.with_pool(tokens) if tokens >= least else None
+
+
+async def fill_other_models(url: str) -> None:
+    """Bring each further model and each picture encoder to its peak use of memory.
+
+    Those that fit beside the default model stay loaded. Raise StartError if one fails or crashes.
+    """
+    endpoint = Endpoint.remote(url)
+    async with endpoint.async_client(timeout_s=None) as http:
+
+        async def models() -> list[ModelStatus]:
+            return parse_status(endpoint.json_of(await http.get("/status"))).models
+
+        # The embedders first, so that they are at their peak beside every chat model.
+        for model in sorted(await models(), key=lambda model: (model.default, model.kind == "chat")):
+            try:
+                with endpoint.explaining():
+                    if model.engine and model.engine.vision:
+                        await _send_picture(endpoint, http, model.name)
+                    kind = KINDS[model.kind]
+                    bodies = [] if model.default else kind.largest_bodies(model)
+                    sent = (http.post(kind.route, json={"model": model.name, **body}) for body in bodies)
+                    for response in await asyncio.gather(*sent):
+                        endpoint.check(response)
+            except HomeserveError as error:
+                raise StartError(f"{model.name} could not be filled: {error}") from None
+        if crashed := [model.name for model in await models() if model.totals.restarts]:
+            raise StartError(
+                f"The engine of {crashed[0]} died when it was filled, most likely out of memory."
+            )
+
+
+async def _send_picture(endpoint: Endpoint, http: httpx.AsyncClient, model: str) -> None:
+    """Send the model the largest picture that fits in its context, if any does."""
+    for size in _PICTURE_SIZES:
+        Image.new("RGB", size, "teal").save(file := io.BytesIO(), "PNG")
+        url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+        parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What is this?"}]
+        body = {"model": model, "messages": [{"role": "user", "content": parts}], "max_tokens": 1}
+        response = await http.post("/v1/chat/completions", json=body)
+        if response.status_code != 400 or response.json()["error"]["code"] != "context_length_exceeded":
+            endpoint.check(response)
+            return

@@ -14,7 +14,7 @@ from homeserve.config.load import load_settings
 from homeserve.hardware import read_machine
 from homeserve.history.store import append_records, history_path
 from homeserve.kinds.survey import plan_models
-from homeserve.tuning.proof import describe_today
+from homeserve.tuning.proof import current_proof
 from tests.support.daemon import DEFAULTS, ROOT, merged, running_daemon
 from tests.support.records import make_record, make_rejection
 
@@ -47,7 +47,7 @@ def test_a_sound_box_passes_and_is_left_as_it_was(doctor, tiny_dense):
     settings = load_settings(
         None, {"model": str(tiny_dense), "device": "cpu", "limits.context": 512}
     ).settings
-    proof = describe_today(settings, plan_models(settings, quick=True), read_machine())
+    proof = current_proof(settings, plan_models(settings, quick=True), read_machine())
     code, found = doctor(model=str(tiny_dense), proof=proof.model_dump(mode="json"))
     assert code == 0
     assert all(found[check].startswith("ok") for check in ("config", "model", "fit", "proof", "port", "keys"))

@@ -10,7 +10,7 @@ from homeserve.cli import setup
 from homeserve.cli.main import main
 from homeserve.setup import decisions
 from homeserve.tuning.launcher import free_port
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from tests.support import boxes
 from tests.support.daemon import running_daemon
 

@@ -9,7 +9,7 @@ import uvloop
 from starlette.responses import Response, StreamingResponse
 
 from homeserve.daemon import connections
-from homeserve.daemon.http_server import serving_http
+from homeserve.daemon.connections import serving_http
 from tests.support.engine import in_event_loop, until
 
 GET = b"GET /%s HTTP/1.1\r\nHost: localhost\r\n\r\n"

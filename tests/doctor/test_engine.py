@@ -5,7 +5,7 @@ import re
 import pytest
 
 from homeserve.config.settings import Settings
-from homeserve.doctor.engine import check_engine, check_mesa
+from homeserve.doctor.model import check_engine, check_mesa
 from homeserve.llama.check import Check, Step
 from tests.support.boxes import box, card
 
@@ -39,6 +39,6 @@ def test_the_engine_against_the_driver(device, machine, outcome, pattern, monkey
     [((22, 3), "amd", True), ((25, 0), "amd", False), ((22, 3), "nvidia", False)],
 )
 def test_an_old_mesa_is_named_where_it_drives_the_card(mesa, vendor, warned, monkeypatch):
-    monkeypatch.setattr("homeserve.doctor.engine.mesa_version", lambda: mesa)
+    monkeypatch.setattr("homeserve.doctor.model.mesa_version", lambda: mesa)
     findings = check_mesa(Settings(), box(card(vendor=vendor), backends=("vulkan",)))
     assert ["Mesa 22.3" in finding.message for finding in findings] == [True] * warned

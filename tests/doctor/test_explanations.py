@@ -12,8 +12,7 @@ from homeserve.config.settings import DEFAULT_CLASSES, Limits, Settings
 from homeserve.config.units import GIB
 from homeserve.doctor.batching import explain_batching
 from homeserve.doctor.running import check_daemon, check_service, check_settings_in_use
-from homeserve.doctor.symptoms import explain, explain_memory, explain_rejections, explain_speed
-from homeserve.doctor.verdict import reconcile
+from homeserve.doctor.symptoms import explain, explain_memory, explain_rejections, explain_speed, reconcile
 from homeserve.history.summary import summarize
 from homeserve.service.host import Scope
 from homeserve.service.state import ServiceState

@@ -7,7 +7,7 @@ from pytest import approx
 
 from homeserve.config.settings import DEFAULT_CLASSES
 from homeserve.loadgen.metrics import fairness, measure, spread
-from homeserve.loadgen.play import play_closed, play_timed, play_waves
+from homeserve.loadgen.plan import play_closed, play_timed, play_waves
 from homeserve.loadgen.sample import PlannedRequest, Sample
 from homeserve.loadgen.server import Server
 from tests.support.scripted_server import CUT, URL, Reply, ScriptedServer, chunk, simulate, usage

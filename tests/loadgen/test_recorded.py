@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
-from homeserve.loadgen.recorded import busiest_stretch, read_habits, recorded_workload
-from homeserve.loadgen.script import draw, write
+from homeserve.loadgen.recorded import busiest_stretch, read_overlap_stats, recorded_workload
+from homeserve.loadgen.script import draw_shapes, write_script
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import Timings
@@ -28,7 +28,7 @@ def test_the_busiest_stretch_is_the_one_with_the_most_work():
 
 def test_lengths_overlaps_and_cache_hits_are_kept_and_idle_time_is_not():
     estimator = TokenEstimator(4, 0)
-    script = write(draw(recorded_workload(EVENING), 3, estimator), estimator, "a")
+    script = write_script(draw_shapes(recorded_workload(EVENING), 3, estimator), estimator, "a")
     requests = sorted(script.requests, key=lambda request: request.at_s)
     assert [request.at_s for request in requests] == [0, 2, 8]
     for request in requests:
@@ -42,23 +42,23 @@ def test_lengths_overlaps_and_cache_hits_are_kept_and_idle_time_is_not():
 
 
 def test_an_empty_history_is_explained():
-    assert read_habits([]) is None
+    assert read_overlap_stats([]) is None
     with pytest.raises(HomeserveError, match="no answered requests"):
         recorded_workload([record(0, outcome="rejected", output=0)])
 
 
 def test_rare_overlap_advises_fewer_slots_and_a_longer_context():
-    habits = read_habits([*(record(60 * n) for n in range(99)), record(1)])
-    assert (habits.rarely_overlap, habits.enough_slots, habits.peak) == (True, 1, 2)
-    assert "1% of this household's last 100 requests" in habits.sentences()[0]
-    assert "fewer slots" in habits.sentences()[1]
+    overlap = read_overlap_stats([*(record(60 * n) for n in range(99)), record(1)])
+    assert (overlap.rarely_overlap, overlap.enough_slots, overlap.peak) == (True, 1, 2)
+    assert "1% of this household's last 100 requests" in overlap.sentences()[0]
+    assert "fewer slots" in overlap.sentences()[1]
 
 
 @pytest.mark.parametrize("records", [[record(1.3 * n) for n in range(100)], [record(0), record(60)]])
 def test_frequent_overlap_or_a_short_history_advises_no_such_thing(records):
-    habits = read_habits(records)
-    assert not habits.rarely_overlap
-    assert "fewer" not in " ".join(habits.sentences())
+    overlap = read_overlap_stats(records)
+    assert not overlap.rarely_overlap
+    assert "fewer" not in " ".join(overlap.sentences())
 
 
 def test_a_request_too_long_for_any_workload_is_left_out():

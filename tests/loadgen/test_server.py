@@ -124,7 +124,7 @@ def test_probing_finds_speeds_and_token_size():
     assert speed.estimator.characters_per_token == approx(4, rel=0.01)
     assert speed.estimator.template_tokens == approx(10, abs=1)
     assert (speed.prefill_tokens_per_s, speed.decode_tokens_per_s) == approx((250, 50), rel=0.03)
-    assert speed.reading_s(4000) == approx(16, rel=0.1)
+    assert speed.prefill_s(4000) == approx(16, rel=0.1)
 
 
 def test_probing_copes_with_a_strict_server_and_a_small_context():

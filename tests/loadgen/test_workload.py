@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from homeserve.loadgen.plan import make_plan
-from homeserve.loadgen.script import at_rate, draw, write
+from homeserve.loadgen.script import draw_shapes, with_poisson_arrivals, write_script
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.text import TokenEstimator, prose
 from homeserve.loadgen.workload import load_workload, shipped_workloads
@@ -24,7 +24,9 @@ def text_of(request):
 
 
 def household(salt="a", **options):
-    return write(draw(load_workload("household"), 16, ESTIMATOR, **options), ESTIMATOR, salt).requests
+    return write_script(
+        draw_shapes(load_workload("household"), 16, ESTIMATOR, **options), ESTIMATOR, salt
+    ).requests
 
 
 @given(st.text(max_size=5), st.integers(-50, 3000))
@@ -67,8 +69,8 @@ def test_another_salt_changes_the_text_and_keeps_the_lengths():
 @pytest.mark.parametrize("name", shipped_workloads())
 @pytest.mark.parametrize("context", [256, 4096])
 def test_every_shipped_workload_stays_within_the_context(name, context):
-    for request in write(
-        draw(load_workload(name), 32, ESTIMATOR, context_tokens=context), ESTIMATOR, "a"
+    for request in write_script(
+        draw_shapes(load_workload(name), 32, ESTIMATOR, context_tokens=context), ESTIMATOR, "a"
     ).requests:
         assert (
             ESTIMATOR.template_tokens + ESTIMATOR.tokens(text_of(request)) + request.max_tokens <= context + 2
@@ -76,7 +78,9 @@ def test_every_shipped_workload_stays_within_the_context(name, context):
 
 
 def test_arrivals_keep_their_rate_and_their_pattern():
-    slow, fast = ([request.at_s for request in at_rate(household() * 20, rate)] for rate in (0.5, 2))
+    slow, fast = (
+        [request.at_s for request in with_poisson_arrivals(household() * 20, rate)] for rate in (0.5, 2)
+    )
     assert slow[-1] == approx(640, rel=0.03)
     assert slow == approx([4 * at_s for at_s in fast])
 

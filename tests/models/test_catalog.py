@@ -20,9 +20,9 @@ from homeserve.models.reference import parse_reference
 from homeserve.service.deployment import read_deployment
 from homeserve.service.host import Scope
 from homeserve.setup.decisions import Setup
-from homeserve.setup.downloads import missing_files
+from homeserve.setup.offers import missing_files
 from homeserve.tuning.capacity import fetch_models
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from tests.support.shaped import SHAPES, Vocabulary, eagle_for, write_shape
 from tests.support.stores import put
 

@@ -77,7 +77,7 @@ def box(monkeypatch, tmp_path, tiny_dense):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr(pwd, "getpwnam", lambda _: SimpleNamespace(pw_dir=str(box.home)))
     monkeypatch.setattr(subprocess, "run", box.run)
-    monkeypatch.setattr("homeserve.service.sandbox.HIDDEN_FOLDERS", (box.home,))
+    monkeypatch.setattr("homeserve.service.units.HIDDEN_FOLDERS", (box.home,))
     monkeypatch.setattr(checks, "POLL_S", 0)
     monkeypatch.setattr(Endpoint, "get_json", lambda self, _: box.asked_for_health.append(self.socket_path))
     return box

@@ -2,7 +2,7 @@ import logging
 import os
 import sys
 
-from homeserve.service.journal import JournalFormatter, stderr_is_journal
+from homeserve.daemon.logs import JournalFormatter, stderr_is_journal
 
 
 def test_every_line_carries_the_priority():

@@ -8,7 +8,7 @@ import pytest
 
 from homeserve.config.packaged import packaged_dir
 from homeserve.config.settings import Settings
-from homeserve.service import sandbox, units
+from homeserve.service import units
 from homeserve.service.deployment import Deployment
 from homeserve.service.host import Scope
 from homeserve.service.units import render_unit
@@ -111,13 +111,13 @@ def test_a_model_on_a_data_pool_is_waited_for_but_not_required_and_needs_no_bind
 
 def test_links_into_a_home_are_followed(tmp_path, monkeypatch):
     home = tmp_path.resolve() / "home"
-    monkeypatch.setattr(sandbox, "HIDDEN_FOLDERS", (home,))
+    monkeypatch.setattr(units, "HIDDEN_FOLDERS", (home,))
     (home / "venv").mkdir(parents=True)
     (home / "blob").touch()
     (home / "snapshot.gguf").symlink_to("blob")
     (outside := tmp_path / "model.gguf").symlink_to(home / "snapshot.gguf")
     needed = [outside, home / "venv", home / "venv/bin/python"]
-    assert sandbox.hidden_paths(needed) == [home / "blob", home / "snapshot.gguf", home / "venv"]
+    assert units.hidden_paths(needed) == [home / "blob", home / "snapshot.gguf", home / "venv"]
 
 
 def test_a_path_cannot_add_a_line_to_the_unit():

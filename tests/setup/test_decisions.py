@@ -9,13 +9,13 @@ from homeserve.config.units import GIB
 from homeserve.kinds.survey import plan_models
 from homeserve.models.progress import no_progress
 from homeserve.setup.decisions import Setup
-from homeserve.setup.downloads import missing_files
 from homeserve.setup.handover import Handover
+from homeserve.setup.offers import missing_files
+from homeserve.setup.pinned import FULL_POOL, PinnedLimits, trade_context
 from homeserve.setup.sharing import Sharing, split_names
-from homeserve.setup.wishes import FULL_POOL, Wishes, traded
 from homeserve.tuning import capacity
 from homeserve.tuning.capacity import fetch_models
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from homeserve.tuning.result import CandidateLimits
 from homeserve.values.errors import UsageError
 from tests.support.boxes import box
@@ -39,20 +39,20 @@ def decide(setup):
 
 
 @pytest.mark.parametrize(
-    ("text", "given", "wishes"),
+    ("text", "given", "pinned"),
     [
-        ("profile: cautious", {}, Wishes()),
-        (BY_HAND, {}, Wishes(3, 2048, 4096, 512)),
-        ("limits: {slots: 3, context: 2k, pool: auto}", {}, Wishes(3, 2048, FULL_POOL, 512)),
-        ("limits: {slots: 3}", {}, Wishes(slots=3)),
-        (BY_HAND, {"limits.context": "8k"}, Wishes(3, 8192)),
-        (BY_HAND, {"afresh": True}, Wishes()),
-        (BY_HAND, {"profile": "solo"}, Wishes()),
-        (BY_HAND, {"model": "/another.gguf", "limits.slots": 2}, Wishes(slots=2)),
+        ("profile: cautious", {}, PinnedLimits()),
+        (BY_HAND, {}, PinnedLimits(3, 2048, 4096, 512)),
+        ("limits: {slots: 3, context: 2k, pool: auto}", {}, PinnedLimits(3, 2048, FULL_POOL, 512)),
+        ("limits: {slots: 3}", {}, PinnedLimits(slots=3)),
+        (BY_HAND, {"limits.context": "8k"}, PinnedLimits(3, 8192)),
+        (BY_HAND, {"afresh": True}, PinnedLimits()),
+        (BY_HAND, {"profile": "solo"}, PinnedLimits()),
+        (BY_HAND, {"model": "/another.gguf", "limits.slots": 2}, PinnedLimits(slots=2)),
     ],
 )
-def test_the_files_limits_count_for_its_own_model_and_objective(tmp_path, text, given, wishes):
-    assert over(tmp_path, text, **given).wishes == wishes
+def test_the_files_limits_count_for_its_own_model_and_objective(tmp_path, text, given, pinned):
+    assert over(tmp_path, text, **given).pinned == pinned
 
 
 @pytest.mark.parametrize("pool", ["6k", "8k"])
@@ -64,10 +64,10 @@ def test_a_full_or_a_larger_pool_stays_as_it_was_written(tmp_path, tiny_dense, p
 
 def test_the_trade_spends_the_same_pool_either_way():
     shared = CandidateLimits(slots=4, context=32768, pool=49152, step_tokens=512)
-    private = traded(shared, 32768)
+    private = trade_context(shared, 32768)
     assert (private.context, private.pool, private.shares_pool) == (12288, 49152, False)
-    assert traded(private, 32768) == shared
-    assert traded(shared.model_copy(update={"pool": 4 * 32768}), 32768) is None
+    assert trade_context(private, 32768) == shared
+    assert trade_context(shared.model_copy(update={"pool": 4 * 32768}), 32768) is None
 
 
 def test_documents_add_an_embedder_that_apps_are_told_of(tmp_path, tiny_dense, embedder_model):

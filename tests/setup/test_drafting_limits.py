@@ -5,11 +5,11 @@ from homeserve.models.locate import inspect_model
 from homeserve.sizing.combined import CombinedPlan, SizedModel
 from homeserve.sizing.shape import read_shape
 from homeserve.sizing.survey import survey
-from homeserve.tuning.capacity import BoxCapacity, Wanted
+from homeserve.tuning.capacity import BoxCapacity, ContextGoal
 from tests.support.boxes import box, card
 from tests.support.shaped import SHAPES, with_head, write_shape
 
-WANTED = Wanted(context_tokens=32_768, least_context_tokens=8192)
+WANTED = ContextGoal(context_tokens=32_768, least_context_tokens=8192)
 
 
 def proposed(shape, path, card_gib, **settings):

@@ -8,7 +8,7 @@ from homeserve.config.units import GIB
 from homeserve.loadgen.workload import Workload
 from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.launcher import PrivateDaemon, StartError
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from homeserve.tuning.run import Tuning
 from tests.support.boxes import box
 from tests.support.scripted_server import URL, ScriptedServer, simulate

@@ -10,7 +10,7 @@ from homeserve.setup.handover import Handover
 from homeserve.tui.wizard.app import WizardApp
 from homeserve.tui.wizard.glossary import GLOSSARY
 from homeserve.tui.wizard.step import WizardStep
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 
 PATIENCE_S = 600
 """Enough for the full replay in the screenshots."""

@@ -7,7 +7,7 @@ from homeserve.config.load import load_settings
 from homeserve.config.units import GIB
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.watch import LocalProcess, watching
-from homeserve.tuning.capacity import check_service
+from homeserve.tuning.capacity import check_running_daemon
 from homeserve.values.errors import HomeserveError
 from tests.support.scripted_server import URL, ScriptedServer, simulate
 
@@ -25,7 +25,7 @@ ON_A_CARD = {
 
 def check(monkeypatch, device="auto", **status):
     monkeypatch.setattr(Endpoint, "get_json", lambda *_, **__: ScriptedServer(more_status=status).status())
-    return check_service(load_settings(None, {"device": device}))
+    return check_running_daemon(load_settings(None, {"device": device}))
 
 
 def test_a_service_that_holds_the_gpu_is_named_and_left_alone(monkeypatch):
@@ -34,7 +34,7 @@ def test_a_service_that_holds_the_gpu_is_named_and_left_alone(monkeypatch):
 
 
 def test_a_service_that_leaves_the_gpu_free_is_only_a_caveat(monkeypatch):
-    assert check_service(load_settings()) is None
+    assert check_running_daemon(load_settings()) is None
     assert check(monkeypatch, **ON_A_CARD, state="sleeping", worker_pid=None) is None
     assert "beside this replay" in check(monkeypatch)
     assert "beside this replay" in check(monkeypatch, "cpu", **ON_A_CARD)

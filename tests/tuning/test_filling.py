@@ -2,8 +2,8 @@ import asyncio
 
 from homeserve.config.settings import Settings
 from homeserve.loadgen.server import Server
-from homeserve.tuning.filling import fill_the_rest
 from homeserve.tuning.launcher import private_daemon
+from homeserve.tuning.worst_case import fill_other_models
 from tests.support.daemon import DEFAULTS, merged
 from tests.support.projectors import write_random_projector
 
@@ -17,7 +17,7 @@ def test_the_worst_case_loads_and_fills_every_further_model(tiny_dense, tiny_hyb
 
     async def filled():
         async with private_daemon(settings) as daemon, Server(daemon.url) as server:
-            await fill_the_rest(daemon.url)
+            await fill_other_models(daemon.url)
             return (await server.status()).models
 
     _, coder, search = asyncio.run(filled())
@@ -32,7 +32,7 @@ def test_a_model_that_sees_is_shown_the_largest_picture_that_its_context_holds(t
     async def filled():
         settings = Settings.model_validate(merged(DEFAULTS, seeing))
         async with private_daemon(settings) as daemon, Server(daemon.url) as server:
-            await fill_the_rest(daemon.url)
+            await fill_other_models(daemon.url)
             return (await server.status()).models
 
     (seer,) = asyncio.run(filled())

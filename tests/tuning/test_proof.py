@@ -10,7 +10,7 @@ from homeserve.config.settings import Proof
 from homeserve.config.write import draft_config
 from homeserve.doctor.model import check_proof
 from homeserve.kinds.survey import plan_models
-from homeserve.tuning.proof import describe_today, differences
+from homeserve.tuning.proof import current_proof, differences
 from homeserve.values.engine import EngineParams, Placement, Vision
 from tests.release.fields import released
 from tests.support.boxes import box
@@ -25,7 +25,7 @@ def today(tiny_dense):
     def describe(changes=None, free_gib=32):
         settings = load_settings(None, {"model": str(tiny_dense), **PROVEN, **(changes or {})}).settings
         machine = box(free_gib=free_gib)
-        return describe_today(settings, plan_models(settings, machine, quick=True), machine)
+        return current_proof(settings, plan_models(settings, machine, quick=True), machine)
 
     return describe
 

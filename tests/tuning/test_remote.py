@@ -11,11 +11,11 @@ from homeserve.config.settings import Settings
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.workload import Workload
 from homeserve.tui.roles import screen_console
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from homeserve.tuning.remote import RemoteReplay
 from homeserve.tuning.report.html import html_report
+from homeserve.tuning.report.tables import raw_timings
 from homeserve.tuning.report.terminal import draw_result
-from homeserve.tuning.report.timings import raw_timings
 from homeserve.values.errors import UsageError
 from tests.support.scripted_server import URL, ScriptedServer, simulate
 

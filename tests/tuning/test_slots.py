@@ -4,14 +4,13 @@ import pytest
 from pytest import approx
 
 from homeserve.config.settings import Settings
-from homeserve.loadgen.spells import busy_spells
+from homeserve.loadgen.script import bursts
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.scheduler.costs import StepShape
 from homeserve.scheduler.plan import MemoryTraits
 from homeserve.scheduler.policy import Policy
-from homeserve.tuning.simulation import SimulatedServer
-from homeserve.tuning.step_costs import MeasuredCosts
+from homeserve.tuning.simulation import MeasuredCosts, SimulatedServer
 from homeserve.values.engine import EngineParams
 from homeserve.values.status import SlotWork, StepView
 from tests.support.fake_runner import DENSE, STATEFUL
@@ -115,7 +114,7 @@ def steps(slowness=1.0):
 
 def test_step_costs_are_learned_from_the_plays_and_reach_beyond_them():
     costs = MeasuredCosts([steps(0.9), [], steps(1.1)], MemoryTraits())
-    assert costs.unsteadiness == approx(1.1 / 0.9 - 1)
+    assert costs.speed_variation == approx(1.1 / 0.9 - 1)
     for rows, outputs, depth in [(1, 1, 100), (4, 4, 300), (8, 8, 200), (64, 0, 300), (64, 0, 1500)]:
         shape = StepShape(rows, outputs, depth, depth * max(outputs, 1))
         assert costs.predict(shape) == approx(true_step_s(rows, depth), rel=0.2)
@@ -126,8 +125,8 @@ def test_a_simulated_request_alone_takes_what_its_steps_cost(traits):
     params = EngineParams(4, 4096, 4096, 8, 64, host_cache_bytes=2**20)
     costs = MeasuredCosts([steps()], MemoryTraits())
     server = SimulatedServer(params, Policy.of(Settings()), traits, costs, 30)
-    spell = next(busy_spells(load_workload("household"), 1e-5, TokenEstimator(), 4096))
-    for shape, sample in zip(spell, server.play(spell), strict=True):
+    burst = next(bursts(load_workload("household"), 1e-5, TokenEstimator(), 4096))
+    for shape, sample in zip(burst, server.play(burst), strict=True):
         assert sample.output_tokens == shape.reply_tokens
         if shape.kind.name == "speaker":  # its 300 tokens of system prompt are cached
             assert sample.ttft_s < 2 * true_step_s(shape.new_tokens + 8, 300)

@@ -21,8 +21,7 @@ from homeserve.tui.roles import Shade
 from homeserve.tui.text import count
 from homeserve.tui.theme import ThemedApp
 from homeserve.tui.top.hardware_panel import box_height, draw_box
-from homeserve.tui.top.headline import draw_headline, draw_headline_without_reading, warnings
-from homeserve.tui.top.models import draw_models
+from homeserve.tui.top.header import draw_headline, draw_headline_without_reading, draw_models, warnings
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, in_display_order, requests_caption
 from homeserve.tui.top.speed import Speed, drafts_caption, draw_digest
@@ -200,7 +199,7 @@ class Dashboard(Screen[None]):
             return
         self.remove_class("offline")
         self._show_warnings(warnings(status))
-        tracks = self._share_out_height(status)
+        tracks = self._size_panels(status)
         drawings: dict[str, Drawing] = {
             "headline": lambda width, _: [draw_headline(status, width)],
             "requests": partial(draw_requests, status, self.selected_id),
@@ -227,7 +226,7 @@ class Dashboard(Screen[None]):
         set_caption(speed, f"{percentile}peak {count(max(rates))} tok/s")
         speed.border_title = " · ".join(filter(None, ("Speed", drafts_caption(status))))
 
-    def _share_out_height(self, status: DaemonStatus) -> int:
+    def _size_panels(self, status: DaemonStatus) -> int:
         """Set the heights of the panels that vary, and return how many slots the timeline has room for."""
         height = self.size.height - 2  # less the headline and the footer
         models = self._panel("models")

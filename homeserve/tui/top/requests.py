@@ -4,7 +4,7 @@ from rich.text import Text
 
 from homeserve.status import DaemonStatus, ModelStatus
 from homeserve.tui.text import Column, count, fit, fit_owner, heading_row, meter, row
-from homeserve.tui.top.headline import STATE_TITLES
+from homeserve.tui.top.header import STATE_TITLES
 from homeserve.values.status import Phase, RequestView
 from homeserve.values.text import MISSING, counted, format_duration, inert
 

@@ -5,8 +5,7 @@ from rich.text import Text
 from homeserve.status import DaemonStatus
 from homeserve.tui.text import count
 from homeserve.tui.top.hardware_panel import box_height, draw_box
-from homeserve.tui.top.headline import STATE_TITLES, draw_headline, warnings
-from homeserve.tui.top.models import draw_models
+from homeserve.tui.top.header import STATE_TITLES, draw_headline, draw_models, warnings
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, requests_caption
 from homeserve.tui.top.speed import drafts_caption

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 
 from homeserve.sizing.views import verdict_line
 from homeserve.threads import in_thread
-from homeserve.tui.wizard.levels import LEVEL_HEADING, LEVEL_TERMS, level_line
+from homeserve.tui.wizard.replay import LEVEL_HEADING, LEVEL_TERMS, level_line
 from homeserve.tui.wizard.step import WizardStep
 from homeserve.tui.wizard.widgets import Item, Menu, Page, Prose, marked
 from homeserve.tuning.report.terminal import draw_sentences
@@ -63,7 +63,7 @@ class ChooseStep(WizardStep):
         elif option.proven:
             note = Text("✓ proven", "good")
         else:
-            labels = {self.setup.wishes.slots: "yours", self.setup.recommended_slots: "recommended"}
+            labels = {self.setup.pinned.slots: "yours", self.setup.recommended_slots: "recommended"}
             note = Text(labels.get(slots, ""), "accent")
         limits = option.limits if isinstance(option, Recommendation) else None
         return Text.assemble(level_line(self._tuning.result, slots, limits), "  ", note)

@@ -69,7 +69,7 @@ class BoxStep(WizardStep):
             super().action_next()
 
     def action_device(self, device: str) -> None:
-        with self.refusing():
+        with self.showing_errors():
             self.setup.change({"device": device})
             self.action_look()
 

@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from homeserve.config.units import MIB
-from homeserve.setup.wishes import Wishes, traded
+from homeserve.setup.pinned import PinnedLimits, trade_context
 from homeserve.sizing import views
 from homeserve.sizing.search import GRID_SLOTS, grid
 from homeserve.tui.wizard.memory_figures import describe_trade, figures
@@ -64,7 +64,7 @@ class MemoryStep(WizardStep):
 
     def allows(self, action: str) -> bool:
         fits = self._estimate.fits
-        return {"fit": not fits, "automatic": fits and self.setup.wishes != Wishes()}.get(action, True)
+        return {"fit": not fits, "automatic": fits and self.setup.pinned != PinnedLimits()}.get(action, True)
 
     def action_next(self) -> None:
         if self._estimate.fits:
@@ -73,49 +73,49 @@ class MemoryStep(WizardStep):
             self.say("These limits do not fit. Turn a dial down, or press f to make them fit.", "bad")
 
     def action_fit(self) -> None:
-        with self.refusing():
+        with self.showing_errors():
             price = self.setup.make_it_fit()
             self._show()
             self.say(price, "warn")
 
     def action_automatic(self) -> None:
-        self.setup.wish(Wishes())
+        self.setup.pin(PinnedLimits())
         self._show()
 
     def action_trade(self) -> None:
         if other := self._traded(self.setup.limits):
-            self.setup.wish(self.setup.wishes.fixed_at(other.slots, other.context, other.pool))
+            self.setup.pin(self.setup.pinned.fixed_at(other.slots, other.context, other.pool))
             self._show()
 
     def _traded(self, limits: CandidateLimits) -> CandidateLimits | None:
         wanted = self.setup.objective.context_tokens
-        return traded(limits, min(wanted, self.setup.box.planner.shape.trained_tokens or wanted))
+        return trade_context(limits, min(wanted, self.setup.box.planner.shape.trained_tokens or wanted))
 
     def action_turn(self, by: int) -> None:
         setup = self.setup
-        wishes, limits, memory, shape = (
-            setup.wishes,
+        pinned, limits, memory, shape = (
+            setup.pinned,
             setup.limits,
             setup.settings.memory,
             setup.box.planner.shape,
         )
-        with self.refusing():
+        with self.showing_errors():
             match self._menu.value:
                 case "Slots":
-                    setup.wish(
+                    setup.pin(
                         replace(
-                            wishes, slots=_turned(sorted({*GRID_SLOTS, 3, 6, limits.slots}), limits.slots, by)
+                            pinned, slots=_turned(sorted({*GRID_SLOTS, 3, 6, limits.slots}), limits.slots, by)
                         )
                     )
                 case "Context":
                     most = shape.trained_tokens or _LONGEST_CONTEXT_TOKENS
                     tokens = _turned(_notches(0, limits.context, most), limits.context, by)
-                    pool = wishes.pool_tokens and max(wishes.pool_tokens, tokens)
-                    setup.wish(replace(wishes, context_tokens=tokens, pool_tokens=pool))
+                    pool = pinned.pool_tokens and max(pinned.pool_tokens, tokens)
+                    setup.pin(replace(pinned, context_tokens=tokens, pool_tokens=pool))
                 case "Pool":
                     notches = _notches(limits.context, limits.pool, limits.slots * limits.context)
-                    setup.wish(
-                        wishes.fixed_at(limits.slots, limits.context, _turned(notches, limits.pool, by))
+                    setup.pin(
+                        pinned.fixed_at(limits.slots, limits.context, _turned(notches, limits.pool, by))
                     )
                 case "Cache type":
                     types = list(filter(shape.cache.supports, dict.fromkeys([*_CACHE_TYPES, memory.kv_type])))

@@ -9,14 +9,12 @@ from textual.app import ComposeResult
 
 from homeserve.config import paths
 from homeserve.hardware import read_machine
-from homeserve.setup.downloads import Files, missing_files
-from homeserve.setup.offers import ModelOffer, default_offer, list_offers
+from homeserve.setup.offers import Files, ModelOffer, default_offer, list_offers, missing_files
 from homeserve.threads import in_thread
 from homeserve.tui.text import Column, row
 from homeserve.tui.widgets import Confirm
-from homeserve.tui.wizard.dialogs import AskForText
 from homeserve.tui.wizard.step import WizardStep
-from homeserve.tui.wizard.widgets import Item, Menu, Prose, marked, plain
+from homeserve.tui.wizard.widgets import AskForText, Item, Menu, Prose, marked, plain
 from homeserve.tuning.capacity import BoxCapacity, fetch_models
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_bytes, format_forecast
@@ -112,7 +110,7 @@ class ModelStep(WizardStep):
             self._use(box)
 
     def _use(self, box: BoxCapacity) -> None:
-        with self.refusing():
+        with self.showing_errors():
             self.setup.use_box(box)
             super().action_next()
 

@@ -1,4 +1,4 @@
-"""The wizard's Replay step: measure 1, 2, 4 and 8 requests at once, and show the charts and figures."""
+"""The wizard's Replay step: measure 1, 2, 4 and 8 requests at once, and show charts and a table of them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,25 +8,103 @@ from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.color import Color
 from textual.containers import Horizontal
+from textual_plotext import PlotextPlot
 
 from homeserve.loadgen.metrics import Measurement
 from homeserve.threads import in_thread
-from homeserve.tui.wizard.chart import Chart
-from homeserve.tui.wizard.levels import LEVEL_HEADING, LEVEL_TERMS, TOTAL_NOTE, level_line
+from homeserve.tui.roles import COLOURS
+from homeserve.tui.text import Column, heading_row, row
 from homeserve.tui.wizard.step import WizardStep
 from homeserve.tui.wizard.widgets import Menu, Page, Prose, labelled, plain
 from homeserve.tuning.caveats import batching_pays, describe_batching
+from homeserve.tuning.objective import LEVELS
 from homeserve.tuning.progress import ReplayProgress
 from homeserve.tuning.report import tables
 from homeserve.tuning.report.terminal import draw_sentences, draw_table
-from homeserve.tuning.result import ReplayResult
-from homeserve.values.text import format_forecast
+from homeserve.tuning.result import GOOD_SHARE, CandidateLimits, ReplayResult
+from homeserve.values.text import MISSING, format_duration, format_forecast, format_rate, format_tokens
 
+_COLUMNS = (
+    Column("slots", 5, "right"),
+    Column("context", 7, "right"),
+    Column("pool", 6, "right"),
+    Column("total", 10, "right"),
+    Column("one reply", 11, "right"),
+    Column("first word", 11, "right"),
+    Column("on time", 7, "right"),
+)
+LEVEL_HEADING = heading_row(_COLUMNS).plain
+LEVEL_TERMS = ("context", "pool", "total", "one reply", "first word", "on time")
+TOTAL_NOTE = "The total counts reading time too, so it can be below one reply's pace."
 _CHARTS: dict[str, Callable[[Measurement], float | None]] = {
     "Total tokens a second": lambda play: play.output_tokens_per_s,
     "Seconds to the first word": lambda play: play.ttft_s.p95 if play.ttft_s else None,
 }
+
+
+def level_line(result: ReplayResult, slots: int, limits: CandidateLimits | None = None) -> Text:
+    """Draw the table row for a number of slots, with `limits` or else those that the replay used."""
+    fit, level = result.fit(slots), result.level(slots)
+    trial = result.demand.trial(slots) if result.demand else None
+    missing = on_time = Text(MISSING, "muted")
+    if trial:
+        on_time = Text(f"{trial.goodput:.0%}", "good" if trial.goodput >= GOOD_SHARE else "warn")
+    limits = limits or (fit.limits if fit else None)
+    sizes = map(format_tokens, (limits.context, limits.pool)) if limits else (missing, missing)
+    speeds = (level.output_tokens_per_s, level.reply_tokens_per_s) if level else (None, None)
+    return row(
+        _COLUMNS,
+        str(slots),
+        *sizes,
+        *(f"{format_rate(speed)} tok/s" if speed else missing for speed in speeds),
+        format_duration(level.ttft_s.p95) if level and level.ttft_s else missing,
+        on_time,
+    )
+
+
+class Chart(PlotextPlot):
+    """A plot of one figure against concurrency, for continuous and for static batching."""
+
+    def __init__(self, title: str, figure: Callable[[Measurement], float | None]) -> None:
+        super().__init__(classes="panel")
+        self.border_title = title
+        self.border_subtitle = "[$role-accent]●[/] continuous [$role-voice]○[/] static"
+        self._figure = figure
+        self._result: ReplayResult | None = None
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self._result))
+
+    def show(self, result: ReplayResult | None) -> None:
+        self._result = result
+        slots = [fit.slots for fit in result.fits] if result else list(LEVELS)
+        levels = result.levels if result else []
+        plot = self.plt
+        plot.clear_data()
+        plot.frame(False)
+        highest = 0.0
+        for role, mark, plays in (
+            ("voice", "○", [level.static for level in levels]),
+            ("accent", "●", levels),
+        ):
+            points = {
+                slots.index(play.concurrency): y for play in plays if play and (y := self._figure(play))
+            }
+            if points:
+                looks = COLOURS[role]
+                colour = Color.parse(looks.dark if self.app.current_theme.dark else looks.light).rgb
+                plot.plot(list(points), list(points.values()), marker="braille", color=colour)
+                plot.scatter(list(points), list(points.values()), marker=mark, color=colour)
+                highest = max(highest, *points.values())
+        top = highest or 1.0
+        plot.xlim(-0.1, len(slots) - 0.9)
+        plot.xticks(list(range(len(slots))), [str(each) for each in slots])
+        plot.ylim(0, top)
+        ticks = [0, top / 2, top]
+        plot.yticks(ticks, [f"{tick:,.0f} " if top >= 20 else f"{tick:.2g} " for tick in ticks])
+        self.refresh()
 
 
 class ReplayStep(WizardStep):
@@ -87,7 +165,7 @@ class ReplayStep(WizardStep):
         if self._measured:
             super().action_next()
         elif self._menu.value == "skip":
-            with self.refusing():
+            with self.showing_errors():
                 self.setup.new_tuning()
                 super().action_next()
         else:

@@ -37,10 +37,10 @@ class SaveStep(WizardStep):
             yield Prose(id="preview")
 
     def on_mount(self) -> None:
-        self.say(*self._standing())
+        self.say(*self._verdict())
         self._preview()
 
-    def _standing(self) -> tuple[str, str]:
+    def _verdict(self) -> tuple[str, str]:
         chosen = self.setup.chosen
         assert chosen is not None
         if not chosen.proven:
@@ -50,7 +50,7 @@ class SaveStep(WizardStep):
         return f"{chosen.limits}, proven.", "good"
 
     def _preview(self) -> None:
-        with self.refusing():
+        with self.showing_errors():
             draft = self._draft = self.setup.draft()
             if draft.previous_text is None:
                 note, lines = "a new file", _yaml_lines(draft.text)
@@ -72,7 +72,7 @@ class SaveStep(WizardStep):
         self._preview()
 
     def action_next(self) -> None:
-        with self.refusing():
+        with self.showing_errors():
             if self._draft:
                 self.handover.save(self._draft)
                 super().action_next()

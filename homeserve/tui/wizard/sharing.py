@@ -13,9 +13,8 @@ from homeserve.client.apps import APPS
 from homeserve.config.image import in_image
 from homeserve.setup.sharing import check_people, split_names
 from homeserve.setup.uses import USES
-from homeserve.tui.wizard.dialogs import AskForText
 from homeserve.tui.wizard.step import WizardStep
-from homeserve.tui.wizard.widgets import Item, Menu, Prose, labelled, marked, plain, tickable
+from homeserve.tui.wizard.widgets import AskForText, Item, Menu, Prose, labelled, marked, plain, tickable
 from homeserve.values.text import format_tokens, inert
 
 _NOTES = {
@@ -76,7 +75,7 @@ class SharingStep(WizardStep):
         # Enter on one of these lines also selects it.
         if choice in ("box", "network"):
             self.action_tick()
-        with self.refusing():
+        with self.showing_errors():
             if unanswered := self._unanswered(choice):
                 self._fill(unanswered)
                 self.action_tick()
@@ -120,7 +119,7 @@ class SharingStep(WizardStep):
 
     def on_menu_moved(self) -> None:
         choice = self._menu.value
-        with self.refusing():
+        with self.showing_errors():
             cautions = [*self._too_short(choice), *self.setup.sharing.cautions(self.setup.keys)]
             note = plain(_NOTES.get(choice) or self._about_app(choice), "muted")
             self.query_one("#message", Prose).show(note, *(marked(each, "warn") for each in cautions[:1]))

@@ -18,11 +18,10 @@ from homeserve.client.instructions import Instruction
 from homeserve.models.locate import STARTER, STARTER_NOTICE
 from homeserve.setup import starting
 from homeserve.setup.invitation import QR_STYLE, Invitation
-from homeserve.setup.starting import Start
+from homeserve.setup.starting import StartOption
 from homeserve.threads import in_thread
-from homeserve.tui.wizard.dialogs import Sheet
 from homeserve.tui.wizard.step import WizardStep
-from homeserve.tui.wizard.widgets import Item, Menu, Page, Prose, labelled, marked, plain
+from homeserve.tui.wizard.widgets import Item, Menu, Page, Prose, TextDialog, labelled, marked, plain
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import inert
 
@@ -34,7 +33,7 @@ class StartStep(WizardStep):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "next", "Do it")]
 
     def body(self) -> ComposeResult:
-        self._menu: Menu[Start | None] = Menu()
+        self._menu: Menu[StartOption | None] = Menu()
         yield self._menu
         with Page():
             yield Prose(id="detail")
@@ -46,8 +45,8 @@ class StartStep(WizardStep):
     async def _look(self) -> None:
         self._fill(await in_thread(lambda: starting.ways_to_start(self.handover.loaded, self.setup.path)))
 
-    def _fill(self, ways: list[Start]) -> None:
-        items: list[Item[Start | None]] = [labelled(way, way.title) for way in ways]
+    def _fill(self, ways: list[StartOption]) -> None:
+        items: list[Item[StartOption | None]] = [labelled(way, way.title) for way in ways]
         self._menu.fill([*items, labelled(None, "Not now")], next(iter(ways), None))
         self.on_menu_moved()
 
@@ -70,12 +69,12 @@ class StartStep(WizardStep):
         if (way := self._menu.value) is None:
             super().action_next()
             return
-        with self.refusing():
+        with self.showing_errors():
             if way.kind in ("system", "user"):
                 self._install(way)
-            self.start("Loading the model", partial(self._hear, way))
+            self.start("Loading the model", partial(self._start_and_ask, way))
 
-    def _install(self, way: Start) -> None:
+    def _install(self, way: StartOption) -> None:
         """Leave the screen to run the service's installer. If it fails, wait for Enter so it can be read."""
         failure = None
         with contextlib.nullcontext() if self.app.is_headless else self.app.suspend():
@@ -89,7 +88,7 @@ class StartStep(WizardStep):
         if failure:
             raise failure
 
-    async def _hear(self, way: Start) -> None:
+    async def _start_and_ask(self, way: StartOption) -> None:
         handover = self.handover
         try:
             if way.kind == "terminal":
@@ -120,7 +119,7 @@ class ReadyStep(WizardStep):
 
     def on_mount(self) -> None:
         handover = self.handover
-        self.query_one("#intro", Prose).show(*self._news())
+        self.query_one("#intro", Prose).show(*self._outcome())
         names: dict[Invitation | str | None, str] = {
             **{each: f"{each.name}'s invitation" for each in handover.invitations},
             **{name: f"Settings for {APPS[name].title}" for name in handover.app_settings},
@@ -133,7 +132,7 @@ class ReadyStep(WizardStep):
             *[Text(printed, "muted")] * (len(names) > 1),
         )
 
-    def _news(self) -> Iterator[RenderableType]:
+    def _outcome(self) -> Iterator[RenderableType]:
         handover, answer = self.handover, self.handover.answer
         where = f" at {handover.address}" if self.setup.sharing.knows_address else ""
         if answer is None:
@@ -159,10 +158,12 @@ class ReadyStep(WizardStep):
             self.app.exit(True)
             return
         if isinstance(choice, Invitation):
-            sheet = Sheet("", _invitation(choice, self.handover.typed("key", "revoke", choice.name)))
+            dialog = TextDialog(
+                "", _invitation(choice, self.handover.command_line("key", "revoke", choice.name))
+            )
         else:
-            sheet = Sheet(APPS[choice].title, *_instructions(self.handover.app_settings[choice]))
-        self.app.push_screen(sheet, lambda _: self._menu.action_move(1))
+            dialog = TextDialog(APPS[choice].title, *_instructions(self.handover.app_settings[choice]))
+        self.app.push_screen(dialog, lambda _: self._menu.action_move(1))
 
 
 def _invitation(invitation: Invitation, revoke: str) -> Table:

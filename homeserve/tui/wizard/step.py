@@ -18,9 +18,8 @@ from homeserve.setup.handover import Handover
 from homeserve.setup.uses import USES
 from homeserve.tui.text import fit, meter, spread_apart
 from homeserve.tui.widgets import Lines
-from homeserve.tui.wizard.dialogs import Sheet
 from homeserve.tui.wizard.glossary import explain
-from homeserve.tui.wizard.widgets import Page, Prose, marked
+from homeserve.tui.wizard.widgets import Page, Prose, TextDialog, marked
 from homeserve.tuning.progress import ReplayProgress
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import format_forecast, format_tokens, inert
@@ -77,8 +76,8 @@ class WizardStep(Screen[None]):
         yield Footer(compact=True)
 
     def on_mount(self) -> None:
-        self.query_one("#trail", Lines).show(self._trail)
-        self.query_one("#rail", Lines).show(self._rail)
+        self.query_one("#trail", Lines).show(self._breadcrumbs)
+        self.query_one("#rail", Lines).show(self._sidebar)
         self.set_interval(_TICK_S, self._tick)
 
     @property
@@ -114,7 +113,7 @@ class WizardStep(Screen[None]):
             self.say("Cancelled.", "warn")
 
     def action_explain(self) -> None:
-        self.app.push_screen(Sheet("What the words on this screen mean", explain(self.TERMS)))
+        self.app.push_screen(TextDialog("What the words on this screen mean", explain(self.TERMS)))
 
     def action_scroll(self, lines: int) -> None:
         self.query_one(Page).scroll_relative(y=lines, animate=False)
@@ -123,7 +122,7 @@ class WizardStep(Screen[None]):
         self.query_one("#message", Prose).show(*([marked(text, role)] if text else []))
 
     @contextlib.contextmanager
-    def refusing(self) -> Iterator[None]:
+    def showing_errors(self) -> Iterator[None]:
         """Catch a HomeserveError in the block, and show it in the step's message line."""
         try:
             yield
@@ -135,7 +134,7 @@ class WizardStep(Screen[None]):
 
         async def run() -> None:
             try:
-                with self.refusing():
+                with self.showing_errors():
                     await work()
             finally:
                 self._job = None
@@ -178,14 +177,14 @@ class WizardStep(Screen[None]):
             meter([(done_share or 0, "accent")], 1, width),
         ]
 
-    def _trail(self, width: int, height: int) -> Sequence[Text]:
+    def _breadcrumbs(self, width: int, height: int) -> Sequence[Text]:
         names = [
             Text(name, "good" if number < self.position else "muted") for number, name in enumerate(NAMES)
         ]
         names[self.position] = Text.assemble((self.NAME, "accent"), style="bold")
         return [fit(Text(" › ", "faint").join(names), width)]
 
-    def _rail(self, width: int, height: int) -> Sequence[Text]:
+    def _sidebar(self, width: int, height: int) -> Sequence[Text]:
         lines = [Text.assemble(("homeserve", "bold"), (" setup", "muted")), Text()]
         for number, name in enumerate(NAMES):
             done = number < self.position
@@ -193,12 +192,14 @@ class WizardStep(Screen[None]):
             lines.append(
                 Text.assemble(("✓" if done else str(number + 1), role), "  ", (name, "" if done else role))
             )
-            lines.append(fit(Text(f"   {inert(_decided(self.setup, name)) if done else ''}", "muted"), width))
+            lines.append(
+                fit(Text(f"   {inert(_summary_of(self.setup, name)) if done else ''}", "muted"), width)
+            )
             lines += [Text()] * (height >= 2 + 3 * len(NAMES))
         return lines
 
 
-def _decided(setup: Setup, name: str) -> str:
+def _summary_of(setup: Setup, name: str) -> str:
     chosen = setup.chosen
     match name:
         case "This box":

@@ -60,7 +60,7 @@ class UsesStep(WizardStep):
 
     def action_tick(self) -> None:
         setup, choice = self.setup, self._menu.value
-        with self.refusing():
+        with self.showing_errors():
             if choice == "recorded":
                 setup.plays_recorded = not setup.plays_recorded
                 setup.forget_measurements()
@@ -73,7 +73,7 @@ class UsesStep(WizardStep):
     def action_embedder(self, by: int) -> None:
         names = [model.name for model in embedders()]
         self.setup.embedder = names[(names.index(self.setup.embedder) + by) % len(names)]
-        with self.refusing():
+        with self.showing_errors():
             self.setup.set_uses(self._ticked)
             self.on_menu_moved()
 
@@ -100,14 +100,14 @@ class UsesStep(WizardStep):
         self.on_menu_moved()
 
     def on_menu_moved(self) -> None:
-        choice, habits = self._menu.value, self.setup.habits
+        choice, overlap = self._menu.value, self.setup.overlap
         self.refresh_bindings()
         if choice == "documents":
             self.say(self._about_documents())
         elif choice in USES:
             self.say(_NOTES[choice])
-        elif habits:
-            self.say(" ".join(habits.sentences()), "warn" if habits.rarely_overlap else "muted")
+        elif overlap:
+            self.say(" ".join(overlap.sentences()), "warn" if overlap.rarely_overlap else "muted")
         else:
             self.say(load_profile(choice).summary)
 

@@ -1,12 +1,15 @@
 """A replay's result as tables of text, for the terminal and the HTML page, and its raw timings as CSV."""
 
+import csv
+import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from homeserve.loadgen.metrics import Figures, Measurement, Percentile, SampledSpread
+from homeserve.loadgen.sample import Sample
 from homeserve.tuning.recommend import describe_demand
 from homeserve.tuning.result import ReplayResult
-from homeserve.values.text import MISSING, format_bytes, format_duration, format_forecast, format_rate
+from homeserve.values.text import MISSING, format_bytes, format_duration, format_forecast, format_rate, inert
 
 LEGEND = f"* Too few samples for this percentile to be trusted.  {MISSING} Not measured."
 _LEVEL_MEANS = {
@@ -22,6 +25,7 @@ _SPREADS = {
     "queue": "queue_s",
     "completion": "completion_s",
 }
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,3 +244,23 @@ def detail_tables(measured: Measurement) -> list[Table]:
         Table("Requests", ["class", *outcomes, "output/s", "prompt/s", "peak KV", "pauses"], counts),
         Table("Seconds, p50/p95/p99 (samples)", ["class", *spreads], times),
     ]
+
+
+def raw_timings(result: ReplayResult) -> str:
+    """Return CSV with a row for each request of each run. Its columns are public: only add, at the end."""
+    output = io.StringIO()
+    names = [name for name in (*Sample.model_fields, *Sample.model_computed_fields) if name != "itl_s"]
+    writer = csv.writer(output)
+    writer.writerow(["play", "concurrency", *names])
+    for kind, play in result.plays():
+        for sample in play.samples:
+            writer.writerow([kind, play.concurrency, *(_cell(getattr(sample, name)) for name in names)])
+    return output.getvalue()
+
+
+def _cell(value: object) -> object:
+    """Make untrusted text safe for a spreadsheet: no escape codes, and nothing that reads as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = inert(value).strip()
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text

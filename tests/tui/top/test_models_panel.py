@@ -1,4 +1,4 @@
-from homeserve.tui.top.models import draw_models
+from homeserve.tui.top.header import draw_models
 from homeserve.tui.top.status_lines import draw_report
 from tests.support.readings import make_model, make_status, make_view
 

@@ -10,7 +10,7 @@ from homeserve.config import paths
 from homeserve.history.store import append_records
 from homeserve.tui.wizard import hardware_step, model
 from homeserve.tuning import capacity
-from homeserve.tuning.options import ReplayOptions
+from homeserve.tuning.objective import ReplayOptions
 from tests.support import boxes
 from tests.support.hub import running_hub
 from tests.support.records import make_record

@@ -11,9 +11,9 @@ from homeserve.loadgen.plan import LoadPlan
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.watch import LocalProcess
 from homeserve.tuning.launcher import StartError
-from homeserve.tuning.progress import Timekeeper
+from homeserve.tuning.progress import ProgressTracker
 from homeserve.tuning.result import Breach, CandidateLimits, Level, ReplayResult
-from homeserve.tuning.rules import Rules, short_of_room
+from homeserve.tuning.rules import StopRules, no_room_breach
 
 Batching = Literal["continuous", "static"]
 ServerFor = Callable[[int, Batching], contextlib.AbstractAsyncContextManager[tuple[Server, LocalProcess]]]
@@ -21,13 +21,13 @@ ServerFor = Callable[[int, Batching], contextlib.AbstractAsyncContextManager[tup
 
 
 @dataclass(frozen=True, slots=True)
-class Climb:
+class ConcurrencySweep:
     """Runs the levels in order and adds each to `result`, on our own daemons or on any other server."""
 
     result: ReplayResult
-    rules: Rules
+    rules: StopRules
     plan: LoadPlan
-    time: Timekeeper
+    tracker: ProgressTracker
     server_for: ServerFor
     start_s: float = 0.0
     """How long `server_for` takes to start a server."""
@@ -64,13 +64,13 @@ class Climb:
             if result.stopped_by:
                 break
         if not result.stopped_by and (left_out := result.fits[len(levels) :]):
-            result.stopped_by = short_of_room(left_out[0])
+            result.stopped_by = no_room_breach(left_out[0])
         if static_baselines == "last" and (safe := [each for each in result.levels if each.safe]):
             await self._add_baseline(safe[-1], later=[])
 
     def _in_time(self, level: int) -> bool:
-        expected_s = self.time.pace * (self.start_s + self.plan.expected_s(level))
-        return self.time.elapsed_s + expected_s <= self.deadline_s
+        expected_s = self.tracker.pace * (self.start_s + self.plan.expected_s(level))
+        return self.tracker.elapsed_s + expected_s <= self.deadline_s
 
     def _note_plan(self) -> None:
         self.result.workload.scale = self.plan.scale
@@ -90,10 +90,10 @@ class Climb:
         name = _stage_name(plan, level) + (", static" if batching == "static" else "")
         later_s = sum(self.start_s + plan.expected_s(each) for each in later)
         async with (
-            self.time.stage(name, len(plan.shapes(level)), self.start_s + plan.expected_s(level), later_s),
+            self.tracker.stage(name, len(plan.shapes(level)), self.start_s + plan.expected_s(level), later_s),
             self.server_for(level, batching) as (server, process),
         ):
-            return await plan.play(server, level, self.result.targets, process, self.time.count)
+            return await plan.play(server, level, self.result.targets, process, self.tracker.count)
 
     def _add(self, measured: Measurement) -> Level:
         result, total = self.result, measured.output_tokens_per_s

@@ -9,7 +9,7 @@ from homeserve.config.dotted import flatten
 from homeserve.config.load import VARIABLE_KEYS, LoadedConfig
 from homeserve.config.settings import MAX_TOKENS
 from homeserve.sizing.cache import CELL_PADDING
-from homeserve.tuning.capacity import BoxCapacity, Wanted
+from homeserve.tuning.capacity import BoxCapacity, ContextGoal
 from homeserve.tuning.objective import Objective
 from homeserve.tuning.result import CandidateLimits
 
@@ -20,7 +20,7 @@ _SHORTEST_DEFAULT_TOKENS = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class PinnedLimits:
     slots: int | None = None
     context_tokens: int | None = None
     pool_tokens: int | None = None
@@ -34,14 +34,14 @@ class Wishes:
         in_file = {key for key, _ in flatten(data)} if isinstance(data, dict) else set()
         limits = loaded.settings.limits
         named = ("slots", "context", "pool")
-        wishes = cls(
+        pinned = cls(
             *(getattr(limits, name) if f"limits.{name}" in keys | in_file else None for name in named)
         )
         if "limits.context" in keys:  # the file's pool was sized for the file's context
-            return wishes if "limits.pool" in keys else replace(wishes, pool_tokens=None)
-        if wishes.slots and wishes.context_tokens:
-            return replace(wishes, pool_tokens=limits.pool or FULL_POOL, step_tokens=limits.step_tokens)
-        return wishes
+            return pinned if "limits.pool" in keys else replace(pinned, pool_tokens=None)
+        if pinned.slots and pinned.context_tokens:
+            return replace(pinned, pool_tokens=limits.pool or FULL_POOL, step_tokens=limits.step_tokens)
+        return pinned
 
     @property
     def complete(self) -> bool:
@@ -56,7 +56,7 @@ class Wishes:
         """Return full limits: each pinned value, even if it does not fit, and else the most that does."""
         slots, step_tokens = self.slots or usual_slots, self.step_tokens or box.settings.limits.step_tokens
         fitted = box.fit(
-            slots, step_tokens, Wanted.of(objective, self.context_tokens, self.pool_tokens)
+            slots, step_tokens, ContextGoal.of(objective, self.context_tokens, self.pool_tokens)
         ).limits
         context = self.context_tokens or max(fitted.context if fitted else 0, _SHORTEST_DEFAULT_TOKENS)
         if not self.complete:
@@ -66,7 +66,7 @@ class Wishes:
         return limits.with_pool(slots * context if pool == FULL_POOL else pool)
 
 
-def traded(limits: CandidateLimits, longest_tokens: int) -> CandidateLimits | None:
+def trade_context(limits: CandidateLimits, longest_tokens: int) -> CandidateLimits | None:
     """Switch the same pool between a long context that slots share and a short one that never pauses."""
     if limits.shares_pool:
         context = limits.pool // limits.slots // CELL_PADDING * CELL_PADDING
