@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from homeserve.doctor.findings import Finding, note, ok, warning
-from homeserve.history.overlap import measure_overlap
-from homeserve.history.summary import per_token_s
+from homeserve.history.summary import measure_overlap, per_token_s
 from homeserve.values.records import Record
 
 ENOUGH_REQUESTS = 20

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from homeserve.history.overlap import measure_overlap
+from homeserve.history.summary import measure_overlap
 from homeserve.loadgen.workload import LONGEST_TOKENS, RECORDED, RequestKind, Workload
 from homeserve.values.errors import HomeserveError
 from homeserve.values.records import Record

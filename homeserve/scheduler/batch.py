@@ -35,7 +35,7 @@ class StepConditions(NamedTuple):
     """Cells that are free, or can be freed without pausing a request."""
 
 
-class _Option(NamedTuple):
+class _PrefillOption(NamedTuple):
     """A candidate prefill step: `size` prompt tokens, with or without the pending decodes."""
 
     size: int
@@ -66,12 +66,12 @@ class Batcher:
 
         If mixing decodes with a chunk costs more than running them apart, the two kinds of step alternate.
         """
-        running = _sharing_a_step(running)
+        running = _allowed_together(running)
         decoding = [request for request in running if request.decoding]
         prefilling = self._ranking.for_prefill(request for request in running if not request.decoding)
         decodes = [request.chunk(1) for request in decoding]
         if not prefilling:
-            return self._write(decoding, decodes, around) if decoding else Plan([], [])
+            return self._plan_decode(decoding, decodes, around) if decoding else Plan([], [])
         if decoding and self._decodes_waited:
             return self._plan(decodes, around)
 
@@ -79,7 +79,7 @@ class Batcher:
             prefilling = [r for r in prefilling if self._ranking.rank(r) == self._ranking.rank(prefilling[0])]
         limit_s = self._pause_limit_s(decoding)
         best = self._best_option(prefilling, decodes, around, _PAUSE_MARGIN * limit_s)
-        if self._catch_up_s > 0 and self._readers_lag(decoding, prefilling[0], now_s + best.pause_s):
+        if self._catch_up_s > 0 and self._replies_lag(decoding, prefilling[0], now_s + best.pause_s):
             return self._plan(decodes, around)
         plan = self._plan(decodes * best.decodes_ride + best.prompts, around)
         plan.over_target = best.pause_s > limit_s
@@ -102,8 +102,8 @@ class Batcher:
         self._catch_up_s = _CATCH_UP_SHARE * step_s if read_prompt else self._catch_up_s - step_s
         self._decodes_waited = any(request.decoding and request not in served for request in running)
 
-    def _write(self, decoding: list[Request], decodes: list[Chunk], around: StepConditions) -> Plan:
-        limit_s = min(_PAUSE_MARGIN * self._pause_limit_s(decoding), self._newcomer_s)
+    def _plan_decode(self, decoding: list[Request], decodes: list[Chunk], around: StepConditions) -> Plan:
+        limit_s = min(_PAUSE_MARGIN * self._pause_limit_s(decoding), self._longest_step_s)
         plan = self._plan(decodes, around)
         paces = [self._ranking.policy.classes[r.job.request_class].pace_tokens_per_s for r in decoding]
         self._drafting.extend(plan, decoding, paces, limit_s, around.spare_cells - len(decodes))
@@ -111,27 +111,29 @@ class Batcher:
 
     def _best_option(
         self, prefilling: list[Request], decodes: list[Chunk], around: StepConditions, limit_s: float
-    ) -> _Option:
+    ) -> _PrefillOption:
         """Pick the step size that finishes the prompts soonest, with a penalty for long pauses."""
         owed = sum(request.owed_in_one_chunk for request in prefilling)
-        aim_s = (self._ranking.policy.step_aim_s or math.inf) if math.isfinite(limit_s) else self._newcomer_s
+        aim_s = (
+            (self._ranking.policy.step_aim_s or math.inf) if math.isfinite(limit_s) else self._longest_step_s
+        )
         decodes_s = self._predict(decodes, around._replace(moved_bytes=0)) if decodes else 0.0
 
-        def option(size: int, *, ride: bool, later_tokens: int = 0) -> _Option:
+        def option(size: int, *, ride: bool, later_tokens: int = 0) -> _PrefillOption:
             prompts = _prompt_chunks(prefilling, size)
             step = [chunk._replace(start=chunk.start + later_tokens) for chunk in prompts]
             pause_s = (
                 self._predict(decodes + step, around) if ride else self._predict(step, around) + decodes_s
             )
-            return _Option(size, ride, pause_s, prompts)
+            return _PrefillOption(size, ride, pause_s, prompts)
 
-        def score(each: _Option) -> float:
+        def score(each: _PrefillOption) -> float:
             steps, rest = divmod(owed, each.size)
             reading_s = steps * each.pause_s + (option(rest, ride=each.decodes_ride).pause_s if rest else 0)
             past_aim, past_limit = (max(each.pause_s / bound_s, 1) for bound_s in (aim_s, limit_s))
             return reading_s * past_aim**_PAST_AIM * past_limit**_PAST_LIMIT if self._paced else reading_s
 
-        def at_best(each: _Option) -> _Option:
+        def at_best(each: _PrefillOption) -> _PrefillOption:
             shape = self._traits.shape_of(decodes * each.decodes_ride + each.prompts, around.pool_cells)
             return each._replace(pause_s=each.pause_s / (1 + self._costs.uncertainty(shape)))
 
@@ -174,7 +176,7 @@ class Batcher:
         return self._ranking.policy.step_aim_s is not None
 
     @property
-    def _newcomer_s(self) -> float:
+    def _longest_step_s(self) -> float:
         """The longest step that still lets a newly arrived request meet its first-token target."""
         return _FIRST_TOKEN_MARGIN * min(
             targets.deadline_s for targets in self._ranking.policy.classes.values()
@@ -184,7 +186,7 @@ class Batcher:
         classes = self._ranking.policy.classes
         return min((classes[r.job.request_class].pause_s or math.inf for r in decoding), default=math.inf)
 
-    def _readers_lag(self, decoding: list[Request], first: Request, then_s: float) -> bool:
+    def _replies_lag(self, decoding: list[Request], first: Request, then_s: float) -> bool:
         """Whether a reply that outranks `first` would be behind its pace target at `then_s`."""
         for request in decoding if self._paced else ():
             pace = self._ranking.policy.classes[request.job.request_class].pace_tokens_per_s
@@ -195,7 +197,7 @@ class Batcher:
         return False
 
 
-def _sharing_a_step(running: list[Request]) -> list[Request]:
+def _allowed_together(running: list[Request]) -> list[Request]:
     """Choose who may be in this step. One suspected of crashing a worker runs alone, in turn."""
     groups = [[request] for request in running if request.alone]
     if groups and (trusted := [request for request in running if not request.alone]):

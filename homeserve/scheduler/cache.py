@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from homeserve.scheduler.conversation import Conversation, common_prefix
 from homeserve.scheduler.ledger import Ledger
 from homeserve.scheduler.plan import NO_REQUEST, Chunk, MemoryTraits, Operation, Share, Trim
 from homeserve.scheduler.request import Request
-from homeserve.scheduler.store import HostStore, Saved
+from homeserve.scheduler.store import Conversation, HostStore, Saved, common_prefix
 from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import NextTurn
 from homeserve.values.pictures import block_at, lag_at
@@ -185,7 +184,7 @@ class Cache:
             prefix = replace(held, tokens=held.tokens[: request.computed], used_s=now_s)
             self.store.save(request.sequence, prefix, checkpoint=True)
 
-    def take_back(self, request: Request, tokens: int) -> None:
+    def roll_back(self, request: Request, tokens: int) -> None:
         """Remove the rejected end of a draft from the request's sequence."""
         request.computed -= tokens
         self._trim(request.sequence, request.computed, lag_at(request.job.prompt.blocks, request.computed))
@@ -214,7 +213,7 @@ class Cache:
                 lacking = len(next_turn.tokens) - self._start_of(sequence, next_turn).tokens
                 conversation.next_turn = next_turn if lacking >= WORTH_KEEPING_TOKENS else None
 
-    def unread(self) -> Chunk | None:
+    def next_read_ahead(self) -> Chunk | None:
         """Prepare a sequence for read-ahead, and return the tokens that it still has to compute.
 
         The latest chat goes first, and only free cells are used. Between steps the sequence is an idle
@@ -231,7 +230,7 @@ class Cache:
                 return Chunk(NO_REQUEST, sequence, start, tokens, 0, lag_at(conversation.blocks, start))
         return None
 
-    def advance_unread(self, chunk: Chunk) -> None:
+    def advance_read_ahead(self, chunk: Chunk) -> None:
         """Record that this first part of the chunk from `next_read_ahead` is being computed."""
         self._held[chunk.sequence].tokens += chunk.tokens
         self.ledger.extend(chunk.sequence, len(chunk.tokens))
@@ -239,11 +238,11 @@ class Cache:
     def make_room(self, cells: int, keep: Collection[Saved] = (), sparing: int | None = None) -> None:
         """Evict idle conversations until `cells` are free, which must be no more than `spare_cells`."""
         while self.used_cells + cells > self._pool_tokens:
-            victim = self._least_worthy(self._held.keys() - self._active - {sparing})
+            victim = self._next_to_evict(self._held.keys() - self._active - {sparing})
             self._spill(victim, keep)
             self._trim(victim, 0)
 
-    def tidy(self, *, empty_pool: bool) -> bool:
+    def save_while_idle(self, *, empty_pool: bool) -> bool:
         """If the pool is crowded, copy the next eviction victim to host RAM, so that evicting it is free.
 
         With `empty_pool`, do so in any case, and evict it as well. Returns whether anything was done.
@@ -254,7 +253,7 @@ class Cache:
         )
         if not idle or not (empty_pool or crowded):
             return False
-        victim = self._least_worthy(idle)
+        victim = self._next_to_evict(idle)
         self._save(victim, keep=self.store.entries)  # without evicting any saved entry
         if empty_pool and (self._expendable(victim) or self.store.copy_of(self._held[victim])):
             del self._held[victim]
@@ -263,7 +262,7 @@ class Cache:
 
     def save_everything(self) -> None:
         while self._held:
-            self._spill(self._least_worthy(self._held), ())
+            self._spill(self._next_to_evict(self._held), ())
 
     def _usable(self, matched: int, at_tip: bool, checkpoints: list[Saved]) -> tuple[int, Saved | None]:
         """How many of the `matched` tokens can be reused, and the checkpoint that this needs, if any."""
@@ -347,15 +346,16 @@ class Cache:
         for sequence in self._sequences:
             if sequence not in self._held:
                 return sequence
-        victim = self._least_worthy(self._held.keys() - self._active)
+        victim = self._next_to_evict(self._held.keys() - self._active)
         self._spill(victim, keep)
         if victim != hit.sequence:
             self._trim(victim, 0)
         return victim
 
-    def _least_worthy(self, sequences: Iterable[int]) -> int:
+    def _next_to_evict(self, sequences: Iterable[int]) -> int:
         return min(
-            sequences, key=lambda sequence: (not self._expendable(sequence), self._held[sequence].worth())
+            sequences,
+            key=lambda sequence: (not self._expendable(sequence), self._held[sequence].eviction_key()),
         )
 
     def _expendable(self, sequence: int) -> bool:

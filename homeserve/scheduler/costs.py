@@ -8,7 +8,7 @@ import numpy as np
 _NOISE = 0.15  # standard deviation of a measured step time, as a share of it
 _SPEED_STEPS = 32  # steps over which the machine's overall speed is averaged; other programs change it
 _FORGETTING = 0.001
-_WORST_SURPRISE = 1.3  # cap on measured / predicted time, or one stall would rule a step size out for good
+_MOST_SLOWDOWN = 1.3  # cap on measured / predicted time, or one stall would rule a step size out for good
 _SIZES = np.array([*range(1, 16), *(2 ** (half / 2) for half in range(8, 25))])
 # Scale factors for cells and bytes. They affect how fast the model converges, not what it converges to.
 _CELLS, _BYTES = 4096, 2**31
@@ -66,7 +66,7 @@ class StepCosts:
     def observe(self, shape: StepShape, duration_s: float) -> None:
         """Learn from a measured step: correct the machine's overall speed, then this shape's prices."""
         prices, covariance, expected_s = self._prices, self._covariance, self.predict(shape)
-        duration_s = min(max(duration_s, 1e-6), _WORST_SURPRISE * expected_s)
+        duration_s = min(max(duration_s, 1e-6), _MOST_SLOWDOWN * expected_s)
         self._steps = min(self._steps + 1, _SPEED_STEPS)
         slowing = (duration_s / expected_s) ** (1 / self._steps)
         self._pass_s, self._row_s, expected_s = (

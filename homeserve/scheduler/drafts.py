@@ -129,8 +129,8 @@ def _mixes(decoding: list[Request], offers: list[list[Offer]]) -> Iterator[list[
         return max(choices, key=lambda offer: sum(offer.odds[:4]), default=_NO_OFFER)
 
     free = [best([offer for offer in each if not offer.token_s]) for each in offers]
-    dear = [best(each) for each in offers]
-    for mix in (free, dear) if dear != free else (free,):
+    paid = [best(each) for each in offers]
+    for mix in (free, paid) if paid != free else (free,):
         yield [_Candidate(request.owed - 1, offer) for request, offer in zip(decoding, mix, strict=True)]
 
 

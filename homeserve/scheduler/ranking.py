@@ -1,13 +1,18 @@
 """Order requests by class and fair share, decide who may preempt whom, and prevent starvation."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from homeserve.scheduler.fairness import OUTPUT_TOKEN_WEIGHT, TokenCounters
 from homeserve.scheduler.plan import Chunk
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.request import Request
+from homeserve.values.jobs import Job, RequestClass
 
+OUTPUT_TOKEN_WEIGHT = 2
+"""A reply token counts as this many prompt tokens."""
+
+_Account = tuple[RequestClass, str]
 _LONG_PROMPT_TOKENS = 512
 _TURN_S = 0.4  # length of a reserved turn: short enough to keep other replies within their pause targets
 _OVERDUE_SHARE = 0.1
@@ -16,8 +21,45 @@ _MOST_RECOMPUTES = 2  # a request recomputed this often is preempted no more, ex
 _MOST_STARVED_RECOMPUTES = 8
 
 
+def _account(job: Job) -> _Account:
+    return job.request_class, job.owner.id
+
+
+class TokenCounters:
+    """Tokens served per owner and class, as in Sheng and others' virtual token counter. Lowest goes next."""
+
+    def __init__(self) -> None:
+        self._served: dict[_Account, float] = {}
+        self._open: Counter[_Account] = Counter()
+
+    def served(self, job: Job) -> float:
+        return self._served[_account(job)]
+
+    def charge(self, job: Job, tokens: int) -> None:
+        self._served[_account(job)] += tokens / job.owner.weight
+
+    def join(self, job: Job) -> None:
+        """Add a request. A returning owner is raised to the lowest active counter: idling earns nothing."""
+        account = _account(job)
+        if account not in self._open:
+            rivals = [self._served[other] for other in self._open if other[0] == job.request_class]
+            floor = min(rivals, default=float("inf"))
+            # Forget the absent owners whose counters are below that. Those who used more than their share
+            # keep theirs.
+            self._served = {
+                other: served
+                for other, served in self._served.items()
+                if other[0] != job.request_class or served >= floor
+            }
+            self._served.setdefault(account, floor if rivals else 0.0)
+        self._open[account] += 1
+
+    def leave(self, job: Job) -> None:
+        self._open -= Counter([_account(job)])
+
+
 @dataclass(slots=True)
-class _Turn:
+class _ReservedTurn:
     """A reserved share of engine time for starved requests. Credit builds up, and one `holder` spends it."""
 
     credit_s: float = 0.0
@@ -31,7 +73,7 @@ class Ranking:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._counters = TokenCounters()
-        self._background, self._overdue = _Turn(), _Turn()
+        self._background, self._overdue = _ReservedTurn(), _ReservedTurn()
 
     def join(self, request: Request) -> None:
         self._counters.join(request.job)
@@ -138,7 +180,12 @@ class Ranking:
         return urgent and victim.starved_recomputes < _MOST_STARVED_RECOMPUTES
 
     def _advance(
-        self, turn: _Turn, share: float, held_back: list[Request], served: Collection[Request], step_s: float
+        self,
+        turn: _ReservedTurn,
+        share: float,
+        held_back: list[Request],
+        served: Collection[Request],
+        step_s: float,
     ) -> None:
         """Update a reserved turn after a step: spend its credit, or earn credit and choose a holder."""
         if turn.holder in served:

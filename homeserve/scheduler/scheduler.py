@@ -24,13 +24,14 @@ from homeserve.scheduler.plan import (
 )
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.ranking import Ranking
-from homeserve.scheduler.read_ahead import plan_reading_ahead
 from homeserve.scheduler.request import Request
 from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job
 
 _CROWDED_POOL_RATIO = 1.3  # some backends read idle conversations' cells in every step
 _GROWTH_TOKENS = 32  # room kept for each reply at admission, so that nobody is admitted only to be paused
+# A new request must wait for a read-ahead step, so that lasts 30 ms, or 1.5 one-token steps if longer.
+_READ_AHEAD_S, _READ_AHEAD_PASSES = 0.03, 1.5
 
 
 class Scheduler:
@@ -62,7 +63,7 @@ class Scheduler:
         self._batcher = Batcher(params, traits, costs, self._ranking, offers)
         self._requests: dict[str, Request] = {}
         self._changes: list[Change] = []
-        self._unsettled = False  # has anything happened that could let a waiting request in?
+        self._admission_due = False  # has anything happened that could let a waiting request in?
         self._emptied_s = self._planning_since_s = 0.0
         self._unlearned: list[tuple[StepShape, float]] = []
 
@@ -77,7 +78,7 @@ class Scheduler:
         self._ranking.join(request)
         self.waiting.append(request)
         self._changes.append(Queued(job.id))
-        self._unsettled = True
+        self._admission_due = True
 
     def cancel(self, request_id: str) -> None:
         if request := self._requests.get(request_id):
@@ -85,7 +86,7 @@ class Scheduler:
 
     def reconfigure(self, policy: Policy) -> None:
         self._ranking.policy = policy
-        self._unsettled = True
+        self._admission_due = True
 
     def take_changes(self) -> list[Change]:
         changes, self._changes = self._changes, []
@@ -95,10 +96,10 @@ class Scheduler:
         """Admit waiting requests and plan the next step. With no requests, read ahead if `idle` is set."""
         if idle and not self._requests:
             return plan_reading_ahead(self.cache, self._traits, self._costs, self._params.step_tokens)
-        if self._unsettled and self._may_admit():
+        if self._admission_due and self._may_admit():
             while self._admit_one():
                 pass
-            self._unsettled = False
+            self._admission_due = False
         cache, self._planning_since_s = self.cache, self._clock()
         while True:
             around = StepConditions(cache.used_cells, cache.moved_bytes, cache.spare_cells)
@@ -127,7 +128,7 @@ class Scheduler:
         self._unlearned.append((shape, now_s - self._planning_since_s - result.drafting_s))
         self._batcher.observe(list(served), self.running, result.runner_s)
         reranked = self._ranking.account(served, self._requests.values(), result.runner_s, now_s)
-        self._unsettled |= reranked or not all(request.decoding for request in served)
+        self._admission_due |= reranked or not all(request.decoding for request in served)
         for request, chunk in served.items():
             request.served_s = now_s
             self._advance(request, chunk, result.sampled[chunk.request_id], now_s)
@@ -137,13 +138,13 @@ class Scheduler:
         while self._unlearned:
             self._costs.observe(*self._unlearned.pop(0))
 
-    def tidy(self) -> bool:
+    def save_while_idle(self) -> bool:
         """While idle, copy one conversation to host RAM ahead of its eviction. Return whether one was."""
         cells = self.cache.used_cells
         crowded_s, empty_s = (self._costs.predict(StepShape(1, 1, idle_cells=held)) for held in (cells, 0))
-        return self.cache.tidy(empty_pool=crowded_s > _CROWDED_POOL_RATIO * empty_s)
+        return self.cache.save_while_idle(empty_pool=crowded_s > _CROWDED_POOL_RATIO * empty_s)
 
-    def put_away(self) -> list[Operation]:
+    def save_for_sleep(self) -> list[Operation]:
         """Before the worker exits, drop all requests and save as much of the cache as fits in host RAM."""
         for request in [*self.running, *self.waiting]:
             self._remove(request)
@@ -173,7 +174,7 @@ class Scheduler:
             if full and not any(self._ranking.may_pause(r, request, self.running) for r in candidates):
                 continue
             hit = self.cache.find(request)
-            if self._follows_another(request, hit):
+            if self._waits_for_prefix(request, hit):
                 continue
             victims = self._victims(request, hit, candidates)
             if victims is not None:
@@ -186,7 +187,7 @@ class Scheduler:
                 break  # it has been overtaken for long enough: admit nobody until it fits
         return False
 
-    def _follows_another(self, request: Request, hit: Hit) -> bool:
+    def _waits_for_prefix(self, request: Request, hit: Hit) -> bool:
         """Whether the request should wait for a running one that is computing their shared prefix."""
         if self._ranking.policy.static:
             return False
@@ -256,7 +257,7 @@ class Scheduler:
         forced = max(len(tokens) - sampled.accepted - 1, 0)
         rows = len(chunk.tokens) + sampled.drafted
         self.cache.advance(request, rows, now_s)
-        self.cache.take_back(request, sampled.drafted - sampled.accepted)
+        self.cache.roll_back(request, sampled.drafted - sampled.accepted)
         request.tokens += [token.id for token in tokens]
         counts = sampled.drafted + forced, sampled.accepted + forced
         self._changes.append(
@@ -285,11 +286,29 @@ class Scheduler:
             self.cache.unpin(request)
         del self._requests[request.job.id]
         self._ranking.leave(request)
-        self._unsettled = True
+        self._admission_due = True
 
     def _vacate(self, request: Request, *, paused: bool) -> None:
         self._emptied_s = self._clock()
         self.cache.release(request, self._emptied_s, paused=paused)
         self.running.remove(request)
         request.status = "paused"
-        self._unsettled = True
+        self._admission_due = True
+
+
+def plan_reading_ahead(cache: Cache, traits: MemoryTraits, costs: StepCosts, step_tokens: int) -> Plan:
+    """Plan one short idle step that prefills a chat's expected next prompt, or else an empty step."""
+    if not (unread := cache.next_read_ahead()):
+        return Plan(cache.take_operations(), [])
+
+    def plan_of(chunk: Chunk, tokens: int) -> Plan:
+        chunks = [chunk._replace(tokens=chunk.tokens[:tokens])]
+        shape = traits.shape_of(chunks, cache.used_cells, cache.moved_bytes)
+        return Plan([], chunks, shape, costs.predict(shape))
+
+    plans = [plan_of(unread, min(2**power, step_tokens)) for power in range(step_tokens.bit_length() + 1)]
+    limit_s = max(_READ_AHEAD_S, _READ_AHEAD_PASSES * plans[0].expected_s)
+    plan = next(plan for plan in reversed(plans) if plan.expected_s <= limit_s)
+    cache.advance_read_ahead(plan.chunks[0])
+    plan.operations = cache.take_operations()
+    return plan

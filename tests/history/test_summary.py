@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from homeserve.config.settings import DEFAULT_CLASSES
-from homeserve.history.overlap import measure_overlap
-from homeserve.history.summary import Spread, is_on_target, spread, summarize
+from homeserve.history.summary import Spread, is_on_target, measure_overlap, spread, summarize
 from homeserve.loadgen.metrics import measure
 from homeserve.loadgen.sample import Sample
 from tests.support.records import make_record, make_rejection

@@ -117,7 +117,7 @@ class Loop:
             log_to_parent("warning", "The ledger and llama.cpp disagree about the cache. Starting it afresh.")
             self._runner.clear()
             self.scheduler.forget_cache()
-        return self.scheduler.tidy()
+        return self.scheduler.save_while_idle()
 
     def _obey(self, command: Command) -> None:
         match command:
@@ -136,7 +136,7 @@ class Loop:
             case ReadAhead(request_id, next_turn):
                 self.scheduler.cache.expect_turn(request_id, next_turn)
             case Sleep():
-                self._runner.rearrange(self.scheduler.put_away())
+                self._runner.rearrange(self.scheduler.save_for_sleep())
                 raise Asleep
 
     def _announce(self, plan: Plan, now_s: float) -> None:
