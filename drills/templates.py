@@ -20,7 +20,7 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import ChatRequest, Message, Tool
 from homeserve.chat.syntaxes import GENERIC
 from homeserve.chat.template import ChatTemplate
-from homeserve.chat.vocabulary import shared_length
+from homeserve.chat.vocabulary import common_length
 from homeserve.install.source import fetch_source
 from homeserve.install.web import Web
 from tests.support.histories import Judge, history
@@ -82,7 +82,7 @@ def thought_faults(template: ChatTemplate, judge: Judge) -> Iterator[str]:
         text.partition(QUESTION.content)[2].replace("▁", " ") for text in (judge.prompt(request), written)
     )
     if answer.reasoning in written:
-        reply = written[shared_length(prompt, written) : written.index(answer.content)] + answer.content
+        reply = written[common_length(prompt, written) : written.index(answer.content)] + answer.content
         read = read_reply(judge.prompter.prepare(request).parser(), reply)[:2]
         if read != (answer.reasoning, answer.content):
             yield f"its thought and answer are read as {read}"

@@ -9,7 +9,6 @@ from typing import Any
 
 from homeserve.chat.constraints import answer_schema, reply_grammar, strict_schemas
 from homeserve.chat.events import ToolCall
-from homeserve.chat.length import ContextLimit
 from homeserve.chat.messages import Conversation, opening_length
 from homeserve.chat.pictures import with_pictures_as_text
 from homeserve.chat.probing import thinking_switches
@@ -21,8 +20,8 @@ from homeserve.chat.stops import checked_stops
 from homeserve.chat.syntaxes import GENERIC
 from homeserve.chat.template import ChatTemplate
 from homeserve.chat.thinking import THINK
-from homeserve.chat.truncation import Measures, reply_room_tokens, truncated
-from homeserve.chat.vocabulary import Encoder, Vocabulary, shared_length, valid_unicode
+from homeserve.chat.truncation import ContextLimit, TokenCounting, reply_room_tokens, truncated
+from homeserve.chat.vocabulary import Encoder, Vocabulary, common_length, valid_unicode
 from homeserve.values.errors import ContextExceededError, RequestError
 from homeserve.values.jobs import NextTurn, Prompt, ThoughtBudget
 
@@ -34,7 +33,7 @@ _ROLE_TOKENS = 12  # the most tokens between a message's opening tag and its tex
 
 
 @dataclass(frozen=True, slots=True)
-class _Draft:
+class _Options:
     """The template's inputs other than the messages. Control-token text from the client is escaped."""
 
     tools: Sequence[Tool]
@@ -46,7 +45,7 @@ class _Draft:
 
 @dataclass(frozen=True, slots=True)
 class _Rendering:
-    draft: _Draft
+    options: _Options
     messages: Conversation
     """With control-token text escaped."""
     text: str
@@ -67,12 +66,12 @@ class ChatPrompter:
         self._hidden = frozenset(text.encode() for text in vocabulary.control if text not in markers)
 
     def prepare(self, request: ChatRequest) -> Prepared:
-        draft, messages = self._draft(request)
-        rendering = self._render_to_fit(request, draft, messages)
+        options, messages = self._options(request)
+        rendering = self._render_to_fit(request, options, messages)
         reply, grammar = self._reply_format(request, rendering), None
         if request.structured:
             tags = self._template.thought
-            may_think = bool(draft.thinking and tags and not tags.closed_by(rendering.text))
+            may_think = bool(options.thinking and tags and not tags.closed_by(rendering.text))
             grammar = reply_grammar(reply, self._vocabulary.tags(), may_think=may_think)
         prompt = Prompt(
             tuple(rendering.tokens), self._public_tokens(rendering), self._branch_points(rendering)
@@ -82,7 +81,7 @@ class ChatPrompter:
         return Prepared(prompt, grammar, reply, dropped, truncated=dropped > 0, thought_budget=budget)
 
     def count(self, request: ChatRequest) -> int:
-        return len(self._render(*self._draft(request), replace(self._limit, tokens=sys.maxsize)).tokens)
+        return len(self._render(*self._options(request), replace(self._limit, tokens=sys.maxsize)).tokens)
 
     def next_turn(self, chat: AnsweredChat) -> NextTurn:
         """Predict the chat's next prompt, up to the new user message or tool results, for read-ahead.
@@ -94,42 +93,44 @@ class ChatPrompter:
 
         def text_before_next(answer: Message) -> str:
             messages = (*request.messages, answer, *(results or [Message("user", _NEXT_MESSAGE)]))
-            rendering = self._render_to_fit(request, *self._draft(replace(request, messages=messages)))
+            rendering = self._render_to_fit(request, *self._options(replace(request, messages=messages)))
             return rendering.text.partition(_NEXT_MESSAGE)[0]
 
         text = with_thought = text_before_next(reply)
-        if reply.reasoning and not any(m.reasoning for m in self._template.tidied(request.messages)):
+        if reply.reasoning and not any(m.reasoning for m in self._template.normalized(request.messages)):
             text = text_before_next(replace(reply, reasoning=""))
         # Drop the tokens after the last tag: they may merge with the new message, or its role may differ.
         tokens, tags = self._encoder.encode_prompt(text), set(self._vocabulary.tags().values())
         unsettled = next((n for n, token in enumerate(reversed(tokens[-_ROLE_TOKENS:])) if token in tags), 1)
         return NextTurn(tuple(tokens[: len(tokens) - unsettled]), chat.cut_short or text != with_thought)
 
-    def _draft(self, request: ChatRequest) -> tuple[_Draft, Conversation]:
+    def _options(self, request: ChatRequest) -> tuple[_Options, Conversation]:
         tools = _offered_tools(request)
-        messages = self._template.tidied(request.messages)
-        begun = _take_begun_reply(request, messages)
+        messages = self._template.normalized(request.messages)
+        begun = _take_partial_reply(request, messages)
         thinking = False if request.thinking is None and request.structured else request.thinking
         variables = request.template_variables | thinking_switches(thinking)
         if (effort := request.reasoning_effort or variables.get("reasoning_effort")) in EFFORTS:
             variables.pop("reasoning_effort", None)
             variables |= self._template.effort_variables(effort)
-        return self._encoder.seal(_Draft(tools, variables, thinking, begun)), with_pictures_as_text(messages)
+        return self._encoder.escape(_Options(tools, variables, thinking, begun)), with_pictures_as_text(
+            messages
+        )
 
-    def _render_to_fit(self, request: ChatRequest, draft: _Draft, messages: Conversation) -> _Rendering:
+    def _render_to_fit(self, request: ChatRequest, options: _Options, messages: Conversation) -> _Rendering:
         if request.truncate:
-            rendering = self._render_truncated(draft, messages, request.reply_tokens)
+            rendering = self._render_truncated(options, messages, request.reply_tokens)
         else:
-            rendering = self._render(draft, messages, self._limit)
+            rendering = self._render(options, messages, self._limit)
         self._limit.check(len(rendering.tokens))
         return rendering
 
     def _render_truncated(
-        self, draft: _Draft, messages: Conversation, reply_tokens: int | None
+        self, options: _Options, messages: Conversation, reply_tokens: int | None
     ) -> _Rendering:
         def attempt(kept: Conversation) -> _Rendering | None:
             try:
-                return self._render(draft, kept, self._limit)
+                return self._render(options, kept, self._limit)
             except ContextExceededError:
                 return None
 
@@ -140,9 +141,9 @@ class ChatPrompter:
         whole, context_tokens = attempt(messages), self._limit.tokens
         if whole and len(whole.tokens) <= context_tokens - reply_room_tokens(context_tokens, reply_tokens):
             return whole
-        measures = Measures(prompt_tokens, self._text_tokens, *self._markup_tokens)
-        kept = truncated(messages, context_tokens, reply_tokens, measures)
-        return whole if whole and len(kept) == len(messages) else self._render(draft, kept, self._limit)
+        counting = TokenCounting(prompt_tokens, self._text_tokens, *self._markup_tokens)
+        kept = truncated(messages, context_tokens, reply_tokens, counting)
+        return whole if whole and len(kept) == len(messages) else self._render(options, kept, self._limit)
 
     def _text_tokens(self, text: str) -> int:
         return len(self._vocabulary.tokenize(text))
@@ -152,7 +153,7 @@ class ChatPrompter:
         """Measure the tokens that the template adds per message, and on top of that per tool call."""
 
         def tokens(*messages: Message) -> int:
-            _, text = self._text(_Draft((), {}, None, None), self._template.tidied(messages))
+            _, text = self._text(_Options((), {}, None, None), self._template.normalized(messages))
             return self._text_tokens(text)
 
         ask, answer = Message("user", "a"), Message("assistant", "a")
@@ -161,29 +162,29 @@ class ChatPrompter:
         two_messages = max(2, answered - alone)
         return two_messages / 2, max(0, tokens(ask, *call, answer, ask) - answered - two_messages)
 
-    def _render(self, draft: _Draft, messages: Conversation, limit: ContextLimit) -> _Rendering:
+    def _render(self, options: _Options, messages: Conversation, limit: ContextLimit) -> _Rendering:
         limit.check_messages(messages)
-        messages = self._encoder.seal(messages)
-        draft, text = self._text(draft, messages)
-        lead_in, in_thought = self._template.lead_in(text, draft.thinking, draft.begun)
+        messages = self._encoder.escape(messages)
+        options, text = self._text(options, messages)
+        lead_in, in_thought = self._template.lead_in(text, options.thinking, options.begun)
         limit.check_sample(text := text + lead_in)
-        return _Rendering(draft, messages, text, self._encoder.encode_prompt(text), in_thought)
+        return _Rendering(options, messages, text, self._encoder.encode_prompt(text), in_thought)
 
-    def _text(self, draft: _Draft, messages: Conversation) -> tuple[_Draft, str]:
+    def _text(self, options: _Options, messages: Conversation) -> tuple[_Options, str]:
         try:
-            return draft, self._template.render(messages, draft.tools, draft.variables)
+            return options, self._template.render(messages, options.tools, options.variables)
         except Exception as error:
             # Templates fail on schemas that their authors never tried, so retry with simplified ones.
             with suppress(Exception):
-                tools = [replace(tool, parameters=outline(tool.parameters)) for tool in draft.tools]
+                tools = [replace(tool, parameters=outline(tool.parameters)) for tool in options.tools]
                 if tools:
-                    return replace(draft, tools=tools), self._template.render(
-                        messages, tools, draft.variables
+                    return replace(options, tools=tools), self._template.render(
+                        messages, tools, options.variables
                     )
             raise _template_error(error) from None
 
     def _reply_format(self, request: ChatRequest, rendering: _Rendering) -> ReplyFormat:
-        template, choice, begun = self._template, request.tool_choice, rendering.draft.begun
+        template, choice, begun = self._template, request.tool_choice, rendering.options.begun
         named = isinstance(choice, NamedTool)
         tools = [tool for tool in _offered_tools(request) if not named or NamedTool(tool.name) == choice]
         schema = None if request.forces_call else request.schema
@@ -206,7 +207,7 @@ class ChatPrompter:
     def _thought_budget(self, request: ChatRequest, reply: ReplyFormat) -> ThoughtBudget | None:
         if request.thinking_tokens is None or not (tags := reply.thought):
             return None
-        last_words = self._encoder.seal(request.budget_message.partition(tags.closer)[0])
+        last_words = self._encoder.escape(request.budget_message.partition(tags.closer)[0])
         # White space after the tag is left to the model, and so is the choice between an answer and a call.
         header = tags.after if tags.after.strip() else ""
         ending = tags.padding + tags.closer + header + ("" if reply.tools else tags.answer_opener)
@@ -220,7 +221,7 @@ class ChatPrompter:
             header.strip(),
             opened=reply.in_thought,
             closing=tuple(encode(last_words + ending)),
-            reopening=next(iter(opener[shared_length(opener, encode(tags.answer_opener)) :]), None),
+            reopening=next(iter(opener[common_length(opener, encode(tags.answer_opener)) :]), None),
         )
 
     def _public_tokens(self, rendering: _Rendering) -> int:
@@ -229,8 +230,8 @@ class ChatPrompter:
         if opening_length(rendering.messages):
             sample.insert(0, Message("system", _PLACEHOLDER))
         with suppress(Exception):
-            text = self._template.render(sample, (), thinking_switches(rendering.draft.thinking))
-            return shared_length(self._encode_opening(text.partition(_PLACEHOLDER)[0]), rendering.tokens)
+            text = self._template.render(sample, (), thinking_switches(rendering.options.thinking))
+            return common_length(self._encode_opening(text.partition(_PLACEHOLDER)[0]), rendering.tokens)
         return 0
 
     def _branch_points(self, rendering: _Rendering) -> tuple[int, ...]:
@@ -238,20 +239,25 @@ class ChatPrompter:
 
         They only speed up later requests, so a template that fails on these renderings simply gets none.
         """
-        draft, messages, text, tokens = rendering.draft, rendering.messages, rendering.text, rendering.tokens
+        options, messages, text, tokens = (
+            rendering.options,
+            rendering.messages,
+            rendering.text,
+            rendering.tokens,
+        )
         points, system = set(), messages[: opening_length(messages)]
-        if system or draft.tools:
+        if system or options.tools:
             with suppress(Exception):
                 sample = [*system, Message("user", _PLACEHOLDER)]
                 head = text[
-                    : shared_length(text, self._template.render(sample, draft.tools, draft.variables))
+                    : common_length(text, self._template.render(sample, options.tools, options.variables))
                 ]
-                points.add(shared_length(self._encoder.encode_prompt(head), tokens))
+                points.add(common_length(self._encoder.encode_prompt(head), tokens))
         with suppress(Exception):
-            other = self._template.render(messages, draft.tools, draft.variables, generation_prompt=False)
-            start = max(0, shared_length(text, other) - _OVERLAP_CHARS)
+            other = self._template.render(messages, options.tools, options.variables, generation_prompt=False)
+            start = max(0, common_length(text, other) - _OVERLAP_CHARS)
             ours, theirs = self._encoder.encode(text[start:]), self._encoder.encode(other[start:])
-            points.add(len(tokens) - len(ours) + shared_length(ours, theirs))
+            points.add(len(tokens) - len(ours) + common_length(ours, theirs))
         return tuple(sorted(point for point in points if 0 < point < len(tokens)))
 
 
@@ -266,7 +272,7 @@ def _offered_tools(request: ChatRequest) -> tuple[Tool, ...]:
     return () if choice == "none" else request.tools
 
 
-def _take_begun_reply(request: ChatRequest, messages: Conversation) -> Message | None:
+def _take_partial_reply(request: ChatRequest, messages: Conversation) -> Message | None:
     """With `continue_final_message`, remove and return the partial reply that ends `messages`."""
     begun = None
     if request.continue_final_message and messages:

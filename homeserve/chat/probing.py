@@ -16,7 +16,7 @@ from homeserve.chat.scanner import read_whole
 from homeserve.chat.syntaxes import GENERIC, SYNTAXES
 from homeserve.chat.syntaxes.base import ToolSyntax, WritableSyntax
 from homeserve.chat.thinking import ThoughtSample, leading_tag
-from homeserve.chat.vocabulary import shared_length
+from homeserve.chat.vocabulary import common_length
 
 _RULES, _NOTE = Message("system", "SampleRules"), Message("system", "SampleNote")
 _QUESTION, _FOLLOW_UP = Message("user", "SampleQuestion"), Message("user", "SampleFollowUp")
@@ -35,7 +35,7 @@ def _round(number: int, text: str = "") -> Conversation:
     return [Message("assistant", text, tool_calls=(call,)), result]
 
 
-class Probe:
+class TemplateProbe:
     def __init__(self, source: str, token_names: Mapping[str, str]) -> None:
         """Compile the template and find the message format that it takes. Raises if a plain chat fails."""
         self._source = source
@@ -50,7 +50,7 @@ class Probe:
         if _QUESTION.content not in self.prompt:
             raise ValueError("it leaves the user's message out of the prompt")
         unprompted = self._try([_QUESTION], generation_prompt=False)
-        self._reply_header = self.prompt[shared_length(self.prompt, unprompted) :]
+        self._reply_header = self.prompt[common_length(self.prompt, unprompted) :]
 
     def abilities(self) -> Abilities:
         """Test each capability in turn, with the repairs for those already found missing."""
@@ -134,7 +134,7 @@ class Probe:
         opener, read = syntax.section[0] or syntax.opener, partial(syntax.read, tools={_TOOL.name: {}})
         for question, turn, result in (first, second):
             written, found, _ = text.partition(question.content)[2].partition(result.content)
-            if not found or syntax.telltale not in written or opener not in written:
+            if not found or syntax.signature not in written or opener not in written:
                 return False
             events = read_whole(read, written[written.index(opener) :])
             if replace(turn.tool_calls[0], id="") not in events:

@@ -11,8 +11,7 @@ from homeserve.chat.messages import Conversation, opening_length, paragraphs
 from homeserve.chat.requests import Message, Tool
 from homeserve.chat.sandbox import function_json
 from homeserve.chat.syntaxes import GENERIC
-from homeserve.chat.syntaxes.base import ToolSyntax, WritableSyntax
-from homeserve.chat.syntaxes.json_calls import to_json
+from homeserve.chat.syntaxes.base import ToolSyntax, WritableSyntax, to_json
 
 _TOOL_INSTRUCTIONS = """\
 You can call these tools:

@@ -10,7 +10,7 @@ from homeserve.chat.events import Event, Reasoning, ReplyEnd, Text, ToolCall
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import SLICE_CHARS, Scanner, Steps, read_whole
 from homeserve.chat.stops import StopFilter
-from homeserve.chat.strict import StrictSchemas, StrictValue, StrictWatch
+from homeserve.chat.strict import StrictFilter, StrictSchemas, StrictValue
 from homeserve.chat.syntaxes.base import Tools, ToolSyntax
 from homeserve.chat.thinking import ThoughtTags
 from homeserve.values.jobs import FinishReason, Prompt, ThoughtBudget, Token
@@ -88,11 +88,11 @@ class ReplyParser:
         self._format = reply_format
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._scanner = Scanner()
-        self._strict = reply_format.strict and StrictWatch(reply_format.strict)
+        self._strict = reply_format.strict and StrictFilter(reply_format.strict)
         self._steps = reply_format.read(self._scanner)
         self._stops = StopFilter(reply_format.stop + reply_format.turn_ends, reply_format.least_indent)
-        self._thought = _Trimmed(leading=True)
-        self._answer = _Trimmed(leading=False)
+        self._thought = _SpaceTrimmer(leading=True)
+        self._answer = _SpaceTrimmer(leading=False)
         self._calls: list[ToolCall] = []
         self._called_enough = False
         self.token_count = 0
@@ -162,7 +162,7 @@ class ReplyParser:
                     self._called_enough = True
                 case ToolCall():
                     self._calls.append(event)
-                    self._answer = _Trimmed(leading=True)
+                    self._answer = _SpaceTrimmer(leading=True)
                     events += [Text(self._stops.flush()), replace(event, id=f"call_{secrets.token_hex(8)}")]
         return events
 
@@ -170,7 +170,7 @@ class ReplyParser:
         return bool(self._calls) if self._format.single_call else self._format.forced and call in self._calls
 
 
-class _Trimmed:
+class _SpaceTrimmer:
     """Strips streamed text: holds white space back until more text follows, and may drop leading space."""
 
     def __init__(self, *, leading: bool) -> None:

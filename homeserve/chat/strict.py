@@ -26,7 +26,7 @@ class StrictSchemas:
     tools: Mapping[str, Schema] = field(default_factory=dict)
 
 
-class StrictWatch:
+class StrictFilter:
     """Passes text through, but holds tool calls until validation, since a client may act on one at once."""
 
     def __init__(self, schemas: StrictSchemas) -> None:

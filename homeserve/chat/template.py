@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from homeserve.chat.messages import Conversation, with_results_paired, without_markup
-from homeserve.chat.probing import Probe
+from homeserve.chat.probing import TemplateProbe
 from homeserve.chat.repairs import repaired
 from homeserve.chat.requests import EFFORTS, Message, Tool
 from homeserve.chat.thinking import ANALYSIS_CHANNEL, THINK, thought_tags
@@ -26,7 +26,7 @@ _NUMBERED_BOOKMARK = re.compile(rf"{_BOOKMARK}(\d+)x")
 class ChatTemplate:
     def __init__(self, source: str, token_names: Mapping[str, str]) -> None:
         """`token_names` has `bos_token` and `eos_token`. Raises if a plain chat does not render."""
-        probe = Probe(source, token_names)
+        probe = TemplateProbe(source, token_names)
         self.source = source
         self.abilities = probe.abilities()
         self.syntax = self.abilities.syntax
@@ -49,7 +49,7 @@ class ChatTemplate:
             self.thought and (self.thought.opener in probe.prompt or self.thought.answer_opener)
         )
 
-    def tidied(self, messages: Sequence[Message]) -> Conversation:
+    def normalized(self, messages: Sequence[Message]) -> Conversation:
         """Strip raw markup from answers and pair tool results with calls, as `render` requires."""
         tags = self.thought or THINK
         return with_results_paired(

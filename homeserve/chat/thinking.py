@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from homeserve.chat.vocabulary import shared_length
+from homeserve.chat.vocabulary import common_length
 
 _TAG = r"<[^<>\s]+>|\[[^\[\]]+\]"
 _PIECE = re.compile(rf"{_TAG}|\w+|.", re.DOTALL)
@@ -122,7 +122,7 @@ def _shown_opener(sample: ThoughtSample, closer: str) -> str:
     """Find the opening tag: the markup that only a turn with a thought has, or else the last tag."""
     pieces = _PIECE.findall(sample.before_thought)
     others = [_PIECE.findall(text) for text in (sample.before_plain_answer, *sample.before_replies)]
-    opener = "".join(pieces[min(shared_length(pieces, other) for other in others) :]).lstrip("\n")
+    opener = "".join(pieces[min(common_length(pieces, other) for other in others) :]).lstrip("\n")
     if opener.strip():
         return opener
     # The prompt may open the thought in words that the history leaves out.

@@ -14,7 +14,13 @@ from itertools import accumulate, pairwise
 from homeserve.chat.messages import Conversation, opening_length
 from homeserve.chat.pictures import MARK, tokens_of
 from homeserve.chat.requests import Message
+from homeserve.chat.vocabulary import Encoder
+from homeserve.values.errors import context_exceeded
 
+_SAMPLE_CHARS_PER_TOKEN = 16
+_SHORTEST_SAMPLED_CHARS = 256 * 1024
+# Some templates take quadratic time in the number of messages.
+_MOST_UNSAMPLED_MESSAGES = 512
 _USUAL_REPLY_TOKENS = 4096
 _SAMPLE_CHARS, _CHARS_PER_SAMPLE = 256, 8192
 # How many earlier cuts to try, at one rendering each. More fits than estimated if old thoughts are dropped.
@@ -22,7 +28,31 @@ _MOST_STEPS_BACK = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Measures:
+class ContextLimit:
+    """Refuses a prompt that exceeds the context, without first tokenizing megabytes of it."""
+
+    tokens: int
+    encoder: Encoder
+
+    def check(self, prompt_tokens: int) -> None:
+        if prompt_tokens >= self.tokens:
+            raise context_exceeded(prompt_tokens, self.tokens)
+
+    def check_sample(self, text: str, *, even_if_short: bool = False) -> None:
+        """Refuse a long text whose start alone exceeds the context. The error's count is an estimate."""
+        sample = text[: _SAMPLE_CHARS_PER_TOKEN * self.tokens]
+        is_long = len(text) > max(_SHORTEST_SAMPLED_CHARS, 2 * len(sample))
+        if (is_long or even_if_short) and (tokens := len(self.encoder.encode(sample))) > self.tokens:
+            raise context_exceeded(tokens * len(text) // len(sample), self.tokens, "about ")
+
+    def check_messages(self, messages: Conversation) -> None:
+        """Do `check_sample` before rendering. Reasoning is not counted, since a template may leave it out."""
+        texts = (f"{m.content} {[call.arguments for call in m.tool_calls] or ''}" for m in messages)
+        self.check_sample("\n".join(texts), even_if_short=len(messages) > _MOST_UNSAMPLED_MESSAGES)
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCounting:
     """Functions and constants for counting one model's tokens."""
 
     prompt_tokens: Callable[[Conversation], int]
@@ -42,21 +72,21 @@ def truncated(
     messages: Conversation,
     context_tokens: int,
     reply_tokens: int | None,
-    measures: Measures,
+    counting: TokenCounting,
 ) -> Conversation:
     """Drop old turns until a reply has room. If none can, return the shortest usable chat, fit or not.
 
     The tool results in `messages` must already be paired with their calls.
     """
     opening = opening_length(messages)
-    fixed_tokens = measures.prompt_tokens([*messages[:opening], Message("user", "?")])
+    fixed_tokens = counting.prompt_tokens([*messages[:opening], Message("user", "?")])
     free_tokens = context_tokens - fixed_tokens
     room_tokens = free_tokens - reply_room_tokens(free_tokens, reply_tokens)
-    chat = _Chat(messages, list(_estimated_tokens(messages, measures)), max(1, free_tokens // 3))
+    chat = _Chat(messages, list(_estimated_tokens(messages, counting)), max(1, free_tokens // 3))
 
     @cache
     def length(cut: int) -> int:
-        return measures.prompt_tokens(chat.kept(cut))
+        return counting.prompt_tokens(chat.kept(cut))
 
     def fits(cut: int) -> bool:
         return length(cut) <= fixed_tokens + room_tokens
@@ -134,7 +164,7 @@ class _Chat:
         return [i for i in range(start + 1, end) if self._messages[i].role in ("user", "assistant")]
 
 
-def _estimated_tokens(messages: Conversation, measures: Measures) -> Iterator[float]:
+def _estimated_tokens(messages: Conversation, counting: TokenCounting) -> Iterator[float]:
     """Estimate each message's tokens from samples of the text so far, so later messages never change it.
 
     The opening system messages count as 0, since apps put the current time in them.
@@ -148,8 +178,8 @@ def _estimated_tokens(messages: Conversation, measures: Measures) -> Iterator[fl
             text = message.reasoning + "".join(f"{c.name}{c.arguments}" for c in message.tool_calls) + text
         sample, chars = (sample + text[-_SAMPLE_CHARS:])[-_SAMPLE_CHARS:], chars + len(text)
         if chars >= next_sample_chars:
-            tokens_per_char = measures.text_tokens(sample) / len(sample)
+            tokens_per_char = counting.text_tokens(sample) / len(sample)
             next_sample_chars = chars + min(chars, _CHARS_PER_SAMPLE)
-        markup_tokens = measures.message_markup_tokens + measures.call_markup_tokens * len(message.tool_calls)
+        markup_tokens = counting.message_markup_tokens + counting.call_markup_tokens * len(message.tool_calls)
         picture_tokens = sum(len(tokens_of(spelling)) for spelling in MARK.findall(message.content))
         yield markup_tokens + picture_tokens + tokens_per_char * len(text)

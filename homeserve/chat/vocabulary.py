@@ -50,7 +50,7 @@ def valid_unicode(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text)
 
 
-def shared_length(ours: Sequence[object], theirs: Sequence[object]) -> int:
+def common_length(ours: Sequence[object], theirs: Sequence[object]) -> int:
     """The length of the common prefix of two texts or token lists."""
     pairs = enumerate(zip(ours, theirs, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
@@ -83,7 +83,7 @@ class Encoder:
         starts = sorted({f"{re.escape(text[0])}(?={re.escape(text[1])})" for text in self._reserved})
         self._candidate = re.compile("|".join(starts) or "(?!)")
 
-    def seal(self, value: T) -> T:
+    def escape(self, value: T) -> T:
         """Break up control-token text in every string of `value`, which must have passed `valid_unicode`."""
         return map_strings(value, lambda text: self._candidate.sub(self._broken, text))
 

@@ -13,7 +13,7 @@ import openai
 import psutil
 import pytest
 
-from homeserve.chat.vocabulary import shared_length
+from homeserve.chat.vocabulary import common_length
 from tests.support.daemon import ROOT
 from tests.support.projectors import KINDS, asking_about, noise, saved
 from tests.support.seeing import ask, likeliest, seeing
@@ -84,7 +84,7 @@ def test_a_reply_about_a_picture_is_the_same_through_drafts_pauses_and_a_crash(e
     reply = disturbed.result()
     assert reply["timings"]["pauses"] and reply["timings"]["accepted_tokens"] > 0
     said, expected = (each["choices"][0]["message"]["content"] for each in (reply, alone))
-    agreed = min(shared_length(said, expected), 399)  # they may part at a near tie
+    agreed = min(common_length(said, expected), 399)  # they may part at a near tie
     for position in (0, agreed // 2, agreed):
         assert likeliest(reply, position) == pytest.approx(likeliest(alone, position), abs=0.05)
 

@@ -15,8 +15,7 @@ from homeserve.chat.schemas import (
     standalone,
     string_choices,
 )
-from homeserve.chat.schemas.patterns import needs_backtracking
-from homeserve.chat.schemas.standard import standard_arguments
+from homeserve.chat.schemas.standard import needs_backtracking, standard_arguments
 from homeserve.chat.schemas.validation import validator
 from homeserve.values.errors import RequestError
 
@@ -34,7 +33,7 @@ def enforceable(root: Schema) -> Schema:
     extended = {
         part["$ref"].rpartition("/")[2]
         for _, schema in descendants(root)
-        for part in _key_sharers(schema)
+        for part in _combined_parts(schema)
         if isinstance(part, dict) and isinstance(part.get("$ref"), str)
     }
 
@@ -43,7 +42,7 @@ def enforceable(root: Schema) -> Schema:
             return schema
         if schema.get("not") in ({}, True):  # How Zod spells "undefined".
             return False
-        close = close and not _key_sharers(schema)
+        close = close and not _combined_parts(schema)
 
         def child_of(keyword: str, name: str, child: Any) -> Any:
             extends = keyword in ("anyOf", "oneOf") and "properties" in schema
@@ -94,7 +93,7 @@ def outline(parameters: Schema) -> Schema:
     }
 
 
-def _key_sharers(schema: Schema) -> list[Any]:
+def _combined_parts(schema: Schema) -> list[Any]:
     """The `allOf` and `$ref` parts, if several of them or the schema itself describe one object's keys."""
     parts = schema["allOf"] if isinstance(schema.get("allOf"), list) else []
     parts = [*parts, {"$ref": schema["$ref"]}] if "$ref" in schema else parts

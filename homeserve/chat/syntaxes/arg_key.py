@@ -10,8 +10,7 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, ToolSyntax, offered_name
-from homeserve.chat.syntaxes.json_calls import read_json_call
+from homeserve.chat.syntaxes.base import Tools, ToolSyntax, offered_name, read_json_call
 from homeserve.chat.syntaxes.tag_values import typed_value, value_grammar
 
 _NAME_END = re.compile(r"[<\n]")
@@ -26,7 +25,7 @@ class ArgKey(ToolSyntax):
         """`suffix` is appended to the name of every tag."""
         self.opener, self.closer = _pair("tool_call", suffix)
         self._key, self._value = _pair("arg_key", suffix), _pair("arg_value", suffix)
-        self.telltale = self._key[0]
+        self.signature = self._key[0]
         self.markers = (*self._key, *self._value, self.name_closer)
 
     def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:

@@ -1,5 +1,6 @@
 """The base class of tool-call syntaxes, each a parser and a grammar, and the helpers that they share."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from homeserve.chat.events import Text, ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import MalformedCall, Scanner, Steps, load_json, squeezed
+from homeserve.chat.syntaxes.literals import read_object
 
 Tools = Mapping[str, Schema]
 """The schema of each tool's arguments, by the tool's name."""
@@ -27,7 +29,7 @@ class ToolSyntax(ABC):
     """A tag that follows the opener, and marks a call even if the model left the opener out."""
     markers: tuple[str, ...] = ()
     """Other tags that the parser needs to see."""
-    telltale = ""
+    signature = ""
     """Text that a template's rendered calls must contain, to tell apart syntaxes that parse alike."""
     separator = ""
     """What stands between two calls."""
@@ -179,3 +181,25 @@ def read_list(scanner: Scanner, read_call: Callable[[], Steps[ToolCall]]) -> Ste
             raise
     scanner.unread = ""
     return calls
+
+
+def read_json_call(scanner: Scanner, tools: Tools, *other_ends: str) -> Steps[ToolCall]:
+    """Parse `{"name": N, "arguments": {...}}`. `other_ends` may replace a forgotten last brace."""
+    call = yield from read_object(scanner, *other_ends)
+    arguments = call.get("arguments", call.get("parameters"))
+    return checked_call(call.get("name"), {} if arguments is None else arguments, tools)
+
+
+def json_call_starts(name: str) -> tuple[str, ...]:
+    return tuple(f'{{"name": {to_json(name)}, "{key}"' for key in ("arguments", "parameters"))
+
+
+def json_call_grammar(
+    lark: Lark, name: str, schema: Schema, arguments_key: str = "arguments", last_member: str = ""
+) -> str:
+    head = f'{{"name": {lark.text(name)}, "{arguments_key}": '
+    return f'{lark.text(head)} {lark.json(schema)} {last_member} "}}"'
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

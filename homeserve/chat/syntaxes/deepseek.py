@@ -8,8 +8,14 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, ToolSyntax, WritableSyntax, checked_call, offered_name
-from homeserve.chat.syntaxes.json_calls import to_json
+from homeserve.chat.syntaxes.base import (
+    Tools,
+    ToolSyntax,
+    WritableSyntax,
+    checked_call,
+    offered_name,
+    to_json,
+)
 from homeserve.chat.syntaxes.literals import read_object
 from homeserve.chat.syntaxes.tag_values import is_bare_string, typed_value, value_grammar
 
@@ -61,8 +67,8 @@ class DeepSeekR1(DeepSeek):
     """R1 and V3: the word `function` comes first, and the arguments are in a code block."""
 
     name = "deepseek-r1"
-    telltale = "```json"
-    template_hints = (_NAME_CLOSER, telltale)
+    signature = "```json"
+    template_hints = (_NAME_CLOSER, signature)
     separator = "\n"
 
     def _around_name_and_arguments(self) -> tuple[str, str, str]:

@@ -20,7 +20,7 @@ class Harmony(ToolSyntax):
     name = "gpt-oss"
     opener = "to=functions."
     markers = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
-    telltale = "<|message|>"
+    signature = "<|message|>"
     one_call_a_turn = True
     has_headers = True
 

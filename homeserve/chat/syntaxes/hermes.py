@@ -6,8 +6,14 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, WritableSyntax
-from homeserve.chat.syntaxes.json_calls import json_call_grammar, json_call_starts, read_json_call, to_json
+from homeserve.chat.syntaxes.base import (
+    Tools,
+    WritableSyntax,
+    json_call_grammar,
+    json_call_starts,
+    read_json_call,
+    to_json,
+)
 
 
 class Hermes(WritableSyntax):

@@ -9,8 +9,14 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, WritableSyntax, checked_call, read_list
-from homeserve.chat.syntaxes.json_calls import read_json_call, to_json
+from homeserve.chat.syntaxes.base import (
+    Tools,
+    WritableSyntax,
+    checked_call,
+    read_json_call,
+    read_list,
+    to_json,
+)
 from homeserve.chat.syntaxes.literals import read_members, written_key
 from homeserve.chat.syntaxes.tag_values import python_booleans
 

@@ -7,14 +7,13 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, ToolSyntax
-from homeserve.chat.syntaxes.json_calls import json_call_grammar, read_json_call, to_json
+from homeserve.chat.syntaxes.base import Tools, ToolSyntax, json_call_grammar, read_json_call, to_json
 
 
 class Llama(ToolSyntax):
     name = "llama3"
     opener = '{"name"'
-    telltale = '|>\n\n{"name"'  # Straight after the turn's header: other families wrap the same JSON.
+    signature = '|>\n\n{"name"'  # Straight after the turn's header: other families wrap the same JSON.
     separator = "\n"
     one_call_a_turn = True
 

@@ -6,8 +6,15 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, ToolSyntax, checked_call, read_list
-from homeserve.chat.syntaxes.json_calls import json_call_grammar, json_call_starts, read_json_call
+from homeserve.chat.syntaxes.base import (
+    Tools,
+    ToolSyntax,
+    checked_call,
+    json_call_grammar,
+    json_call_starts,
+    read_json_call,
+    read_list,
+)
 from homeserve.chat.syntaxes.literals import read_object
 
 _NAME_END = re.compile(r"[\[{\n]")
@@ -42,7 +49,7 @@ class MistralWithIds(Mistral):
     """Mistral Small 3.2: `[TOOL_CALLS]N[CALL_ID]id[ARGS]{...}`."""
 
     name = "mistral-ids"
-    telltale = "[CALL_ID]"
+    signature = "[CALL_ID]"
 
     def _id_grammar(self, lark: Lark) -> str:
         return f"({lark.markup('[CALL_ID]')} /[a-zA-Z0-9]{{9}}/)?"

@@ -8,8 +8,7 @@ from homeserve.chat.events import ToolCall
 from homeserve.chat.lark import Lark
 from homeserve.chat.requests import Schema
 from homeserve.chat.scanner import Scanner, Steps
-from homeserve.chat.syntaxes.base import Tools, ToolSyntax, offered_name
-from homeserve.chat.syntaxes.json_calls import read_json_call
+from homeserve.chat.syntaxes.base import Tools, ToolSyntax, offered_name, read_json_call
 from homeserve.chat.syntaxes.tag_values import typed_value, value_grammar
 
 _NAME_END = re.compile(r"[>\n]")
@@ -23,7 +22,7 @@ _MOST_WATCHED_KEYS = 32
 class QwenTags(ToolSyntax):
     name = "qwen-tags"
     opener, closer = "<tool_call>", "</tool_call>"
-    inner_opener = telltale = "<function="
+    inner_opener = signature = "<function="
     markers = ("</function>", _VALUE_CLOSER)
     separator = "\n"
 
