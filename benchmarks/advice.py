@@ -34,8 +34,8 @@ from homeserve.loadgen.server import REQUEST_TIMEOUT_S, Server
 from homeserve.loadgen.speed import measure_speed
 from homeserve.loadgen.text import TokenEstimator
 from homeserve.loadgen.workload import load_workload
-from homeserve.models.converted import build
 from homeserve.models.locate import STARTER, fetch_model
+from homeserve.models.remote import build_recipe
 from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.launcher import private_daemon, private_server
 from homeserve.tuning.objective import ReplayOptions, load_objective
@@ -109,7 +109,7 @@ BOXES = {
 REAL_BOXES = {
     "small": Box(lambda: fetch_model(STARTER), 2),
     "one-thread": Box(lambda: fetch_model(STARTER), 1, ram_mib=1280),
-    "larger": Box(lambda: build(SMOLLM2_360M), 2, ram_mib=1792),
+    "larger": Box(lambda: build_recipe(SMOLLM2_360M), 2, ram_mib=1792),
 }
 
 

@@ -23,8 +23,8 @@ import pytest
 from homeserve.access import KeyStore, Rights
 from homeserve.history.store import read_records
 from homeserve.loadgen.text import prose
-from homeserve.models.converted import build
 from homeserve.models.locate import fetch_model
+from homeserve.models.remote import build_recipe
 from homeserve.values.records import Record
 from tests.support.daemon import Daemon, running_daemon
 from tests.support.hub import running_hub
@@ -144,9 +144,12 @@ def open_webui_documents(environment: Path, connection: str) -> None:
         "follow-up questions": '{"follow_ups": []}',
         "search queries": json.dumps({"queries": [question]}),
     }
-    models = {"search": "all-minilm", "rerank": str(build(RERANKER))}
+    models = {"search": "all-minilm", "rerank": str(build_recipe(RERANKER))}
     with (
-        daemon_for("open-webui", replies, build(SMOLLM2_360M), 16_384, models=models) as (daemon, told),
+        daemon_for("open-webui", replies, build_recipe(SMOLLM2_360M), 16_384, models=models) as (
+            daemon,
+            told,
+        ),
         tempfile.NamedTemporaryFile("w", suffix=".txt") as document,
     ):
         print(*pages, sep="\n\n", file=document, flush=True)
@@ -180,7 +183,7 @@ def open_webui_documents(environment: Path, connection: str) -> None:
 def ollama_command(environment: Path) -> None:
     """It pulls from a stand-in for the hub, on loopback."""
     starter = fetch_model("starter")
-    build(EMBEDDER)
+    build_recipe(EMBEDDER)
     with (
         pytest.MonkeyPatch.context() as monkeypatch,
         running_hub(monkeypatch) as hub,

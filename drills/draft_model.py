@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from drills.apps import expect
-from homeserve.models.converted import build
 from homeserve.models.locate import fetch_model
+from homeserve.models.remote import build_recipe
 from tests.support.daemon import running_daemon
 from tests.support.real_models import SMOLLM2_360M
 
@@ -22,7 +22,7 @@ def answers(speculation: object, *, every_draft: bool = False) -> list[dict[str,
         (script := Path(name, "script.json")).write_text(json.dumps({"free_drafts": every_draft}))
         settings = {"speculation": speculation, "limits": {"slots": 1}}
         worker, variables = "tests.support.fake_worker", {"FAKE_WORKER": str(script)}
-        with running_daemon(build(SMOLLM2_360M), Path(name), settings, worker, variables) as daemon:
+        with running_daemon(build_recipe(SMOLLM2_360M), Path(name), settings, worker, variables) as daemon:
             bodies = (
                 {"messages": [{"role": "user", "content": question}], "temperature": 0, "max_tokens": 96}
                 for question in QUESTIONS

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 from hypothesis import HealthCheck, settings
 
-from homeserve.models.converted import build
+from homeserve.models.catalog import RECIPES
 from homeserve.models.errors import HubUnreachableError
-from homeserve.models.recipes import RECIPES
+from homeserve.models.remote import build_recipe
 from tests.support.bert import Bert
 from tests.support.real_models import EMBEDDER, RERANKER, fetch_sources
 
@@ -85,19 +85,19 @@ def needing_the_hub():
 @pytest.fixture(scope="session")
 def starter_model():
     with needing_the_hub():
-        return build(RECIPES["starter"])
+        return build_recipe(RECIPES["starter"])
 
 
 @pytest.fixture(scope="session")
 def embedder_model():
     with needing_the_hub():
-        return build(EMBEDDER)
+        return build_recipe(EMBEDDER)
 
 
 @pytest.fixture(scope="session")
 def reranker_model():
     with needing_the_hub():
-        return build(RERANKER)
+        return build_recipe(RERANKER)
 
 
 @pytest.fixture(scope="session")

@@ -25,9 +25,9 @@ from benchmarks.peers.stage import measure_estimator
 from benchmarks.peers.table import render
 from benchmarks.peers.writing import REPLY_TOKENS
 from homeserve.hardware.host import count_cores
-from homeserve.models.converted import build
 from homeserve.models.locate import fetch_model
 from homeserve.models.progress import ProgressLines
+from homeserve.models.remote import build_recipe
 from homeserve.values.errors import HomeserveError
 from tests.support.real_models import SMOLLM2_360M
 
@@ -122,7 +122,9 @@ def choose_models(arguments: argparse.Namespace) -> dict[Setup, tuple[Path, list
     if names := [name for name in ENTRANTS if name in rows and name not in (*REPLY_TOKENS, *CARD_ROWS)]:
         add(model.stem, model, names)
     if names := [name for name in REPLY_TOKENS if name in rows]:
-        writer = fetch_model(arguments.writer) if arguments.writer else build(SMOLLM2_360M, ProgressLines())
+        writer = (
+            fetch_model(arguments.writer) if arguments.writer else build_recipe(SMOLLM2_360M, ProgressLines())
+        )
         add(writer.stem, writer.absolute(), names)
     for title, paced in CARD_TITLES.items():
         if names := [name for name in paced if name in rows]:

@@ -19,7 +19,7 @@ from homeserve.install.candidate import Candidate, Engine, InstallRequest, engin
 from homeserve.install.releases import CUDA_THAT_UNPACKS_KERNELS
 from homeserve.install.system import UnavailableError, describe_cpu, say
 from homeserve.install.web import Web
-from homeserve.models.download import claim_folder
+from homeserve.models.download import lock_folder
 from homeserve.models.progress import ProgressLines
 from homeserve.orphans import process_group
 from homeserve.values.errors import UsageError
@@ -82,7 +82,7 @@ def _compile(
 ) -> None:
     variables = toolchain.find_compilers(engine, box.capabilities, request.cmake_args)
     tree, build, log = work / "llama.cpp", work / "build", work.with_name("compile.log")
-    with claim_folder(shared := cache_folder(), ProgressLines(), "engine"):
+    with lock_folder(shared := cache_folder(), ProgressLines(), "engine"):
         cmake, generator = toolchain.find_cmake(web, shared), toolchain.generator_flags(web, shared)
         if not tree.exists():
             source.unpack(source.fetch_source(web, shared), engine, tree)

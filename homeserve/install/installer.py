@@ -19,7 +19,7 @@ from homeserve.install.system import UnavailableError, say
 from homeserve.install.web import Web
 from homeserve.install.wheels import wheel_candidates
 from homeserve.llama.check import Check, check_engine
-from homeserve.models.download import claim_folder
+from homeserve.models.download import lock_folder
 from homeserve.models.progress import ProgressLines
 from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
@@ -36,7 +36,7 @@ class InstallOutcome:
 
 def install_engine(request: InstallRequest, box: Box) -> InstallOutcome:
     target = engine_folder()
-    with claim_folder(_beside(target, "staging"), ProgressLines(), "engine"), closing(Web()) as web:
+    with lock_folder(_beside(target, "staging"), ProgressLines(), "engine"), closing(Web()) as web:
         installed = read_record(target)
         automatic = request.engine == "auto" or (
             not request.engine and (not installed or installed.automatic)
@@ -153,7 +153,7 @@ def _install(entry: Entry, target: Path, automatic: bool) -> InstallOutcome:
     staged, retired = (_beside(target, "staging") / name for name in ("new", "old"))
     for stale in (staged, retired):
         shutil.rmtree(stale, ignore_errors=True)
-    with claim_folder(entry.folder, ProgressLines(), "engine"):
+    with lock_folder(entry.folder, ProgressLines(), "engine"):
         asked = {"automatic": automatic, "cmake_args": request.cmake_args, "portable": request.portable}
         record = entry.fill().model_copy(update=asked)
         shutil.copytree(entry.libraries, staged, symlinks=True)

@@ -2,18 +2,23 @@
 
 import functools
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+import platformdirs
 
 from homeserve.config.documents import read_document
 from homeserve.config.settings import Section, Version
 from homeserve.config.units import Bytes, Count
-from homeserve.models.downloaded import find_download, repository_folders
+from homeserve.models.folders import find_download, repository_folders
 from homeserve.models.header import Header
 from homeserve.models.reference import HubReference, parse_reference
 
+STARTER = "starter"
 
-class CacheSketch(Section):
+
+class CacheShape(Section):
     """A model's KV cache dimensions, to estimate its memory before any of it is downloaded."""
 
     layers: Count
@@ -23,7 +28,7 @@ class CacheSketch(Section):
     """Memory that does not grow with length: four conversations' sliding windows or recurrent states."""
 
 
-class ExpertsSketch(Section):
+class ExpertsShape(Section):
     count: Count
     used: Count
     """How many of a layer's experts one token goes through."""
@@ -57,8 +62,8 @@ class KnownChatModel(CatalogModel):
 
 class CatalogChatModel(KnownChatModel):
     architecture: str
-    cache: CacheSketch
-    experts: ExpertsSketch | None = None
+    cache: CacheShape
+    experts: ExpertsShape | None = None
 
     @property
     def bytes_with_drafter(self) -> int:
@@ -131,3 +136,41 @@ def closest_in_catalog(ollama_name: str, header: Header) -> CatalogModel | None:
 
 def _letters(name: str) -> str:
     return re.sub(r"[-_.:\s]", "", name.lower())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A small model that is converted to GGUF on this machine, from its publisher's safetensors."""
+
+    name: str
+    """The name to use in a config."""
+    repo: str
+    revision: str
+    """A fixed commit, because the converter supports only these exact models."""
+    file: str
+    file_bytes: int
+
+    @property
+    def path(self) -> Path:
+        return platformdirs.user_cache_path("homeserve") / self.name / self.file
+
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe(
+            STARTER,
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+            "SmolLM2-135M-Instruct-Q8_0.gguf",
+            145_000_000,
+        ),
+        Recipe(
+            "all-minilm",
+            "sentence-transformers/all-MiniLM-L6-v2",
+            "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+            "all-MiniLM-L6-v2-F16.gguf",
+            46_000_000,
+        ),
+    )
+}

@@ -44,26 +44,26 @@ def choose_model(files: Iterable[str], quant: str) -> str | None:
         return None
     # Take the shortest name if the others are its variants (X-UD-Q4_K_M of X-Q4_K_M), and not other models.
     plainest = min(found, key=len)
-    return plainest if all(_subject(plainest) <= _subject(other) for other in found) else None
+    return plainest if all(_name_words(plainest) <= _name_words(other) for other in found) else None
 
 
 def choose_projector(model: str, files: Sequence[str], in_repository: bool) -> str | None:
     """Pick the projector whose name matches the model's. Another model's might load, and be wrong."""
-    projectors, subject = list(filter(is_projector, files)), _subject(model)
-    found = [file for file in projectors if _subject(file) and _subject(file) <= subject]
+    projectors, subject = list(filter(is_projector, files)), _name_words(model)
+    found = [file for file in projectors if _name_words(file) and _name_words(file) <= subject]
     if not found and in_repository:
-        found = [file for file in projectors if not _subject(file)] or projectors
-    elif not found and all(_subject(other) == subject for other in main_files(files)):
-        found = [file for file in projectors if not _subject(file)]
+        found = [file for file in projectors if not _name_words(file)] or projectors
+    elif not found and all(_name_words(other) == subject for other in main_files(files)):
+        found = [file for file in projectors if not _name_words(file)]
     best = next(filter(None, (with_quant(found, quant) for quant in PROJECTOR_QUANTS)), found)
-    return max(best, key=lambda file: len(_subject(file)), default=None)
+    return max(best, key=lambda file: len(_name_words(file)), default=None)
 
 
 def is_quant(text: str) -> bool:
     return _QUANT.fullmatch(text) is not None
 
 
-def _subject(file: str) -> set[str]:
+def _name_words(file: str) -> set[str]:
     """The words of a file name that identify the model, without its quantization."""
     name = _QUANT.sub("", model_name(PurePosixPath(file).name.lower()))
     return set(re.findall(r"[a-z0-9]+", name)) - {"mmproj", "model", "ggml"}

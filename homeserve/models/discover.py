@@ -63,7 +63,7 @@ def find_models(kinds: Collection[Kind] = CHAT) -> list[FoundModel]:
 
 
 def explain_ollama_only(name: str, header: Header) -> str | None:
-    if not (reason := ollama.own_layout(header)):
+    if not (reason := ollama.ollama_only_reason(header)):
         return None
     cure = "Get a build of it for llama.cpp from Hugging Face, written as OWNER/REPO:Q4_K_M."
     if closest := closest_in_catalog(name, header):
@@ -78,7 +78,7 @@ def suggest_model(missing: Path) -> str:
         known[model.name.lower()] = model.name if model.source == "Ollama" else str(model.path)
     close = difflib.get_close_matches(model_name(missing.name).lower(), known, n=1, cutoff=0.7)
     advice = f"Did you mean {known[close[0]]}?" if close else f"A model is {FORMS}."
-    if missing.suffix != ".gguf" and (closed := ollama.closed_store()):
+    if missing.suffix != ".gguf" and (closed := ollama.unreadable_store()):
         advice += f" This user may not read Ollama's models in {closed}: join the group that owns it."
     return advice
 

@@ -13,12 +13,41 @@ from typing import BinaryIO, Protocol
 import httpx
 
 from homeserve.models.errors import ChecksumError, ModelError, UnreachableError
-from homeserve.models.patience import Patience
 from homeserve.models.progress import Progress
-from homeserve.values.text import format_bytes
+from homeserve.values.text import format_bytes, format_duration
 
+RETRY_DELAYS_S = (1.0, 3.0, 8.0, 20.0, 30.0, 60.0)
+"""The delays after consecutive failures. Together they outlast a router's restart."""
+LONGEST_WAIT_S = 15 * 60
+"""The most to wait in all. The hub's rate limits last five minutes."""
+LONGEST_UNSEEN_WAIT_S = 15
 LOCK_POLL_S = 0.2
 KEEP_FREE_BYTES = 64 * 1024**2
+
+
+class Backoff:
+    """Waits between retries. Without a `progress` to show it on, it refuses a long wait."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress
+        self._delays_s = iter(RETRY_DELAYS_S)
+        self._left_s: float = LONGEST_WAIT_S if progress else LONGEST_UNSEEN_WAIT_S
+
+    def wait_after(self, error: UnreachableError) -> bool:
+        """Sleep before the next attempt and return True, or return False to give up."""
+        if (usual_s := next(self._delays_s, None)) is None:
+            return False
+        wait_s = usual_s if error.retry_after_s is None else error.retry_after_s
+        if wait_s > self._left_s:
+            return False
+        self._left_s -= wait_s
+        cause = "a failed request" if error.retry_after_s is None else "a rate limit"
+        # Report every second, so that the user can cancel and systemd sees signs of life.
+        for second in range(int(wait_s) + 1):
+            if self._progress:
+                self._progress(f"Waiting {format_duration(wait_s)} after {cause}", second, 0)
+            time.sleep(min(1, wait_s - second))
+        return True
 
 
 class RemoteFile(Protocol):
@@ -54,7 +83,7 @@ def read_range(response: httpx.Response, offset: int, count: int) -> Iterator[by
 
 
 @contextmanager
-def claim_folder(folder: Path, progress: Progress, what: str = "model") -> Iterator[int]:
+def lock_folder(folder: Path, progress: Progress, what: str = "model") -> Iterator[int]:
     """Lock a download folder and yield the lock's descriptor. Disk errors inside become ModelError."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -136,14 +165,14 @@ def check_room(folder: Path, needed_bytes: int) -> None:
 
 def remaining_chunks(file: RemoteFile, output: BinaryIO, progress: Progress) -> Iterator[bytes]:
     """Yield the bytes that `output` lacks, reconnecting with backoff. Any progress resets the backoff."""
-    patience = Patience(progress)
+    backoff = Backoff(progress)
     while (offset := output.tell()) < file.size_bytes:
         try:
             yield from file.stream(offset, file.size_bytes - offset)
         except UnreachableError as error:
             if output.tell() > offset:
-                patience = Patience(progress)
-            elif not patience.wait_after(error):
+                backoff = Backoff(progress)
+            elif not backoff.wait_after(error):
                 raise type(error)(f"{error} The download will resume where it stopped.") from None
 
 

@@ -16,10 +16,9 @@ import httpx
 
 from homeserve.config import paths
 from homeserve.models.catalog import catalog_names
-from homeserve.models.download import range_header, read_range
+from homeserve.models.download import Backoff, range_header, read_range
 from homeserve.models.errors import HubUnreachableError, MissingFileError, ModelError
 from homeserve.models.folders import hugging_face_home
-from homeserve.models.patience import Patience
 from homeserve.models.progress import Progress
 from homeserve.models.reference import HubReference, hub_endpoint, is_safe_file
 from homeserve.values.text import format_duration
@@ -76,8 +75,8 @@ class Hub:
                 return responses[-1].read()
 
         try:
-            listing = json.loads(self.patiently(ask))
-            self._keep_to(reference, listing.get("sha", ""))
+            listing = json.loads(self.with_retries(ask))
+            self._pin_commit(reference, listing.get("sha", ""))
             return sorted(filter(is_safe_file, (file["rfilename"] for file in listing["siblings"])))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise HubUnreachableError(
@@ -90,13 +89,13 @@ class Hub:
             with self._request("HEAD", self._file_url(reference), reference) as responses:
                 return responses
 
-        responses = self.patiently(ask)
+        responses = self.with_retries(ask)
         # The hub describes a large file in its redirect; the storage host's own ETag is not a checksum.
         origin = next((r for r in responses if "x-linked-etag" in r.headers), responses[-1]).headers
         size = origin.get("x-linked-size") or responses[-1].headers.get("content-length", "")
         if not size.isdecimal():
             raise HubUnreachableError(f"{self.endpoint} gave no size for {reference}. Check HF_ENDPOINT.")
-        self._keep_to(reference, origin.get("x-repo-commit", ""))
+        self._pin_commit(reference, origin.get("x-repo-commit", ""))
         etag = (origin.get("x-linked-etag") or origin.get("etag", "")).removeprefix("W/").strip('"')
         from_hub = "x-linked-etag" in origin or len(responses) == 1
         sha256 = etag if from_hub and re.fullmatch(r"[0-9a-f]{64}", etag) else None
@@ -107,17 +106,17 @@ class Hub:
         with self._request("GET", url, reference, range_header(offset, count)) as responses:
             yield from read_range(responses[-1], offset, count)
 
-    def patiently(self, ask: Callable[[], T]) -> T:
+    def with_retries(self, ask: Callable[[], T]) -> T:
         """Call `ask`, retrying with backoff. If the hub has never answered, assume no network and fail."""
-        patience = Patience(self._progress)
+        backoff = Backoff(self._progress)
         while True:
             try:
                 return ask()
             except HubUnreachableError as error:
-                if not (self._has_answered and patience.wait_after(error)):
+                if not (self._has_answered and backoff.wait_after(error)):
                     raise
 
-    def _keep_to(self, reference: HubReference, commit: str) -> None:
+    def _pin_commit(self, reference: HubReference, commit: str) -> None:
         if re.fullmatch("[0-9a-f]{40}", commit):
             self._commits.setdefault(reference.folder, commit)
 
@@ -189,16 +188,16 @@ class Hub:
                 f"The hub shows no repository {reference.repo} (HTTP {status}). {cause} "
                 f"If the model is private or gated, accept its terms at {page} and {remedy}."
             )
-        said = response.headers.get("x-error-message", "")[:200].rstrip(".")
+        stated = response.headers.get("x-error-message", "")[:200].rstrip(".")
         return ModelError(
-            f"{self.endpoint} refused {reference} (HTTP 403{f': {said}' if said else ''}). "
+            f"{self.endpoint} refused {reference} (HTTP 403{f': {stated}' if stated else ''}). "
             f"A proxy or mirror on the way may be blocking it. If not, see {page} and {remedy}."
         )
 
     def _rate_limit(self, reference: HubReference, headers: httpx.Headers) -> HubUnreachableError:
-        said = re.search(r"\bt=(\d{1,9})", headers.get("ratelimit", ""))
-        said = said or re.fullmatch(r"(\d{1,9})", headers.get("retry-after", ""))
-        wait_s = int(said[1]) + 1 if said else None  # The hub rounds down.
+        stated = re.search(r"\bt=(\d{1,9})", headers.get("ratelimit", ""))
+        stated = stated or re.fullmatch(r"(\d{1,9})", headers.get("retry-after", ""))
+        wait_s = int(stated[1]) + 1 if stated else None  # The hub rounds down.
         error = HubUnreachableError(
             f"The hub is limiting this address's requests (HTTP 429), so {reference} has to wait. "
             f"Try again {f'in {format_duration(wait_s)}' if wait_s else 'in five minutes'}."
@@ -225,7 +224,7 @@ class HubFile:
         return self.reference.name
 
     def read(self, offset: int, count: int) -> bytes:
-        return self.hub.patiently(lambda: b"".join(self.stream(offset, count)))
+        return self.hub.with_retries(lambda: b"".join(self.stream(offset, count)))
 
     def stream(self, offset: int, count: int) -> Iterator[bytes]:
         """Yield exactly `count` bytes, or raise."""

@@ -11,15 +11,14 @@ from pathlib import Path
 
 from homeserve.config import paths
 from homeserve.models import ollama
-from homeserve.models.catalog import find_in_catalog
+from homeserve.models.catalog import RECIPES, Recipe, find_in_catalog
+from homeserve.models.catalog import STARTER as STARTER
 from homeserve.models.discover import explain_ollama_only, suggest_model
-from homeserve.models.downloaded import find_download
 from homeserve.models.errors import MissingFileError, ModelError, OllamaOnlyError
+from homeserve.models.folders import find_download
 from homeserve.models.header import CHAT, Header, Kind, check_kind, model_name, read_header
 from homeserve.models.ollama import OllamaModel
 from homeserve.models.progress import Progress, no_progress
-from homeserve.models.recipes import RECIPES, Recipe
-from homeserve.models.recipes import STARTER as STARTER
 from homeserve.models.reference import MAIN, HubReference, parse_reference
 
 Origin = Path | OllamaModel | Recipe | HubReference
@@ -78,9 +77,9 @@ def inspect_model(ref: str, kinds: Collection[Kind] = CHAT, progress: Progress |
     if path := _path_of(origin):
         return _checked(_inspect_local(ref, origin, path), path, kinds)
     if isinstance(origin, Recipe):
-        from homeserve.models.converted import preview
+        from homeserve.models.remote import preview_recipe
 
-        return _checked(ModelInfo(origin.name, preview(origin, progress), None), ref, kinds)
+        return _checked(ModelInfo(origin.name, preview_recipe(origin, progress), None), ref, kinds)
     assert isinstance(origin, HubReference)
     from homeserve.models import remote
     from homeserve.models.hub import Hub
@@ -95,9 +94,9 @@ def fetch_model(ref: str, progress: Progress = no_progress, kinds: Collection[Ki
     """Return the first shard of a model that is whole and of one of `kinds`, downloading it if need be."""
     origin = resolve(ref)
     if isinstance(origin, Recipe) and not _path_of(origin):
-        from homeserve.models.converted import build
+        from homeserve.models.remote import build_recipe
 
-        build(origin, progress)
+        build_recipe(origin, progress)
     elif isinstance(origin, HubReference) and not _path_of(origin):
         from homeserve.models import remote
         from homeserve.models.hub import Hub

@@ -74,7 +74,7 @@ def stores() -> list[Path]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def closed_store() -> Path | None:
+def unreadable_store() -> Path | None:
     """Return an Ollama store that this user has no permission to read, if there is one."""
     for store, folder in itertools.product(stores(), MANIFEST_FOLDERS):
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
@@ -116,7 +116,7 @@ def _layers(store: Path, manifest: Path) -> dict[str, Path]:
     return {layer["mediaType"].removeprefix(LAYER_PREFIX): blob(layer) for layer in content["layers"]}
 
 
-def folders_that_name(blob: Path) -> list[Path]:
+def manifest_folders_of(blob: Path) -> list[Path]:
     """The folders that must be readable to look up a blob's name. Newer manifests link into `blobs`."""
     newer, older = (blob.parent.parent / folder for folder in MANIFEST_FOLDERS)
     return ([newer, blob.parent] if newer.is_dir() else []) + ([older] if older.is_dir() else [])
@@ -139,7 +139,7 @@ def find_by_blob(path: Path) -> OllamaModel | None:
     return next((model for model in models_in(path.parent.parent) if model.path == path), None)
 
 
-def own_layout(header: Header) -> str | None:
+def ollama_only_reason(header: Header) -> str | None:
     """Say why llama.cpp cannot load a file that needs Ollama's patches. None for an ordinary file."""
     if header.kind == "projector":
         return None

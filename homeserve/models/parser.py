@@ -6,10 +6,9 @@
 import math
 import struct
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from homeserve.models.errors import ModelError
-from homeserve.models.quants import TENSOR_TYPES
 
 # Far above any real model, and low enough that nonsense is refused quickly and in little memory.
 MAX_HEADER_BYTES = 128 * 1024**2
@@ -25,6 +24,54 @@ DEFAULT_ALIGNMENT_BYTES = 32
 
 STRING, ARRAY = 8, 9
 NUMBER_FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+
+
+class TensorType(NamedTuple):
+    """A ggml tensor type. The `gguf` package lists these too, but it imports numpy and lags the engine."""
+
+    name: str
+    block_values: int
+    block_bytes: int
+
+
+TENSOR_TYPES = {
+    0: TensorType("F32", 1, 4),
+    1: TensorType("F16", 1, 2),
+    2: TensorType("Q4_0", 32, 18),
+    3: TensorType("Q4_1", 32, 20),
+    6: TensorType("Q5_0", 32, 22),
+    7: TensorType("Q5_1", 32, 24),
+    8: TensorType("Q8_0", 32, 34),
+    9: TensorType("Q8_1", 32, 36),
+    10: TensorType("Q2_K", 256, 84),
+    11: TensorType("Q3_K", 256, 110),
+    12: TensorType("Q4_K", 256, 144),
+    13: TensorType("Q5_K", 256, 176),
+    14: TensorType("Q6_K", 256, 210),
+    15: TensorType("Q8_K", 256, 292),
+    16: TensorType("IQ2_XXS", 256, 66),
+    17: TensorType("IQ2_XS", 256, 74),
+    18: TensorType("IQ3_XXS", 256, 98),
+    19: TensorType("IQ1_S", 256, 50),
+    20: TensorType("IQ4_NL", 32, 18),
+    21: TensorType("IQ3_S", 256, 110),
+    22: TensorType("IQ2_S", 256, 82),
+    23: TensorType("IQ4_XS", 256, 136),
+    24: TensorType("I8", 1, 1),
+    25: TensorType("I16", 1, 2),
+    26: TensorType("I32", 1, 4),
+    27: TensorType("I64", 1, 8),
+    28: TensorType("F64", 1, 8),
+    29: TensorType("IQ1_M", 256, 56),
+    30: TensorType("BF16", 1, 2),
+    34: TensorType("TQ1_0", 256, 54),
+    35: TensorType("TQ2_0", 256, 66),
+    39: TensorType("MXFP4", 32, 17),
+    40: TensorType("NVFP4", 64, 36),
+    41: TensorType("Q1_0", 128, 18),
+    42: TensorType("Q2_0", 64, 18),
+    43: TensorType("F8_E4M3", 1, 1),
+}
 
 
 class Source(Protocol):
@@ -91,7 +138,7 @@ def parse_shard(source: Source, keep_bytes: bool = False) -> Shard:
 
 def check_signature(source: Source, start: bytearray) -> None:
     if not start.startswith(b"GGUF"):
-        raise ModelError(f"{source} {describe_stranger(bytes(start[:512]))}")
+        raise ModelError(f"{source} {describe_non_gguf(bytes(start[:512]))}")
     if len(start) < 8:
         return  # The next read reports it as cut short.
     if int.from_bytes(start[4:8], "big") in (2, 3):
@@ -104,7 +151,7 @@ def check_signature(source: Source, start: bytearray) -> None:
         )
 
 
-def describe_stranger(start: bytes) -> str:
+def describe_non_gguf(start: bytes) -> str:
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start:
         return "is empty. Download the model again."

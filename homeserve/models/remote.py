@@ -1,19 +1,27 @@
 """Fetch a model from the hub: choose its file, read its header, and download or convert it."""
 
-from contextlib import suppress
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 
 from homeserve.config import paths
+from homeserve.models.catalog import Recipe
 from homeserve.models.choice import choose_model, main_files
-from homeserve.models.download import claim_folder, digest_so_far, download_files
-from homeserve.models.downloaded import DEFAULT_RECORD, find_download
+from homeserve.models.download import digest_so_far, download_files, lock_folder, publish
 from homeserve.models.errors import MissingFileError, ModelError
-from homeserve.models.header import Header, model_name, read_shards, shard_names
+from homeserve.models.folders import DEFAULT_RECORD, find_download
+from homeserve.models.header import Header, model_name, read_header, read_shards, shard_names
 from homeserve.models.hub import Hub, HubFile
-from homeserve.models.progress import Progress
+from homeserve.models.progress import Progress, no_progress
 from homeserve.models.reference import HubReference
 
 MAX_LISTED_FILES = 40
+DESCRIPTION_FILES = ("config.json", "tokenizer_config.json", "tokenizer.json")
+WEIGHTS_FILE = "model.safetensors"
 
 
 def choose_file(hub: Hub, reference: HubReference) -> HubReference:
@@ -43,7 +51,7 @@ def read_remote_header(hub: Hub, reference: HubReference) -> Header:
 def download_model(hub: Hub, asked: HubReference, chosen: HubReference, progress: Progress) -> None:
     root = paths.models_dir() / chosen.folder
     folder = root / PurePosixPath(chosen.file).parent
-    with claim_folder(folder, progress):
+    with lock_folder(folder, progress):
         if not find_download(chosen):
             # The first shard comes last, so that nothing takes the model for whole before it is.
             files = [hub.open(chosen.sibling(name)) for name in reversed(shard_names(chosen.name))]
@@ -69,3 +77,50 @@ def _offer(reference: HubReference, files: list[str]) -> str:
     if len(models) > MAX_LISTED_FILES:
         lines.append(f"\n  and {len(models) - MAX_LISTED_FILES} more")
     return f"The repository has:{''.join(lines)}" if lines else ""
+
+
+def build_recipe(recipe: Recipe, progress: Progress = no_progress) -> Path:
+    """Download a recipe's safetensors and convert them to a GGUF, unless that exists. Return its path."""
+    path = recipe.path
+    with lock_folder(path.parent, progress) as lock:
+        if not path.exists():  # Another process may have built it while this one waited.
+            sources, partial = path.parent / "sources", path.with_suffix(".part")
+            download_sources(recipe, (*DESCRIPTION_FILES, WEIGHTS_FILE), sources, progress, recipe.file_bytes)
+            progress(f"Converting the {recipe.name} model to GGUF", 0, 0)
+            _convert(recipe, sources, partial, lock)
+            publish(partial, path)
+            shutil.rmtree(sources)
+    return path
+
+
+def preview_recipe(recipe: Recipe, progress: Progress | None) -> Header:
+    """Return the header that a recipe's model will have, downloading only its 2 MB of metadata."""
+    with tempfile.TemporaryDirectory() as temporary, lock_folder(Path(temporary), no_progress) as lock:
+        folder = Path(temporary)
+        download_sources(recipe, DESCRIPTION_FILES, folder, progress)
+        _convert(recipe, folder, folder / recipe.file, lock)
+        return read_header(folder / recipe.file, keep_bytes=True)
+
+
+def download_sources(
+    recipe: Recipe, names: Sequence[str], folder: Path, progress: Progress | None = None, extra_bytes: int = 0
+) -> None:
+    with closing(Hub(progress)) as hub:
+        files = [hub.open(HubReference(recipe.repo, name, recipe.revision)) for name in names]
+        folder.mkdir(exist_ok=True)
+        download_files(
+            files, folder, f"Downloading the {recipe.name} model", progress or no_progress, extra_bytes
+        )
+
+
+def _convert(recipe: Recipe, sources: Path, out: Path, lock: int) -> None:
+    title = recipe.repo.partition("/")[2].replace("-", " ")
+    command = [sys.executable, "-P", "-m", "homeserve.models.convert", str(sources), str(out), title]
+    # The child inherits the lock, so that if we are killed, the next attempt waits for it to finish.
+    child = subprocess.run(command, capture_output=True, text=True, pass_fds=[lock], check=False)
+    if child.returncode:
+        out.unlink(missing_ok=True)
+        cause = (child.stderr.strip().splitlines() or [f"exit status {child.returncode}"])[-1]
+        raise ModelError(
+            f"Converting the {recipe.name} model failed: {cause}. Delete {sources} and try again."
+        )

@@ -13,10 +13,9 @@ from homeserve.config.dotted import flatten
 from homeserve.config.load import resolve
 from homeserve.config.settings import Settings
 from homeserve.config.write import draft_config
-from homeserve.models.companions import choose_drafter
+from homeserve.models.companions import choose_drafter, choose_reference
 from homeserve.models.header import shard_names
 from homeserve.models.locate import STARTER, local_path
-from homeserve.models.projector import choose_reference
 from homeserve.service.host import Scope, current_user
 from homeserve.values.errors import ConfigError, HomeserveError
 

@@ -9,12 +9,11 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import GIB
 from homeserve.hardware import Machine
 from homeserve.models.catalog import read_catalog
-from homeserve.models.companions import choose_drafter, missing_drafter
+from homeserve.models.companions import PROJECTOR, choose_drafter, choose_reference, missing_drafter
 from homeserve.models.discover import find_models
 from homeserve.models.errors import OllamaOnlyError
 from homeserve.models.header import DRAFTING
 from homeserve.models.locate import STARTER, ModelInfo, inspect_model, local_path
-from homeserve.models.projector import PROJECTOR, choose_reference
 from homeserve.setup.uses import can_see
 from homeserve.sizing.candidates import move_experts, sketch_shape, survey_box
 from homeserve.sizing.planner import Planner

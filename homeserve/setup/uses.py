@@ -9,9 +9,9 @@ from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Settings
 from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.models.catalog import CatalogSearchModel, read_search_catalog
+from homeserve.models.companions import choose_reference
 from homeserve.models.header import SERVABLE
 from homeserve.models.locate import inspect_model
-from homeserve.models.projector import choose_reference
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import RequestClass
 

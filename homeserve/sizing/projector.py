@@ -7,8 +7,8 @@ from pathlib import Path
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
 from homeserve.llama.dry_run import dry_run_projector
+from homeserve.models.companions import choose_reference, inspect_projector
 from homeserve.models.locate import ModelInfo, write_hollow
-from homeserve.models.projector import choose_reference, inspect_projector
 from homeserve.sizing.allocation import DRIVER_LIBRARY_BYTES, card_runtime_bytes
 from homeserve.values.engine import Device, EngineParams, Placement, Vision
 from homeserve.values.errors import ConfigError, HomeserveError

@@ -12,7 +12,7 @@ import pytest
 
 from homeserve.install import releases
 from homeserve.install.candidate import BINDINGS_VERSION
-from homeserve.models import patience
+from homeserve.models import download
 from tests.support.hub import StandInHub, Storage, serving
 
 
@@ -94,7 +94,7 @@ def mirror(monkeypatch, tmp_path):
         }.items():
             monkeypatch.setenv(name, f"{url}/{path}")
         monkeypatch.setattr("homeserve.install.source.SOURCE_PACKAGE", releases.Link(f"{url}/source.tar.gz"))
-        monkeypatch.setattr(patience, "RETRY_DELAYS_S", (0.0,))
+        monkeypatch.setattr(download, "RETRY_DELAYS_S", (0.0,))
         yield mirror
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from homeserve.models import patience
+from homeserve.models import download
 from tests.support.hub import running_hub
 from tests.support.shaped import Vocabulary, write_shape
 
@@ -25,7 +25,7 @@ def home(monkeypatch, tmp_path):
 
 @pytest.fixture
 def hub(monkeypatch):
-    monkeypatch.setattr(patience, "RETRY_DELAYS_S", (0.0, 0.0))
+    monkeypatch.setattr(download, "RETRY_DELAYS_S", (0.0, 0.0))
     with running_hub(monkeypatch) as hub:
         yield hub
 

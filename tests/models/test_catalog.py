@@ -10,12 +10,11 @@ from homeserve.config import paths
 from homeserve.config.settings import Settings
 from homeserve.daemon.preflight import preflight
 from homeserve.models.catalog import find_in_catalog
-from homeserve.models.companions import choose_drafter, fetch_with_companions
+from homeserve.models.companions import choose_drafter, fetch_with_companions, find_projector
 from homeserve.models.discover import find_models
 from homeserve.models.errors import ModelError
 from homeserve.models.locate import inspect_model, local_path
 from homeserve.models.progress import no_progress
-from homeserve.models.projector import find_projector
 from homeserve.models.reference import parse_reference
 from homeserve.service.deployment import read_deployment
 from homeserve.service.host import Scope

@@ -7,12 +7,12 @@ import gguf
 import numpy as np
 import pytest
 
-from homeserve.models import converted
+from homeserve.models import remote
+from homeserve.models.catalog import RECIPES
 from homeserve.models.convert import plan_llama
 from homeserve.models.errors import ModelError
 from homeserve.models.header import read_header
 from homeserve.models.locate import fetch_model, inspect_model, local_path
-from homeserve.models.recipes import RECIPES
 
 CONFIG = {
     "model_type": "llama",
@@ -57,7 +57,7 @@ def publish_miniature(hub, folder, weights):
         "tokenizer_config.json": {"chat_template": "T"},
     }
     for name, content in (
-        {n: json.dumps(c).encode() for n, c in files.items()} | {converted.WEIGHTS_FILE: weights}
+        {n: json.dumps(c).encode() for n, c in files.items()} | {remote.WEIGHTS_FILE: weights}
     ).items():
         (folder / name).write_bytes(content)
         hub.publish(folder / name, repo=RECIPES["starter"].repo)

@@ -13,8 +13,7 @@ from homeserve.models import parser
 from homeserve.models.errors import ModelError
 from homeserve.models.header import Header, read_header, read_shards
 from homeserve.models.locate import inspect_model
-from homeserve.models.parser import LongArray
-from homeserve.models.quants import TENSOR_TYPES
+from homeserve.models.parser import TENSOR_TYPES, LongArray
 from tests.support.shaped import SHAPES, Vocabulary, write_shape
 
 

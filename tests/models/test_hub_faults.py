@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from homeserve.models import patience
+from homeserve.models import download
 from homeserve.models.errors import HubUnreachableError, ModelError
 from homeserve.models.hub import Hub
 from homeserve.models.locate import fetch_model, inspect_model
@@ -18,7 +18,7 @@ LIMITED = (429, {"RateLimit": '"resolvers";r=0;t=240'})
 @pytest.fixture(autouse=True)
 def slept_s(monkeypatch):
     seconds = []
-    monkeypatch.setattr(patience, "time", SimpleNamespace(sleep=seconds.append, monotonic=time.monotonic))
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=seconds.append, monotonic=time.monotonic))
     return seconds
 
 

@@ -41,7 +41,7 @@ def test_the_newer_store_is_read_and_wins_over_the_older(store, tiny_dense, name
 
     assert [(model.name, model.path) for model in ollama.all_models()] == [(name, blob)]
     assert local_path(name) == blob
-    assert {folder.name for folder in ollama.folders_that_name(blob)} == {
+    assert {folder.name for folder in ollama.manifest_folders_of(blob)} == {
         "manifests",
         "manifests-v2",
         "blobs",
@@ -115,14 +115,14 @@ def test_what_is_marked_is_what_the_engine_refuses(tmp_path, monkeypatch, shape,
     monkeypatch.setattr(shaped, "tensors", lambda *args: change(usual(*args)))
     path = write_shape(shape, tmp_path / "m.gguf", Vocabulary(), metadata=metadata)
 
-    assert ollama.own_layout(read_header(path))
+    assert ollama.ollama_only_reason(read_header(path))
     with pytest.raises(ValueError, match="Failed to load model"):
         llama_cpp.Llama(str(path), verbose=False)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_no_ordinary_file_is_marked(tmp_path, shape):
-    assert ollama.own_layout(read_header(write_shape(shape, tmp_path / "m.gguf"))) is None
+    assert ollama.ollama_only_reason(read_header(write_shape(shape, tmp_path / "m.gguf"))) is None
 
 
 @pytest.mark.parametrize(

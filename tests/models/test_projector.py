@@ -1,7 +1,7 @@
 import pytest
 
+from homeserve.models.companions import find_projector
 from homeserve.models.locate import fetch_model
-from homeserve.models.projector import find_projector
 from tests.support.shaped import Vocabulary, write_shape
 from tests.support.stores import put_in_ollama
 

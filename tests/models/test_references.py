@@ -5,11 +5,10 @@ from pathlib import Path
 import pytest
 
 from homeserve.config.load import load_settings
-from homeserve.models.catalog import catalog_names, read_catalog
+from homeserve.models.catalog import RECIPES, catalog_names, read_catalog
 from homeserve.models.choice import choose_model
 from homeserve.models.errors import ModelError
 from homeserve.models.locate import fetch_model, inspect_model, local_path, resolve
-from homeserve.models.recipes import RECIPES
 from homeserve.values.errors import ConfigError
 from tests.support.stores import put
 

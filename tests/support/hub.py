@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
-from homeserve.models.recipes import RECIPES
+from homeserve.models.catalog import RECIPES
 
 CHUNK_BYTES = 64 * 1024
 PINNED = {recipe.revision for recipe in RECIPES.values()}

@@ -1,16 +1,16 @@
 """Real models for tests, drills and benchmarks, converted once and kept in the user's cache like the starter.
 
-path = homeserve.models.converted.build(RERANKER)
+path = homeserve.models.remote.build_recipe(RERANKER)
 
 From a shell, to print the path: python -m tests.support.real_models smollm2-360m
 """
 
 import sys
 
-from homeserve.models.converted import WEIGHTS_FILE, build, download
-from homeserve.models.download import claim_folder
+from homeserve.models.catalog import RECIPES, Recipe
+from homeserve.models.download import lock_folder
 from homeserve.models.progress import no_progress, terminal_progress
-from homeserve.models.recipes import RECIPES, Recipe
+from homeserve.models.remote import WEIGHTS_FILE, build_recipe, download_sources
 
 EMBEDDER = RECIPES["all-minilm"]
 RERANKER = Recipe(
@@ -33,13 +33,13 @@ SMOLLM2_360M = Recipe(
 def fetch_sources(recipe):
     """The folder of the publisher's own files, for a reference to compute from."""
     folder, names = recipe.path.with_name("reference"), ("config.json", "tokenizer.json", WEIGHTS_FILE)
-    with claim_folder(folder, no_progress):
+    with lock_folder(folder, no_progress):
         if not (folder / WEIGHTS_FILE).exists():
-            download(recipe, names, folder)
+            download_sources(recipe, names, folder)
     return folder
 
 
 if __name__ == "__main__":
     recipes = {recipe.name: recipe for recipe in (EMBEDDER, RERANKER, SMOLLM2_360M)}
     with terminal_progress() as progress:
-        print(build(recipes[sys.argv[1]], progress))
+        print(build_recipe(recipes[sys.argv[1]], progress))

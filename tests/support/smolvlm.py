@@ -7,10 +7,10 @@ import numpy as np
 from gguf.utility import SafetensorsLocal
 
 from homeserve.models import convert
-from homeserve.models.converted import DESCRIPTION_FILES, WEIGHTS_FILE, download
-from homeserve.models.download import claim_folder, publish
+from homeserve.models.catalog import Recipe
+from homeserve.models.download import lock_folder, publish
 from homeserve.models.progress import no_progress
-from homeserve.models.recipes import Recipe
+from homeserve.models.remote import DESCRIPTION_FILES, WEIGHTS_FILE, download_sources
 from tests.support.projectors import write_projector
 
 SMOLVLM = Recipe(
@@ -27,9 +27,9 @@ LAYER |= {f"attn_{name}": f"self_attn.{name}_proj" for name in ("q", "k", "v", "
 def build_smolvlm():
     """The model's path. Its projector lies beside it."""
     path, sources = SMOLVLM.path, SMOLVLM.path.with_name("sources")
-    with claim_folder(path.parent, no_progress):
+    with lock_folder(path.parent, no_progress):
         if not path.exists():
-            download(SMOLVLM, (*DESCRIPTION_FILES, WEIGHTS_FILE), sources)
+            download_sources(SMOLVLM, (*DESCRIPTION_FILES, WEIGHTS_FILE), sources)
             config = json.loads((sources / "config.json").read_bytes())
             write_seeing_half(config, sources, path.with_name("mmproj-SmolVLM-256M-Instruct-F16.gguf"))
             write_writing_half(config["text_config"], sources, partial := path.with_suffix(".part"))
