@@ -47,7 +47,7 @@ def ask(
         headers["X-Homeserve-Class"] = _checked_class(request_class)
     endpoint = flags.endpoint()
     if as_json:
-        with endpoint.explaining(), endpoint.client(None) as client:
+        with endpoint.translating_errors(), endpoint.client(None) as client:
             response = client.post("/v1/chat/completions", content=json.dumps(body), headers=headers)
         print(json.dumps(endpoint.json_of(response), indent=2))
     else:
@@ -71,7 +71,7 @@ def _checked_class(name: str) -> str:
 
 def _choices(endpoint: Endpoint, body: object, headers: dict[str, str]) -> Iterator[ChunkChoice]:
     with (
-        endpoint.explaining(),
+        endpoint.translating_errors(),
         endpoint.client(None) as client,
         client.stream("POST", "/v1/chat/completions", content=json.dumps(body), headers=headers) as response,
     ):

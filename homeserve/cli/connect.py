@@ -11,15 +11,14 @@ from homeserve.access import KeyStore
 from homeserve.cli.key import add_key
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.client import Endpoint
-from homeserve.client.apps import APPS
-from homeserve.client.instructions import Connection, Instruction
+from homeserve.client.apps import APPS, Connection, Instruction
 from homeserve.client.reach import (
     CONTAINERS_HOST,
-    Reach,
+    DaemonUrls,
+    effective_listen,
     pending_restart,
     reach,
     running_daemon,
-    where_it_listens,
 )
 from homeserve.config.addresses import http_url, is_loopback
 from homeserve.config.load import LoadedConfig
@@ -55,7 +54,7 @@ def connect(
     name = app_name(typed)
     loaded = flags.load()
     status = running_daemon(loaded)
-    listen = where_it_listens(loaded.settings.listen, status)
+    listen = effective_listen(loaded.settings.listen, status)
     addresses = reach(listen.host, listen.port)
     shut_out = container and not flags.url and addresses.container is None
     if flags.url:
@@ -89,7 +88,7 @@ def _what_is_configured(loaded: LoadedConfig) -> tuple[str, int]:
     return model.name, loaded.settings.limits.context or usual
 
 
-def _address_step(addresses: Reach) -> Instruction:
+def _address_step(addresses: DaemonUrls) -> Instruction:
     places = {
         "On this box": addresses.this_box,
         "In a container": addresses.container,
@@ -109,7 +108,7 @@ def _network_problems(shut_out: bool, listen: Listen, status: dict[str, Any]) ->
         yield problem
 
 
-def _address_notes(addresses: Reach, url: str, shut_out: bool) -> Iterator[str]:
+def _address_notes(addresses: DaemonUrls, url: str, shut_out: bool) -> Iterator[str]:
     if shut_out or CONTAINERS_HOST in (addresses.container or ""):
         yield f"For a container on Linux, give Docker --add-host={CONTAINERS_HOST}:host-gateway."
     elif addresses.container is None and url == addresses.this_box:

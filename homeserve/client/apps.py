@@ -2,11 +2,60 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from homeserve.client import coding_apps
-from homeserve.client.instructions import Connection, Instruction, as_yaml
+import yaml
+
 from homeserve.values.jobs import RequestClass
+
+PLACEHOLDER_KEY = "none"
+"""A dummy key, for apps that insist on one when the daemon needs none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    url: str
+    key: str | None
+    model: str
+    context_tokens: int
+    embedder: str | None = None
+    """The running daemon's first embedding model."""
+    reranker: str | None = None
+
+    @property
+    def openai_url(self) -> str:
+        return f"{self.url}/v1"
+
+    @property
+    def keyed_url(self) -> str:
+        """The URL with the key in its path, for an app that cannot send one in a header."""
+        return f"{self.url}/k/{self.key}" if self.key else self.url
+
+    @property
+    def some_key(self) -> str:
+        return self.key or PLACEHOLDER_KEY
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    where: str
+    settings: dict[str, str] = field(default_factory=dict)
+    is_environment: bool = False
+    file_text: str = ""
+    """Text to paste into a file as it is."""
+
+    def lines_to_type(self) -> list[str]:
+        width = max(map(len, self.settings), default=0)
+        settings = [
+            f"  {name}={value}" if self.is_environment else f"  {name:<{width}}  {value}"
+            for name, value in self.settings.items()
+        ]
+        # A file's lines are not indented, since that would change what YAML means.
+        return [*settings, *(["", *self.file_text.splitlines()] if self.file_text else [])]
+
+
+def as_yaml(settings: object) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).strip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +209,64 @@ def _frigate(server: Connection) -> list[Instruction]:
     ]
 
 
+def _codex(server: Connection) -> list[Instruction]:
+    lines = [
+        f"model = {json.dumps(f'{server.model}:code', ensure_ascii=False)}",
+        'model_provider = "homeserve"',
+        f"model_context_window = {server.context_tokens}",
+        'web_search = "disabled"',
+        "",
+        "[model_providers.homeserve]",
+        'name = "homeserve"',
+        f'base_url = "{server.openai_url}"',
+        'wire_api = "responses"',
+        f'http_headers = {{ Authorization = "Bearer {server.some_key}" }}',
+    ]
+    return [Instruction("At the top of ~/.codex/config.toml:", file_text="\n".join(lines))]
+
+
+def _anthropic(server: Connection) -> list[Instruction]:
+    for_claude_code = {
+        "ANTHROPIC_MODEL": f"{server.model}:code",
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(server.context_tokens),
+        # Claude Code reserves this much of the context. With its default it would compact at once.
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(min(32_000, server.context_tokens // 8)),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    return [
+        Instruction(
+            "In its environment:",
+            {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_AUTH_TOKEN": server.some_key},
+            is_environment=True,
+        ),
+        Instruction("For Claude Code, add:", for_claude_code, is_environment=True),
+        Instruction("Claude Code compacts well before the context is full, so give it 64k if that fits."),
+    ]
+
+
+def _continue(server: Connection) -> list[Instruction]:
+    model = {
+        "name": server.model,
+        "provider": "openai",
+        "model": server.model,
+        "apiBase": server.openai_url,
+        "apiKey": server.some_key,
+        "roles": ["chat", "edit", "apply", "autocomplete"],
+        "capabilities": ["tool_use"],
+        "defaultCompletionOptions": {
+            "contextLength": server.context_tokens,
+            "maxTokens": min(4096, server.context_tokens // 4),  # reserved out of the context
+        },
+    }
+    return [
+        Instruction("In ~/.continue/config.yaml:", file_text=as_yaml({"models": [model]})),
+        Instruction(
+            "Autocomplete needs a code model with fill-in tokens. Continue guesses those from the model's "
+            "name, so the name must say its family, as qwen2.5-coder does."
+        ),
+    ]
+
+
 def _openai(server: Connection) -> list[Instruction]:
     return [
         Instruction(
@@ -198,13 +305,11 @@ APPS = {
     ),
     "paperless": App("Paperless-ngx", _paperless, default_class="document", highest_class="document"),
     "karakeep": App("Karakeep", _karakeep, default_class="background", highest_class="background"),
-    "codex": App(
-        "Codex", coding_apps.codex, default_class="code", highest_class="code", least_context_tokens=32_768
-    ),
+    "codex": App("Codex", _codex, default_class="code", highest_class="code", least_context_tokens=32_768),
     "anthropic": App(
-        "Claude Code, or any client of Anthropic's API", coding_apps.anthropic, least_context_tokens=32_768
+        "Claude Code, or any client of Anthropic's API", _anthropic, least_context_tokens=32_768
     ),
-    "continue": App("Continue", coding_apps.continue_dev, highest_class="chat"),
+    "continue": App("Continue", _continue, highest_class="chat"),
     "frigate": App("Frigate", _frigate, default_class="document", highest_class="document"),
     "openai": App("Any client of OpenAI's API", _openai),
     "ollama": App("Any client of Ollama's API", _ollama),

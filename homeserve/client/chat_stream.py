@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from homeserve.client.failures import describe_error
+from homeserve.client.endpoint import describe_error
 from homeserve.values.errors import HomeserveError
 
 

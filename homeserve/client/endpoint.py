@@ -12,13 +12,41 @@ from typing import Any, Self
 
 import httpx
 
-from homeserve.client.failures import Refused, Unreachable, reason_in
 from homeserve.config import addresses, paths
 from homeserve.config.image import access_advice, in_image
 from homeserve.config.load import LoadedConfig
-from homeserve.values.errors import UsageError
+from homeserve.values.errors import HomeserveError, UsageError
+from homeserve.values.text import inert
 
+_LONGEST_MESSAGE_CHARACTERS = 1000
 _CONNECT_S = 5.0
+
+
+class Unreachable(HomeserveError):
+    """Nothing answered, or the connection broke. Trying again may help."""
+
+
+class Refused(HomeserveError):
+    """The server answered with an error, or with something other than what was asked for."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def describe_error(error: object) -> str:
+    """The message of an error in OpenAI's or Ollama's shape, made safe to print."""
+    while isinstance(error, dict) and (inner := error.get("error") or error.get("message")):
+        error = inner
+    return inert(str(error)[:_LONGEST_MESSAGE_CHARACTERS]).strip()
+
+
+def reason_in(response: httpx.Response) -> str | None:
+    """The error message in a response's JSON body, or None if it has none."""
+    try:
+        return describe_error(response.json()["error"])
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,16 +97,16 @@ class Endpoint:
         return httpx.AsyncClient(transport=transport, **self._client_options(timeout_s))
 
     def get_json(self, route: str, timeout_s: float = 10) -> dict[str, Any]:
-        with self.explaining(), self.client(timeout_s) as client:
+        with self.translating_errors(), self.client(timeout_s) as client:
             return self.json_of(client.get(route))
 
     def post_json(self, route: str, body: object = None) -> dict[str, Any]:
         """POST JSON and return the answer, with no timeout."""
-        with self.explaining(), self.client(None) as client:
+        with self.translating_errors(), self.client(None) as client:
             return self.json_of(client.post(route, json=body))
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turn httpx's connection errors and timeouts inside the block into `Unreachable`."""
         try:
             yield

@@ -7,8 +7,7 @@ from typing import Any
 
 import psutil
 
-from homeserve.client.endpoint import Endpoint
-from homeserve.client.failures import Refused, Unreachable
+from homeserve.client.endpoint import Endpoint, Refused, Unreachable
 from homeserve.config.addresses import http_url, is_loopback, local_url
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Listen
@@ -22,7 +21,7 @@ _CONTAINER_INTERFACES = ("docker", "br-", "veth", "podman", "cni", "virbr")
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class DaemonUrls:
     """The daemon's URL from each place, or None if it cannot be reached from there."""
 
     this_box: str
@@ -30,12 +29,12 @@ class Reach:
     network: str | None
 
 
-def reach(host: str, port: int) -> Reach:
+def reach(host: str, port: int) -> DaemonUrls:
     if host in _EVERYWHERE:
         network = _network_address() or socket.gethostname()
-        return Reach(local_url(host, port), http_url(CONTAINERS_HOST, port), http_url(network, port))
+        return DaemonUrls(local_url(host, port), http_url(CONTAINERS_HOST, port), http_url(network, port))
     url = http_url(host, port)
-    return Reach(url, None, None) if is_loopback(host) else Reach(url, url, url)
+    return DaemonUrls(url, None, None) if is_loopback(host) else DaemonUrls(url, url, url)
 
 
 def running_daemon(loaded: LoadedConfig) -> dict[str, Any]:
@@ -47,7 +46,7 @@ def running_daemon(loaded: LoadedConfig) -> dict[str, Any]:
         return {}
 
 
-def where_it_listens(listen: Listen, status: dict[str, Any]) -> Listen:
+def effective_listen(listen: Listen, status: dict[str, Any]) -> Listen:
     """Fill in the host and port from the daemon's status, where the config does not set them."""
     chosen = listen.model_fields_set - ({"port"} if listen.port == 0 else set())
     listen = listen.model_copy(

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from homeserve.config import paths, problems
-from homeserve.config.documents import Document
+from homeserve.config import paths
+from homeserve.config.documents import Document, explain_errors, read_document
 from homeserve.config.dotted import flatten, merged, with_changes
 from homeserve.config.image import image_defaults
-from homeserve.config.profiles import load_profile
-from homeserve.config.settings import Section, Settings
+from homeserve.config.paths import packaged_dir
+from homeserve.config.settings import PROFILE_NAMES, Section, Settings, Version
 from homeserve.values.errors import ConfigError, UsageError
 
 FLAG_KEYS = {
@@ -34,6 +34,28 @@ VARIABLE_KEYS = {
     for name, key in (*((key, key) for key in _KEYS), *FLAG_KEYS.items())
 }
 _SECTIONS = {name for name, default in _DEFAULTS if isinstance(default, Section | dict)}
+
+
+class Profile(Section):
+    """One of the four presets that a config can name with `profile:`."""
+
+    version: Version
+    summary: str
+    """One sentence that describes it, shown when choosing a profile."""
+    settings: dict[str, object]
+    """Defaults, shaped like a config. The config file overrides them."""
+    objective: dict[str, object]
+    """The goal that `homeserve replay` tunes the limits for. The replay validates it."""
+
+
+def profile_path(name: str) -> Path:
+    if name not in PROFILE_NAMES:
+        raise UsageError(f"There is no profile {name!r}. Choose from {', '.join(PROFILE_NAMES)}.")
+    return packaged_dir("profiles") / f"{name}.yaml"
+
+
+def load_profile(name: str) -> Profile:
+    return read_document(profile_path(name), Profile)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +134,9 @@ def resolve(document: Document, environment: Mapping[str, str], overrides: Mappi
     if problem := _problem_in(tree):
         raise UsageError(_in_terms_of_flags(problem))
     profile = load_profile(Settings.model_validate(tree).profile)
-    return Settings.model_validate(merged(merged(image_defaults(), profile.settings), _anchored(tree, None)))
+    return Settings.model_validate(
+        merged(merged(image_defaults(), profile.settings), _absolute_paths(tree, None))
+    )
 
 
 def _from_file(document: Document) -> dict[str, object]:
@@ -123,20 +147,20 @@ def _from_file(document: Document) -> dict[str, object]:
         )
     # A section whose lines are all commented out reads as null.
     tree = {key: value for key, value in document.data.items() if value is not None or key not in _SECTIONS}
-    return _anchored(tree, document.path.parent)
+    return _absolute_paths(tree, document.path.parent)
 
 
-def _anchored(tree: Mapping[str, object], folder: Path | None) -> dict[str, object]:
+def _absolute_paths(tree: Mapping[str, object], folder: Path | None) -> dict[str, object]:
     """Make the paths in a config absolute, since a service does not run in the config's folder."""
     anchored = dict(tree)
     if isinstance(models := tree.get("models"), Mapping):
         entries = {name: {"model": e} if isinstance(e, str) else e for name, e in models.items()}
         anchored["models"] = {
-            name: _anchored(entry, folder) if isinstance(entry, Mapping) else entry
+            name: _absolute_paths(entry, folder) if isinstance(entry, Mapping) else entry
             for name, entry in entries.items()
         }
     if isinstance(speculation := tree.get("speculation"), Mapping):
-        anchored["speculation"] = _anchored(speculation, folder)
+        anchored["speculation"] = _absolute_paths(speculation, folder)
     for key in ("model", "draft_model", "projector", "chat_template"):
         value = tree.get(key)
         text = str(value).strip() if isinstance(value, str | Path) else ""
@@ -151,7 +175,7 @@ def _problem_in(tree: Mapping[str, object]) -> str | None:
     try:
         Settings.model_validate(tree)
     except ValidationError as error:
-        return "\n".join(problem for _, problem in problems.explain(error, Settings))
+        return "\n".join(problem for _, problem in explain_errors(error, Settings))
     return None
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
 
@@ -15,6 +16,7 @@ SOCKET_PATTERN = "homeserve-*.sock"
 _SOCKET_PATH_BYTES = 107  # sun_path holds 108, with the closing NUL
 _NOT_A_PATH = re.compile(r":|^[^/]+/[^/]+@|^(\w+\.)?((hf|huggingface)\.co|ollama\.(com|ai))/", re.IGNORECASE)
 """Matches what only a model reference has: a `:tag`, an `@revision`, or a hub's host name."""
+_PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def from_variable(name: str) -> Path | None:
@@ -135,3 +137,9 @@ def socket_dir(state: Path) -> Path:
             "Remove that folder, or set HOMESERVE_STATE_DIR to a shorter path."
         )
     return folder
+
+
+def packaged_dir(name: Literal["profiles", "systemd"]) -> Path:
+    """Find a data folder: inside the package when installed from a wheel, else at the checkout's top."""
+    installed = _PACKAGE / "_data" / name
+    return installed if installed.is_dir() else _PACKAGE.parent / name

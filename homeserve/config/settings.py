@@ -18,7 +18,8 @@ from pydantic import (
     field_validator,
 )
 
-from homeserve.config import addresses, problems
+from homeserve.config import addresses
+from homeserve.config.documents import explain_errors
 from homeserve.config.dotted import flatten, with_changes
 from homeserve.config.model_names import check_names
 from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens, parse_count
@@ -387,4 +388,4 @@ class Settings(ModelSettings, _Versioned):
         try:
             return self.model_validate(with_changes(given, changes))
         except ValidationError as error:
-            raise ConfigError("\n".join(text for _, text in problems.explain(error, Settings))) from None
+            raise ConfigError("\n".join(text for _, text in explain_errors(error, Settings))) from None

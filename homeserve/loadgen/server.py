@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from homeserve.client import Endpoint
 from homeserve.client.chat_stream import BrokenStreamError, ChunkReader, ChunkTimings, ChunkUsage
-from homeserve.client.failures import describe_error
+from homeserve.client.endpoint import describe_error
 from homeserve.loadgen.sample import PlannedRequest, Sample, SampleOutcome
 from homeserve.status import DaemonStatus
 from homeserve.values.errors import UsageError
@@ -78,7 +78,7 @@ class Server:
 
     async def connect(self) -> None:
         """Check that the server answers, and look up its model's name unless one was given."""
-        with self._endpoint.explaining():
+        with self._endpoint.translating_errors():
             response = await self._http.get("/v1/models", timeout=_QUERY_TIMEOUT_S)
         if response.status_code in (401, 403):
             self._endpoint.check(response)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from homeserve.config.documents import read_document
-from homeserve.config.packaged import packaged_dir
+from homeserve.config.paths import packaged_dir
 from homeserve.config.settings import AnyCase, Section, Version
 from homeserve.config.units import Count, Number, Seconds, Tokens, parse_tokens
 from homeserve.values.errors import ConfigError, UsageError

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 import homeserve
-from homeserve.config.packaged import packaged_dir
+from homeserve.config.paths import packaged_dir
 from homeserve.hardware.build import FOLDER_VARIABLE
 from homeserve.hardware.drivers import driver_variables
 from homeserve.models import ollama

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from homeserve.access import Key, Rights
 from homeserve.access.keys import find_active
-from homeserve.client.apps import APPS
-from homeserve.client.instructions import Instruction
+from homeserve.client.apps import APPS, Instruction
 from homeserve.values.errors import UsageError
 
 KEY_TO_FILL_IN = "YOUR-KEY"

@@ -8,8 +8,7 @@ from pathlib import Path
 from homeserve.access import KeyStore
 from homeserve.access.keys import find_active
 from homeserve.client import Endpoint
-from homeserve.client.apps import APPS
-from homeserve.client.instructions import Connection, Instruction
+from homeserve.client.apps import APPS, Connection, Instruction
 from homeserve.client.reach import reach
 from homeserve.config import paths
 from homeserve.config.image import in_image

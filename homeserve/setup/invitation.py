@@ -7,7 +7,7 @@ import segno
 from homeserve.access import KeyStore, Rights
 from homeserve.access.keys import find_active
 from homeserve.client import Endpoint
-from homeserve.client.reach import pending_restart, reach, running_daemon, where_it_listens
+from homeserve.client.reach import effective_listen, pending_restart, reach, running_daemon
 from homeserve.config.addresses import is_loopback
 from homeserve.config.image import in_image
 from homeserve.config.load import LoadedConfig
@@ -69,7 +69,7 @@ def invite(
 
 def _own_address(loaded: LoadedConfig, name: str) -> tuple[str, tuple[str, ...]]:
     status = running_daemon(loaded)
-    listen = where_it_listens(loaded.settings.listen, status)
+    listen = effective_listen(loaded.settings.listen, status)
     addresses = reach(listen.host, listen.port)
     problem = pending_restart(listen, status)
     if in_image():

@@ -172,7 +172,7 @@ async def ask_for_a_greeting(endpoint: Endpoint, key_name: str | None) -> Answer
         "reasoning_effort": "none",
     }
     began_s = time.monotonic()
-    with endpoint.explaining():
+    with endpoint.translating_errors():
         async with endpoint.async_client(timeout_s=None) as http:
             reply = endpoint.json_of(await http.post("/v1/chat/completions", json=body))
     message = reply["choices"][0]["message"]

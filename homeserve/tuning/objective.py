@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from homeserve.config.documents import Document
-from homeserve.config.profiles import profile_path
+from homeserve.config.load import profile_path
 from homeserve.config.settings import Section
 from homeserve.config.units import Count, Number, Proportion, Seconds, Tokens
 from homeserve.loadgen.server import REQUEST_TIMEOUT_S

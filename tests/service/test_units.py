@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from homeserve.config.packaged import packaged_dir
+from homeserve.config.paths import packaged_dir
 from homeserve.config.settings import Settings
 from homeserve.service import units
 from homeserve.service.deployment import Deployment

@@ -102,7 +102,7 @@ class Dashboard(Screen[None]):
         async with self._endpoint.async_client(TIMEOUT_S) as client:
             while True:
                 try:
-                    with self._endpoint.explaining():
+                    with self._endpoint.translating_errors():
                         response = await client.get("/status")
                     self.post_message(Read(parse_status(self._endpoint.json_of(response))))
                 except HomeserveError as error:
@@ -162,7 +162,7 @@ class Dashboard(Screen[None]):
         if not await self.app.push_screen_wait(confirm):
             return
         try:
-            with self._endpoint.explaining():
+            with self._endpoint.translating_errors():
                 async with self._endpoint.async_client(TIMEOUT_S) as client:
                     response = await client.delete(f"/requests/{quote(request_id, safe='')}")
             if response.status_code == 404:

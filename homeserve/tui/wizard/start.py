@@ -13,8 +13,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from homeserve.client.apps import APPS
-from homeserve.client.instructions import Instruction
+from homeserve.client.apps import APPS, Instruction
 from homeserve.models.locate import STARTER, STARTER_NOTICE
 from homeserve.setup import starting
 from homeserve.setup.invitation import QR_STYLE, Invitation

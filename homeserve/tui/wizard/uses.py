@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from homeserve.config.profiles import load_profile
+from homeserve.config.load import load_profile
 from homeserve.config.settings import ProfileName
 from homeserve.setup.uses import USES, Use, embedders
 from homeserve.tui.wizard.step import WizardStep
