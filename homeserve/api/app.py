@@ -11,16 +11,14 @@ from homeserve.api.anthropic.routes import ANTHROPIC
 from homeserve.api.backend import Backend
 from homeserve.api.dialect import encode
 from homeserve.api.embeddings.routes import OLLAMA_EMBEDDINGS, OPENAI_EMBEDDINGS
-from homeserve.api.errors import NO_STATE, not_offered
 from homeserve.api.guard import Guard
 from homeserve.api.llama.routes import LLAMA_SERVER
 from homeserve.api.manage import MANAGE
 from homeserve.api.ollama.routes import OLLAMA
 from homeserve.api.openai.routes import OPENAI
-from homeserve.api.own import OWN
 from homeserve.api.page.routes import PAGE
 from homeserve.api.responses.routes import RESPONSES
-from homeserve.api.routing import Call, Dialect, Route, find_routes
+from homeserve.api.routing import NO_STATE, Call, Dialect, Route, find_routes, not_offered
 from homeserve.values.errors import RequestError
 
 DIALECTS = (
@@ -31,9 +29,8 @@ DIALECTS = (
     LLAMA_SERVER,
     OPENAI_EMBEDDINGS,
     OLLAMA_EMBEDDINGS,
-    MANAGE,
     PAGE,
-    OWN,
+    MANAGE,
 )
 
 _ELSEWHERE = "Let the app use its own, or another server."
@@ -67,8 +64,8 @@ class App:
         access = (route or routes[0]).access if routes else "user"
         response: ASGIApp
         try:
-            if at_the_door := guard.lead_browser() or guard.check_source(access):
-                response = at_the_door
+            if early_response := guard.redirect_browser() or guard.check_source(access):
+                response = early_response
             else:
                 caller = guard.authorize(access)
                 response = await self._respond(HttpRequest(scope, receive), caller, dialect, route, routes)

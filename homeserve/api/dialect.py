@@ -1,7 +1,7 @@
 """What the dialects of text generation share: a neutral request, a formatter's interface, helpers."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,7 +9,7 @@ from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, ReplyEnd, Text, ToolCall
 from homeserve.chat.requests import TextRequest
 from homeserve.values.errors import RequestError
-from homeserve.values.jobs import Timings
+from homeserve.values.jobs import Timings, Token
 
 # ASCII only: Ollama's Python client splits lines at U+2028 and U+0085 too.
 encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -17,6 +17,7 @@ EVENT_STREAM = "text/event-stream; charset=utf-8"
 
 MakeFormatter = Callable[[str, str], "Formatter"]
 """Makes a formatter from a request id and a model name. It must be picklable, like a class or a partial."""
+_IMPOSSIBLE = -9999.0  # JSON has no infinity, and this is what OpenAI sends
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +109,7 @@ class Formatter(Protocol):
     def whole(self, events: Sequence[Event], ending: Ending) -> Json: ...
 
 
-class Frame:
+class ChunkTemplate:
     """A stream chunk that is JSON-encoded once, with placeholders to fill with each token's text."""
 
     HOLE = "\0hole\0"
@@ -117,7 +118,7 @@ class Frame:
         # Split from the right: the model name comes first, and a client could put a placeholder in it.
         self._pieces = chunk.rsplit(encode(self.HOLE), holes)
 
-    def around(self, text: str) -> str:
+    def fill(self, text: str) -> str:
         return encode(text).join(self._pieces)
 
 
@@ -149,3 +150,27 @@ def gather(events: Sequence[Event]) -> tuple[str, str, list[ToolCall]]:
         "".join(event.text for event in events if isinstance(event, Reasoning)),
         [event for event in events if isinstance(event, ToolCall)],
     )
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredText(Text):
+    tokens: tuple[Token, ...]
+
+
+def scored_tokens(events: Iterable[Event]) -> list[Token]:
+    return [token for event in events if isinstance(event, ScoredText) for token in event.tokens]
+
+
+def logprob_entries(events: Iterable[Event]) -> list[Json]:
+    return [
+        _logprob_entry(token) | {"top_logprobs": list(map(_logprob_entry, token.likeliest))}
+        for token in scored_tokens(events)
+    ]
+
+
+def _logprob_entry(token: Token) -> Json:
+    return {
+        "token": token.piece.decode(errors="replace"),
+        "logprob": max(_IMPOSSIBLE, token.logprob or 0.0),
+        "bytes": list(token.piece),
+    }

@@ -14,7 +14,7 @@ from homeserve.values.errors import RequestError
 
 _KEY_IN_PATH = re.compile(r"/+k/(?P<secret>[^/]*)(?P<route>.*)", re.DOTALL)
 _KEY_HEADERS = (b"authorization", b"x-api-key")
-_LEAD_TO_PAGE = ("/", "/v1", "/chat")
+_REDIRECTED_PATHS = ("/", "/v1", "/chat")
 
 
 class Guard:
@@ -29,10 +29,10 @@ class Guard:
         self._headers = Headers(scope=scope)
         self._cors: dict[str, str] = {}
 
-    def lead_browser(self) -> Response | None:
+    def redirect_browser(self) -> Response | None:
         """Redirect a browser that opens an API address to the chat page, keeping any key from the path."""
         if (
-            self._scope["path"] not in _LEAD_TO_PAGE
+            self._scope["path"] not in _REDIRECTED_PATHS
             or self._typed_path == "/chat"
             or self._scope["method"] != "GET"
             or "text/html" not in self._headers.get("accept", "")

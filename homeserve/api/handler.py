@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from homeserve.api.body import announced_bytes, read_body
 from homeserve.api.classify import classify, guess_class
 from homeserve.api.dialect import ApiRequest, Ending, gather
+from homeserve.api.fields.sampling import resolve_sampling
 from homeserve.api.reader import ReplyReader
 from homeserve.api.routing import Call, Handler
-from homeserve.api.sampling import settle_sampling
 from homeserve.api.writers import StreamWriter, WholeWriter, Writer
 from homeserve.chat.events import Event
 from homeserve.chat.requests import ChatRequest, Message, TextRequest
@@ -212,7 +212,7 @@ class TextHandler(WorkHandler):
                 truncate=call.caller.truncate if asked.truncate is None else asked.truncate,
             )
         self._backend.requests.join_queue(open_request, model.name, model.engine.params.slots)
-        sampling = settle_sampling(asked.sampling, settings.sampling, model.listing.metadata)
+        sampling = resolve_sampling(asked.sampling, settings.sampling, model.listing.metadata)
         drafts = call.http.headers.get(SPECULATION_HEADER, "").lower() != "off"
         order = TextOrder(request, sampling, asked.max_tokens, found.one_off, self._body_bytes, drafts)
         prepared = await model.submit(open_request, order)

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from homeserve.api.dialect import ApiRequest, Ending
-from homeserve.api.logprobs import ScoredText
+from homeserve.api.dialect import ApiRequest, Ending, ScoredText
 from homeserve.chat.events import Event, Reasoning, Text
 from homeserve.chat.reply import Prepared
 from homeserve.kinds.request import OpenRequest
@@ -65,7 +64,7 @@ class ReplyReader:
         if not self._scorer:
             return events
         ended = self._open_request.finish_reason == "stop" and token is self._open_request.reply[-1]
-        self._scorer.unspoken += [] if ended else [token]
+        self._scorer.pending += [] if ended else [token]
         return self._scorer.score(events)
 
 
@@ -73,7 +72,7 @@ class _Scorer:
     """Attaches to each piece of answer text the tokens that produced it, for their log probabilities."""
 
     def __init__(self) -> None:
-        self.unspoken: list[Token] = []
+        self.pending: list[Token] = []
         self._in_answer = False
 
     def score(self, events: list[Event]) -> list[Event]:
@@ -81,11 +80,11 @@ class _Scorer:
             ScoredText(e.text, self._take(e.text)) if isinstance(e, Text) else e for e in events
         ]
         if events:
-            self.unspoken, self._in_answer = [], isinstance(events[-1], Text)
+            self.pending, self._in_answer = [], isinstance(events[-1], Text)
         return scored
 
     def _take(self, text: str) -> tuple[Token, ...]:
-        tokens, self.unspoken = self.unspoken, []
+        tokens, self.pending = self.pending, []
         markup_bytes = (
             0 if self._in_answer else b"".join(token.piece for token in tokens).rfind(text.encode())
         )

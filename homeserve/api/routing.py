@@ -24,6 +24,7 @@ Access = Literal["page", "public", "user", "monitor", "admin"]
 
 # Errors that get `x-should-retry: false`. OpenAI's clients would otherwise retry them twice.
 _FINAL_CODES = ("engine_failed", "internal_error", "cancelled")
+NO_STATE = "It keeps no conversations: send the whole history each time, with `store: false`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,3 +81,8 @@ def find_routes(dialects: Sequence[Dialect], path: str) -> tuple[Dialect, list[R
         return max((len(prefix) for prefix in dialect.prefixes if path.startswith(prefix)), default=0)
 
     return max(dialects, key=claim), []
+
+
+def not_offered(what: str, way_out: str, *, status: int = 400, param: str | None = None) -> RequestError:
+    """Make the error for a feature that homeserve lacks. It is never a 501: clients retry every 5xx."""
+    return RequestError(f"{what} is not offered by homeserve. {way_out}", status, "not_offered", param=param)

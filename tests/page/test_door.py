@@ -7,7 +7,7 @@ import pytest
 
 from homeserve.access import Gate, KeyStore, Rights
 from homeserve.api.app import App
-from homeserve.api.page.files import FOLDER
+from homeserve.api.page.routes import FOLDER
 from homeserve.config.settings import Listen
 from tests.api.test_guard import ask
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from homeserve.api.page import markdown
-from homeserve.api.page.markdown import GrowingDocument
+from homeserve.api.page.markdown import IncrementalMarkdown
 
 LINES = (
     *("", "", "Some **bold** words", "more *text*", "# Title", "#hashtag", "---", "> quoted", "    indented"),
@@ -19,7 +19,7 @@ LINES = (
 
 def streamed(pieces):
     """Applies the patches as the page does."""
-    document, blocks = GrowingDocument(), []
+    document, blocks = IncrementalMarkdown(), []
     for piece, final in [*((piece, False) for piece in pieces), ("", True)]:
         patch = document.extend(piece, final=final)
         if patch.kept_parts:
@@ -31,7 +31,7 @@ def streamed(pieces):
 
 
 def whole(text):
-    return GrowingDocument().extend(text, final=True).blocks
+    return IncrementalMarkdown().extend(text, final=True).blocks
 
 
 def cut(text, size):
@@ -67,7 +67,7 @@ def test_the_work_grows_only_as_the_reply_does(opening, part, monkeypatch):
 
 
 def test_half_written_marks_do_not_show():
-    document = GrowingDocument()
+    document = IncrementalMarkdown()
     assert document.extend("You need:\n-").blocks == [["p", {}, ["You need:"]]]
     item = document.extend(" two **lee").blocks[1][2][0]
     assert item == ["li", {}, [["p", {}, ["two ", ["strong", {}, ["lee"]]]]]]

@@ -8,11 +8,11 @@ from pydantic import Field
 from homeserve.api.anthropic.replies import MessageFormatter
 from homeserve.api.body import Body, validate
 from homeserve.api.dialect import ApiRequest
-from homeserve.api.errors import not_offered
 from homeserve.api.fields import bodies
 from homeserve.api.fields.content import Content
 from homeserve.api.fields.messages import Messages, conversation, instructions
 from homeserve.api.fields.thinking import Switch
+from homeserve.api.routing import not_offered
 
 # Claude Code opens its system text with this. It changes between requests, and would defeat the cache.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -35,9 +35,9 @@ class MessageFields(bodies.ChatFields):
     def reply_tokens(self) -> int | None:
         return 0 if self.max_tokens == 0 else super().reply_tokens()
 
-    def wishes(self) -> tuple[bool | None, str | None]:
+    def thinking_and_effort(self) -> tuple[bool | None, str | None]:
         """As in the base class, but off by default: clients expect a reply's first block to be text."""
-        thinks, effort = super().wishes()
+        thinks, effort = super().thinking_and_effort()
         if thinks and isinstance(self.output_config.effort, str):
             effort = self.output_config.effort
         return bool(thinks), effort

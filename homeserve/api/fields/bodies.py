@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, Field, PlainValidator
 
 from homeserve.api.dialect import ApiRequest, MakeFormatter
-from homeserve.api.errors import not_offered
 from homeserve.api.fields.constraints import Format, read_format
 from homeserve.api.fields.sampling import SamplingFields
 from homeserve.api.fields.thinking import ThinkingFields, read_budget
 from homeserve.api.fields.tools import Choice, Toolbox, Tools, read_choice, read_tools
+from homeserve.api.routing import not_offered
 from homeserve.chat.requests import ChatRequest, Message, RawRequest, TextRequest
 
 MAX_TOP_LOGPROBS = 20
@@ -103,7 +103,7 @@ class ChatFields(ThinkingFields, TextFields):
         return messages[-1].role == "assistant" and not (messages[-1].tool_calls or structured)
 
     def chat_request(self, messages: Sequence[Message], *, continuing: bool = False) -> ChatRequest:
-        thinking, effort = self.wishes()
+        thinking, effort = self.thinking_and_effort()
         return ChatRequest(
             messages=tuple(messages),
             tools=self.toolbox.tools,

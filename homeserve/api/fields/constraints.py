@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from homeserve.api.body import parse_json
-from homeserve.api.errors import NO_STATE, not_offered
+from homeserve.api.routing import NO_STATE, not_offered
 from homeserve.chat.requests import ANY_JSON_OBJECT, Schema
 from homeserve.values.errors import RequestError
 
@@ -48,15 +48,15 @@ def _wrapped(wrapper: Any) -> Format:
     raise ValueError("should have the `type` text, json_object or json_schema")
 
 
-def _guaranteed(wrapper: object) -> Format:
+def _wrapped_strict(wrapper: object) -> Format:
     return Format(_wrapped(wrapper).schema, strict=True)
 
 
 _SCHEMA_FIELDS: dict[str, Callable[[object], Format]] = {
     "response_format": _wrapped,  # OpenAI's chat
     "text.format": _wrapped,  # OpenAI's Responses
-    "output_config.format": _guaranteed,  # Anthropic
-    "output_format": _guaranteed,
+    "output_config.format": _wrapped_strict,  # Anthropic
+    "output_format": _wrapped_strict,
     "format": _bare,  # Ollama
     "json_schema": _bare,  # llama-server, SGLang, TabbyAPI
     "guided_json": _bare,  # vLLM

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from homeserve.api.body import parse_json
-from homeserve.api.errors import not_offered
+from homeserve.api.routing import not_offered
 from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import Message
 from homeserve.values.errors import RequestError

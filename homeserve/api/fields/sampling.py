@@ -1,12 +1,15 @@
 """A request's sampling and stop fields, and the defaults for those that it leaves out."""
 
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, ConfigDict, Field, WrapValidator, field_validator
+from pydantic import AliasChoices, ConfigDict, Field, ValidationError, WrapValidator, field_validator
 
 from homeserve.api.body import Body
-from homeserve.api.errors import not_offered
+from homeserve.api.routing import not_offered
+from homeserve.config.settings import SamplingSettings
 from homeserve.values.jobs import Sampling
 
 MAX_BIASED_TOKENS = 1024
@@ -33,6 +36,14 @@ Bias = Annotated[
     Field(ge=-100, le=100),
     WrapValidator(lambda bias, check: -math.inf if bias is False else check(bias)),  # llama-server's ban
 ]
+_IN_GGUF = {
+    "temperature": "general.sampling.temp",
+    "top_k": "general.sampling.top_k",
+    "top_p": "general.sampling.top_p",
+    "min_p": "general.sampling.min_p",
+    "repeat_penalty": "general.sampling.penalty_repeat",
+    "repeat_last_n": "general.sampling.penalty_last_n",
+}
 
 
 class SamplingFields(Body):
@@ -111,3 +122,22 @@ class SamplingFields(Body):
 
     def ignored(self) -> list[str]:
         return [name for name, off in _OTHER_SAMPLERS.items() if self.others.get(name, off[0]) not in off]
+
+
+def resolve_sampling(
+    asked: Mapping[str, Any], configured: SamplingSettings, metadata: Mapping[str, object]
+) -> Sampling:
+    """Take each sampling value from the request, else the config, else the GGUF, else our default."""
+    return Sampling(**{**_recommended(metadata), **configured.model_dump(exclude_none=True), **asked})
+
+
+def _recommended(metadata: Mapping[str, object]) -> dict[str, Any]:
+    """The sampling values in a GGUF's metadata. Invalid ones are skipped, as the user cannot fix them."""
+    found: dict[str, Any] = {}
+    for name, key in _IN_GGUF.items():
+        if isinstance(value := metadata.get(key), int | float):
+            value = max(value, 0) if name == "top_k" else value
+            with suppress(ValidationError):
+                # The file holds 32-bit numbers, in which 0.6 is 0.60000002.
+                found |= SamplingSettings.model_validate({name: f"{value:.7g}"}).model_dump(include={name})
+    return found

@@ -36,7 +36,7 @@ Switch = Annotated[bool | str | None, PlainValidator(_switch)]
 """A thinking switch: False, True, an effort such as "high", or None if it is not set."""
 
 
-class _Wish(Body):
+class _ThinkingOption(Body):
     enabled: Switch = Field(None, validation_alias=AliasChoices("enabled", "type"))
     effort: Switch = None
     budget_tokens: int = Field(
@@ -45,7 +45,9 @@ class _Wish(Body):
     summary: Any = None
 
 
-Wish = Annotated[_Wish, BeforeValidator(lambda wish: wish if isinstance(wish, dict) else {"enabled": wish})]
+ThinkingOption = Annotated[
+    _ThinkingOption, BeforeValidator(lambda wish: wish if isinstance(wish, dict) else {"enabled": wish})
+]
 
 
 class _Budget(Body):
@@ -55,8 +57,8 @@ class _Budget(Body):
 class _Budgets(_Budget):
     """Every field in which clients send a thinking budget. A negative one sets no limit."""
 
-    thinking: Wish = Field(default_factory=_Wish)  # Anthropic, Cohere
-    reasoning: Wish = Field(default_factory=_Wish)  # OpenRouter
+    thinking: ThinkingOption = Field(default_factory=_ThinkingOption)  # Anthropic, Cohere
+    reasoning: ThinkingOption = Field(default_factory=_ThinkingOption)  # OpenRouter
     chat_template_kwargs: _Budget = Field(default_factory=_Budget)
     nvext: _Budget = Field(default_factory=_Budget)  # NVIDIA's NIM
     custom_params: _Budget = Field(default_factory=_Budget)  # SGLang
@@ -74,8 +76,8 @@ def read_budget(fields: Mapping[str, object], *more_budgets: int) -> int | None:
 
 class ThinkingFields(SamplingFields):
     think: Switch = Field(None, validation_alias=AliasChoices("think", "enable_thinking"))
-    thinking: Wish = Field(default_factory=_Wish)
-    reasoning: Wish = Field(default_factory=_Wish)
+    thinking: ThinkingOption = Field(default_factory=_ThinkingOption)
+    reasoning: ThinkingOption = Field(default_factory=_ThinkingOption)
     reasoning_effort: Switch = None
     reasoning_budget_message: str = Field("", max_length=2000)
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -85,7 +87,7 @@ class ThinkingFields(SamplingFields):
         fields = self.others | {"chat_template_kwargs": self.chat_template_kwargs}
         return read_budget(fields, self.thinking.budget_tokens, self.reasoning.budget_tokens)
 
-    def wishes(self) -> tuple[bool | None, str | None]:
+    def thinking_and_effort(self) -> tuple[bool | None, str | None]:
         """Return whether to think, and the effort. Each comes from the first field that sets it."""
         in_template = (self.chat_template_kwargs.get(name) for name in ("enable_thinking", "thinking"))
         switches = (

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from homeserve.api.body import Body
-from homeserve.api.errors import not_offered
+from homeserve.api.routing import not_offered
 from homeserve.chat.requests import NamedTool, Schema, Tool, ToolChoice
 from homeserve.values.errors import RequestError
 
@@ -35,7 +35,7 @@ def unwrapped(fields: Any) -> Any:
 
 
 @dataclass(frozen=True, slots=True)
-class Declared:
+class DeclaredTool:
     """A tool as the client declared it, which is how a call to it must be named in the reply."""
 
     name: str
@@ -120,7 +120,7 @@ def _chosen_name(choice: object) -> str:
 @dataclass(frozen=True, slots=True)
 class Toolbox:
     tools: tuple[Tool, ...]
-    declared: dict[str, Declared]
+    declared: dict[str, DeclaredTool]
     """The namespaced and free-text tools, keyed by the name that the model sees."""
     ignored: list[str]
 
@@ -141,7 +141,7 @@ def read_tools(sent: Sequence[ToolFields], choice: Choice) -> Toolbox:
             continue
         tools.append(tool)
         if namespace or fields.free_text:
-            declared[tool.name] = Declared(fields.name, namespace, fields.free_text)
+            declared[tool.name] = DeclaredTool(fields.name, namespace, fields.free_text)
         if fields.free_text and fields.format.get("definition"):
             if choice.mode in ("required", NamedTool(tool.name)):
                 way_out = "Leave `tool_choice` at auto, or offer a function with a schema."

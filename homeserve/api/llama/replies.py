@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from homeserve.api.dialect import EVENT_STREAM, Ending, Frame, data_event, gather
+from homeserve.api.dialect import EVENT_STREAM, ChunkTemplate, Ending, data_event, gather
 from homeserve.api.openai import replies as openai
 from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Text
@@ -26,13 +26,13 @@ class ContentFormatter:
     def __init__(self, request_id: str, model_name: str, wanted: Sequence[str] = ()) -> None:
         """`wanted` narrows the reply to these paths, such as `timings/prompt_n`, which become its keys."""
         self._model_name, self._wanted = model_name, wanted
-        self._text = Frame(data_event({"content": Frame.HOLE, "index": 0, "stop": False}))
+        self._text = ChunkTemplate(data_event({"content": ChunkTemplate.HOLE, "index": 0, "stop": False}))
 
     def begin(self, prompt_tokens: int) -> str:
         return ""
 
     def event(self, event: Event) -> str:
-        return self._text.around(event.text) if isinstance(event, Text) else ""
+        return self._text.fill(event.text) if isinstance(event, Text) else ""
 
     def keep_alive(self) -> str:
         return ":\n\n"

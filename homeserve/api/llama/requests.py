@@ -7,9 +7,9 @@ from pydantic import Field
 
 from homeserve.api.body import Body, validate
 from homeserve.api.dialect import ApiRequest
-from homeserve.api.errors import not_offered
 from homeserve.api.fields import bodies
 from homeserve.api.llama.replies import ContentFormatter
+from homeserve.api.routing import not_offered
 from homeserve.chat.requests import InfillRequest, SourceFile, TextRequest
 
 
@@ -17,7 +17,7 @@ class CommonFields(bodies.TextFields):
     t_max_predict_ms: float = -1
     response_fields: tuple[str, ...] = Field((), max_length=64, fail_fast=True)
 
-    def worded(self, request: TextRequest) -> ApiRequest:
+    def api_request(self, request: TextRequest) -> ApiRequest:
         asked = self.neutral(request, partial(ContentFormatter, wanted=self.response_fields))
         if asked.sampling["logprobs"] is not None:
             raise not_offered("`n_probs` on this route", "Use /v1/completions.", param="n_probs")
@@ -44,7 +44,7 @@ class InfillFields(CommonFields):
 
 def completion(fields: object) -> ApiRequest:
     body = validate(CompletionFields, fields)
-    return body.worded(body.raw_request(body.prompt))
+    return body.api_request(body.raw_request(body.prompt))
 
 
 def infill(fields: object) -> ApiRequest:
@@ -59,4 +59,4 @@ def infill(fields: object) -> ApiRequest:
         reply_tokens=body.reply_tokens(),
         least_indent=body.n_indent,
     )
-    return body.worded(request)
+    return body.api_request(request)

@@ -6,12 +6,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from homeserve.api.dialect import Ending, encode
+from homeserve.api.fields.sampling import resolve_sampling
 from homeserve.api.handler import TextHandler, writing_text
 from homeserve.api.llama import requests
 from homeserve.api.llama.replies import ContentFormatter, error_body
-from homeserve.api.own import health
+from homeserve.api.manage import health
 from homeserve.api.routing import Call, Dialect, Json, Route
-from homeserve.api.sampling import settle_sampling
 from homeserve.kinds.text.model import ChatModel
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Timings
@@ -45,7 +45,7 @@ async def _infill(call: Call) -> ASGIApp:
 async def _props(call: Call) -> Json:
     model = call.backend.models.resolve(call.http.query_params.get("model", ""))
     listing = model.listing
-    sampling = asdict(settle_sampling({}, model.settings.sampling, listing.metadata))
+    sampling = asdict(resolve_sampling({}, model.settings.sampling, listing.metadata))
     params = {name: value for name, value in sampling.items() if isinstance(value, int | float)}
     # These are always supported: homeserve works around a template that lacks them.
     abilities = ("tools", "tool_calls", "parallel_tool_calls", "system_role")

@@ -7,7 +7,7 @@ turns and outlasts a change of model.
 from collections.abc import Sequence
 from contextlib import suppress
 
-from homeserve.api.errors import not_offered
+from homeserve.api.routing import not_offered
 
 _FORMAT_1 = 0x68_73_31_00
 """The first number of our format. It is too large to be a token id in one of Ollama's contexts."""

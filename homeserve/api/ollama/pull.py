@@ -67,11 +67,11 @@ class _Download:
         """Start the download and yield its status. Only progress is repeated: Open WebUI pops up the rest."""
         name = self._reference.removesuffix(":latest") if "://" not in self._reference else ""
         work = self._configurer.pull(self._reference, name if is_valid(name) else None, self._on_progress)
-        pulling, said = asyncio.create_task(work), None
+        pulling, reported = asyncio.create_task(work), None
         pulling.add_done_callback(lambda _: pulling.cancelled() or pulling.exception())  # no asyncio warning
         while True:
-            if (latest := self._latest) != said or "digest" in latest:
-                yield (said := latest)
+            if (latest := self._latest) != reported or "digest" in latest:
+                yield (reported := latest)
             if pulling.done():
                 pulling.result()
                 return

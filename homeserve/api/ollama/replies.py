@@ -7,9 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from homeserve.api import logprobs
-from homeserve.api.dialect import Ending, Frame, encode, gather
-from homeserve.api.logprobs import ScoredText
+from homeserve.api.dialect import ChunkTemplate, Ending, ScoredText, encode, gather, logprob_entries
 from homeserve.api.ollama import context
 from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, Text, ToolCall
@@ -28,11 +26,11 @@ class _Lines(ABC):
     def __init__(self, request_id: str, served: str, *, asked_for: str, done_reason: str | None) -> None:
         self._head = {"model": asked_for or served, "created_at": timestamp(datetime.now(UTC))}
         self._done_reason = done_reason
-        self._text = Frame(self._line(Frame.HOLE))
-        self._thinking = Frame(self._line("", Frame.HOLE))
+        self._text = ChunkTemplate(self._line(ChunkTemplate.HOLE))
+        self._thinking = ChunkTemplate(self._line("", ChunkTemplate.HOLE))
 
     @abstractmethod
-    def _said(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json: ...
+    def _content(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json: ...
 
     def begin(self, prompt_tokens: int) -> str:
         return ""
@@ -41,13 +39,13 @@ class _Lines(ABC):
         if isinstance(event, ScoredText):
             return self._line(event.text, **_logprobs([event]))
         if isinstance(event, Text):
-            return self._text.around(event.text)
+            return self._text.fill(event.text)
         if isinstance(event, Reasoning):
-            return self._thinking.around(event.text)
+            return self._thinking.fill(event.text)
         return self._line("", "", [event])
 
     def keep_alive(self) -> str:
-        return self._text.around("")
+        return self._text.fill("")
 
     def end(self, ending: Ending) -> str:
         return encode(self.whole((), ending)) + "\n"
@@ -58,7 +56,7 @@ class _Lines(ABC):
     def whole(self, events: Sequence[Event], ending: Ending) -> Json:
         return {
             **self._head,
-            **self._said(*gather(events)),
+            **self._content(*gather(events)),
             **_logprobs(events),
             "done": True,
             "done_reason": self._done_reason or ("length" if ending.reason == "length" else "stop"),
@@ -73,13 +71,13 @@ class _Lines(ABC):
         }
 
     def _line(self, text: str, thinking: str = "", calls: Sequence[ToolCall] = (), **more: object) -> str:
-        return encode({**self._head, **self._said(text, thinking, calls), **more, "done": False}) + "\n"
+        return encode({**self._head, **self._content(text, thinking, calls), **more, "done": False}) + "\n"
 
 
 class ChatFormatter(_Lines):
     _calls = 0
 
-    def _said(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json:
+    def _content(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json:
         message: Json = {"role": "assistant", "content": text}
         if thinking:
             message["thinking"] = thinking
@@ -100,11 +98,11 @@ class GenerateFormatter(_Lines):
         *,
         asked_for: str,
         done_reason: str | None,
-        said: Sequence[str] = (),
+        earlier: Sequence[str] = (),
     ) -> None:
         """`earlier` is the conversation as `context` holds it, ending with the question being answered."""
         super().__init__(request_id, served, asked_for=asked_for, done_reason=done_reason)
-        self._said_before = said
+        self._earlier = earlier
         self._streamed: list[Event] = []
 
     def event(self, event: Event) -> str:
@@ -113,17 +111,17 @@ class GenerateFormatter(_Lines):
 
     def whole(self, events: Sequence[Event], ending: Ending) -> Json:
         numbers = []
-        if self._said_before:
-            system, *turns = *self._said_before, gather(events or self._streamed)[0]
+        if self._earlier:
+            system, *turns = *self._earlier, gather(events or self._streamed)[0]
             numbers = context.pack([system, *turns[ending.dropped_messages // 2 * 2 :]])
         return super().whole(events, ending) | {"context": numbers}
 
-    def _said(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json:
+    def _content(self, text: str, thinking: str, calls: Sequence[ToolCall]) -> Json:
         return {"response": text, "thinking": thinking} if thinking else {"response": text}
 
 
 def _logprobs(events: Sequence[Event]) -> Json:
-    return {"logprobs": entries} if (entries := logprobs.entries(events)) else {}
+    return {"logprobs": entries} if (entries := logprob_entries(events)) else {}
 
 
 def timestamp(moment: datetime) -> str:

@@ -11,7 +11,6 @@ from pydantic import Field, field_validator
 
 from homeserve.api.body import validate
 from homeserve.api.dialect import ApiRequest, Formatter
-from homeserve.api.errors import not_offered
 from homeserve.api.fields import bodies
 from homeserve.api.fields.content import Content
 from homeserve.api.fields.messages import Messages, conversation, instructions
@@ -19,6 +18,7 @@ from homeserve.api.fields.sampling import SamplingFields
 from homeserve.api.fields.tools import Toolbox
 from homeserve.api.ollama import context
 from homeserve.api.ollama.replies import ChatFormatter, GenerateFormatter
+from homeserve.api.routing import not_offered
 from homeserve.chat.requests import Message, Role, TextRequest
 
 _ZERO_DURATION = re.compile(r"[0.]+[a-z]*")
@@ -58,7 +58,7 @@ class CommonFields(bodies.ChatFields):
         limit = self.options.reply_tokens()
         return super().reply_tokens() if limit is None else limit
 
-    def worded(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
+    def api_request(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
         done_reason = None if request else self.done_reason_without_text()
         asked = self.neutral(request, partial(formatter, asked_for=self.model, done_reason=done_reason))
         return replace(asked, unload=done_reason == "unload")
@@ -105,20 +105,20 @@ def chat(fields: object) -> ApiRequest:
     body = validate(ChatFields, fields)
     messages = conversation(body.messages, "messages")
     request = body.chat_request(messages, continuing=body.can_continue(messages)) if messages else None
-    return body.worded(request, ChatFormatter)
+    return body.api_request(request, ChatFormatter)
 
 
 def generate(fields: object) -> ApiRequest:
     body = validate(GenerateFields, fields)
     raw = body.bypasses_template
     if not (body.prompt or body.suffix or body.images):
-        return body.worded(None, GenerateFormatter)
+        return body.api_request(None, GenerateFormatter)
     if raw:
         if extra := "images" if body.images else "context" if body.context else "":
             raise not_offered(f"`{extra}` with `raw` or `suffix`", "Leave one of them out.", param=extra)
-        return body.worded(body.raw_request(body.prompt, body.suffix), GenerateFormatter)
+        return body.api_request(body.raw_request(body.prompt, body.suffix), GenerateFormatter)
     system, *turns = context.unpack(body.context)
     system = body.system or system
     messages = [*instructions(system), *map(Message, cycle(_TURN), turns), body.question()]
-    formatter = partial(GenerateFormatter, said=(system, *turns, body.prompt))
-    return body.worded(body.chat_request(messages), formatter)
+    formatter = partial(GenerateFormatter, earlier=(system, *turns, body.prompt))
+    return body.api_request(body.chat_request(messages), formatter)

@@ -5,10 +5,16 @@ import time
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from homeserve.api import logprobs
-from homeserve.api.dialect import EVENT_STREAM, Ending, Frame, data_event, gather
-from homeserve.api.fields.tools import FREE_TEXT, Declared
-from homeserve.api.logprobs import ScoredText
+from homeserve.api.dialect import (
+    EVENT_STREAM,
+    ChunkTemplate,
+    Ending,
+    ScoredText,
+    data_event,
+    gather,
+    logprob_entries,
+)
+from homeserve.api.fields.tools import FREE_TEXT, DeclaredTool
 from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, Text, ToolCall
 from homeserve.values.errors import ContextExceededError, RequestError
@@ -25,7 +31,7 @@ def error_body(error: RequestError) -> Json:
     return {"error": body}
 
 
-def call_payload(call: ToolCall, declared: Declared) -> Json:
+def call_payload(call: ToolCall, declared: DeclaredTool) -> Json:
     if declared.free_text:
         text = call.arguments.get(FREE_TEXT, next(iter(call.arguments.values()), ""))
         return {"name": declared.name, "input": text if isinstance(text, str) else json.dumps(text)}
@@ -77,12 +83,12 @@ class _EventStream:
 
 class ChatFormatter(_EventStream):
     def __init__(
-        self, request_id: str, model_name: str, include_usage: bool, declared: Mapping[str, Declared]
+        self, request_id: str, model_name: str, include_usage: bool, declared: Mapping[str, DeclaredTool]
     ) -> None:
         super().__init__(f"chatcmpl-{request_id}", "chat.completion.chunk", model_name, include_usage)
         self._declared = declared
-        self._text = Frame(self._chunk(delta={"content": Frame.HOLE}))
-        self._reasoning = Frame(self._chunk(delta=_reasoning(Frame.HOLE)), holes=2)
+        self._text = ChunkTemplate(self._chunk(delta={"content": ChunkTemplate.HOLE}))
+        self._reasoning = ChunkTemplate(self._chunk(delta=_reasoning(ChunkTemplate.HOLE)), holes=2)
         self._calls = 0
         # The role chunk waits for the first event, or clients would time it as the first token.
         self._opening = self._chunk(delta={"role": "assistant", "content": ""})
@@ -92,9 +98,9 @@ class ChatFormatter(_EventStream):
         if isinstance(event, ScoredText):
             return opening + self._chunk(delta={"content": event.text}, logprobs=_chat_logprobs([event]))
         if isinstance(event, Text):
-            return opening + self._text.around(event.text)
+            return opening + self._text.fill(event.text)
         if isinstance(event, Reasoning):
-            return opening + self._reasoning.around(event.text)
+            return opening + self._reasoning.fill(event.text)
         self._calls += 1
         return opening + self._chunk(delta=self._calling([event], index=self._calls - 1))
 
@@ -114,7 +120,7 @@ class ChatFormatter(_EventStream):
     def _calling(self, calls: Sequence[ToolCall], **position: int) -> Json:
         worded = []
         for call in calls:
-            declared = self._declared.get(call.name, Declared(call.name))
+            declared = self._declared.get(call.name, DeclaredTool(call.name))
             kind = "custom" if declared.free_text else "function"
             worded.append({**position, "id": call.id, "type": kind, kind: call_payload(call, declared)})
         return {"tool_calls": worded}
@@ -124,7 +130,7 @@ class FunctionCallFormatter(ChatFormatter):
     """Formats for a client of the deprecated `functions` field, which allows one call per reply."""
 
     def _calling(self, calls: Sequence[ToolCall], **position: int) -> Json:
-        return {"function_call": call_payload(calls[0], Declared(calls[0].name))}
+        return {"function_call": call_payload(calls[0], DeclaredTool(calls[0].name))}
 
     def _finish_reason(self, ending: Ending) -> str:
         return "function_call" if ending.reason == "tool_calls" else ending.reason
@@ -133,13 +139,13 @@ class FunctionCallFormatter(ChatFormatter):
 class CompletionFormatter(_EventStream):
     def __init__(self, request_id: str, model_name: str, include_usage: bool) -> None:
         super().__init__(f"cmpl-{request_id}", "text_completion", model_name, include_usage)
-        self._text = Frame(self._chunk(text=Frame.HOLE))
+        self._text = ChunkTemplate(self._chunk(text=ChunkTemplate.HOLE))
         self._offset = 0
 
     def event(self, event: Event) -> str:
         if isinstance(event, ScoredText):
             return self._chunk(text=event.text, logprobs=self._logprobs([event]))
-        return self._text.around(event.text) if isinstance(event, Text) else ""
+        return self._text.fill(event.text) if isinstance(event, Text) else ""
 
     def end(self, ending: Ending) -> str:
         return self._last_chunks(ending, text="")
@@ -148,7 +154,7 @@ class CompletionFormatter(_EventStream):
         return self._whole(ending, text=gather(events)[0], logprobs=self._logprobs(events))
 
     def _logprobs(self, events: Sequence[Event]) -> Json | None:
-        if not (entries := logprobs.entries(events)):
+        if not (entries := logprob_entries(events)):
             return None
         texts = [entry["token"] for entry in entries]
         *offsets, self._offset = accumulate(map(len, texts), initial=self._offset)
@@ -169,7 +175,7 @@ def _reasoning(text: str) -> Json:
 
 
 def _chat_logprobs(events: Sequence[Event]) -> Json | None:
-    return {"content": entries} if (entries := logprobs.entries(events)) else None
+    return {"content": entries} if (entries := logprob_entries(events)) else None
 
 
 def _usage(ending: Ending) -> Json:

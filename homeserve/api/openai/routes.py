@@ -2,16 +2,29 @@
 
 from homeserve.api.handler import writing_text
 from homeserve.api.manage import listed_names
-from homeserve.api.openai import models, requests
+from homeserve.api.openai import requests
 from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
+from homeserve.kinds.model import Model
+
+
+def _entry(model: Model, name: str) -> Json:
+    """Describe a model as an item of `/v1/models`."""
+    listing = model.listing
+    return {
+        "id": name,
+        "object": "model",
+        "created": int(listing.modified_at.timestamp()),
+        "owned_by": "homeserve",
+        "max_model_len": listing.context_tokens,  # vLLM's field, which several apps read
+        "meta": {"n_ctx": listing.context_tokens, "n_params": listing.parameters},  # llama-server's
+        "architecture": {"input_modalities": ["text", *["image"] * model.sees]},
+    }
 
 
 async def _list_models(call: Call) -> Json:
     entries = [
-        models.entry(model, name)
-        for model in call.backend.models
-        for name in listed_names(model, call.caller)
+        _entry(model, name) for model in call.backend.models for name in listed_names(model, call.caller)
     ]
     return {"object": "list", "data": entries}
 
@@ -19,7 +32,7 @@ async def _list_models(call: Call) -> Json:
 async def _describe_model(call: Call) -> Json:
     name = call.http.path_params["id"]
     served = call.backend.models
-    return models.entry(served.find(name) or served.default, name)
+    return _entry(served.find(name) or served.default, name)
 
 
 OPENAI = Dialect(

@@ -3,18 +3,62 @@
 A node is text, or [tag, attributes, children]. The page stores these, so their shape is part of its format.
 """
 
+import html
+import re
 from dataclasses import dataclass
 from typing import Any
+from xml.etree.ElementTree import Element
 
+from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
 
-from homeserve.api.page.formulas import Node, find_formula, formula_node
+Node = str | list[Any]
 
+# LaTeX in a reply. A single `$` must touch its formula, with no digit after the last, unlike "$5 or $6".
+_FORMULA = re.compile(
+    r"\$\$(.{1,2000}?)\$\$|\\\[(.{1,2000}?)\\\]|\\\((.{1,500}?)\\\)"
+    r"|(?<![\w$])\$(?!\s)([^$\n`]{1,500})(?<![\s\\])\$(?!\w)",
+    re.DOTALL,
+)
+_MOST_MATH_DEPTH = 32
+_DISPLAYED = ("$$", "\\[")
+_DEFINITION = re.compile(r"\\(def|new|Declare)")  # A macro can expand without bound.
 _LINK_SCHEMES = ("http://", "https://", "mailto:")
 _LINE_MARKS = " \t#>*_+-=`~|:.)0123456789"
 _MOST_DEPTH = 8
 _LINE_BREAKS = ("<br>", "<br/>", "<br />")
+
+
+def find_formula(state: StateInline, silent: bool) -> bool:
+    """A markdown-it inline rule that matches a LaTeX formula."""
+    if not (found := _FORMULA.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        token = state.push("formula", "", 0)
+        token.markup, token.content = found[0], found[found.lastindex or 0]
+    state.pos = found.end()
+    return True
+
+
+def formula_node(latex: str, as_written: str) -> Node:
+    """Convert LaTeX to a MathML node, which browsers render natively. On failure, keep it as text."""
+    if _DEFINITION.search(latex):
+        return as_written
+    display = "block" if as_written.startswith(_DISPLAYED) else "inline"
+    try:
+        return _math_node(convert_to_element(latex, display=display))
+    except Exception:  # The converter's errors have no common base, and half a formula can raise any.
+        return as_written
+
+
+def _math_node(element: Element, depth: int = 0) -> Node:
+    if depth > _MOST_MATH_DEPTH:
+        raise ValueError("nested too deeply")
+    children = [_math_node(child, depth + 1) for child in element] or [html.unescape(element.text or "")]
+    return [element.tag, {name: value for name, value in element.items() if name != "xmlns"}, children]
+
 
 # Link references are off, since a later definition would change text that has already been sent.
 _PARSER = MarkdownIt("gfm-like", {"html": False}).disable("reference")
@@ -36,7 +80,7 @@ class Patch:
     blocks: list[Node]
 
 
-class GrowingDocument:
+class IncrementalMarkdown:
     """Parses Markdown as it streams. It reparses only what may still change, so the cost stays linear."""
 
     def __init__(self) -> None:
@@ -51,7 +95,7 @@ class GrowingDocument:
         blocks = _parse("\n".join(lines))
         patch = Patch(self._kept_blocks, self._kept_parts, [_node(block) for block in blocks])
         if patch.blocks and not final:
-            _embolden_unclosed(patch.blocks)
+            _bold_unclosed(patch.blocks)
             self._settle(blocks)
         return patch
 
@@ -133,7 +177,11 @@ def _node(node: SyntaxTreeNode) -> Node:
         case "th" | "td":
             if style := node.attrs.get("style"):
                 attributes["align"] = str(style).removeprefix("text-align:")
-            return [node.tag, attributes, [piece for child in _children(node) for piece in _broken(child)]]
+            return [
+                node.tag,
+                attributes,
+                [piece for child in _children(node) for piece in _with_line_breaks(child)],
+            ]
     return [node.tag, attributes, _children(node)]
 
 
@@ -142,7 +190,7 @@ def _children(node: SyntaxTreeNode) -> list[Node]:
     return [converted for children in unwrapped for child in children if (converted := _node(child))]
 
 
-def _broken(node: Node) -> list[Node]:
+def _with_line_breaks(node: Node) -> list[Node]:
     """Turn `<br>` in a table cell's text into line breaks, since a cell has no other way to have one."""
     if not isinstance(node, str):
         return [node]
@@ -152,7 +200,7 @@ def _broken(node: Node) -> list[Node]:
     return [first, *(piece for other in others for piece in (["br", {}, []], other))]
 
 
-def _embolden_unclosed(nodes: list[Node]) -> None:
+def _bold_unclosed(nodes: list[Node]) -> None:
     """Show the text after a final unclosed `**` as bold, so that no asterisks show while streaming."""
     while nodes and isinstance(last := nodes[-1], list) and last[0] not in ("pre", "code", "math"):
         nodes = last[2]

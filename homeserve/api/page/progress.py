@@ -26,7 +26,7 @@ class Progress:
             return {"state": "writing"}
         if request.stage in ("reading", "tokenizing"):  # only a chat with photos streams this early
             return {"state": "looking"}
-        if absence := self._absence():
+        if absence := self._model_state():
             return {"state": absence}
         others = [o for o in self._backend.requests if o is not request and o.stage == "engine"]
         if request.phase == "waiting":
@@ -41,7 +41,7 @@ class Progress:
             return {"state": "reading", "percent": min(max(percent, 0), 99)}
         return {"state": "writing"}
 
-    def _absence(self) -> str | None:
+    def _model_state(self) -> str | None:
         """Why the model is not ready: restarting, swapping or loading. None if it is ready."""
         worker = self._model.worker
         if worker.state == "ready":

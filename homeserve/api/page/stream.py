@@ -20,10 +20,10 @@ from homeserve.kinds.text.model import ChatModel
 from homeserve.threads import in_thread
 
 if TYPE_CHECKING:
-    from homeserve.api.page.markdown import GrowingDocument
+    from homeserve.api.page.markdown import IncrementalMarkdown
 
 _BEAT_S = 0.1
-_LEAST_REST_S = 0.04
+_LEAST_INTERVAL_S = 0.04
 _MOST_PARSING_SHARE = 0.05
 """The most of one core that a reply's parsing may use. Costly text is sent in fewer, larger updates."""
 
@@ -49,12 +49,12 @@ class PageWriter(StreamWriter):
     def __init__(self, formatter: Formatter, send: Send, progress: Progress) -> None:
         super().__init__(formatter, send)
         self._progress = progress
-        self._document: GrowingDocument | None = None
+        self._document: IncrementalMarkdown | None = None
         self._unsent: list[Event] = []
         self._sent_progress: Json = {}
         self._written_s = time.monotonic()
-        self._rested_s = 0.0
-        self._turn = asyncio.Lock()
+        self._next_send_s = 0.0
+        self._lock = asyncio.Lock()
         """Guards writes, since `keep_alive` and `deliver` are called from different tasks."""
 
     async def open(self, headers: Mapping[str, str], prompt_tokens: int) -> None:
@@ -63,42 +63,42 @@ class PageWriter(StreamWriter):
 
     async def deliver(self, events: list[Event]) -> None:
         self._unsent += events
-        if time.monotonic() >= self._rested_s:
+        if time.monotonic() >= self._next_send_s:
             await self.keep_alive()
 
     async def keep_alive(self) -> None:
-        if not self.opened or self._turn.locked():
+        if not self.opened or self._lock.locked():
             return
-        async with self._turn:
-            news = await self._take_unsent() if time.monotonic() >= self._rested_s else {}
+        async with self._lock:
+            update = await self._take_unsent() if time.monotonic() >= self._next_send_s else {}
             if (progress := self._progress.read()) != self._sent_progress:
-                news["progress"] = self._sent_progress = progress
-            if news or time.monotonic() - self._written_s > KEEP_ALIVE_S:
-                await self._write(data_event(news))
+                update["progress"] = self._sent_progress = progress
+            if update or time.monotonic() - self._written_s > KEEP_ALIVE_S:
+                await self._write(data_event(update))
                 self._written_s = time.monotonic()
 
     async def end(self, events: list[Event], ending: Ending) -> None:
         self._unsent += events
         end = {"reason": ending.reason, "dropped_messages": ending.dropped_messages}
-        async with self._turn:
+        async with self._lock:
             await self._write(data_event(await self._take_unsent(final=True) | {"end": end}), more=False)
 
     async def _take_unsent(self, final: bool = False) -> Json:
         (text, thinking, _), self._unsent = gather(self._unsent), []
-        news: Json = {"thinking": thinking} if thinking else {}
+        update: Json = {"thinking": thinking} if thinking else {}
         parsing_s = 0.0
         if text or final:
             # Parse in a thread: unusual text can take a second, which would stall the other streams.
             patch, parsing_s = await in_thread(lambda: self._parse(text, final))
-            news |= {"text": text, "patch": patch}
-        if news:
-            self._rested_s = time.monotonic() + max(_LEAST_REST_S, parsing_s / _MOST_PARSING_SHARE)
-        return news
+            update |= {"text": text, "patch": patch}
+        if update:
+            self._next_send_s = time.monotonic() + max(_LEAST_INTERVAL_S, parsing_s / _MOST_PARSING_SHARE)
+        return update
 
     def _parse(self, text: str, final: bool) -> tuple[Json, float]:
-        from homeserve.api.page.markdown import GrowingDocument  # 5 MB, so only once the page is used
+        from homeserve.api.page.markdown import IncrementalMarkdown  # 5 MB, so only once the page is used
 
-        self._document = self._document or GrowingDocument()
+        self._document = self._document or IncrementalMarkdown()
         started_s = time.thread_time()
         patch = self._document.extend(text, final=final)
         worded = {"kept_blocks": patch.kept_blocks, "kept_parts": patch.kept_parts, "blocks": patch.blocks}

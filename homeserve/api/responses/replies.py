@@ -4,9 +4,8 @@ import time
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-from homeserve.api import logprobs
-from homeserve.api.dialect import EVENT_STREAM, Ending, named_event, runs
-from homeserve.api.fields.tools import Declared
+from homeserve.api.dialect import EVENT_STREAM, Ending, logprob_entries, named_event, runs
+from homeserve.api.fields.tools import DeclaredTool
 from homeserve.api.openai.replies import call_payload, error_body
 from homeserve.api.routing import Json
 from homeserve.chat.events import Event, Reasoning, Text, ToolCall
@@ -26,7 +25,7 @@ class ResponseFormatter:
         request_id: str,
         model_name: str,
         *,
-        declared: Mapping[str, Declared],
+        declared: Mapping[str, DeclaredTool],
         tool_choice: ToolChoice,
         parallel_tool_calls: bool,
         summarizes: bool,
@@ -114,7 +113,7 @@ class ResponseFormatter:
         return done
 
     def _call_item(self, call: ToolCall) -> Json:
-        declared = self._declared.get(call.name, Declared(call.name))
+        declared = self._declared.get(call.name, DeclaredTool(call.name))
         return {
             "id": self._item_id("ctc" if declared.free_text else "fc"),
             "type": "custom_tool_call" if declared.free_text else "function_call",
@@ -134,7 +133,7 @@ class ResponseFormatter:
 
     def _part(self, run: Sequence[Event]) -> Json:
         if isinstance(run[0], Text):
-            extras = {"annotations": [], "logprobs": logprobs.entries(run)}
+            extras = {"annotations": [], "logprobs": logprob_entries(run)}
             return {"type": "output_text", "text": _text_of(run), **extras}
         return {"type": "summary_text" if self._summarizes else "reasoning_text", "text": _text_of(run)}
 
@@ -149,7 +148,7 @@ class ResponseFormatter:
     def _text_event(self, stage: str, run: Sequence[Event], **text: str) -> str:
         if isinstance(run[0], Text):
             return self._send(
-                f"output_text.{stage}", **self._place(run), **text, logprobs=logprobs.entries(run)
+                f"output_text.{stage}", **self._place(run), **text, logprobs=logprob_entries(run)
             )
         name = "reasoning_summary_text" if self._summarizes else "reasoning_text"
         return self._send(f"{name}.{stage}", **self._place(run), **text)

@@ -7,10 +7,10 @@ from pydantic import BeforeValidator, Field
 
 from homeserve.api.body import validate
 from homeserve.api.dialect import ApiRequest
-from homeserve.api.errors import NO_STATE, not_offered
 from homeserve.api.fields import bodies
 from homeserve.api.fields.messages import MAX_MESSAGES, MessageFields, conversation, instructions
 from homeserve.api.responses.replies import ResponseFormatter
+from homeserve.api.routing import NO_STATE, not_offered
 
 
 def _as_message(item: object) -> object:
