@@ -128,7 +128,7 @@ async def fill_other_models(url: str) -> None:
         # The embedders first, so that they are at their peak beside every chat model.
         for model in sorted(await models(), key=lambda model: (model.default, model.kind == "chat")):
             try:
-                with endpoint.explaining():
+                with endpoint.translating_errors():
                     if model.engine and model.engine.vision:
                         await _send_picture(endpoint, http, model.name)
                     kind = KINDS[model.kind]
