@@ -27,6 +27,8 @@ class CacheLostError(HomeserveError):
 
 
 class Runner(Protocol):
+    """What the executor needs from a loaded model. `LlamaRunner` is the real one."""
+
     @property
     def traits(self) -> MemoryTraits: ...
     @property
@@ -35,21 +37,21 @@ class Runner(Protocol):
     def end_tokens(self) -> Sequence[int]: ...
     @property
     def draft_sources(self) -> Sequence[DraftSource]:
-        """Those that need llama.cpp."""
+        """The model's own sources of drafts: a prediction head or a draft model."""
 
     def sampler(self, job: Job) -> Sampler:
-        """May raise SamplingError. With a grammar it is slow, and is called from another thread."""
+        """Build the job's sampler, or raise SamplingError. With a grammar, another thread calls this."""
 
     def piece(self, token: int) -> bytes: ...
 
     def rearrange(self, operations: list[Operation]) -> None:
-        """May raise CacheLostError."""
+        """Trim, share, save and restore cached sequences. May raise CacheLostError."""
 
     def launch(self, chunks: list[Chunk]) -> None:
         """Start computing. A GPU goes on after this has returned. May raise CacheLostError."""
 
     def wait(self, chunks: list[Chunk]) -> list[Logits]:
-        """The rows of logits of each chunk that was launched, valid until the next launch."""
+        """Wait for the device, and return each chunk's logits. They are valid until the next launch."""
 
     def positions(self) -> list[int]:
         """One past the last position that each sequence really holds."""
@@ -59,6 +61,8 @@ class Runner(Protocol):
 
 
 class Executor:
+    """Carries out the scheduler's plans on a runner, and holds each request's sampler."""
+
     def __init__(
         self,
         runner: Runner,
@@ -78,7 +82,7 @@ class Executor:
         self._samplers: dict[str, Sampler] = {}
         self._preparing: dict[str, tuple[Job, Future[Sampler]]] = {}
         # Two queues, so that a small grammar never waits for a large one.
-        self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1, initializer=_give_way)
+        self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1, initializer=_lower_priority)
         self._lost_s = -_LOSS_INTERVAL_S
         self._launched: list[Chunk] | None = None
         self._began_s = self._launch_s = self._drafting_s = 0.0
@@ -88,7 +92,10 @@ class Executor:
         return bool(self._preparing)
 
     def prepare(self, job: Job) -> None:
-        """Make the job's sampler. A suspect's is made here and now, so that a crash points to it."""
+        """Start building the job's sampler, in another thread if it has a grammar to compile.
+
+        A job that is suspected of a crash (`alone`) compiles in this thread, so a new crash points to it.
+        """
         if job.grammar and not job.alone:
             threads = self._quick if len(job.grammar) <= QUICK_GRAMMAR_CHARACTERS else self._slow
             sampler = threads.submit(self._runner.sampler, job)
@@ -102,7 +109,7 @@ class Executor:
         self._preparing[job.id] = job, sampler
 
     def take_prepared(self) -> Iterator[tuple[Job, str | None]]:
-        """Each job whose sampler is ready, or with the reason that it cannot have one."""
+        """Yield each job whose sampler has been built, with None, or has failed to build, with the reason."""
         for job, sampler in [entry for entry in self._preparing.values() if entry[1].done()]:
             del self._preparing[job.id]
             try:
@@ -120,6 +127,7 @@ class Executor:
             source.forget(request_id)
 
     def offers(self, request: Request) -> list[Offer]:
+        """What each source could draft for this request. The scheduler chooses among them."""
         offers = (source.offer(request) for source in self._sources.values())
         return [self._allowed_part(request.job.id, offer) for offer in offers if offer]
 
@@ -157,7 +165,7 @@ class Executor:
         return Result(runner_s, sampled, self._drafting_s)
 
     def _allowed_part(self, request_id: str, offer: Offer) -> Offer:
-        """What costs nothing to draft can be cut beforehand to what the grammar would allow."""
+        """Shorten an offer to the tokens that the request's grammar allows, if drafting them is free."""
         sampler = self._samplers[request_id]
         if offer.token_s or not sampler.constrained:
             return offer
@@ -173,7 +181,10 @@ class Executor:
         return _drafts_in_last_pass(chunks) if self._runner.traits.recurrent else chunks
 
     def _verify(self, sampler: Sampler, draft: list[int], rows: Logits) -> Sampled:
-        """Sample each row as if there were no draft, and stop where the draft differs. So it is exact."""
+        """Sample a token from each row of logits, and stop at the first that differs from the draft.
+
+        Every token is sampled as it would be without a draft, so drafting never changes a reply.
+        """
         tokens, accepted, ends = list[Token](), 0, self._end_tokens
         try:
             for row in rows:
@@ -227,7 +238,7 @@ def _drafts_in_last_pass(chunks: list[Chunk]) -> list[Chunk]:
     return sorted(map(cut, chunks), key=lambda chunk: (chunk.outputs > 1, len(chunk.tokens)))
 
 
-def _give_way() -> None:
-    """On Linux a thread has a niceness of its own."""
+def _lower_priority() -> None:
+    """Lower the priority of the calling thread. On Linux each thread has its own."""
     thread = threading.get_native_id()
     os.setpriority(os.PRIO_PROCESS, thread, os.getpriority(os.PRIO_PROCESS, thread) + _NICENESS)

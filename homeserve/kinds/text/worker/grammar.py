@@ -13,7 +13,7 @@ class GrammarError(SamplingError):
 
 
 class GrammarConstraint:
-    """One reply's place in its grammar."""
+    """A `Constraint` that follows one reply through its grammar."""
 
     def __init__(self, tokenizer: LLTokenizer, grammar: str) -> None:
         self._matcher = LLMatcher(tokenizer, grammar, log_level=0)
@@ -32,7 +32,7 @@ class GrammarConstraint:
         self._check()
 
     def forced_token(self) -> int | None:
-        """By the very mask that sampling would use, so the reply cannot differ."""
+        """The next token, if the mask allows only one. Sampling uses the same mask, so it would agree."""
         bits = self._bits()
         if np.count_nonzero(bits) != 1 or (byte := int(bits[at := int(bits.argmax())])).bit_count() != 1:
             return None

@@ -1,4 +1,4 @@
-"""The worker's loop."""
+"""The worker's main loop: take the daemon's commands, plan a step, compute it, and report."""
 
 import time
 from collections.abc import Callable
@@ -13,17 +13,17 @@ from homeserve.scheduler.scheduler import Scheduler
 from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job
 
-_GATHER_POLL_S = 0.002  # while the scheduler holds a request back for company
-_HEARTBEAT_S = 0.5  # while it is held, or a grammar compiles
-_QUIET_S = 1.0  # of having nothing to do, before the chores
+_GATHER_POLL_S = 0.002  # while the scheduler waits for more requests to batch with
+_HEARTBEAT_S = 0.5  # between reports while the worker is on hold, or a grammar compiles
+_QUIET_S = 1.0  # how long the worker is idle before it does its chores
 
 
 class Asleep(Exception):
-    """Everything worth keeping is in the host store, and the worker is to end."""
+    """Ends the loop after a `Sleep` command, once the cached conversations are saved to the host store."""
 
 
-class Line(Protocol):
-    """The worker's end of the line to its `Engine`."""
+class Connection(Protocol):
+    """The worker's end of its connection to the daemon."""
 
     def send(self, message: object) -> None: ...
 
@@ -33,15 +33,17 @@ class Line(Protocol):
 
 
 class Loop:
+    """Joins the scheduler, which plans each step, to the executor, which computes it."""
+
     def __init__(
         self,
-        line: Line,
+        connection: Connection,
         runner: Runner,
         params: EngineParams,
         policy: Policy,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._executor = Executor(runner, params, line.interrupt, clock)
+        self._executor = Executor(runner, params, connection.interrupt, clock)
         self.scheduler = Scheduler(
             params,
             policy,
@@ -51,7 +53,7 @@ class Loop:
             clock,
             self._executor.offers,
         )
-        self._line = line
+        self._connection = connection
         self._runner = runner
         self._clock = clock
         self._failures: list[Failed] = []
@@ -60,7 +62,7 @@ class Loop:
         self._chores_due, self._held = True, False
 
     def step(self) -> None:
-        """Plan and compute one batch. Raises EOFError once the engine has hung up, or Asleep.
+        """Plan and compute one batch. Raises EOFError once the daemon has disconnected, or Asleep.
 
         A GPU stands idle from `finish` until the next `launch`, so whatever can wait is done after that.
         """
@@ -69,7 +71,7 @@ class Loop:
             self.scheduler.learn_costs()
         plan = Plan([], []) if self._held else self.scheduler.plan(idle=not self._executor.preparing)
         planned_s = self._clock()
-        report_first = not (overlapped and self._engine_knows_suspects(plan))
+        report_first = not (overlapped and self._same_requests_as_last_step(plan))
         if report_first:
             self._announce(plan, planned_s)
         self._executor.launch(plan)
@@ -79,17 +81,17 @@ class Loop:
         self._last_result = self._executor.finish()
         self.scheduler.apply(plan, self._last_result)
 
-    def _engine_knows_suspects(self, plan: Plan) -> bool:
-        """If this step kills the worker, will the last report have named its requests, and no others?"""
+    def _same_requests_as_last_step(self, plan: Plan) -> bool:
+        """If so, the report can wait: should this step crash, the daemon already knows whom to suspect."""
         names = {chunk.request_id for chunk in plan.chunks}
         return bool(names) and names == {chunk.request_id for chunk in self._last_plan.chunks}
 
     def _listen(self) -> None:
-        """Take in what has arrived. With nothing to compute, wait for it."""
-        command = self._line.receive(0) if self._last_plan.chunks else self._wait()
+        """Carry out the commands that have arrived. If there is nothing to compute, wait for one."""
+        command = self._connection.receive(0) if self._last_plan.chunks else self._wait()
         while command:
             self._obey(command)
-            command = self._line.receive(0)
+            command = self._connection.receive(0)
         self._submit_prepared()
 
     def _submit_prepared(self) -> None:
@@ -101,18 +103,21 @@ class Loop:
 
     def _wait(self) -> Any:
         if not self._held and (self.scheduler.waiting or self.scheduler.running):
-            command = self._line.receive(_GATHER_POLL_S)
+            command = self._connection.receive(_GATHER_POLL_S)
         elif self._held or self._executor.preparing:
-            command = self._line.receive(_HEARTBEAT_S)
+            command = self._connection.receive(_HEARTBEAT_S)
         else:
-            command = self._line.receive(_QUIET_S if self._chores_due else None)
+            command = self._connection.receive(_QUIET_S if self._chores_due else None)
             if self._chores_due and not command:
                 self._chores_due = self._do_chores()
         self._began_s = self._clock()
         return command
 
     def _do_chores(self) -> bool:
-        """Audit the ledger, and make a copy that would later hold up a request. Say if there may be more."""
+        """Check the ledger against llama.cpp, and save one cached conversation to the host store.
+
+        Saving it now spares a later request the wait. Returns whether there may be more to save.
+        """
         if self._runner.positions() != self.scheduler.cache.positions():
             log_to_parent("warning", "The ledger and llama.cpp disagree about the cache. Starting it afresh.")
             self._runner.clear()
@@ -140,7 +145,7 @@ class Loop:
                 raise Asleep
 
     def _announce(self, plan: Plan, now_s: float) -> None:
-        """Report what the last step did, and who is in this one."""
+        """Tell the daemon what the last step did, and which requests are in this one."""
         last, result = self._last_plan, self._last_result
         served = last.chunks and not last.reads_ahead
         step = Step(now_s - self._began_s, result.runner_s, last.over_target) if served else None
@@ -155,4 +160,4 @@ class Loop:
                 self._executor.forget(change.request_id)
         cache = self.scheduler.cache
         usage = Usage(cache.active_cells, cache.used_cells, cache.store.used_bytes)
-        self._line.send(Report(self._clock(), step, changes, usage, next_requests, expected_s))
+        self._connection.send(Report(self._clock(), step, changes, usage, next_requests, expected_s))

@@ -1,4 +1,4 @@
-"""Load the model, then run the loop until the engine hangs up."""
+"""The worker process: load the model, then run the loop until the daemon disconnects."""
 
 import contextlib
 import gc

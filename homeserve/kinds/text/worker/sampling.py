@@ -19,18 +19,18 @@ Logits = NDArray[np.float32]
 Tokens = NDArray[np.intp]
 
 _GREEDY_TEMPERATURE = 1e-3  # dividing by less only risks an overflow
-_LANE_TOKENS = 32
-_NEGLIGIBLE_LOGITS = 30.0  # this far below the best, a whole vocabulary together is never drawn
+_GROUP_TOKENS = 32
+_NEGLIGIBLE_LOGITS = 30.0  # tokens this far below the best are in practice never drawn
 _MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
 _MASK = 2**64 - 1
 
 
 class SamplingError(Exception):
-    """This request cannot go on. The others can."""
+    """Sampling failed for one request. The others in its batch go on."""
 
 
 class Constraint(Protocol):
-    """One reply's place in its grammar. Its methods may raise SamplingError."""
+    """Limits the tokens that a reply may have next, as a grammar does. Any method may raise SamplingError."""
 
     def mask(self, logits: Logits) -> None: ...
 
@@ -44,7 +44,7 @@ class Constraint(Protocol):
 
 
 class Sampler:
-    """All of a request's sampling state. It lies outside the context, so a pause does not touch it."""
+    """Samples one request's tokens. Its state is kept outside llama.cpp, so a pause does not touch it."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Sampler:
             self._accept(token)
 
     def sample(self, logits: Logits) -> int:
-        """Overwrites `logits`."""
+        """Choose the next token, and add it to the reply. Overwrites `logits`."""
         self._adjust(logits)
         settings = self._settings
         ranked = not self._greedy and 0 < settings.top_k < len(logits)
@@ -91,7 +91,7 @@ class Sampler:
         return token
 
     def forced(self, most: int) -> Iterator[int]:
-        """Take the tokens that need no logits, because the grammar allows no other."""
+        """Yield and accept up to `most` tokens that the grammar forces. They need no logits."""
         while most and self._constraint and (token := self._constraint.forced_token()) is not None:
             self._accept(token)
             yield token
@@ -125,9 +125,10 @@ class Sampler:
             self._constraint.mask(logits)
 
     def _draw(self, logits: Logits, tokens: Tokens) -> int:
-        """Gumbel-max, with each token's noise a hash of the seed, the position and the token.
+        """Draw one of `tokens` by the Gumbel-max trick, with noise hashed from the seed, position and token.
 
-        Rounding then changes the winner only in a near tie. Along a cumulative sum it would move every token.
+        The logits' rounding varies with the batch. This way it changes the result only in a near tie. In a
+        draw from a cumulative sum it would shift every token's interval.
         """
         if len(tokens) == 1:
             return int(tokens[0])
@@ -146,7 +147,7 @@ def _mix(number: int) -> int:
 
 
 def _candidates(logits: Logits, best: float, top_k: Tokens | None, settings: Sampling) -> Tokens:
-    """What top-p and then min-p leave of the top-k tokens, or of all. That is llama-server's order."""
+    """Apply top-p and then min-p to the top-k tokens, or to all tokens. That is llama-server's order."""
     margin = (
         -math.log(settings.min_p) if settings.min_p else _NEGLIGIBLE_LOGITS * max(settings.temperature, 1)
     )
@@ -167,7 +168,7 @@ def _candidates(logits: Logits, best: float, top_k: Tokens | None, settings: Sam
 
 
 def _typical(logits: Logits, tokens: Tokens, share: float) -> Tokens:
-    """Those whose surprise is nearest the average, up to this share of the probability."""
+    """Typical sampling: keep the tokens whose surprise is nearest the average, up to `share` in all."""
     if share >= 1:
         return tokens
     logprobs = log_softmax(logits[tokens])
@@ -181,27 +182,27 @@ def log_softmax(logits: Logits) -> Logits:
 
 
 def top_tokens(logits: Logits, count: int) -> Tokens:
-    """The best `count` tokens, best first. One whose logit is not a number counts as the best of all."""
+    """The best `count` tokens, best first. A logit that is NaN counts as the best of all."""
     tokens = _unsorted_top(logits, count)
     return tokens[logits[tokens].argsort()[::-1]]
 
 
 def _unsorted_top(values: Logits, count: int) -> Tokens:
-    """The indexes of the largest values, found in one quick pass. Partitioning takes many times as long.
+    """Find the indexes of the `count` largest values, many times faster than partitioning them all.
 
-    Deal the values into lanes. The largest values all lie in the lanes with the largest maxima, and finding
-    those lanes is the same problem again, at a fraction of the size.
+    Split the values into small groups. The largest values all lie in the groups with the largest maxima, and
+    finding those groups is the same problem again, at a fraction of the size.
     """
-    if len(values) <= 2 * _LANE_TOKENS * count:
+    if len(values) <= 2 * _GROUP_TOKENS * count:
         return values.argpartition(-count)[-count:]
-    lanes, lane_offsets, left_over = _deal(len(values))
-    maxima = values[: lanes * _LANE_TOKENS].reshape(_LANE_TOKENS, lanes).max(axis=0)
-    indexes: Tokens = np.concatenate((lane_offsets + _unsorted_top(maxima, count), left_over), axis=None)
+    groups, offsets, left_over = _grouping(len(values))
+    maxima = values[: groups * _GROUP_TOKENS].reshape(_GROUP_TOKENS, groups).max(axis=0)
+    indexes: Tokens = np.concatenate((offsets + _unsorted_top(maxima, count), left_over), axis=None)
     return indexes.take(values[indexes].argpartition(-count)[-count:])
 
 
 @functools.cache
-def _deal(size: int) -> tuple[int, Tokens, Tokens]:
-    """The number of lanes, the indexes of the first lane as a column, and the indexes that fit in none."""
-    lanes = size // _LANE_TOKENS
-    return lanes, lanes * np.arange(_LANE_TOKENS)[:, None], np.arange(lanes * _LANE_TOKENS, size)
+def _grouping(size: int) -> tuple[int, Tokens, Tokens]:
+    """The number of groups, the indexes in the first group as a column, and the indexes left over."""
+    groups = size // _GROUP_TOKENS
+    return groups, groups * np.arange(_GROUP_TOKENS)[:, None], np.arange(groups * _GROUP_TOKENS, size)

@@ -1,4 +1,4 @@
-"""The bytes of the host store. The scheduler decides what stays; this holds it, through a sleep too."""
+"""Hold the sequences' saved states in RAM. The scheduler's host store decides which are kept."""
 
 import mmap
 import os
@@ -7,7 +7,7 @@ from homeserve.kinds.text.protocol import Extent
 
 
 class SavedStates:
-    """Each state has pages of its own, which go back to the system with it. malloc's often do not."""
+    """Saved states by key. Each is its own mapping, since malloc often does not give freed memory back."""
 
     def __init__(self) -> None:
         self._pages: dict[int, mmap.mmap] = {}
@@ -18,7 +18,7 @@ class SavedStates:
         return self._pages[key]
 
     def add(self, key: int, size_bytes: int) -> mmap.mmap:
-        """In the pages of one just forgotten, if there is one: touching new ones costs more than the copy."""
+        """Make room for a state. Pages that were just freed are reused, since new ones are slow to touch."""
         pages, self._spare = self._spare or mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE), None
         pages.resize(size_bytes)
         self._pages[key] = pages
@@ -40,7 +40,7 @@ class SavedStates:
         self.drop_spare()
 
     def hand_over(self, file: int) -> dict[int, Extent]:
-        """Move every state into the file, one at a time, so that little is ever held twice."""
+        """Move every state into a file in RAM that outlives this worker, one at a time to save memory."""
         for key in self._pages.keys() - self._extents.keys():
             end = os.fstat(file).st_size
             with self._pages.pop(key) as pages:
@@ -51,6 +51,6 @@ class SavedStates:
         return self._extents
 
     def take_over(self, file: int, extents: dict[int, Extent]) -> None:
-        """Nothing is copied, so a large store does not slow waking."""
+        """Map the states that the last worker left in `file`. Nothing is copied, so waking stays quick."""
         self._extents = extents
         self._pages = {key: mmap.mmap(file, size, offset=offset) for key, (offset, size) in extents.items()}

@@ -82,7 +82,7 @@ class ThoughtLimiter:
         self._unread = text
 
     def _can_break_after(self, text: str) -> bool:
-        """Not inside a character, nor inside a closing tag that the model has begun by itself."""
+        """Whether the thought can be closed here: not inside a character, or inside a closing tag."""
         closer, (pending_bytes, _) = self._budget.closer, self._decoder.getstate()
         if pending_bytes and "\ufffd" not in text:  # bytes that are not UTF-8 may never make a character
             return False
