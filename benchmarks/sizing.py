@@ -28,10 +28,11 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
 from homeserve.models.header import read_header
 from homeserve.models.locate import ModelInfo, fetch_model, inspect_model
-from homeserve.sizing.estimate import Estimate, estimate
+from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import grid
 from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job, Owner, Prompt, Sampling
+from tests.support.boxes import estimate
 from tests.support.engine import running_engine
 from tests.support.shaped import SHAPES, write_shape
 

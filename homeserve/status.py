@@ -20,12 +20,12 @@ class ModelStatus(BaseModel):
     default: bool
     aliases: list[str]
     state: EngineState
-    """One that is not loaded is sleeping."""
+    """A model that is not loaded is `sleeping`."""
     detail: str
     failed: bool
-    """Its last load did, and `detail` says why."""
+    """Its last load failed, and `detail` says why."""
     place: str
-    """Where it computes, for people."""
+    """Where it computes, in words for people."""
     context: int
     estimated_bytes: int
     running: int
@@ -36,15 +36,15 @@ class ModelStatus(BaseModel):
     devices: list[Device]
     totals: EngineTotals
     slots: int | None = None
-    """This and the pool are a chat model's."""
+    """Only a chat model has slots and a pool."""
     pool_tokens: int | None = None
     pool: PoolView | None = None
     engine: EngineParams | None = None
-    """What it is loaded with, as in `estimate --json`."""
+    """The parameters that it is loaded with, as in `estimate --json`."""
 
 
 class DaemonStatus(EngineStatus):
-    """The engine's fields describe the default model. `requests` has every chat model's."""
+    """The whole of `/status`. Inherited fields describe the default model, but `requests` lists all chats."""
 
     version: str
     model: str
@@ -63,11 +63,11 @@ class DaemonStatus(EngineStatus):
 
     @property
     def own_requests(self) -> list[RequestView]:
-        """The default model's, and those whose model is not known yet."""
+        """The default model's requests, and those whose model is not known yet."""
         return [view for view in self.requests if view.model in ("", self.model)]
 
     def held(self) -> Held:
-        """A model without a worker holds nothing on a card, whatever its last worker allocated."""
+        """The memory that the daemon holds now. Only models that have a worker count on the cards."""
         each: Sequence[ModelStatus | EngineStatus] = self.models or [self]
         loaded = [model for model in each if model.worker_pid]
         return Held(
@@ -78,7 +78,7 @@ class DaemonStatus(EngineStatus):
 
 
 class Reloaded(BaseModel):
-    """The answer to `POST /reload`. Each list holds models' names, but for the last two."""
+    """The answer to `POST /reload`. `added`, `changed` and `removed` hold models' names."""
 
     added: list[str]
     changed: list[str]

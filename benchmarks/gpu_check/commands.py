@@ -18,7 +18,7 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import GIB
 from homeserve.hardware import Card
 from homeserve.hardware.drivers import driver_variables, mesa_version
-from homeserve.hardware.kernel import read_text
+from homeserve.hardware.host import read_text
 from homeserve.hardware.nvidia import read_cuda_version
 from homeserve.install.candidate import dotted
 from homeserve.tuning.objective import LEVELS

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from homeserve.config.units import KIB, MIB
 from homeserve.hardware import Sensors
-from homeserve.hardware.kernel import read_text
+from homeserve.hardware.host import read_text
 from homeserve.loadgen.watch import process_tree
 from homeserve.status import DaemonStatus
 from homeserve.values.engine import Device

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 from unittest import mock
 
+from homeserve.sizing.house_survey import size_house
+
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.sizing.house_survey import size_house
 from tests.support import shaped
 from tests.support.boxes import box
 from tests.support.daemon import DEFAULTS, Daemon, merged, running_daemon

@@ -1,4 +1,4 @@
-"""`homeserve estimate`: what fits, before anything is loaded or downloaded."""
+"""`homeserve estimate`: say what fits in memory, before anything is loaded or downloaded."""
 
 import json
 import re
@@ -15,11 +15,10 @@ from homeserve.config.units import MIB, parse_bytes
 from homeserve.hardware import read_machine
 from homeserve.kinds.survey import plan_models
 from homeserve.models.header import MAX_LAYERS
-from homeserve.sizing.as_json import as_json as estimate_json
-from homeserve.sizing.combined_json import combined_json
+from homeserve.sizing.as_json import estimate_json
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.shape import Shape, typed_shape
-from homeserve.sizing.survey import survey
+from homeserve.sizing.survey import survey, survey_box
 from homeserve.values.engine import Held
 from homeserve.values.errors import HomeserveError, UsageError
 from homeserve.values.text import counted, format_bytes, inert
@@ -78,32 +77,24 @@ def estimate(
     if shape:
         result = Estimate(survey(settings, shape, vram_bytes=vram_bytes, released=held), settings)
     else:
-        # A further model that is named as the one to estimate is not counted twice.
+        # If the model to estimate is also listed under `models`, do not count it twice.
         others = {name: entry for name, entry in settings.models.items() if entry.model != settings.model}
         settings = settings.model_copy(update={"models": others}) if "model" in loaded.overrides else settings
         combined = plan_models(settings, vram_bytes=vram_bytes, released=held)
         result = combined.estimate(combined.default)
     if as_json:
-        print(
-            json.dumps(
-                estimate_json(result) | (combined_json(combined) if combined and settings.models else {}),
-                indent=2,
-            )
-        )
+        print(json.dumps(estimate_json(result, combined), indent=2))
     else:
-        from homeserve.sizing.combined_views import combined_view
         from homeserve.sizing.views import whole_estimate
         from homeserve.tui.roles import terminal_console
 
         console = terminal_console()
-        console.print(whole_estimate(result, min(console.width, _WIDEST_COLUMNS)))
-        if combined and settings.models:
-            console.print(combined_view(combined, min(console.width, _WIDEST_COLUMNS)))
+        console.print(whole_estimate(result, combined, min(console.width, _WIDEST_COLUMNS)))
     raise typer.Exit(0 if (combined or result).fits else 1)
 
 
 def _parse_size(flag: str, text: str, least_bytes: int = MIB, *, binary: bool = False) -> int:
-    """With `binary`, 12GB means 12 GiB, as it does on a graphics card's box."""
+    """Parse a flag's size. With `binary`, 12GB means 12 GiB, as it does in a graphics card's name."""
     try:
         size_bytes = parse_bytes(re.sub(r"(?i)(?<=[kmgt])b\s*$", "", text) if binary else text)
     except ValueError as error:
@@ -126,7 +117,7 @@ def _typed_shape(
 
 
 def held_by_daemon(loaded: LoadedConfig) -> Held | None:
-    """New limits would replace a running daemon's, so what it holds must not count against them."""
+    """What a running daemon holds, if there is one. It counts as free, since new limits would replace it."""
     status = daemon_status(loaded)
     return status.held() if status else None
 
@@ -147,7 +138,7 @@ def daemon_status(loaded: LoadedConfig) -> "DaemonStatus | None":
 def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, as_json: bool) -> None:
     from homeserve.models.catalog import read_catalog
     from homeserve.models.discover import find_models
-    from homeserve.sizing.candidates import catalog_name, found_shape, room_for, sketch_shape, survey_box
+    from homeserve.sizing.candidates import catalog_name, found_shape, room_for, sketch_shape
 
     box = survey_box(settings.for_model(None), read_machine(), vram_bytes=vram_bytes, released=held)
 

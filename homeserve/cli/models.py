@@ -9,9 +9,9 @@ from rich.text import Text
 from homeserve.cli.estimate import daemon_status
 from homeserve.cli.options import Flags, JsonFlag, takes
 from homeserve.kinds.survey import plan_models
+from homeserve.sizing.as_json import models_json
 from homeserve.sizing.candidates import find_candidates
-from homeserve.sizing.combined_json import combined_json
-from homeserve.sizing.combined_views import candidates_table, models_table
+from homeserve.sizing.views import candidates_table, models_table
 from homeserve.tui.roles import terminal_console
 from homeserve.tui.top.header import STATES
 from homeserve.values.text import inert
@@ -30,7 +30,7 @@ def models(flags: Flags, as_json: JsonFlag = False) -> None:
     others = list(find_candidates(combined))
     if as_json:
         states = {name: model.state for name, model in running.items()}
-        body = {"version": 1, "fits": combined.fits, **combined_json(combined), "states": states}
+        body = {"version": 1, "fits": combined.fits, **models_json(combined), "states": states}
         print(json.dumps(body | {"others": [asdict(other) for other in others]}, indent=2))
         return
     console = terminal_console()

@@ -111,7 +111,7 @@ class Daemon:
         log.info("Loading %s.", name)
         await models.start()
         status, combined = models.default.engine_status(), models.lineup.combined
-        log.info("%s", combined.estimate(combined.default).beside(status.allocations))
+        log.info("%s", combined.estimate(combined.default).compared_with(status.allocations))
         log.info(
             f"Ready: {name} on {url}, with {status.slots} slots, "
             f"{status.context:,} tokens a conversation and a pool of {status.pool_tokens:,}."

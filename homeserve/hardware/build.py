@@ -1,4 +1,4 @@
-"""Which cards the installed engine can use, found without loading it: a broken build would abort."""
+"""Tell which cards the installed engine can use. It is not loaded for that, since a broken build aborts."""
 
 import importlib.util
 import os
@@ -53,22 +53,26 @@ def require_engine() -> None:
 
 
 def installed_backends(folder: Path | None = None) -> tuple[GpuBackend, ...]:
-    """Each backend is a library of its own."""
+    """List the engine's GPU backends, by the library file that each one has."""
     folder = folder or engine_folder()
     return tuple(backend for backend, name in BACKEND_LIBRARIES.items() if any(folder.glob(f"*{name}.*")))
 
 
 def describe_build(machine: Machine) -> str:
-    """Such as "CUDA" or "CPU"."""
+    """Name the engine's backends for people, such as "CUDA" or "CPU"."""
     return " and ".join(BACKEND_NAMES[backend] for backend in machine.backends) or "CPU"
 
 
 def suits(card: Card, machine: Machine) -> bool:
+    """Whether the engine has a backend for this card's maker."""
     return any(backend in _SUITED[card.vendor] for backend in machine.backends)
 
 
 def _outclassed_by(card: Card, machine: Machine) -> Card | None:
-    """Such a card is kept for the display. It would slow the other, and most CUDA builds cannot drive it."""
+    """If this NVIDIA card is older than Pascal, return a newer one in the same box.
+
+    The old one is then there for the display. It would slow the other, and most CUDA builds cannot drive it.
+    """
     if card.compute_capability is None or card.compute_capability >= _PASCAL:
         return None
     return next((other for other in machine.cards if (other.compute_capability or (0, 0)) >= _PASCAL), None)

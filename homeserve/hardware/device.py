@@ -1,4 +1,4 @@
-"""The `device` setting: is a GPU expected, and which cards?"""
+"""Interpret the `device` setting: whether a GPU is expected, and which cards to use."""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class DeviceChoice:
     names: tuple[str, ...] = ()
     """The cards asked for, as the engine will look them up. Empty means every card."""
     cards: tuple[Card, ...] = ()
-    """Those of them that this box is seen to have."""
+    """The chosen cards that are present in this box."""
     problem: str | None = None
     """Why the expected GPU cannot be used now, with the fix. It is no error: a driver may yet load."""
 
@@ -37,7 +37,7 @@ def choose_device(device: str, machine: Machine) -> DeviceChoice:
         choices = ", ".join(f"{card.pci_address} ({card.name})" for card in machine.cards) or "none"
         problem = f"`device` names the card {(absent or names)[0]}, but this box has {choices}. {_WITHOUT}"
         return DeviceChoice(True, names, cards, problem)
-    # Only llama.cpp knows which card one of its own names means, but a CPU build can use none.
+    # Only llama.cpp knows which card a name like CUDA0 means. On a CPU build, any card shows the problem.
     suspects = cards or (() if machine.backends else machine.cards)
     return DeviceChoice(True, names, cards, _first_problem(suspects, machine))
 
@@ -50,8 +50,8 @@ def _choose_automatically(machine: Machine) -> DeviceChoice:
     candidates = discrete or tuple(card for card in machine.cards if suits(card, machine))
     usable = tuple(card for card in candidates if card_problem(card, machine) is None)
     cards = usable or candidates
-    # Unless the cards are named, llama.cpp takes those we pass over, and an integrated GPU in place of one
-    # whose driver is missing.
+    # Name the cards if llama.cpp would otherwise use one that was rejected here, or an integrated GPU in
+    # place of a card whose driver is missing.
     names: tuple[str, ...] = ()
     stand_in = discrete and "vulkan" in machine.backends and any(card.unified for card in machine.cards)
     if stand_in or cards != candidates:

@@ -1,4 +1,4 @@
-"""The part of a GPU's driver that lives outside the kernel."""
+"""Check a GPU driver's user-space side: device permissions, Vulkan drivers and environment variables."""
 
 import grp
 import os
@@ -11,7 +11,7 @@ from homeserve.hardware.readings import Card, GpuBackend
 _VARIABLE_PREFIXES = ("HSA_", "HIP_", "ROCR_", "RADV_", "MESA_VK_", "VK_", "GGML_")
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _VULKAN_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
-_VULKAN_DRIVERS = {  # the words in their manifests' names, and who packages them
+_VULKAN_DRIVERS = {  # the words in their manifests' names, and the package that has them
     "amd": (("radeon", "amd"), "mesa-vulkan-drivers (on Arch, vulkan-radeon)"),
     "intel": (("intel",), "mesa-vulkan-drivers (on Arch, vulkan-intel)"),
     "nvidia": (("nvidia", "nouveau"), "nvidia-vulkan-icd (on Ubuntu, the libnvidia-gl of your driver)"),
@@ -19,19 +19,19 @@ _VULKAN_DRIVERS = {  # the words in their manifests' names, and who packages the
 
 
 def find_obstacles(card: Card, root: Path) -> tuple[tuple[GpuBackend, str], ...]:
-    """llama.cpp reports each of these as no card at all."""
+    """For each backend, say what stops this process from using the card. llama.cpp would just see no card."""
     node = None
-    if card.vendor != "nvidia":  # whose own nodes are open to everyone
+    if card.vendor != "nvidia":  # NVIDIA's device nodes are open to everyone
         listed = next(root.glob(f"sys/bus/pci/devices/{card.pci_address}/drm/renderD*"), None)
-        node = listed and _closed(root, f"/dev/dri/{listed.name}")
+        node = listed and _access_problem(root, f"/dev/dri/{listed.name}")
     found: dict[GpuBackend, str | None] = {"vulkan": node or _missing_vulkan_driver(card, root)}
     if card.vendor == "amd":
-        found["rocm"] = node or _closed(root, "/dev/kfd")
+        found["rocm"] = node or _access_problem(root, "/dev/kfd")
     return tuple((backend, obstacle) for backend, obstacle in found.items() if obstacle)
 
 
-def _closed(root: Path, node: str) -> str | None:
-    """A desktop's login opens these to its user. ssh and a user's service do not."""
+def _access_problem(root: Path, node: str) -> str | None:
+    """Say why this user cannot open a device node, and the fix. A desktop login can where ssh cannot."""
     if os.access(path := root / node.lstrip("/"), os.R_OK | os.W_OK):
         return None
     try:
@@ -40,7 +40,7 @@ def _closed(root: Path, node: str) -> str | None:
         return f"There is no {node} here. A container needs `--device {node}`."
     except KeyError:
         group = None
-    if group is None or in_image():  # the image's names for the host's numbers mean nothing
+    if group is None or in_image():  # in a container, group names do not match the host's ids
         return f"This user may not open {node}. A container needs `--group-add {gid}`."
     if group == "root":  # nobody should join that
         return f"Only root may open {node}. Give it to the group render with a udev rule, and join that."
@@ -64,7 +64,7 @@ def _missing_vulkan_driver(card: Card, root: Path) -> str | None:
 
 
 def driver_variables() -> dict[str, str]:
-    """Those of this process that change what a GPU's driver or backend does."""
+    """This process's environment variables that change what a GPU's driver or backend does."""
     return {
         name: value
         for name, value in sorted(os.environ.items())
@@ -73,7 +73,7 @@ def driver_variables() -> dict[str, str]:
 
 
 def mesa_version(root: Path = Path("/")) -> tuple[int, int] | None:
-    """Of its Vulkan drivers for AMD and Intel, read without running them."""
+    """Read the version of Mesa's Vulkan driver for AMD or Intel from its file, without running it."""
     for pattern in ("usr/lib*/libvulkan_{}.so", "usr/lib/*/libvulkan_{}.so"):
         for library in (path for name in ("radeon", "intel") for path in root.glob(pattern.format(name))):
             if found := re.search(rb"Mesa (\d+)\.(\d+)\.\d", library.read_bytes()):

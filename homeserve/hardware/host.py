@@ -1,4 +1,4 @@
-"""RAM and CPU as this process may use them: in a container, that is less than the box has."""
+"""Read the RAM and CPU that this process may use, which in a container is less than the box has."""
 
 import functools
 import math
@@ -10,8 +10,20 @@ from pathlib import Path
 
 import psutil
 
-from homeserve.hardware.kernel import read_number, read_text
 from homeserve.hardware.readings import Ram
+
+
+def read_text(path: Path) -> str:
+    """Read one of the kernel's files. One that is absent, forbidden or failing reads as empty."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def read_number(*paths: Path) -> int | None:
+    """Read a number from the first of these files that holds one."""
+    return next((int(text) for text in map(read_text, paths) if text.isdecimal()), None)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
@@ -25,7 +37,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _held_bytes(group: Path) -> int:
-    """A cgroup is charged for file cache too, which the kernel takes back before it kills anything."""
+    """What a cgroup uses, leaving out its file cache, which the kernel takes back when memory is short."""
     charged = read_number(group / "memory.current", group / "memory.usage_in_bytes") or 0
     stats = dict(line.split() for line in read_text(group / "memory.stat").splitlines())
     cache = (stats.get(f"total_{name}") or stats.get(name, "0") for name in ("active_file", "inactive_file"))
@@ -63,7 +75,7 @@ def read_ram(root: Path) -> Ram:
 
 
 def own_ram_bytes(children: Iterable[int]) -> int:
-    """Of this process and its children. Mapped files are left out, since they already count as free."""
+    """The RAM of this process and these children. Mapped files are left out, since they count as free."""
     total_kib = 0
     for pid in (os.getpid(), *children):
         sizes = re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", read_text(Path(f"/proc/{pid}/status")))
@@ -79,7 +91,7 @@ def _quota_cores(group: Path) -> float:
 
 
 def count_cores(root: Path) -> int:
-    """llama.cpp's threads spin and wait for the slowest, so one too many slows them all."""
+    """Count the physical cores that this process may use. One thread too many slows all of llama.cpp's."""
     if hasattr(os, "sched_getaffinity"):
         topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         cores = len({read_text(root / topology.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)})
@@ -95,7 +107,7 @@ def cpu_name(root: Path) -> str | None:
 
 
 class CpuLoad:
-    """psutil's own `cpu_percent` keeps one baseline a thread, and answers 0 when it has none."""
+    """Measures the CPU's load between readings. psutil's `cpu_percent` gives 0 on a thread's first call."""
 
     def __init__(self) -> None:
         self._busy_s, self._all_s = self._times()

@@ -1,4 +1,4 @@
-"""NVIDIA cards through NVML. GeForce cards answer only some calls, and one failure blanks one field."""
+"""Read NVIDIA cards through NVML. GeForce cards refuse some calls, so each field is read on its own."""
 
 import contextlib
 from collections.abc import Callable
@@ -15,6 +15,7 @@ _GIVE_THE_CARD = "The container needs `--gpus all`, and its host the driver and 
 
 
 def _first(*readings: Callable[[], Any]) -> Any:
+    """Return the result of the first call that succeeds, or None."""
     for reading in readings:
         try:
             return reading()
@@ -24,7 +25,7 @@ def _first(*readings: Callable[[], Any]) -> Any:
 
 
 def _pci_address(handle: object) -> str:
-    """NVML writes the domain with eight digits; the kernel and llama.cpp use four."""
+    """A card's PCI address with a four-digit domain, as the kernel and llama.cpp write it. NVML's has 8."""
     return str(pynvml.nvmlDeviceGetPciInfo(handle).busId[-12:].lower())
 
 
@@ -58,7 +59,7 @@ def _read_card(handle: object) -> Card:
 
 
 def card_uuids() -> dict[str, str]:
-    """By PCI address. CUDA's own numbering follows neither."""
+    """Map each card's PCI address to its UUID, which names it to CUDA whatever CUDA's numbering is."""
     uuids = {}
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
@@ -80,7 +81,7 @@ def read_cuda_version() -> tuple[int, int] | None:
 
 
 class Nvml:
-    """Stays open between readings, since opening can take a second, and opens again after a failure."""
+    """A connection to NVML. It stays open, since opening can take a second, and reopens after a failure."""
 
     def __init__(self) -> None:
         self.is_open = False

@@ -1,10 +1,10 @@
-"""Graphics cards as sysfs lists them. It sees a card whose driver has not loaded, which no library does."""
+"""Read graphics cards from sysfs, which unlike any library also lists a card whose driver has not loaded."""
 
 import functools
 import re
 from pathlib import Path
 
-from homeserve.hardware.kernel import read_number, read_text
+from homeserve.hardware.host import read_number, read_text
 from homeserve.hardware.readings import Card, Vendor
 
 # Other makers' display chips, in server boards and virtual machines, cannot run a model.
@@ -65,7 +65,7 @@ def _read_card(root: Path, device: Path) -> Card:
 
 def _is_integrated(vendor: Vendor, device: Path, sensors: Path, total_bytes: int | None) -> bool:
     if vendor == "intel":
-        # Not by its bus: a virtual machine puts whatever is passed to it where it likes.
+        # The bus number cannot tell, since a virtual machine puts a card on any bus.
         return not (total_bytes or read_text(device / "device").startswith(_INTEL_CARDS))
     if vendor == "amd":
         # amdgpu gives only an APU a northbridge voltage, and only a card these facts about its memory.
@@ -76,7 +76,7 @@ def _is_integrated(vendor: Vendor, device: Path, sensors: Path, total_bytes: int
 
 
 def _compute_units(root: Path, address: str) -> int | None:
-    """amdgpu lists them whether or not ROCm is installed, by the address packed into a number."""
+    """Read an AMD GPU's compute units from amdgpu's topology, which is there even without ROCm."""
     domain, bus, slot, function = (int(part, 16) for part in re.split("[:.]", address))
     for node in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
         facts = {name: int(value) for name, value in re.findall(r"(\w+) (\d+)", read_text(node))}
@@ -88,7 +88,7 @@ def _compute_units(root: Path, address: str) -> int | None:
 
 @functools.cache
 def _listed_name(root: Path, vendor_id: str, device_id: str) -> str | None:
-    """From the system's PCI database, whose entries read "Navi 22 [Radeon RX 6700 XT]"."""
+    """Look a card up in the system's PCI database, whose entries read "Navi 22 [Radeon RX 6700 XT]"."""
     database = read_text(root / "usr/share/misc/pci.ids") or read_text(root / "usr/share/hwdata/pci.ids")
     entry = re.search(
         rf"^{vendor_id} .*\n(?:[\t#].*\n)*?\t{device_id} +(?:.*\[)?([^]\n]+)", database, re.MULTILINE

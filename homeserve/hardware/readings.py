@@ -22,15 +22,15 @@ class Card(Reading):
     problem: str | None = None
     """Why its driver does not answer, and the way out."""
     obstacles: tuple[tuple[GpuBackend, str], ...] = Field(default=(), exclude=True)
-    """What this process lacks to use it through a backend, and the way out. Another user may lack nothing."""
+    """For each backend, what stops this process from using the card, and the fix. It depends on the user."""
     compute_units: int | None = None
-    """An AMD GPU's size."""
+    """How many compute units an AMD GPU has."""
     compute_capability: tuple[int, int] | None = None
     """An NVIDIA card's generation, such as (8, 6)."""
     total_bytes: int | None = None
     used_bytes: int | None = None
     free_bytes: int | None = None
-    """Less than total minus used where the driver keeps a reserve."""
+    """This is less than total minus used if the driver keeps a reserve."""
     load_percent: float | None = None
     temperature_c: float | None = None
     power_w: float | None = None
@@ -42,7 +42,7 @@ class Cpu(Reading):
     cores: int | None = None
     """Physical cores that this process may use, within its affinity and its cgroup's quota."""
     load_percent: float | None = None
-    """Since the previous reading."""
+    """The mean load since the previous reading."""
 
 
 class Ram(Reading):

@@ -1,4 +1,4 @@
-"""Put the readings together."""
+"""Take a reading of the whole machine: its cards, its CPU and its RAM."""
 
 import contextlib
 import threading
@@ -12,11 +12,11 @@ from homeserve.hardware.pci import read_pci_cards
 from homeserve.hardware.readings import Card, Cpu, Machine
 
 NVML_IDLE_S = 10.0
-"""While NVML is open, a laptop's card may stay awake, and the driver cannot be reloaded."""
+"""NVML is closed after this long unused, since it keeps a laptop's card awake and the driver loaded."""
 
 
 class Sensors:
-    """For repeated readings. A sick driver can block one for seconds: keep them off an event loop."""
+    """Takes repeated readings. A failing driver can block one for seconds, so keep them off an event loop."""
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
@@ -63,6 +63,6 @@ class Sensors:
 
 
 def read_machine() -> Machine:
-    """One reading, which holds no driver open afterwards. It has no CPU load: that takes two."""
+    """Take one reading, and leave no driver open. It has no CPU load, which needs two readings."""
     with contextlib.closing(Sensors()) as sensors:
         return sensors.read()

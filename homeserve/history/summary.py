@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 from homeserve.config.settings import ClassSettings
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
-from homeserve.values.percentiles import percentiles
-from homeserve.values.records import Record
+from homeserve.values.records import Record, percentiles
 
 _MOST_SENDERS = 3
 

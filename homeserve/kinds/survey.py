@@ -1,4 +1,4 @@
-"""Read every model in the settings, and share the box out among them. This blocks."""
+"""Read every model in the settings, and divide the box's memory among them. This blocks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -27,18 +27,19 @@ def plan_models(
     quick: bool = False,
     inspected: Mapping[str | None, ModelInfo] | None = None,
 ) -> CombinedPlan:
-    """What everything that can be loaded at once needs. Nothing is downloaded. Raises HomeserveError.
+    """Plan the memory of all the models in the settings. Nothing is downloaded. Raises HomeserveError.
 
-    The chat models come first, at their least. Each embedder then goes on a card that still has room, else on
-    the CPU. What is left is split evenly for spare sequences and host caches, and what those leave goes to
-    expert caches. So none of them ever causes a swap. The other arguments are `survey`'s.
+    The chat models are planned first, with no optional extras. Each embedder then goes on a card that still
+    has room, or else on the CPU. What is left is split evenly for spare sequences and host caches, and the
+    rest goes to expert caches, so that no extra ever causes a swap. `inspected` gives headers that were
+    already read. The other arguments are passed to `survey`.
     """
     machine, each = machine or read_machine(), settings.each_model()
     infos = inspected or inspect_models(settings)
 
     def read_box(own: Settings, info: ModelInfo) -> Planner:
-        ample = quick and not settings.models
-        return survey(own, info, machine, vram_bytes=vram_bytes, released=released, quick=ample)
+        may_skip = quick and not settings.models
+        return survey(own, info, machine, vram_bytes=vram_bytes, released=released, quick=may_skip)
 
     models: dict[str | None, SizedModel] = {}
     for entry in (entry for entry, info in infos.items() if not KINDS[info.header.kind].plan):
@@ -49,7 +50,7 @@ def plan_models(
     if not settings.models:
         return CombinedPlan((models[None],))
 
-    models = {entry: _within(model, dict.fromkeys(model.budgets, 0)) for entry, model in models.items()}
+    models = {entry: _replanned(model, dict.fromkeys(model.budgets, 0)) for entry, model in models.items()}
     default = models[None]
     for entry in (entry for entry in settings.models if entry not in models):
         own, box = each[entry], default.planner
@@ -63,13 +64,12 @@ def plan_models(
 
     least = CombinedPlan(tuple(models[entry] for entry in each))
     combined = _share_slack(least, least.chat_models)
-    return _share_slack(
-        combined, [m for m in combined.chat_models if m.plan.params.placement.ram_expert_layers]
-    )
+    caching_experts = [each for each in combined.chat_models if each.plan.params.placement.ram_expert_layers]
+    return _share_slack(combined, caching_experts)
 
 
 def inspect_models(settings: Settings, progress: Progress | None = None) -> dict[str | None, ModelInfo]:
-    """Each one's header, keyed as in `Settings.each_model`. Raises HomeserveError."""
+    """Read each model's header, keyed as in `Settings.each_model`. Raises HomeserveError."""
     infos = {entry: inspect_entry(entry, own, progress) for entry, own in settings.each_model().items()}
     check_model_names(settings, infos)
     return infos
@@ -83,7 +83,7 @@ def inspect_entry(entry: str | None, own: Settings, progress: Progress | None = 
 
 
 def check_model_names(settings: Settings, infos: Mapping[str | None, ModelInfo]) -> None:
-    """The config's own check cannot know the default model's name, which comes from its file."""
+    """Refuse a name that clashes with the default model's, which is known only once its file is read."""
     try:
         aliases = {name: entry.aliases for name, entry in settings.models.items()}
         check_names((infos[None].name, *settings.aliases), aliases)
@@ -93,7 +93,7 @@ def check_model_names(settings: Settings, infos: Mapping[str | None, ModelInfo])
 
 @contextmanager
 def naming(entry: str | None) -> Iterator[None]:
-    """Says which of the further models an error is about."""
+    """Put `models.ENTRY` in front of an error's message, unless it is about the default model."""
     try:
         yield
     except HomeserveError as error:
@@ -111,6 +111,7 @@ def _place_embedder(
     *,
     planned: bool,
 ) -> SizedModel:
+    """Plan it on the card with the most room if no chat model must swap for that, or else on the CPU."""
     before, plan_model = CombinedPlan(beside), KINDS[info.header.kind].plan
     assert plan_model
     slack = before.slack()
@@ -129,17 +130,15 @@ def _place_embedder(
 def _share_slack(combined: CombinedPlan, takers: Sequence[SizedModel]) -> CombinedPlan:
     """Split what is left of each memory evenly among these chat models, for their extras."""
     shares = {memory: max(left, 0) // max(len(takers), 1) for memory, left in combined.slack().items()}
-    return CombinedPlan(
-        tuple(_grown(model, shares) if model in takers else model for model in combined.models)
-    )
+
+    def grown(model: SizedModel) -> SizedModel:
+        return _replanned(model, {n: own.needed_bytes + shares.get(n, 0) for n, own in model.budgets.items()})
+
+    return CombinedPlan(tuple(grown(model) if model in takers else model for model in combined.models))
 
 
-def _grown(model: SizedModel, shares: Mapping[str, int]) -> SizedModel:
-    return _within(model, {n: each.needed_bytes + shares.get(n, 0) for n, each in model.budgets.items()})
-
-
-def _within(model: SizedModel, free_bytes: Mapping[str, int]) -> SizedModel:
-    """With only the extras that this much memory allows. Its layers stay on the cards that they are on."""
+def _replanned(model: SizedModel, free_bytes: Mapping[str, int]) -> SizedModel:
+    """Plan a model again with the extras that fit in this much memory. Its layers stay where they are."""
     assert model.planner
     settings = model.settings.changed({"gpu.split": model.plan.params.placement.split})
     return replace(model, plan=with_free(model.planner, free_bytes).plan(settings))

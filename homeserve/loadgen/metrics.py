@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from homeserve.config.settings import ClassSettings
 from homeserve.loadgen.sample import Sample
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
-from homeserve.values.percentiles import percentiles
+from homeserve.values.records import percentiles
 from homeserve.values.status import StepView
 
 ClassTargets = Mapping[RequestClass, ClassSettings]

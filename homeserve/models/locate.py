@@ -4,8 +4,9 @@ The network code is imported only when a model is not on this machine: most star
 """
 
 import os
-from collections.abc import Collection
-from contextlib import closing
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -112,15 +113,18 @@ def fetch_model(ref: str, progress: Progress = no_progress, kinds: Collection[Ki
     return path
 
 
-def write_hollow(model: ModelInfo, folder: Path) -> Path:
-    """A file that llama.cpp can dry-run: the model itself, or sparse files in `folder` with its headers."""
+@contextmanager
+def dry_run_file(model: ModelInfo) -> Iterator[Path]:
+    """Give the model's file for a dry run, or if it is not downloaded a sparse one with only its header."""
     if model.path:
-        return model.path
-    for name, shard in model.header.shards.items():
-        with (folder / name).open("wb") as file:
-            file.write(shard.header)
-            file.truncate(shard.file_bytes)
-    return folder / next(iter(model.header.shards))
+        yield model.path
+        return
+    with tempfile.TemporaryDirectory(prefix="homeserve-") as folder:
+        for name, shard in model.header.shards.items():
+            with Path(folder, name).open("wb") as file:
+                file.write(shard.header)
+                file.truncate(shard.file_bytes)
+        yield Path(folder, next(iter(model.header.shards)))
 
 
 def _path_of(origin: Origin) -> Path | None:

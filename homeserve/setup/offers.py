@@ -15,10 +15,11 @@ from homeserve.models.errors import OllamaOnlyError
 from homeserve.models.header import DRAFTING
 from homeserve.models.locate import STARTER, ModelInfo, inspect_model, local_path
 from homeserve.setup.uses import can_see
-from homeserve.sizing.candidates import move_experts, sketch_shape, survey_box
+from homeserve.sizing.candidates import move_experts, sketch_shape
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape
+from homeserve.sizing.survey import survey_box
 from homeserve.tuning.capacity import BoxCapacity
 from homeserve.tuning.objective import load_objective
 from homeserve.values.errors import HomeserveError

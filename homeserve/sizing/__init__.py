@@ -1,1 +1,1 @@
-"""Will it fit? What an engine would allocate, set against what the box has free."""
+"""Estimate the memory that the models would need, and compare it with what the box has free."""

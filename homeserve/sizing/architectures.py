@@ -1,14 +1,14 @@
-"""From a GGUF header to its cache's tensors, by the same rules as llama.cpp.
+"""Work out a model's cache tensors from its GGUF header, by the same rules as llama.cpp.
 
-A key alone proves nothing: phi3 declares a sliding window that llama.cpp ignores, and gemma2 has one that it
-does not declare. So only the architectures listed here are sized from the header.
+The header's keys can mislead: phi3 declares a sliding window that llama.cpp ignores, and gemma2 has one that
+it does not declare. So only the architectures in `COVERED` are sized from the header alone.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from homeserve.models.header import Header
-from homeserve.sizing.cache import CacheLayout, CacheTensor, Kind
+from homeserve.sizing.cache import CacheLayout, CacheTensor, TensorKind
 
 _SMALLEST_ROTATION = 64
 
@@ -29,20 +29,23 @@ class Recurrent:
 
 @dataclass(frozen=True, slots=True)
 class Stack:
+    """A model's layers, as far as they matter to its cache."""
+
     layers: list[Attention | Recurrent | None]
-    """None is a layer that reads an earlier layer's cache."""
+    """None stands for a layer that reads an earlier layer's cache."""
     window_tokens: int = 0
     latent: bool = False
-    """Values are computed from the keys, so they are not cached."""
+    """It uses latent attention, which computes the values from the keys and so caches only keys."""
 
 
 def count(header: Header, key: str, default: int = 0) -> int:
+    """Read a key that should hold a whole number. One that is absent or invalid gives `default`."""
     value = header.get(key)
     return value if isinstance(value, int) and value >= 0 else default
 
 
 def per_layer(header: Header, key: str) -> list[int] | None:
-    """The values of a key that may be one for all layers, or a list."""
+    """Read a key that holds one number for all layers or a list of them, and return one for each layer."""
     value, layers = header.get(key), count(header, "block_count")
     values = value if isinstance(value, list) else [value] * layers
     if not all(isinstance(item, int) for item in values):
@@ -51,7 +54,7 @@ def per_layer(header: Header, key: str) -> list[int] | None:
 
 
 def working_layers(header: Header) -> int:
-    """`block_count` includes trailing layers for multi-token prediction. A separate head has no others."""
+    """Count the layers, leaving out trailing ones for multi-token prediction unless there are no others."""
     blocks = count(header, "block_count")
     return max(0, blocks - count(header, "nextn_predict_layers")) or blocks
 
@@ -77,7 +80,7 @@ def _with_window(header: Header, layer: Attention) -> Attention:
 
 
 def _sliding(header: Header, period: int, default_window_tokens: int = 0) -> Stack:
-    """The last layer of each period attends to everything, and the others to a window."""
+    """A sliding-window model: every `period`th layer attends to all tokens, and the others to a window."""
     if not (window_tokens := count(header, "attention.sliding_window", default_window_tokens)):
         return _dense(header)
     layers, key = attention_layers(header), "attention.sliding_window_pattern"
@@ -130,7 +133,7 @@ COVERED: dict[str, Callable[[Header], Stack]] = {
 
 
 def read_layout(header: Header) -> CacheLayout:
-    """Exact for a covered architecture. Any other is taken for dense, until a dry run says better."""
+    """Read the cache's layout. An architecture that is not covered is assumed to be dense."""
     return lay_out(COVERED.get(header.architecture, _dense)(header))
 
 
@@ -142,7 +145,7 @@ def lay_out(stack: Stack) -> CacheLayout:
             return ()
         if isinstance(layer, Recurrent):
             return CacheTensor("state", layer.convolution_values), CacheTensor("state", layer.state_values)
-        kind: Kind = "window" if layer.windowed else "full"
+        kind: TensorKind = "window" if layer.windowed else "full"
         keys = CacheTensor(kind, layer.kv_heads * layer.key_size)
         values = () if stack.latent else (CacheTensor(kind, layer.kv_heads * layer.value_size),)
         return keys, *values, *_rotations(layer, attention[0], stack.latent)
@@ -152,7 +155,7 @@ def lay_out(stack: Stack) -> CacheLayout:
 
 
 def _rotations(layer: Attention, first: Attention, latent: bool) -> list[CacheTensor]:
-    """Keys and values are rotated before they are quantized, if the first layer's heads allow it."""
+    """The matrices that rotate keys and values before they are quantized, if the head sizes allow that."""
     sides = []
     if layer.key_size and first.key_size % _SMALLEST_ROTATION == 0:
         sides.append(max(_SMALLEST_ROTATION, layer.key_size & -layer.key_size))  # largest power of 2 in it
@@ -162,6 +165,7 @@ def _rotations(layer: Attention, first: Attention, latent: bool) -> list[CacheTe
 
 
 def _traits(stack: Stack) -> tuple[str, ...]:
+    """Describe each way in which this cache differs from the textbook formula."""
     attention = [layer for layer in stack.layers if isinstance(layer, Attention)]
     layers = len(stack.layers)
     windowed = sum(layer.windowed for layer in attention)

@@ -20,18 +20,21 @@ BLOCK_BYTES: dict[KvType, int] = {
     "q4_0": 18,
 }
 CELL_PADDING = 256
-_F32_BYTES = 4
-_ALIGNMENT_BYTES = 32
+F16_BYTES, F32_BYTES = 2, 4
+ALIGNMENT_BYTES = 32
 
-Kind = Literal["full", "window", "state", "rotation"]
+TensorKind = Literal["full", "window", "state", "rotation"]
 
 
 @dataclass(frozen=True, slots=True)
 class CacheTensor:
-    kind: Kind
+    kind: TensorKind
     values: int
-    """For each cell of the pool (full), each cell of the windows (window), each sequence (state), or in
-    all (rotation, which only a quantized cache has)."""
+    """How many numbers it holds.
+
+    That is for each cell of the pool if its kind is `full`, for each cell of the sliding windows if `window`,
+    for each sequence if `state`, and in total if `rotation`, which only a quantized cache has.
+    """
 
 
 def is_quantized(kv_type: KvType) -> bool:
@@ -52,11 +55,13 @@ def pool_cells(params: EngineParams) -> int:
 
 @dataclass(frozen=True)
 class CacheLayout:
+    """The cache tensors of each of a model's layers."""
+
     layers: tuple[tuple[CacheTensor, ...], ...]
     window_tokens: int = 0
     head_sizes: frozenset[int] = frozenset()
     traits: tuple[str, ...] = ()
-    """In words, each way in which this cache departs from the textbook sum."""
+    """Each way in which this cache differs from the textbook formula, in words for people."""
 
     @cached_property
     def tensors(self) -> Counter[CacheTensor]:
@@ -69,7 +74,7 @@ class CacheLayout:
         return not is_quantized(kv_type) or all(size % BLOCK_VALUES == 0 for size in self.head_sizes)
 
     def window_cells(self, params: EngineParams) -> int:
-        """A window for each sequence, and one step's new tokens."""
+        """The size of the sliding-window cache: a window for each sequence, and one step's new tokens."""
         if not self.window_tokens:
             return 0
         wanted = self.window_tokens * params.sequences + min(params.step_tokens, params.pool_tokens)
@@ -84,18 +89,18 @@ class CacheLayout:
         def tensor_bytes(tensor: CacheTensor) -> int:
             if tensor.kind in cells:
                 return values_bytes(tensor.values * cells[tensor.kind], params.kv_type)
-            return tensor.values * copies[tensor.kind] * _F32_BYTES
+            return tensor.values * copies[tensor.kind] * F32_BYTES
 
         counted = self.tensors if tensors is None else tensors
-        return sum(round_up(tensor_bytes(each), _ALIGNMENT_BYTES) * n for each, n in counted.items())
+        return sum(round_up(tensor_bytes(each), ALIGNMENT_BYTES) * n for each, n in counted.items())
 
-    def values(self, kind: Kind) -> int:
+    def values(self, kind: TensorKind) -> int:
         return sum(tensor.values * n for tensor, n in self.tensors.items() if tensor.kind == kind)
 
     def checkpoint_bytes(self, tokens: int, kv_type: KvType) -> int:
-        """The part of one conversation that cannot be rewound: its windows and its recurrent state."""
+        """The size of the part of a conversation that cannot be rewound: windows and recurrent state."""
         windows = self.values("window") * min(tokens, self.window_tokens)
-        return values_bytes(windows, kv_type) + self.values("state") * _F32_BYTES
+        return values_bytes(windows, kv_type) + self.values("state") * F32_BYTES
 
     def conversation_bytes(self, tokens: int, kv_type: KvType) -> int:
         return values_bytes(self.values("full") * tokens, kv_type) + self.checkpoint_bytes(tokens, kv_type)

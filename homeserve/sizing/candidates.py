@@ -1,44 +1,42 @@
-"""Models that are not served yet, and how each would fit beside those that are. No network is used."""
+"""Say how models that are not served yet would fit, alone or beside the others. No network is used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
-from homeserve.hardware import Machine
-from homeserve.llama.dry_run import read_devices
 from homeserve.models.catalog import CatalogChatModel, CatalogModel, read_catalog, read_search_catalog
 from homeserve.models.discover import FoundModel, find_models
 from homeserve.models.header import SERVABLE, Kind, read_header
 from homeserve.models.locate import local_path
 from homeserve.sizing.combined import CombinedPlan, SizedModel, Stay
-from homeserve.sizing.devices import released_cards, with_driver_readings
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.remedies import advise
 from homeserve.sizing.search import largest_context
 from homeserve.sizing.shape import Shape, read_shape, typed_shape
-from homeserve.sizing.survey import survey
-from homeserve.values.engine import HOST, Held, Placement
+from homeserve.values.engine import HOST
 from homeserve.values.errors import HomeserveError
 
 _UNCOUNTED_BYTES = 512 * MIB
-"""For the compute buffers, which only a real header can size."""
+"""An allowance for the compute buffers, which cannot be sized without the model's header."""
 _USEFUL_TOKENS, _AMPLE_TOKENS = 2048, 32_768
 SLOTS_TO_TRY = (4, 2, 1)
-"""A model that is added gets the most of these that fit."""
+"""A model that is added gets the first of these that fits."""
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
+    """A model on this box or in the catalog that `pull` could add."""
+
     name: str
     kind: Kind
     reference: str
     source: str
     file_bytes: int
     stay: Stay | None
-    """None if it cannot be used, or cannot be told."""
+    """How it would fit beside the served models. None if it is unusable or a reading is missing."""
     problem: str | None = None
 
 
@@ -48,7 +46,7 @@ class Room:
 
     verdict: Literal["fits", "experts_in_ram", "partly_in_ram", "too_large", "unknown"]
     context_tokens: int | None = None
-    """The longest, up to 32k."""
+    """The longest context that fits, up to 32k."""
 
     def __str__(self) -> str:
         context = f"a context of {self.context_tokens or 0:,} tokens"
@@ -79,33 +77,15 @@ def found_shape(found: FoundModel) -> Shape | None:
 
 
 def catalog_name(model: CatalogModel) -> str:
-    """As Ollama spells it, which needs no quotes. The catalog pays no heed to case and punctuation."""
+    """A catalog model's name as Ollama spells it, which needs no quotes in a shell."""
     return ":".join(model.name.lower().rsplit(" ", 1)).replace(" ", "")
 
 
-def survey_box(
-    settings: Settings, machine: Machine, *, vram_bytes: Sequence[int] = (), released: Held | None = None
-) -> Planner:
-    """Read the box once for many models: put each one's shape into the answer with `replace`. Blocks.
-
-    The drivers of Intel's cards and of integrated GPUs do not say what is free, so llama.cpp is asked.
-    """
-    plain = settings.changed({"speculation": "off", "memory.kv_type": "f16"})
-    box = survey(plain, typed_shape(1, 1, 1), machine, vram_bytes=vram_bytes, released=released)
-    own = [card for card in box.cards if not card.lender]
-    if machine.backends and any(card.free_bytes is None for card in own):
-        with suppress(HomeserveError):  # each model is then marked as unknown
-            found = with_driver_readings(read_devices(Placement(gpu=True, cards=box.card_names)), machine)
-            lent = (card for card in box.cards if card.lender)
-            return replace(box, cards=(*lent, *released_cards(found, released or Held())))
-    return box
-
-
 def move_experts(planner: Planner, settings: Settings) -> dict[str, object]:
-    """The change that lets a mixture of experts fit a card that is too small for it. Else no change.
+    """Return the settings that fit a mixture of experts on a card that is too small, or none.
 
-    All the experts go to RAM if it has room, and the card's memory is then left for drafts and the expert
-    cache. Otherwise a number in the middle of those that fit leaves some room in both.
+    All the experts go to RAM if it has room, which leaves the card's memory for drafts and the expert cache.
+    Otherwise the middle one of the layer counts that fit is chosen, which leaves some room in both memories.
     """
 
     def fits(layers: int | str) -> bool:
@@ -118,7 +98,7 @@ def move_experts(planner: Planner, settings: Settings) -> dict[str, object]:
 
 
 def room_for(shape: Shape, settings: Settings, box: Planner) -> Room:
-    """As the only model, with the slots and the cache type of `settings`. No dry run is made."""
+    """Say how it fits as the only model, with the slots and cache type of `settings`. No dry run is made."""
     kv_type = settings.memory.kv_type if shape.cache.supports(settings.memory.kv_type) else "f16"
     least = min(_USEFUL_TOKENS, shape.trained_tokens or _USEFUL_TOKENS)
     plain = {"speculation": "off", "gpu.layers": "all", "gpu.experts_in_ram": 0, "memory.kv_type": kv_type}
@@ -134,7 +114,7 @@ def room_for(shape: Shape, settings: Settings, box: Planner) -> Room:
 
 
 def find_candidates(combined: CombinedPlan) -> Iterator[Candidate]:
-    """Those on this box, then the catalog's."""
+    """List the models on this box, then the catalog's, leaving out those that are served."""
     combined = CombinedPlan(tuple(map(_without_auto_expert_cache, combined.models)))
     seen = {model.info.path.resolve() for model in combined.models if model.info.path}
     for found in find_models(SERVABLE):
@@ -160,7 +140,7 @@ def find_candidates(combined: CombinedPlan) -> Iterator[Candidate]:
 
 
 def _without_auto_expert_cache(model: SizedModel) -> SizedModel:
-    """Such a cache shrinks to make room for a model that is added."""
+    """Leave out an automatic expert cache, since that shrinks to make room for an added model."""
     if model.settings.gpu.expert_cache_bytes is not None:
         return model
     budgets = tuple(replace(budget, expert_cache_bytes=0) for budget in model.plan.budgets)
@@ -168,17 +148,12 @@ def _without_auto_expert_cache(model: SizedModel) -> SizedModel:
 
 
 def _stay(combined: CombinedPlan, shape: Shape | None, file_bytes: int) -> Stay | None:
-    """Without a shape it is an embedder, which can always go to RAM."""
+    """Say how a model would fit beside the served ones. One without a shape is an embedder, sized for RAM."""
     default = combined.default
     if shape is None:
-        left_bytes = combined.slack().get(HOST)
-        return (
-            None
-            if left_bytes is None
-            else "resident"
-            if left_bytes > file_bytes + _UNCOUNTED_BYTES
-            else "too_large"
-        )
+        if (left_bytes := combined.slack().get(HOST)) is None:
+            return None
+        return "resident" if left_bytes > file_bytes + _UNCOUNTED_BYTES else "too_large"
     assert default.planner
     local = tuple(card for card in default.planner.cards if not card.lender)
     planner = Planner(shape, default.planner.host, local, default.planner.card_names)

@@ -14,13 +14,13 @@ _HEAD_KINDS: dict[str, DraftKind] = {"gemma4-assistant": "gemma4", "eagle3": "ea
 _UNSUPPORTED = "dflash"
 _TAPPED_AFTER_LAST_LAYER = ("gpt-oss", "gemma4", "qwen35", "qwen35moe")
 _TAPPED = (*_TAPPED_AFTER_LAST_LAYER, "llama", "qwen3", "qwen3moe", "qwen3vl")
-"""The architectures whose layers' inputs llama.cpp can hand to EAGLE-3. It aborts on most others."""
+"""The architectures whose hidden states llama.cpp can pass to EAGLE-3. It aborts on most others."""
 _VOCABULARY_PADDING = 0.02  # the share by which the vocabularies of one family may differ
 
 
 @dataclass(frozen=True, slots=True)
 class Drafter:
-    """The file that `speculation.draft_model` names."""
+    """A separate file that drafts for a model, which `speculation.draft_model` or the catalog names."""
 
     kind: DraftKind
     shape: Shape
@@ -28,7 +28,7 @@ class Drafter:
 
 
 def read_drafter(file: ModelInfo, model: Shape) -> Drafter:
-    """Raises ConfigError if it cannot draft for this model. One known only by its numbers is not checked."""
+    """Describe a drafter, or raise ConfigError if it does not suit. A model with no file is not checked."""
     kind, shape = _HEAD_KINDS.get(file.header.architecture, "model"), read_shape(file.name, file.header)
     if model.architecture and (problem := _mismatch(kind, file.header, shape, model)):
         raise ConfigError(
@@ -49,6 +49,7 @@ def read_drafter(file: ModelInfo, model: Shape) -> Drafter:
 
 
 def _mismatch(kind: DraftKind, header: Header, own: Shape, model: Shape) -> str | None:
+    """Say why this drafter does not suit the model, or return None."""
     if header.architecture == _UNSUPPORTED:
         return "it is a DFlash or DSpark drafter, which homeserve cannot run"
     if own.head and not any(own.weights.layer_bytes):

@@ -1,4 +1,4 @@
-"""The answer to "will it fit?", for the `estimate` command, the wizard and the daemon's start-up check."""
+"""Say whether one model fits, with notes and advice. `estimate`, the wizard and the daemon all use this."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,42 +6,67 @@ from functools import cached_property
 from typing import Literal
 
 from homeserve.config.settings import Settings
-from homeserve.hardware import Machine
-from homeserve.models.locate import ModelInfo
 from homeserve.sizing.budget import MemoryPlan
+from homeserve.sizing.cache import BLOCK_BYTES, BLOCK_VALUES, values_bytes
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.remedies import LEAST_CONTEXT_TOKENS, Advice, advise
 from homeserve.sizing.search import plan_for
-from homeserve.sizing.survey import survey
-from homeserve.values.engine import Allocation, EngineParams, Held
+from homeserve.values.engine import Allocation, EngineParams, KvType
 from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.text import format_bytes
 
 Verdict = Literal["fits", "does_not_fit", "unknown"]
 
 _CUDA_FLASH_HEAD_SIZES = {40, 64, 72, 80, 96, 112, 128, 192, 256, 320, 512, 576}
+_TYPICAL_PROMPT_TOKENS, _TYPICAL_REPLY_TOKENS = 4000, 1000
 
 
-def estimate(
-    settings: Settings,
-    model: ModelInfo,
-    machine: Machine | None = None,
-    *,
-    released: Held | None = None,
-    quick: bool = False,
-) -> "Estimate":
-    """For one set of limits; to try many, `survey` once and make an `Estimate` of each."""
-    return Estimate(survey(settings, model, machine, released=released, quick=quick), settings)
+@dataclass(frozen=True, slots=True)
+class CacheFormula:
+    """The textbook size of a cache: layers × 2 × tokens × KV heads × head size × bytes per element."""
+
+    layers: int
+    tokens: int
+    kv_heads: int
+    head_size: int
+    kv_type: KvType
+
+    @property
+    def element_bytes(self) -> float:
+        return BLOCK_BYTES[self.kv_type] / BLOCK_VALUES
+
+    @property
+    def size_bytes(self) -> int:
+        return values_bytes(self.layers * 2 * self.tokens * self.kv_heads * self.head_size, self.kv_type)
+
+
+@dataclass(frozen=True, slots=True)
+class TypicalCase:
+    """Every slot busy with an ordinary request."""
+
+    requests: int
+    prompt_tokens: int
+    reply_tokens: int
+    cache_bytes: int
+    """What that takes in this model's real cache, which the formula may overstate."""
+
+    @property
+    def tokens(self) -> int:
+        return self.requests * (self.prompt_tokens + self.reply_tokens)
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """One chat model with one set of limits. To try many, `survey` once and make an `Estimate` of each."""
+
     planner: Planner
     settings: Settings
+    given_plan: MemoryPlan | None = None
+    """Used in place of the planner's, for a model whose extras were chosen together with other models'."""
 
     @cached_property
     def plan(self) -> MemoryPlan:
-        return self.planner.plan(self.settings)
+        return self.given_plan or self.planner.plan(self.settings)
 
     @property
     def params(self) -> EngineParams:
@@ -49,7 +74,7 @@ class Estimate:
 
     @property
     def fits(self) -> bool:
-        """Nothing is known not to fit. A GPU that has yet to appear refuses nothing."""
+        """Whether no memory is known to be too small. A GPU that has yet to appear counts as enough."""
         return self.plan.fits
 
     @property
@@ -57,6 +82,19 @@ class Estimate:
         if not self.fits:
             return "does_not_fit"
         return "fits" if self.plan.checked and self.planner.loads is not False else "unknown"
+
+    @property
+    def cache_formula(self) -> CacheFormula:
+        shape, params = self.planner.shape, self.params
+        return CacheFormula(shape.layers, params.pool_tokens, shape.kv_heads, shape.head_size, params.kv_type)
+
+    @property
+    def typical_case(self) -> TypicalCase:
+        params, prompt, reply = self.params, _TYPICAL_PROMPT_TOKENS, _TYPICAL_REPLY_TOKENS
+        if prompt + reply > params.context_tokens:
+            prompt, reply = params.context_tokens // 2, params.context_tokens // 8
+        each_bytes = self.planner.shape.cache.conversation_bytes(prompt + reply, params.kv_type)
+        return TypicalCase(params.slots, prompt, reply, params.slots * each_bytes)
 
     @cached_property
     def advice(self) -> tuple[Advice, ...]:
@@ -75,7 +113,7 @@ class Estimate:
 
     @property
     def last_resort(self) -> str:
-        """What to say when there is no advice."""
+        """What to say when no change of settings makes it fit."""
         least = _describe_need(plan_for(self.planner, self.settings, 1, LEAST_CONTEXT_TOKENS))
         return (
             f"No change of limits is enough: even {least}. "
@@ -147,19 +185,20 @@ class Estimate:
 
     @property
     def _others_hold_the_room(self) -> bool:
+        """Whether it would fit if other programs freed their memory."""
         short = [budget for budget in self.plan.budgets if budget.short_bytes]
         return bool(short) and all(
             budget.needed_bytes <= 0.95 * (budget.capacity_bytes or 0) for budget in short
         )
 
     def refusal(self) -> HomeserveError:
-        """Why `serve` will not start. Trying again is worthwhile only if others may free the memory."""
+        """The error that stops `serve`. It is a ConfigError unless other programs may yet free the memory."""
         ways_out = ["Any one of these makes it fit:", *(f"  {advice}" for advice in self.advice)]
         message = "\n".join([self.summary, *self.notes, *(ways_out if self.advice else [self.last_resort])])
         return HomeserveError(message) if self._others_hold_the_room else ConfigError(message)
 
-    def beside(self, actual: Sequence[Allocation]) -> str:
-        """A line for the log, once the engine has loaded."""
+    def compared_with(self, actual: Sequence[Allocation]) -> str:
+        """A line for the log that sets the estimate beside what the engine really allocated."""
         plan = self.plan
         pairs = {
             "weights": (plan.weights_bytes, sum(device.weights_bytes for device in actual)),

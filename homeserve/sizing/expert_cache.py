@@ -1,7 +1,8 @@
-"""Size llama.cpp's expert cache: copies, on the card, of the most used experts of those kept in RAM.
+"""Size llama.cpp's expert cache, which keeps on the card a copy of the most used experts that are in RAM.
 
-The layers of one device whose experts have the same types and sizes share a bank of slots, and a slot holds
-one expert. An expert that is not in the cache is sent to the card when a token needs it.
+The cache is made of banks. A bank serves the layers of one device whose experts have the same types and
+sizes, and each of its slots holds one expert. An expert that is not cached is sent to the card when a token
+needs it.
 """
 
 from collections import Counter
@@ -10,13 +11,13 @@ from dataclasses import dataclass
 from math import ceil
 
 from homeserve.config.units import GIB, MIB
-from homeserve.sizing.allocation import layer_homes
+from homeserve.sizing.allocation import layer_devices
 from homeserve.sizing.cache import round_up
 from homeserve.sizing.shape import Shape
 from homeserve.values.engine import Device, Placement
 
 _USEFUL_TOKENS = 3
-"""With room for the experts of fewer tokens, most must be sent to the card, and the CPU alone is faster."""
+"""The cache must hold the experts of this many tokens. With a smaller one, the CPU alone is faster."""
 _STEP_BYTES = 256 * MIB
 _INDEX_BYTES_PER_EXPERT, _INDEX_ALIGNMENT_BYTES = 4, 32
 _LARGEST_VULKAN_TENSOR_BYTES = 4 * GIB - MIB
@@ -28,9 +29,9 @@ class _Bank:
     """An index into the cards."""
     layers: int
     tensor_bytes: tuple[int, ...]
-    """Of one expert."""
+    """The size of each matrix of one expert."""
     share: float
-    """Of the whole cache."""
+    """Its fraction of the whole cache."""
 
     def cache_bytes_for(self, slots: int) -> int:
         """The size of the whole cache that gives this bank so many slots. llama.cpp adds an unused one."""
@@ -38,13 +39,13 @@ class _Bank:
 
 
 class ExpertCache:
-    """What a cache of any size would be, for one model in one placement."""
+    """Works out the expert cache's allocations, for one model in one placement."""
 
     def __init__(self, shape: Shape, placement: Placement, cards: Sequence[Device]) -> None:
         self._shape, self._cards = shape, cards
-        homes = layer_homes(len(shape.weights.layer_bytes), placement, cards)
-        in_ram = zip(homes, shape.expert_tensors[: placement.ram_expert_layers], strict=False)
-        groups = Counter((home - 1, tensors) for home, tensors in in_ram if home and tensors)
+        places = layer_devices(len(shape.weights.layer_bytes), placement, cards)
+        in_ram = zip(places, shape.expert_tensors[: placement.ram_expert_layers], strict=False)
+        groups = Counter((place - 1, tensors) for place, tensors in in_ram if place and tensors)
         card_bytes = Counter[int]()
         for (card, tensors), layers in groups.items():
             card_bytes[card] += layers * sum(size for _, size in tensors)
@@ -62,7 +63,7 @@ class ExpertCache:
         return min((bank.cache_bytes_for(self._shape.experts_used) for bank in self._banks), default=None)
 
     def allocated_bytes(self, size_bytes: int) -> list[int]:
-        """What a cache of this size takes of RAM, which holds each layer's index, and then of each card."""
+        """What a cache of this size allocates: first in RAM, for each layer's index, then on each card."""
         index_bytes = round_up(_INDEX_BYTES_PER_EXPERT * self._shape.experts, _INDEX_ALIGNMENT_BYTES)
         in_ram, on_cards = 0, [0] * len(self._cards)
         for bank in self._banks:
@@ -74,11 +75,11 @@ class ExpertCache:
         return [in_ram, *on_cards]
 
     def choose_bytes(self, left_bytes: Sequence[int | None], *, cuda: bool) -> int:
-        """The size for `auto`, given what each card has left: nearly all of that, or 0 if it would not pay.
+        """Choose the size for `auto`: nearly all that the cards have left, or 0 if that would not pay.
 
-        It stays at least a step short, so that a small change in what other programs use does not make a
-        running model too large. A lent device would fetch its experts over the network, and an integrated
-        GPU would hold a second copy in the same RAM, so neither gets a cache.
+        It leaves at least 256 MiB, so that a small change in what other programs use does not make a running
+        model too large. A lent device would fetch its experts over the network, and an integrated GPU would
+        hold a second copy in the same RAM, so neither gets a cache.
         """
         cards = [self._cards[bank.card] for bank in self._banks]
         if not cards or any(card.lender or card.unified for card in cards):

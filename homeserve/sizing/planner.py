@@ -9,17 +9,17 @@ from homeserve.config.units import GIB, MIB
 from homeserve.sizing import allocation
 from homeserve.sizing.allocation import DeviceShare
 from homeserve.sizing.budget import Budget, MemoryPlan
+from homeserve.sizing.devices import split_layers
 from homeserve.sizing.drafter import Drafter
 from homeserve.sizing.expert_cache import ExpertCache
 from homeserve.sizing.projector import Projector
 from homeserve.sizing.shape import Shape
-from homeserve.sizing.split import split_layers
 from homeserve.values.engine import HOST, Allocation, Device, EngineParams, Placement, Vision
 from homeserve.values.errors import ConfigError
 
 DEFAULT_CONTEXT_TOKENS = 8192
 MOST_SPARES = 4
-"""They keep conversations on the card, since moving a long one to RAM takes tenths of a second."""
+"""The most spare sequences. They keep conversations on the card, since moving a long one to RAM is slow."""
 DRAFT_ROWS = 24
 _ROLLBACK_TOKENS = (7, 3, 1)
 _LEAST_STEP_TOKENS_PER_SEQUENCE = 2  # so that a prompt advances even while every sequence decodes
@@ -29,8 +29,8 @@ _HOST_CACHE_STEP_BYTES = 16 * MIB
 
 
 @dataclass(frozen=True, slots=True)
-class _Anchor:
-    """By how much one dry run differed from the prediction, for RAM and then each card."""
+class _Calibration:
+    """How far one dry run was from the prediction, for RAM and then each card."""
 
     params: EngineParams
     errors: tuple[Allocation, ...]
@@ -38,7 +38,7 @@ class _Anchor:
 
 @dataclass(frozen=True)
 class Planner:
-    """One model on one box, read once. `sizing.survey` makes it."""
+    """Plans one model on one box, from readings that were taken once. `sizing.survey` makes it."""
 
     shape: Shape
     host: Device
@@ -47,21 +47,25 @@ class Planner:
     card_names: tuple[str, ...] = ()
     cuda: bool = False
     drafter: Drafter | None = None
-    """Under `speculation: auto` it is left out if there is little room."""
+    """A separate file that drafts. Under `speculation: auto` a plan leaves it out if room is short."""
     projector: Projector | None = None
     cores: int = 1
     notes: tuple[str, ...] = ()
-    """What the owner should know, whatever the limits."""
+    """What the owner should be told, whatever the limits are."""
     loads: bool | None = None
     """Whether llama.cpp could open the model. None if it was not asked."""
     caches_experts: bool = True
     """False once a dry run has shown that llama.cpp makes no expert cache for this model here."""
-    _anchor: _Anchor | None = None
+    _calibration: _Calibration | None = None
     _shares: dict[Placement, tuple[DeviceShare, ...]] = field(default_factory=dict, init=False, compare=False)
     _expert_caches: dict[Placement, ExpertCache] = field(default_factory=dict, init=False, compare=False)
 
     def plan(self, settings: Settings) -> MemoryPlan:
-        """Raises ConfigError for a cache type that this model cannot have."""
+        """Plan the limits in `settings`, then add the optional extras that there is room for.
+
+        Raises ConfigError if the model cannot have this cache type, or the pool is too small for the
+        sequences.
+        """
         params = self._add_vision(self._bare_params(settings), settings)
         plan = self._add_speculation(self._add_spares(params, settings), settings)
         if self.cards and not plan.params.has_drafter:
@@ -76,23 +80,23 @@ class Planner:
         )
 
     def predict(self, params: EngineParams) -> list[Allocation]:
-        """For host RAM, then each card."""
+        """Predict llama.cpp's allocations in RAM and then on each card, corrected by the dry run if any."""
         cards = self.cards if params.placement.offloads else ()
         if params.placement not in self._shares:
             self._shares[params.placement] = allocation.share_out(self.shape, params.placement, cards)
         shares = self._shares[params.placement]
         predicted = [allocation.predict(self.shape, share, params) for share in shares]
-        for more in allocation.predict_side(self.shape, self.drafter, params, cards):
+        for more in allocation.predict_drafter(self.shape, self.drafter, params, cards):
             predicted = [held + more if held.device == more.device else held for held in predicted]
         if params.expert_cache_bytes:
             sizes = zip(predicted, self.expert_cache_bytes(params), strict=True)
             predicted = [replace(held, cache_bytes=held.cache_bytes + more) for held, more in sizes]
-        if self._anchor is None:
+        if self._calibration is None:
             return predicted
-        measured = self._anchor.params
+        measured = self._calibration.params
         alike = (measured.placement, measured.kv_type) == (params.placement, params.kv_type)
         exact = without_cache_sizes(params) == without_cache_sizes(measured)
-        least_share = 0 if exact else 0.5  # away from the anchor, its error may not hold
+        least_share = 0 if exact else 0.5  # for other limits, the measured error may not hold
         return [
             Allocation(
                 guess.device,
@@ -100,11 +104,11 @@ class Planner:
                 max(0, guess.cache_bytes + (error.cache_bytes if alike else 0)),
                 max(int(least_share * guess.compute_bytes), guess.compute_bytes + error.compute_bytes),
             )
-            for guess, error in zip(predicted, self._anchor.errors, strict=True)
+            for guess, error in zip(predicted, self._calibration.errors, strict=True)
         ]
 
-    def anchored(self, params: EngineParams, measured: Sequence[Allocation], *, on_cards: bool) -> Self:
-        """Correct the predictions by a dry run. One made on the CPU stands in for the first card."""
+    def calibrated(self, params: EngineParams, measured: Sequence[Allocation], *, on_cards: bool) -> Self:
+        """Copy the planner, corrected by a dry run. One made on the CPU stands in for the first card."""
         found = {device.device: device for device in measured}
         errors = []
         for guess in self.predict(params if on_cards else params.on_cpu()):
@@ -120,7 +124,7 @@ class Planner:
         if self.cards and not on_cards:
             none = Allocation(HOST, 0, 0, 0)
             errors = [none, errors[0], *[none] * (len(self.cards) - 1)]
-        return replace(self, _anchor=_Anchor(params, tuple(errors)))
+        return replace(self, _calibration=_Calibration(params, tuple(errors)))
 
     def expert_cache(self, placement: Placement) -> ExpertCache:
         if placement not in self._expert_caches:
@@ -128,15 +132,16 @@ class Planner:
         return self._expert_caches[placement]
 
     def expert_cache_bytes(self, params: EngineParams) -> list[int]:
-        """For host RAM, then each card."""
+        """What the expert cache allocates in RAM, and then on each card."""
         return self.expert_cache(params.placement).allocated_bytes(params.expert_cache_bytes)
 
     def alone_on(self, card: Device) -> Placement:
-        """For a process that is to use just this one of the box's own cards."""
+        """The placement of a process that uses only this one of the box's own cards."""
         several = sum(not each.lender for each in self.cards) > 1
         return Placement(gpu=True, cards=(card.pci_address or card.name,) if several else self.card_names)
 
     def _bare_params(self, settings: Settings) -> EngineParams:
+        """The parameters that the settings demand, without any optional extra."""
         limits, kv_type = settings.limits, settings.memory.kv_type
         if not self.shape.cache.supports(kv_type):
             sizes = " and ".join(map(str, sorted(self.shape.cache.head_sizes)))
@@ -197,7 +202,7 @@ class Planner:
         )
 
     def _add_vision(self, bare: EngineParams, settings: Settings) -> EngineParams:
-        """On a card with room, else on the CPU. Under `auto` it is left out rather than not fit."""
+        """Put the picture encoder on a card with room, else on the CPU. `auto` omits it if neither fits."""
         if not self.projector or settings.projector == "off":
             return bare
         usage, own = self.projector.usage, [card for card in self.cards if not card.lender]
@@ -209,7 +214,7 @@ class Planner:
         return bare if settings.projector == "auto" else params
 
     def _add_spares(self, params: EngineParams, settings: Settings) -> MemoryPlan:
-        """Spares that enlarge the cache may take half of the room left, and none without a reading."""
+        """Add spare sequences. If they enlarge the cache, they may take half of the room known to be left."""
         bare = self._budget(params, settings)
         if settings.memory.spare_sequences is not None:
             return bare
@@ -224,7 +229,7 @@ class Planner:
         return bare
 
     def _add_speculation(self, bare: MemoryPlan, settings: Settings) -> MemoryPlan:
-        """As much of it as half of the room left allows, so that it never makes a model not fit."""
+        """Add the best way to draft that takes at most half of the room left. It never spoils the fit."""
         if settings.speculation == "off":
             return bare
         for choice in self._ways_to_draft(bare.params):
@@ -234,7 +239,7 @@ class Planner:
         return plan if plan.fits == bare.fits else bare
 
     def _with_least_drafter(self, bare: EngineParams, settings: Settings) -> MemoryPlan | None:
-        """On a card a drafter gains more than spare sequences do, so it may have all the room before them."""
+        """Plan the smallest drafter before spare sequences, since on a card it gains more than they do."""
         drafting = [each for each in self._ways_to_draft(bare) if each.has_drafter]
         if settings.speculation == "off" or not drafting:
             return None
@@ -242,7 +247,7 @@ class Planner:
         return plan if plan.fits and plan.checked else None
 
     def _ways_to_draft(self, bare: EngineParams) -> list[EngineParams]:
-        """The best first, which also takes the most memory."""
+        """List the possible set-ups for speculation, from the best and largest to the smallest."""
         params = replace(bare, draft_rows=DRAFT_ROWS)
         rollbacks = [n for n in _ROLLBACK_TOKENS if self.shape.rolls_back and n + 1 < params.step_tokens]
         choices = [replace(params, rollback_tokens=tokens) for tokens in rollbacks] or [params]
@@ -253,7 +258,7 @@ class Planner:
         return choices
 
     def _add_expert_cache(self, plan: MemoryPlan, settings: Settings) -> MemoryPlan:
-        """Under `auto` it comes last, and so takes only what nothing else wants."""
+        """Under `auto`, give the expert cache the card's memory that nothing else has taken."""
         if settings.gpu.expert_cache_bytes is not None or not (self.caches_experts and plan.fits):
             return plan
         left_bytes = [budget.left_bytes for budget in plan.budgets]
@@ -265,7 +270,7 @@ class Planner:
         )
 
     def _choose_host_cache_bytes(self, plan: MemoryPlan) -> int:
-        """Room to pause every slot and to checkpoint every sequence, within a quarter of the RAM left."""
+        """Enough to pause every slot and checkpoint every sequence, but at most a quarter of the RAM left."""
         params, cache = plan.params, self.shape.cache
         size = params.context_tokens, params.kv_type
         hidden_bytes = params.hidden_rows * allocation.hidden_row_bytes(self.shape, params)
@@ -291,17 +296,10 @@ class Planner:
         index_bytes, *expert_caches = self.expert_cache_bytes(params)
 
         def budget(device: Device, held: Allocation, runtime_bytes: int, expert_bytes: int = 0) -> Budget:
-            return Budget(
-                device=device.name,
-                label=device.label,
-                capacity_bytes=device.total_bytes,
-                free_bytes=device.free_bytes,
-                weights_bytes=held.weights_bytes,
+            return replace(
+                Budget.of(device, held, runtime_bytes, settings.memory.headroom_bytes),
                 cache_bytes=held.cache_bytes - expert_bytes,
                 expert_cache_bytes=expert_bytes,
-                compute_bytes=held.compute_bytes,
-                runtime_bytes=runtime_bytes,
-                headroom_bytes=settings.memory.headroom_bytes,
                 pictures_bytes=self._pictures_bytes(device, params.vision),
             )
 
@@ -326,7 +324,7 @@ class Planner:
 
 
 def without_cache_sizes(params: EngineParams) -> EngineParams:
-    """Leave out the two sizes that follow the free memory. They need no new dry run when they change."""
+    """Zero the two sizes that follow the free memory, since a change in them needs no new dry run."""
     return replace(params, host_cache_bytes=0, expert_cache_bytes=0)
 
 
@@ -338,5 +336,5 @@ def _within_half_the_room(bare: MemoryPlan, plan: MemoryPlan) -> bool:
 
 
 def _step_tokens(settings: Settings, sequences: int, pool_tokens: int) -> int:
-    """llama.cpp itself lowers the step to the pool."""
+    """The step size: large enough for the sequences, and no larger than the pool, as in llama.cpp."""
     return min(max(settings.limits.step_tokens, _LEAST_STEP_TOKENS_PER_SEQUENCE * sequences), pool_tokens)

@@ -1,4 +1,4 @@
-"""The nearest changes that make a plan fit. Each has been planned and found to fit before it is offered."""
+"""Find the smallest changes of settings that make a model fit. Each is planned before it is offered."""
 
 import contextlib
 import itertools
@@ -18,7 +18,7 @@ _MODEST_CONTEXT_TOKENS = 4096
 _HEADROOM_STEP_BYTES = 64 * MIB
 _MOST_COMBINATIONS = 4
 _RAM_SLOWNESS = 8
-"""A reply waits for its weights to be read, and a card's memory is about this many times as fast as RAM."""
+"""How many times slower RAM is than a card's memory, roughly. Reading weights sets a reply's speed."""
 _Q8_PRICES = {
     "cpu": "answers differ slightly, and long prompts are read about half as fast",
     # CUDA attends over an f16 copy, which it makes of the whole pool in every step.
@@ -31,7 +31,7 @@ _Q8_PRICES = {
 class Advice:
     title: str
     changes: Mapping[str, object]
-    """Keyed like "limits.slots". None removes the setting."""
+    """The new settings, keyed like "limits.slots". None removes a setting."""
     price: str
 
     @property
@@ -45,13 +45,13 @@ class Advice:
 
 
 def advise(planner: Planner, settings: Settings) -> tuple[Advice, ...]:
-    """Each changes as little as it can. Single changes come first, then combinations that give up less."""
+    """List changes that each make the model fit: single ones first, then combinations that give up less."""
     options = _Options(planner, settings)
     limits, moves = list(options.lower_limits()), list(options.moves_to_ram())
     quantized = list(options.quantized())
     enough = [each for each in quantized if options.fits(each.changes)]
     singles = [*limits, *enough, *moves, *options.fewer_reserves()]
-    # Beside a lower limit that is enough by itself, only quantizing buys some of it back.
+    # If one lower limit is enough, combine it only with quantizing, which lets the limit stay higher.
     wanted = quantized if limits or enough else options.concessions()
     concessions = [each for each in wanted if not options.fits(each.changes)]
     combined = options.combine(concessions, _Options.lower_limits, singles)
@@ -73,7 +73,11 @@ def _together(parts: Sequence[Advice]) -> Advice:
 
 
 class _Options:
-    """A concession is a change of a fixed size. The other changes go just as far as is needed."""
+    """The changes that could be made to these settings.
+
+    A concession is a change of a fixed size, such as going down to one slot. The other changes are searched
+    for, and go only as far as is needed.
+    """
 
     def __init__(self, planner: Planner, settings: Settings) -> None:
         self._planner = planner
@@ -96,7 +100,7 @@ class _Options:
             yield Advice("A q8_0 cache", {"memory.kv_type": "q8_0"}, _Q8_PRICES[device])
 
     def concessions(self) -> Iterator[Advice]:
-        """The cheapest first. A later one overrides what an earlier one sets."""
+        """List the changes of a fixed size, the least painful first."""
         now = self._params
         yield from self._reserves()
         if now.pool_tokens > now.context_tokens:
@@ -114,13 +118,13 @@ class _Options:
         further: Callable[["_Options"], Iterator[Advice]],
         known: Sequence[Advice],
     ) -> list[Advice]:
-        """The fewest concessions that fit, together or with one further change. None is enough alone."""
+        """Find the smallest sets of concessions that fit, by themselves or with one `further` change."""
         for count in range(1, len(concessions) + 1):
             found: dict[str, Advice] = {}
             for chosen in itertools.combinations(concessions, count):
                 keys = [key for each in chosen for key in each.changes]
                 changes = {key: value for each in chosen for key, value in each.changes.items()}
-                if len(keys) > len(changes):  # one of them says it all
+                if len(keys) > len(changes):  # two of them set the same key
                     continue
                 endings: list[list[Advice]] = [[]]
                 if not self.fits(changes):
@@ -134,7 +138,7 @@ class _Options:
     def _after(
         self, changes: Mapping[str, object], further: Callable[["_Options"], Iterator[Advice]]
     ) -> Iterator[Advice]:
-        """Those that do not take back or repeat what these changes do."""
+        """List the `further` changes that fit on top of `changes`, and that set none of the same keys."""
         with contextlib.suppress(ConfigError):
             for more in further(_Options(self._planner, self._settings.changed(changes))):
                 if not more.changes.keys() & changes.keys():
@@ -147,10 +151,11 @@ class _Options:
             return False
 
     def _most(self, values: range, change: Callable[[int], Mapping[str, object]]) -> int | None:
+        """Find the largest value whose change fits."""
         return last_that(values, lambda value: self.fits(change(value)))
 
     def _with_pool(self, key: str, value: int, full_pool_tokens: int) -> dict[str, object]:
-        """A pool that the owner set does not follow the other limits down by itself."""
+        """Set `key`, and remove a `limits.pool` that would be larger than the lowered limits need."""
         pool = self._settings.limits.pool
         return {key: value} | ({"limits.pool": None} if pool and pool > full_pool_tokens else {})
 
@@ -165,7 +170,7 @@ class _Options:
 
         end = min(now.context_tokens, (self._planner.shape.trained_tokens or now.context_tokens) + 1)
         lengths = range(LEAST_CONTEXT_TOKENS, end, CELL_PADDING)
-        # Where a whole context still fits in a smaller pool, that is offered as such.
+        # If a pool of one whole context fits, `_smaller_pool` offers that, and the context need not shrink.
         if (
             now.slots > 1
             and not self.fits(shared(now.context_tokens))
@@ -191,7 +196,7 @@ class _Options:
             yield _shared_pool(pool)
 
     def _least_in_ram(self, values: range, key: str) -> int | None:
-        """Moving more relieves the cards but burdens RAM, so the cards alone steer the search."""
+        """Find the value of `key` that moves the least to RAM for the cards to fit. None if RAM is short."""
 
         def cards_fit(value: int) -> bool:
             plan = self._planner.plan(self._settings.changed({key: value}))
@@ -219,12 +224,13 @@ class _Options:
         if layers := self._least_in_ram(range(1, everything if now is None else now), "gpu.layers"):
             moved = everything - layers
             slowing = 1 + (_RAM_SLOWNESS - 1) * moved / everything
-            shared = any(card.unified or card.lender for card in self._planner.cards)  # not at a card's speed
+            shared = any(card.unified or card.lender for card in self._planner.cards)  # no known speed
             cost = "are slower" if shared else f"take roughly {slowing:.1f} times as long"
             price = f"{moved} of {everything} layers run on the CPU, so replies {cost}"
             yield Advice("Layers in RAM", {"gpu.layers": layers}, price)
 
     def _reserves(self) -> Iterator[Advice]:
+        """List the optional uses of memory that could be given up."""
         memory = self._settings.memory
         if memory.spare_sequences:
             price = "a paused request takes longer to resume"

@@ -1,4 +1,4 @@
-"""Questions that take many plans to answer. None of them needs a dry run."""
+"""Search over many plans: the largest context or pool that fits, and the grid of slots by context."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -18,7 +18,11 @@ _UNKNOWN_TRAINED_TOKENS = 131_072
 
 
 class PictureEncoding(IntEnum):
-    """Worst first. A plan goes down these to fit, so a search for the most that fits must be told not to."""
+    """Where pictures are encoded, from worst to best.
+
+    A plan falls back to a worse one in order to fit, so a search for the largest limits is told the worst
+    that it may accept.
+    """
 
     OFF = 0
     ON_CPU = 1
@@ -31,7 +35,7 @@ class PictureEncoding(IntEnum):
 
 
 def last_that(candidates: range, holds: Callable[[int], bool]) -> int | None:
-    """The last candidate for which `holds`, given that it holds up to some point and never after."""
+    """Bisect for the last candidate that `holds`. It must hold up to some point, and never after."""
     end = bisect_left(candidates, True, key=lambda candidate: not holds(candidate))
     return candidates[end - 1] if end else None
 
@@ -39,7 +43,7 @@ def last_that(candidates: range, holds: Callable[[int], bool]) -> int | None:
 def plan_for(
     planner: Planner, settings: Settings, slots: int, context_tokens: int, pool_tokens: int | None = None
 ) -> MemoryPlan:
-    """These limits, with a full pool unless one is given, and everything else as in `settings`."""
+    """Plan these limits, with the rest as in `settings`. Without `pool_tokens`, every slot gets a context."""
     limits = {"limits.slots": slots, "limits.context": context_tokens, "limits.pool": pool_tokens}
     return planner.plan(settings.changed(limits))
 
@@ -54,10 +58,10 @@ def largest_context(
     pictures: PictureEncoding = PictureEncoding.OFF,
     drafter: bool = False,
 ) -> int | None:
-    """The most tokens that each of `slots` conversations may hold at once, or None if not even a few fit.
+    """Find the longest context that all `slots` can hold at once, or None if not even 256 tokens fit.
 
-    With `alone`, the most that one may hold, in a pool of just that size. It is the trained length,
-    `at_most_tokens`, or a multiple of 256 below both. With `drafter`, a plan without one does not count.
+    With `alone`, the pool holds only one such context. With `drafter`, a plan must also have room for one.
+    The result is the trained length, `at_most_tokens`, or a multiple of 256 below both.
     """
     ceiling = planner.shape.trained_tokens or _UNKNOWN_TRAINED_TOKENS
     ceiling = min(ceiling, at_most_tokens or ceiling)
@@ -77,7 +81,7 @@ def largest_pool(
     at_most: int,
     pictures: PictureEncoding,
 ) -> int:
-    """One context at least. Beyond that, only what takes no spare, speculation or expert cache away."""
+    """Find the largest pool, of one context or more, that costs no spares, speculation or expert cache."""
 
     def kept(pool_tokens: int) -> tuple[object, ...]:
         plan = plan_for(planner, settings, slots, context_tokens, pool_tokens)
@@ -102,7 +106,7 @@ class GridRow:
     slots: int
     plans: tuple[MemoryPlan, ...]
     largest_context_tokens: int | None
-    """None if nothing fits, or if a reading is missing."""
+    """The longest context that fits. None if none does, or if a reading is missing."""
 
 
 def grid(planner: Planner, settings: Settings, slots: Sequence[int] = GRID_SLOTS) -> list[GridRow]:

@@ -1,4 +1,4 @@
-"""All that sizing needs to know of a model."""
+"""A model's shape: the facts from its header that sizing needs."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from homeserve.config.settings import MAX_TOKENS
 from homeserve.models.header import Header
 from homeserve.sizing import architectures
 from homeserve.sizing.architectures import Attention, Stack, count, per_layer
-from homeserve.sizing.cache import CacheLayout, round_up
+from homeserve.sizing.cache import ALIGNMENT_BYTES, CacheLayout, round_up
 from homeserve.values.engine import EXPERT_TENSORS
 
 CacheSource = Literal["header", "dry_run", "unverified", "flags"]
@@ -17,7 +17,6 @@ _LAYER = re.compile(r"blk\.(\d+)\.")
 _EXPERTS = re.compile(EXPERT_TENSORS)
 _CACHED_EXPERTS = ("gate_up", "gate", "up", "down")
 _INPUT = re.compile(r"(per_layer_)?token_embd\.|position_embd\.|token_types\.")
-_ALIGNMENT_BYTES = 32
 _HEADS = ("qwen35", "qwen35moe")
 _ROLL_BACK = (*_HEADS, "lfm2", "lfm2moe", "nemotron_h", "nemotron_h_moe")
 
@@ -25,13 +24,13 @@ _ROLL_BACK = (*_HEADS, "lfm2", "lfm2moe", "nemotron_h", "nemotron_h_moe")
 @dataclass(frozen=True, slots=True)
 class Weights:
     layer_bytes: tuple[int, ...]
-    """Without the experts."""
+    """The size of each layer, without its experts."""
     expert_bytes: tuple[int, ...]
     input_bytes: int = 0
     """The embeddings, which always stay in RAM."""
     output_bytes: int = 0
     tied_bytes: int = 0
-    """The output head is the embeddings again: free on the CPU, a second copy on a card."""
+    """The embeddings' size, if they are also the output head. A card then needs its own copy."""
     largest_bytes: int = 0
     """The largest tensor of any layer."""
 
@@ -43,13 +42,13 @@ class Shape:
     trained_tokens: int | None
     kv_heads: int
     head_size: int
-    """With `kv_heads`, the first attention layer's, for the textbook sum."""
+    """This and `kv_heads` are the first attention layer's. They go into the textbook formula."""
     cache: CacheLayout
     cache_source: CacheSource
     weights: Weights
     width: int = 0
     feed_forward_width: int = 0
-    """How many values one token has alive inside a feed-forward block."""
+    """How many activations one token needs at once inside a feed-forward block."""
     vocabulary_size: int = 0
     rolls_back: bool = False
     """It has recurrent layers, and llama.cpp can keep copies of their state with which to undo a draft."""
@@ -67,7 +66,7 @@ class Shape:
 
     @property
     def attention_cost_ratio(self) -> float:
-        """What each earlier token adds to the arithmetic of reading one, as a share of that at depth 0."""
+        """How much each earlier token adds to the work of reading a token, relative to the first one's."""
         attending = sum(any(tensor.kind == "full" for tensor in layer) for layer in self.cache.layers)
         weights_per_value = 4 * self.width + self.feed_forward_width  # in one layer, for each of its width
         return 2 * attending / self.layers / weights_per_value if weights_per_value else 0.0
@@ -98,18 +97,18 @@ def read_shape(name: str, header: Header) -> Shape:
 
 
 def _read_head(shape: Shape, header: Header) -> Shape | None:
-    """Many files declare a head and leave its tensors out."""
+    """The shape of the file's multi-token prediction head. None if it only declares one, as many do."""
     block = f"blk.{architectures.working_layers(header)}."
     tensors = [tensor for tensor in header.tensors if tensor.name.startswith(block)]
     if header.architecture not in _HEADS or not any(".nextn." in tensor.name for tensor in tensors):
         return None
-    size_bytes = sum(round_up(tensor.size_bytes, _ALIGNMENT_BYTES) for tensor in tensors)
+    size_bytes = sum(round_up(tensor.size_bytes, ALIGNMENT_BYTES) for tensor in tensors)
     layer = Attention(shape.kv_heads, shape.head_size, shape.head_size)
     return replace(shape, cache=architectures.lay_out(Stack([layer])), weights=Weights((size_bytes,), (0,)))
 
 
 def typed_shape(layers: int, kv_heads: int, head_size: int, weights_bytes: int = 0) -> Shape:
-    """A dense model known only by the numbers on its card."""
+    """The shape of a dense model that has no file, from numbers that someone typed in."""
     return Shape(
         name=f"{layers} layers, {kv_heads} KV heads of {head_size}",
         architecture=None,
@@ -148,7 +147,7 @@ def _read_weights(header: Header) -> Weights:
     blocks, working = count(header, "block_count"), architectures.working_layers(header)
     layers, experts = [0] * blocks, [0] * blocks
     input_bytes = output_bytes = largest_bytes = 0
-    sizes = {tensor.name: round_up(tensor.size_bytes, _ALIGNMENT_BYTES) for tensor in header.tensors}
+    sizes = {tensor.name: round_up(tensor.size_bytes, ALIGNMENT_BYTES) for tensor in header.tensors}
     for name, size in sizes.items():
         if block := _LAYER.match(name):
             if (index := int(block[1])) < working:

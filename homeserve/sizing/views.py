@@ -1,6 +1,6 @@
-"""An estimate as Rich renderables, for the command and the wizard. Styles are the theme's roles."""
+"""Show estimates and lists of models with Rich, for the commands and the wizard. Styles are theme roles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -10,12 +10,18 @@ from rich.text import Text
 from homeserve.config.units import GIB
 from homeserve.sizing.budget import Budget, MemoryPlan
 from homeserve.sizing.cache import CELL_PADDING, is_quantized
+from homeserve.sizing.candidates import Candidate
+from homeserve.sizing.combined import CombinedPlan, Stay
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import GridRow, grid
-from homeserve.sizing.textbook import cache_sum, typical_case
 from homeserve.values.text import MISSING, counted, format_bytes, format_tokens, inert
 
 _VERDICT_STYLES = {"fits": "good", "does_not_fit": "bad", "unknown": "warn"}
+_STAYS: dict[Stay, tuple[str, str]] = {
+    "resident": ("fits", "good"),
+    "swapped": ("swaps in", "warn"),
+    "too_large": ("too large", "bad"),
+}
 _TERMS = {
     "the sum": "× 2 is a key and a value; it ends in a head's size and precision",
     "slot": "answers one request at a time",
@@ -47,9 +53,9 @@ def verdict_line(estimate: Estimate) -> Text:
 
 
 def cache_lines(estimate: Estimate) -> list[Text]:
-    """The textbook sum with this model's numbers, why the truth differs, and the worst and typical cases."""
+    """Show the textbook formula with this model's numbers, the real size, and the worst and typical cases."""
     shape, params = estimate.planner.shape, estimate.params
-    total, typical = cache_sum(shape, params), typical_case(shape, params)
+    total, typical = estimate.cache_formula, estimate.typical_case
     lines = [
         Text.assemble(
             f"{total.layers} layers × 2 × {total.tokens:,} tokens × {total.kv_heads} KV heads × ",
@@ -100,7 +106,7 @@ def _drafts_line(estimate: Estimate) -> Text:
 
 
 def _parts(budget: Budget) -> list[tuple[str, int, str, str]]:
-    """Each has its own glyph, so that the bar reads without colour."""
+    """Each part's name, size, glyph and style. The glyphs differ, so that the bar needs no colour."""
     return [
         ("weights", budget.weights_bytes, "█", "accent"),
         ("cache", budget.cache_bytes, "▓", "document"),
@@ -115,7 +121,7 @@ def _parts(budget: Budget) -> list[tuple[str, int, str, str]]:
 
 
 def memory_bar(budget: Budget, width: int) -> Text:
-    """As wide as what is free. If more is needed, the bar shrinks and the excess is marked."""
+    """Draw the parts in a bar whose width stands for the free memory. Any excess over that is marked."""
     scale_bytes = max(budget.needed_bytes, budget.free_bytes or 0, 1)
     cells: list[tuple[str, str]] = []
     so_far_bytes = 0
@@ -130,7 +136,7 @@ def memory_bar(budget: Budget, width: int) -> Text:
 
 
 def budget_lines(budget: Budget, width: int) -> list[Text]:
-    """A heading, the bar, and its key."""
+    """Show one budget as a heading, a bar and the bar's legend."""
     free = MISSING if budget.free_bytes is None else format_bytes(budget.free_bytes)
     capacity = "" if budget.capacity_bytes is None else f" of {format_bytes(budget.capacity_bytes)}"
     heading = Text.assemble(
@@ -150,7 +156,7 @@ def budget_lines(budget: Budget, width: int) -> list[Text]:
 
 
 def glossary_lines(budgets: Sequence[Budget]) -> list[Text]:
-    """What the terms of the sum mean, and those of the parts that these budgets have."""
+    """Explain the terms of the formula, and the parts that these budgets have."""
     used = {name for budget in budgets for name, size_bytes, _, _ in _parts(budget) if size_bytes}
     meanings = _TERMS | {name: meaning for name, meaning in PART_MEANINGS.items() if name in used}
     return [Text(f"{name:<12}{meaning}", "muted") for name, meaning in meanings.items()]
@@ -167,7 +173,7 @@ def _cell(plan: MemoryPlan) -> Text:
 
 
 def grid_table(rows: Sequence[GridRow], chosen: tuple[int, int] | None = None) -> Table:
-    """GiB needed of the cards together, or of RAM. `chosen` is the slots and context to mark."""
+    """Show the GiB that each plan needs of the cards, or of RAM. Mark the `chosen` slots and context."""
     table = Table(box=None, padding=(0, 1, 0, 0), header_style="muted")
     contexts = (format_tokens(plan.params.context_tokens) for plan in rows[0].plans)
     for heading in ("slots", *contexts, "largest"):
@@ -192,11 +198,54 @@ def advice_lines(estimate: Estimate) -> list[RenderableType]:
     return lines or [Text(estimate.last_resort)]
 
 
-def whole_estimate(estimate: Estimate, width: int) -> Group:
-    return Group(*_sections(estimate, width))
+def _table(*headings: str) -> Table:
+    table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="muted")
+    for heading in headings:
+        table.add_column(
+            heading, justify="right" if heading in ("memory", "file") else "left", overflow="fold"
+        )
+    return table
 
 
-def _sections(estimate: Estimate, width: int) -> Iterator[RenderableType]:
+def candidates_table(candidates: Sequence[Candidate]) -> Table:
+    table = _table("name", "kind", "file", "from", "fit")
+    for each in candidates:
+        unknown = Text("only Ollama loads it", "bad") if each.problem else Text(MISSING, "muted")
+        table.add_row(
+            Text(inert(each.reference)),
+            each.kind,
+            format_bytes(each.file_bytes),
+            each.source,
+            Text(*_STAYS[each.stay]) if each.stay else unknown,
+        )
+    return table
+
+
+def models_table(combined: CombinedPlan, states: Mapping[str, str] | None = None) -> Table:
+    """List the models of the config. `states` is what a running daemon says of each."""
+    table = _table("name", "kind", "limits", "memory", "on", "fit", *(["now"] if states else []))
+    for model in combined.models:
+        params = model.plan.params
+        slots = f"{params.slots} × " if model.is_chat else ""
+        table.add_row(
+            Text(inert(model.name), "" if model.entry else "bold"),
+            model.kind if model.entry else "default",
+            slots + format_tokens(params.context_tokens),
+            format_bytes(model.plan.total_bytes),
+            Text(inert(model.place)),
+            Text(*_STAYS[combined.stay(model)]),
+            *([states.get(model.name, "not served")] if states else []),
+        )
+    return table
+
+
+def whole_estimate(estimate: Estimate, combined: CombinedPlan | None, width: int) -> Group:
+    """All that `estimate` prints: the default model in detail, then all models if there are several."""
+    several = _combined_sections(combined, width) if combined and combined.models[1:] else ()
+    return Group(*_model_sections(estimate, width), *several)
+
+
+def _model_sections(estimate: Estimate, width: int) -> Iterator[RenderableType]:
     shape, params, plan = estimate.planner.shape, estimate.params, estimate.plan
     facts = [shape.architecture, shape.trained_tokens and f"trained on {shape.trained_tokens:,} tokens"]
     about = inert(", ".join(fact for fact in facts if fact))
@@ -225,3 +274,20 @@ def _sections(estimate: Estimate, width: int) -> Iterator[RenderableType]:
     if estimate.advice:
         yield Text("\nAny one of these makes it fit:")
     yield from advice_lines(estimate)
+
+
+def _combined_sections(combined: CombinedPlan, width: int) -> Iterator[RenderableType]:
+    yield Text.assemble(
+        "\n", ("All models", "bold"), "  ", ("the figures above leave room for these", "muted")
+    )
+    yield models_table(combined)
+    names = ", ".join(model.name for model in combined.fullest)
+    yield Text.assemble("\n", ("The most at once", "bold"), "  ", (inert(names), "muted"))
+    for budget in combined.budgets:
+        yield from budget_lines(budget, width)
+        yield Text()
+    yield from (Text(inert(note), "warn") for note in combined.sharing_notes)
+    if combined.fits:
+        yield Text("Every model fits.", "good")
+    elif combined.stay(combined.default) != "too_large":
+        yield from (Text(inert(line), "bad") for line in str(combined.refusal()).splitlines())

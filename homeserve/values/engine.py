@@ -1,15 +1,15 @@
-"""The one description of an engine, read by both the estimator and the runner so they cannot drift."""
+"""An engine's parameters, devices and allocations. The estimate and the worker share them, so they agree."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
 DraftKind = Literal["model", "gemma4", "eagle3"]
-"""A file that drafts is a smaller model, Gemma 4's separate head, or an EAGLE-3 head."""
+"""What a drafter's file holds: a smaller model, Gemma 4's separate head, or an EAGLE-3 head."""
 SIDE_TOKENS = 1024
 """The most tokens of one request that a drafter's own cache holds."""
 OPENING_TOKENS, RECENT_TOKENS = 4, 256
-"""How many of a request's first tokens, and of its last, a drafter reads when it begins afresh."""
+"""How many of a request's first tokens, and of its last, a drafter reads when it starts from nothing."""
 EAGLE_TAPS = 3
 """How many of the model's layers EAGLE-3 reads."""
 _SMALL_STEP_TOKENS = 64
@@ -18,7 +18,7 @@ HOST = "CPU"
 """Host RAM's name among the devices."""
 
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
-"""What `ram_expert_layers` keeps in host RAM, as a pattern that both Python and llama.cpp read."""
+"""Matches the names of the tensors that `ram_expert_layers` keeps in RAM, in Python and in llama.cpp."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,17 +26,17 @@ class Placement:
     """Where the weights go. The default is the CPU."""
 
     gpu: bool = False
-    """A GPU of this box is expected: an engine whose weights did not land on one is not ready."""
+    """A GPU of this box is expected, so the engine is not ready unless its weights are on one."""
     cards: tuple[str, ...] = ()
-    """Each a PCI address or one of llama.cpp's device names or indexes. Empty means every card."""
+    """The cards to use, each by PCI address or by llama.cpp's name or index. Empty means every card."""
     split: tuple[float, ...] = ()
     """Each device's share of the layers, lent ones first. Empty leaves it to llama.cpp."""
     gpu_layers: int | None = None
-    """None means all of them. The output head counts as one."""
+    """How many layers go on the cards, counting the output head as one. None means all."""
     ram_expert_layers: int = 0
     """How many of the first layers keep their experts in host RAM."""
     remote: tuple[str, ...] = ()
-    """Each the HOST:PORT of a `homeserve lend`."""
+    """The HOST:PORT of each `homeserve lend` to use."""
 
     @property
     def offloads(self) -> bool:
@@ -51,12 +51,12 @@ class Placement:
 
 @dataclass(frozen=True, slots=True)
 class Vision:
-    """The encoder of pictures, which runs beside the worker."""
+    """The parameters of the picture encoder, a process that runs beside the worker."""
 
     projector: str
-    """Named as a model is."""
+    """Its file or reference, in any form that the `model` setting takes."""
     picture_tokens: int
-    """The most that a picture is scaled to. A projector that cuts it into tiles may make more."""
+    """The most tokens that a picture is scaled to. A projector that cuts it into tiles may make more."""
     row_bytes: int
     store_rows: int
     """How many rows of encoded pictures are kept."""
@@ -69,7 +69,7 @@ class Vision:
 
 @dataclass(frozen=True, slots=True)
 class EngineParams:
-    """Always with unified KV, `swa_full` off, and flash attention."""
+    """What a llama.cpp context is made with. Unified KV and flash attention are on, `swa_full` is off."""
 
     slots: int
     context_tokens: int
@@ -85,9 +85,9 @@ class EngineParams:
     draft_rows: int = 0
     """The most drafted tokens that one step verifies. 0 turns speculation off."""
     rollback_tokens: int = 0
-    """The longest draft that recurrent memory can take back. It keeps a copy of its state for each."""
+    """The longest draft that recurrent layers can undo. They keep one copy of their state per token."""
     mtp_head: bool = False
-    """The model's multi-token prediction head is loaded, and drafts."""
+    """Whether the model's multi-token prediction head is loaded and used to draft."""
     draft_model: str | None = None
     """The file of a smaller model, or of a separate head, that drafts."""
     draft_kind: DraftKind = "model"
@@ -102,7 +102,7 @@ class EngineParams:
 
     @property
     def has_drafter(self) -> bool:
-        """A head or a draft model is loaded, so any text can be drafted."""
+        """Whether a head or a draft model is loaded. Without one, only repeated text can be drafted."""
         return self.mtp_head or bool(self.draft_model)
 
     def on_cpu(self) -> "EngineParams":
@@ -111,7 +111,7 @@ class EngineParams:
 
     @property
     def drafter(self) -> DraftKind | Literal["mtp"] | None:
-        """What drafts in a second context, if anything does."""
+        """The kind of drafter, or None if drafts come only from the text."""
         return "mtp" if self.mtp_head else self.draft_kind if self.draft_model else None
 
     @property
@@ -122,7 +122,7 @@ class EngineParams:
         return OPENING_TOKENS + _REJECTED_ROWS + (0 if self.drafter == "gemma4" else RECENT_TOKENS)
 
     def side(self) -> "EngineParams":
-        """The parameters of the context that drafts."""
+        """The parameters of the drafter's own context."""
         side = EngineParams(
             slots=self.slots,
             context_tokens=SIDE_TOKENS,
@@ -133,7 +133,7 @@ class EngineParams:
             placement=self.placement,
         )
         match self.drafter:
-            case "model":  # it lies whole on the first of this box's own cards
+            case "model":  # all of it goes on the first of this box's own cards
                 return replace(
                     side, placement=Placement(self.placement.gpu, self.placement.cards, split=(1,))
                 )
@@ -156,19 +156,19 @@ class EngineParams:
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """A memory that an engine can use. A reading that cannot be taken is None."""
+    """A card, a lent device or RAM, with its memory. A reading that cannot be taken is None."""
 
     name: str
-    """As in an `Allocation`."""
+    """llama.cpp's name for it, as in `Allocation.device`."""
     label: str
     total_bytes: int | None = None
     free_bytes: int | None = None
     unified: bool = False
     """An integrated GPU. The figures are what its driver lets it use, most of which comes out of RAM."""
     set_aside_bytes: int = 0
-    """What the firmware has kept for an integrated GPU and is free. That part does not come out of RAM."""
+    """The free part of what the firmware reserves for an integrated GPU. It does not count as RAM."""
     context_bytes: int | None = None
-    """What the driver takes of it for each process."""
+    """How much of it the driver takes for each process."""
     pci_address: str | None = None
     lender: str | None = None
     """The HOST:PORT that lends it, if it is in another box."""
@@ -181,7 +181,7 @@ class Allocation:
     device: str
     weights_bytes: int
     cache_bytes: int
-    """With the expert cache, which llama.cpp does not report apart."""
+    """This includes the expert cache, which llama.cpp does not report separately."""
     compute_bytes: int
 
     @property
@@ -199,7 +199,7 @@ class Allocation:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """What a running daemon holds, and would give back to one with new limits."""
+    """The memory that a running daemon holds, and that would be free for a daemon with new limits."""
 
     ram_bytes: int = 0
     allocations: tuple[Allocation, ...] = ()

@@ -16,7 +16,7 @@ class UsageError(HomeserveError):
 
 
 class ConfigError(HomeserveError):
-    """Trying again cannot help until the settings change, so systemd does not restart on it."""
+    """The settings are at fault. Trying again cannot help, so systemd does not restart after it."""
 
     exit_code = 78
 
@@ -26,7 +26,7 @@ class NoGpuError(HomeserveError):
 
 
 class EngineError(HomeserveError):
-    """llama.cpp refused something. A caller that has a better way out quotes only the cause."""
+    """llama.cpp refused something. `cause` is the message without its advice, for callers with their own."""
 
     def __init__(self, cause: str, way_out: str = "") -> None:
         super().__init__(f"{cause} {way_out}".strip())
@@ -34,7 +34,7 @@ class EngineError(HomeserveError):
 
 
 class RequestError(Exception):
-    """One request is refused or has failed. Each API dialect words this in its own error shape."""
+    """One request is refused or has failed. Each API dialect turns this into its own form of error."""
 
     def __init__(
         self,
@@ -54,11 +54,12 @@ class RequestError(Exception):
 
 
 def unavailable(message: str, code: str) -> RequestError:
+    """A 503 error that tells the client to try again shortly."""
     return RequestError(message, 503, code, retry_after_s=RETRY_AFTER_S)
 
 
 class ContextExceededError(RequestError):
-    """With its counts, since each dialect's clients know an overflow by a wording of their own."""
+    """A conversation is too long. It carries the counts, so each dialect can word it as clients expect."""
 
     WAY_OUT = "Start a new chat or raise `limits.context`."
     prompt_tokens: int

@@ -12,7 +12,7 @@ RequestKind = Literal["chat", "embedding", "reranking"]
 FinishReason = Literal["stop", "length"]
 
 PERSON_SEPARATOR = "/"
-"""Between a front end and the person behind it, in an owner's id and label. No key's name has one."""
+"""Separates a front end's key from the person who uses it, in an owner's id and label. Key names lack it."""
 QUICK_GRAMMAR_CHARACTERS = 16_384
 """A grammar up to this size compiles in milliseconds."""
 
@@ -42,12 +42,15 @@ class Sampling:
 class Prompt:
     tokens: tuple[int, ...]
     public_tokens: int = 0
-    """How many leading tokens are the template's fixed opening: all that owners may share."""
+    """How many leading tokens are the template's fixed opening. Only those may be shared between owners."""
     branch_points: tuple[int, ...] = ()
-    """Offsets where a later prompt is likely to part from this one: after the system text and tools, and
-    before the generation prompt. Models whose memory cannot be rewound take a checkpoint at each."""
+    """Offsets at which a later prompt is likely to diverge from this one.
+
+    They lie after the system text and tools, and before the generation prompt. A model whose cache cannot be
+    rewound takes a checkpoint at each.
+    """
     blocks: tuple[Block, ...] = ()
-    """Its pictures, whose tokens are negative."""
+    """Where its pictures are. Their tokens are negative."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,24 +59,24 @@ class NextTurn:
 
     tokens: tuple[int, ...]
     guessed: bool = False
-    """The client may instead send the reply back as the model wrote it, so that must stay in the cache."""
+    """The client may instead send the reply back exactly as written, so that version must stay cached too."""
 
 
 @dataclass(frozen=True, slots=True)
 class ThoughtBudget:
-    """How long a reply may think, and how to find its thoughts and end them."""
+    """How many tokens a reply may spend on reasoning, and the markers that begin and end the reasoning."""
 
     tokens: int
     opener: str
     closer: str
     header: str
-    """What starts each further message, where a reply is a run of messages. Otherwise empty."""
+    """What starts each further message, in a format whose reply is several messages. Otherwise empty."""
     opened: bool
-    """The prompt has opened the thought."""
+    """The prompt already ends inside the reasoning."""
     closing: tuple[int, ...]
     """The tokens that are forced once the budget is spent."""
     reopening: int | None
-    """The token that would then open another thought, if one token says so."""
+    """The token that would start more reasoning after that, if the opener is a single token."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,17 +85,19 @@ class Owner:
 
     id: str
     label: str = ""
-    """What the dashboard calls them. It may come from a client, so it is never markup."""
+    """The name that the dashboard shows. It may come from a client, so never treat it as markup."""
     weight: float = 1.0
 
     @property
     def sender(self) -> str:
-        """The key or the address that it came with, whichever person a front end has named."""
+        """The key or address that sent the request, without the person that a front end has named."""
         return self.id.partition(PERSON_SEPARATOR)[0]
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A tokenized request, with everything that a worker needs to generate its reply."""
+
     id: str
     prompt: Prompt
     owner: Owner
@@ -104,15 +109,15 @@ class Job:
     """An llguidance grammar that the whole reply must follow."""
     thought_budget: ThoughtBudget | None = None
     one_off: bool = False
-    """No follow-up is expected, so its cache is the first to go."""
+    """No follow-up is expected, so its cache is evicted first."""
     followed: bool = False
-    """Another request was being tokenized as this one set out, so it may pay to wait for it."""
+    """Another request was being tokenized when this one was submitted, so waiting to batch them may pay."""
     drafts: bool = True
     """Whether it may be sped up by speculation, which never changes the reply."""
     reply: tuple[int, ...] = ()
-    """What earlier workers have already said."""
+    """The tokens that earlier workers generated for it, from which this one continues."""
     alone_until: int = 0
-    """It may have killed a worker, so it shares no step until its reply is this long."""
+    """It is suspected of crashing a worker, so it gets steps of its own until its reply is this long."""
 
     @property
     def alone(self) -> bool:
@@ -122,15 +127,15 @@ class Job:
 class Token(NamedTuple):
     id: int
     piece: bytes
-    """Control tokens are spelled out, since output parsers need to see them."""
+    """Its bytes. Control tokens are spelled out, since the output parsers need to see them."""
     logprob: float | None = None
-    """By the model alone: before temperature, penalties and any grammar."""
+    """The model's own log probability, before temperature, penalties and any grammar."""
     likeliest: "tuple[Token, ...]" = ()
 
 
 @dataclass(slots=True)
 class Timings:
-    """How one request has fared so far."""
+    """One request's times and counts so far."""
 
     cached_tokens: int = 0
     queue_s: float = 0.0

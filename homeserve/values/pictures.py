@@ -1,7 +1,8 @@
-"""A picture in a prompt.
+"""How a picture appears in a prompt.
 
-An encoder turns it into rows that stand in for tokens. They lie in a file in RAM that the worker reads, and
-row `n` of that file is the token `~n`. Numbers are never used twice, so no two pictures can share a cache.
+The encoder turns a picture into rows of embeddings that take the place of tokens. They are kept in a file in
+RAM that the worker reads, and row `n` of that file is the token `~n`. Row numbers are never used twice, so
+the cache cannot mistake one picture for another.
 """
 
 from collections.abc import Iterable
@@ -9,14 +10,14 @@ from typing import NamedTuple
 
 
 class Block(NamedTuple):
-    """Rows that follow one another. A picture is one, or several tiles with tokens between them."""
+    """Consecutive rows of one picture. A picture is one block, or several tiles with tokens between them."""
 
     start: int
     rows: int
     columns: int = 0
-    """With these its positions form a grid (M-RoPE), and the next token's is only the longer side ahead."""
+    """If set, its rows form a grid this wide (M-RoPE), which takes as many positions as its longer side."""
     whole: bool = False
-    """Its rows attend to each other both ways, so they must be computed in one call."""
+    """Its rows attend to each other in both directions, so they must be computed in one step."""
 
     @property
     def end(self) -> int:
@@ -28,11 +29,11 @@ class Block(NamedTuple):
 
 
 Layout = tuple[int | Block, ...]
-"""The tokens that the model expects around a picture, and its blocks, which start at their numbers in it."""
+"""A picture's blocks and the tokens that the model expects around them. `start` counts from its first row."""
 
 
 def lag_at(blocks: Iterable[Block], index: int) -> int:
-    """How far the position of a prompt's token is behind its index."""
+    """How far a token's position is behind its index, since earlier grids took fewer positions than rows."""
     return sum(block.rows - block.positions for block in blocks if block.end <= index)
 
 
@@ -44,7 +45,7 @@ Size = tuple[int, int]
 
 
 class Pixels(NamedTuple):
-    """The reader's answer to a file: upright, and no larger than any encoder needs."""
+    """A decoded picture, turned upright and no larger than any encoder needs."""
 
     size: Size
     rgb: bytes
@@ -52,7 +53,10 @@ class Pixels(NamedTuple):
 
 
 class ProjectorUsage(NamedTuple):
+    """What a projector needs, as a dry run measured it."""
+
     picture_tokens: int
     size_bytes: int
     """Its weights, and the buffers for a picture of that many tokens."""
     whole: bool
+    """A picture must be computed in one step, as in `Block.whole`."""

@@ -1,5 +1,7 @@
-"""What is remembered of a request: its shape and its timings, never its text."""
+"""What the history keeps of a request, which is never its text, and how percentiles of those are taken."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -28,4 +30,12 @@ class Record:
     route: str = ""
     """The path that it was sent to."""
     dropped_messages: int = 0
-    """The oldest ones, left out so that the chat fitted."""
+    """How many of the oldest messages were left out so that the chat fitted."""
+
+
+def percentiles(values: Sequence[float], *percents: int) -> list[float]:
+    """Take percentiles of at least one value by linear interpolation, as numpy and vLLM's benchmark do."""
+    if len(values) == 1:
+        return [values[0]] * len(percents)
+    cuts = statistics.quantiles(values, n=100, method="inclusive")
+    return [cuts[percent - 1] for percent in percents]

@@ -20,7 +20,7 @@ class RequestView(BaseModel):
     """Empty until its body has been read."""
     stage: Stage = "engine"
     phase: Phase
-    """Before the engine it is waiting. Afterwards it is paused, until its client has read the rest."""
+    """`waiting` until it reaches the engine, and `paused` while its client reads the rest afterwards."""
     slot: int | None
     prompt_tokens: int
     computed_tokens: int
@@ -34,13 +34,15 @@ class RequestView(BaseModel):
 
 
 class SlotWork(BaseModel):
+    """What one slot computed in one step."""
+
     slot: int
     request_id: str
     request_class: RequestClass
     phase: Literal["prefill", "decode"]
     tokens: int
     computed_tokens: int = 0
-    """The request's in all, after this step."""
+    """How many of the request's tokens have been computed in all, after this step."""
 
 
 class StepView(BaseModel):
@@ -50,7 +52,7 @@ class StepView(BaseModel):
 
 
 class PoolView(BaseModel):
-    """Cache cells. One that several requests share counts once."""
+    """How the cache is used. A cell that several requests share counts once."""
 
     active_tokens: int
     cached_tokens: int
@@ -60,7 +62,7 @@ class PoolView(BaseModel):
 
 
 class EngineTotals(BaseModel):
-    """Counted since the daemon started."""
+    """An engine's counters since it was started."""
 
     steps: int = 0
     prompt_tokens: int = 0
@@ -71,7 +73,7 @@ class EngineTotals(BaseModel):
     pauses: int = 0
     restarts: int = 0
     steps_over_target: int = 0
-    """Steps planned longer than a reader's pause target, because no shorter one was efficient."""
+    """Steps planned to last longer than a class's `pause_s`, since shorter ones were inefficient."""
     busy_s: float = 0.0
     native_s: float = 0.0
     """The part of `busy_s` spent inside llama.cpp."""
@@ -93,9 +95,9 @@ class EngineStatus(BaseModel):
     worker_pid: int | None
     allocations: list[Allocation]
     devices: list[Device] = []
-    """The cards and lent devices in use, as they read before the model was loaded."""
+    """The cards and lent devices in use, with their readings from before the model was loaded."""
     pool: PoolView
     totals: EngineTotals
     requests: list[RequestView]
     steps: list[StepView]
-    """The most recent ones, oldest first."""
+    """The most recent steps, oldest first."""

@@ -1,13 +1,13 @@
-"""Text for people: figures, plurals, and making safe what came from a client, a model or another server."""
+"""Format numbers and plurals for people, and make untrusted text safe to print."""
 
 from datetime import datetime
 
 MISSING = "–"
-"""In place of a figure that was not measured or cannot be read."""
+"""Shown in place of a figure that was not measured or cannot be read."""
 
 
 def inert(untrusted: str) -> str:
-    """Without escape codes, line breaks or direction overrides, so that it cannot steer a terminal."""
+    """Replace escape codes, line breaks and direction overrides with spaces, so that it is safe to print."""
     return "".join(character if character.isprintable() else " " for character in untrusted)
 
 
@@ -16,7 +16,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def format_bytes(size_bytes: float) -> str:
-    """For reading, not for parsing back: `512 MiB`, `4.7 GiB`."""
+    """Round a size for people to read, as in `512 MiB` or `4.7 GiB`."""
     for unit, name in ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
         if abs(size_bytes) >= unit:
             amount = size_bytes / unit
@@ -45,7 +45,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_moment(epoch_s: float) -> str:
-    """In local time, to the minute."""
+    """Show a moment in local time, to the minute."""
     try:
         return f"{datetime.fromtimestamp(epoch_s):%Y-%m-%d %H:%M}"
     except (ValueError, OverflowError, OSError):  # it came from a file, which may hold any number

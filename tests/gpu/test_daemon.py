@@ -10,7 +10,7 @@ from homeserve.config.settings import Settings
 from homeserve.hardware import read_machine
 from homeserve.hardware.host import own_ram_bytes
 from homeserve.models.locate import inspect_model
-from homeserve.sizing.estimate import estimate
+from tests.support.boxes import estimate
 from tests.support.daemon import ROOT, running_daemon
 
 pytestmark = pytest.mark.gpu

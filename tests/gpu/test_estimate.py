@@ -8,7 +8,7 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
 from homeserve.llama.dry_run import dry_run, read_devices
 from homeserve.models.locate import inspect_model
-from homeserve.sizing.estimate import estimate
+from tests.support.boxes import estimate
 from tests.support.engine import in_event_loop, running_engine
 from tests.support.shaped import SHAPES, write_shape
 
@@ -45,7 +45,7 @@ def test_the_prediction_is_what_llama_cpp_would_allocate(shape, devices, gpu, re
     model = inspect_model(str(write_shape(with_small_matrices(shape), tmp_path / "hollow.gguf")))
     sized = estimate(Settings(**LIMITS, **request.getfixturevalue(devices).settings(**gpu)), model)
     (real,) = dry_run(model.path, [sized.params]).allocations
-    uncorrected = replace(sized.planner, _anchor=None)
+    uncorrected = replace(sized.planner, _calibration=None)
     predicted = {each.device: each for each in uncorrected.predict(sized.params)}
     budgets = {budget.device: budget for budget in sized.plan.budgets}
     assert len(real) > 1 and sized.plan.checked

@@ -9,9 +9,9 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import GIB
 from homeserve.llama.dry_run import dry_run
 from homeserve.models.locate import inspect_model
-from homeserve.sizing.estimate import estimate
 from tests.gpu.test_offload import PATIENT, assert_as_on_the_cpu, on_devices
 from tests.support import shaped
+from tests.support.boxes import estimate
 from tests.support.engine import in_event_loop, job, running_engine, words
 
 pytestmark = pytest.mark.gpu

@@ -11,8 +11,8 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
 from homeserve.llama.dry_run import dry_run
 from homeserve.models.locate import inspect_model
-from homeserve.sizing.estimate import estimate
 from homeserve.values.engine import Placement
+from tests.support.boxes import estimate
 from tests.support.drafting import PAIRS, SPOKEN, Worker, write_pair
 from tests.support.engine import job, words
 from tests.support.shaped import SHAPES, eagle_for, gemma_head_for, write_shape
@@ -48,7 +48,7 @@ def test_a_separate_head_lies_with_the_last_layers(name, head_for, two_devices, 
     sized = estimate(Settings(speculation=speculation, **two_devices.settings(split=[1, 1])), model)
     runs = dry_run(model.path, [replace(sized.params, draft_model=None), sized.params]).allocations
     alone, both = ({each.device: each for each in run} for run in runs)
-    _, first, last = replace(sized.planner, _anchor=None).predict(sized.params)
+    _, first, last = replace(sized.planner, _calibration=None).predict(sized.params)
     assert both[first.device].weights_bytes == alone[first.device].weights_bytes
     assert both[last.device].weights_bytes > alone[last.device].weights_bytes
     for guess in (first, last):

@@ -12,7 +12,7 @@ from homeserve.config import paths
 from homeserve.models import download
 from homeserve.models.errors import HubUnreachableError, ModelError
 from homeserve.models.header import read_header
-from homeserve.models.locate import fetch_model, inspect_model, local_path, write_hollow
+from homeserve.models.locate import dry_run_file, fetch_model, inspect_model, local_path
 from homeserve.models.progress import terminal_progress
 from tests.support.shaped import Vocabulary, write_shape
 
@@ -43,8 +43,8 @@ def test_a_remote_model_is_sized_from_its_headers_alone(hub, tmp_path):
     assert model.header.tensors == read_header(first).tensors
     assert model.file_bytes == sum(path.stat().st_size for path in tmp_path.glob("big-*")) > 8e9
     assert hub.sent_bytes < 1e6 and not downloaded()
-    (tmp_path / "hollow").mkdir()
-    assert read_header(write_hollow(model, tmp_path / "hollow")) == read_header(first)
+    with dry_run_file(model) as header_only:
+        assert read_header(header_only) == read_header(first)
 
 
 def test_a_download_reports_progress_and_then_needs_no_network(hub, tiny_dense):

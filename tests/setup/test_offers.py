@@ -9,7 +9,7 @@ from homeserve.models import discover
 from homeserve.models.catalog import read_catalog
 from homeserve.models.reference import parse_reference
 from homeserve.setup.offers import default_offer, list_offers
-from homeserve.sizing import candidates
+from homeserve.sizing import survey
 from homeserve.values.engine import Device
 from tests.support.boxes import box, card
 from tests.support.shaped import SHAPES, write_shape
@@ -77,7 +77,7 @@ def test_the_size_of_an_offer_counts_its_drafter():
 def test_the_engine_reads_the_memory_that_a_driver_does_not_report(driver, gib, default, monkeypatch):
     machine = box(driver, ram_gib=124, backends=("vulkan",))
     found = Device("Vulkan0", "a GPU", gib * GIB, gib * GIB, driver.unified, pci_address=driver.pci_address)
-    monkeypatch.setattr(candidates, "read_devices", lambda placement: (found,))
+    monkeypatch.setattr(survey, "read_devices", lambda placement: (found,))
     assert offered(machine)[1].name == default
 
 

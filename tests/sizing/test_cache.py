@@ -30,8 +30,8 @@ def planner_for(model):
 
 
 @pytest.mark.parametrize("name", sorted({row["shape"] for row in RECORDED}))
-def test_recorded_allocations(hollow, name):
-    planner = planner_for(hollow(name))
+def test_recorded_allocations(header_only, name):
+    planner = planner_for(header_only(name))
     for row in (row for row in RECORDED if row["shape"] == name):
         (ram,) = planner.predict(params(int(row["sequences"]), int(row["pool_tokens"]), row["kv_type"]))
         assert ram.cache_bytes == int(row["cache_bytes"]), row

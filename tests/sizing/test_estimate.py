@@ -20,12 +20,12 @@ from tests.support.boxes import box, card
 
 
 @pytest.fixture(scope="module")
-def sized(hollow):
+def sized(header_only):
     """By arithmetic alone: given a shape and no file, `survey` starts no child."""
 
     def size(name, machine, released=None, vram_bytes=(), **settings):
         settings = Settings.model_validate(settings)
-        shape = read_shape(name, hollow(name).header)
+        shape = read_shape(name, header_only(name).header)
         return Estimate(survey(settings, shape, machine, released=released, vram_bytes=vram_bytes), settings)
 
     return size
@@ -83,9 +83,9 @@ def test_the_host_cache_shrinks_unless_it_is_pinned(sized):
     assert [advice.title for advice in pinned.advice] == ["A smaller host cache"]
 
 
-def test_embeddings_stay_in_ram_and_a_tied_head_is_copied(sized, hollow):
+def test_embeddings_stay_in_ram_and_a_tied_head_is_copied(sized, header_only):
     for name, copies in (("llama-3.1-8b", 0), ("gemma-3-12b", 1)):
-        header = hollow(name).header
+        header = header_only(name).header
         embeddings = next(each.size_bytes for each in header.tensors if each.name == "token_embd.weight")
         gpu, ram = sized(name, box(card(24))).plan.budgets
         assert (ram.weights_bytes, ram.cache_bytes) == (embeddings, 0)

@@ -9,7 +9,7 @@ from homeserve.config.settings import Settings
 from homeserve.config.units import GIB, MIB
 from homeserve.kinds.survey import plan_models
 from homeserve.llama import dry_run
-from homeserve.sizing.as_json import as_json
+from homeserve.sizing.as_json import estimate_json
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import grid
 from homeserve.sizing.shape import read_shape
@@ -23,10 +23,10 @@ IN_RAM = {"gpu.experts_in_ram": "all", "limits.slots": 1}
 
 
 @pytest.fixture(scope="module")
-def sized(hollow):
+def sized(header_only):
     def size(*cards, name=MOE, changes=None, **machine):
         settings = Settings().changed(IN_RAM | (changes or {}))
-        shape = read_shape(name, hollow(name).header)
+        shape = read_shape(name, header_only(name).header)
         return Estimate(survey(settings, shape, box(*cards, ram_gib=64, **machine)), settings)
 
     return size
@@ -45,7 +45,7 @@ def test_auto_takes_only_what_nothing_else_wants(sized):
 
 def test_it_is_shown(sized):
     result = sized(card(12))
-    printed = as_json(result)
+    printed = estimate_json(result)
     assert printed["expert_cache_bytes"] == printed["devices"][0]["expert_cache_bytes"] > 6 * GIB
     assert any("hot experts" in line.plain for line in budget_lines(result.plan.budgets[0], 80))
 
@@ -99,10 +99,10 @@ def test_a_small_card_is_advised_to_keep_every_expert_in_ram_and_cache_them(size
     assert {"gpu.experts_in_ram": "all"} in [each.changes for each in advice]
 
 
-def test_it_gives_way_to_another_model_and_is_kept_through_a_reload(hollow, monkeypatch):
+def test_it_gives_way_to_another_model_and_is_kept_through_a_reload(header_only, monkeypatch):
     monkeypatch.setattr(dry_run, "call", functools.cache(dry_run.call))
-    alone = Settings().changed(IN_RAM | {"model": str(hollow(MOE).path)})
-    second = {"model": str(hollow("llama-3.1-8b").path), "limits": {"slots": 1}}
+    alone = Settings().changed(IN_RAM | {"model": str(header_only(MOE).path)})
+    second = {"model": str(header_only("llama-3.1-8b").path), "limits": {"slots": 1}}
 
     def combined(settings, card_mib=20 * 1024):
         return plan_models(settings, box(ram_gib=64), vram_bytes=[card_mib * MIB])

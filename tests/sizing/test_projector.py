@@ -4,9 +4,8 @@ import pytest
 
 from homeserve.config.settings import Settings
 from homeserve.models.locate import inspect_model
-from homeserve.sizing.estimate import estimate
 from homeserve.values.errors import ConfigError
-from tests.support.boxes import box
+from tests.support.boxes import box, estimate
 from tests.support.projectors import write_random_projector
 from tests.support.shaped import Vocabulary, write_shape
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from homeserve.config.units import GIB
-from homeserve.sizing.split import split_layers
+from homeserve.sizing.devices import split_layers
 from homeserve.values.engine import Device
 
 

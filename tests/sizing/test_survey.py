@@ -9,11 +9,10 @@ from homeserve.config.units import GIB, MIB
 from homeserve.hardware import read_machine
 from homeserve.llama.dry_run import DryRun, dry_run
 from homeserve.models.locate import inspect_model
-from homeserve.sizing.estimate import estimate
 from homeserve.sizing.search import plan_for
 from homeserve.values.engine import Allocation, Device
 from tests.support import shaped
-from tests.support.boxes import box, card
+from tests.support.boxes import box, card, estimate
 
 LIMITS = Settings.model_validate({"limits": {"slots": 3, "context": 5000}})
 
@@ -26,15 +25,15 @@ def write_as(architecture, like, shape, path, monkeypatch, without=()):
     return inspect_model(str(shaped.write_shape(shape | {"architecture": architecture}, path)))
 
 
-def test_the_estimate_is_the_dry_run_and_stays_close_for_other_limits(hollow):
-    model = hollow("qwen3-30b-a3b")
+def test_the_estimate_is_the_dry_run_and_stays_close_for_other_limits(header_only):
+    model = header_only("qwen3-30b-a3b")
     result = estimate(LIMITS, model, box(ram_gib=64))
     other = plan_for(result.planner, LIMITS, 8, 16_384)
     (real,), (other_real,) = dry_run(model.path, [result.params, other.params]).allocations
     plan = result.plan
     assert Allocation("CPU", plan.weights_bytes, plan.cache_bytes, plan.compute_bytes) == real
     assert other.compute_bytes == pytest.approx(other_real.compute_bytes, abs=2 * MIB)
-    assert "cache 1.4 GiB / 1.4 GiB" in result.beside([real])
+    assert "cache 1.4 GiB / 1.4 GiB" in result.compared_with([real])
 
 
 UNCOVERED = {
@@ -74,34 +73,34 @@ def test_a_model_the_engine_cannot_open_is_labelled_unverified(tmp_path, monkeyp
     assert "unverified" in result.notes[1]
 
 
-def test_a_broken_build_still_leaves_an_estimate(hollow, tmp_path, monkeypatch):
+def test_a_broken_build_still_leaves_an_estimate(header_only, tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
-    result = estimate(LIMITS, hollow("llama-3.1-8b"), box())
+    result = estimate(LIMITS, header_only("llama-3.1-8b"), box())
     assert (result.verdict, result.plan.cache_bytes) == ("unknown", 15_104 * 128 * 1024)
     assert "homeserve engine install" in result.notes[0]
 
 
-def test_the_start_up_check_asks_the_engine_only_when_it_is_close(hollow):
-    model = hollow("llama-3.1-8b")
+def test_the_start_up_check_asks_the_engine_only_when_it_is_close(header_only):
+    model = header_only("llama-3.1-8b")
     assert estimate(LIMITS, model, box(ram_gib=32), quick=True).planner.loads is None
     assert estimate(LIMITS, model, box(ram_gib=11), quick=True).planner.loads is True
 
 
 @pytest.mark.skipif(bool(read_machine().backends), reason="needs an engine that finds no GPU")
-def test_a_card_the_engine_cannot_see_is_still_planned_for(hollow):
-    result = estimate(LIMITS, hollow("llama-3.1-8b"), box(card(12)))
+def test_a_card_the_engine_cannot_see_is_still_planned_for(header_only):
+    result = estimate(LIMITS, header_only("llama-3.1-8b"), box(card(12)))
     gpu, ram = result.plan.budgets
     assert (result.fits, result.params.placement.gpu, ram.cache_bytes) == (True, True, 0)
     assert gpu.cache_bytes == 15_104 * 128 * 1024
     assert "llama.cpp finds none" in result.notes[0]
 
 
-def test_llama_cpps_device_list_fills_in_for_a_silent_driver(hollow, monkeypatch):
+def test_llama_cpps_device_list_fills_in_for_a_silent_driver(header_only, monkeypatch):
     arc = Device("Vulkan0", "Intel Arc B580", 12 * GIB, 11 * GIB, pci_address="0000:01:00.0")
     held = (Allocation("CPU", GIB, 0, 30 * MIB), Allocation("Vulkan0", 7 * GIB, 2 * GIB, 200 * MIB))
     monkeypatch.setattr("homeserve.sizing.survey.dry_run", lambda *_: DryRun((arc,), None, (held,)))
     machine = box(card(0, name="Intel graphics card", vendor="intel"), backends=("vulkan",))
-    gpu, _ = estimate(LIMITS, hollow("llama-3.1-8b"), machine, quick=True).plan.budgets
+    gpu, _ = estimate(LIMITS, header_only("llama-3.1-8b"), machine, quick=True).plan.budgets
     assert (gpu.label, gpu.free_bytes) == ("Intel Arc B580", 11 * GIB)
     assert Allocation(gpu.device, gpu.weights_bytes, gpu.cache_bytes, gpu.compute_bytes) == held[1]
 
@@ -111,11 +110,11 @@ def seen_by_llama_cpp(device, monkeypatch):
     monkeypatch.setattr("homeserve.sizing.survey.dry_run", lambda *_: DryRun((device,), None, (held,)))
 
 
-def test_the_drivers_context_is_the_difference_between_two_readings(hollow, monkeypatch):
+def test_the_drivers_context_is_the_difference_between_two_readings(header_only, monkeypatch):
     def runtime_bytes(context_mib):
         free_bytes = 12 * GIB - context_mib * MIB
         seen_by_llama_cpp(Device("CUDA0", "", 12 * GIB, free_bytes, pci_address="0000:01:00.0"), monkeypatch)
-        return estimate(LIMITS, hollow("llama-3.1-8b"), box(card(12))).plan.budgets[0].runtime_bytes
+        return estimate(LIMITS, header_only("llama-3.1-8b"), box(card(12))).plan.budgets[0].runtime_bytes
 
     assert runtime_bytes(600) - runtime_bytes(150) == 450 * MIB
 
@@ -124,10 +123,10 @@ def test_the_drivers_context_is_the_difference_between_two_readings(hollow, monk
     ("ram_gib", "set_aside_gib", "gpu_gib", "short"),
     [(16, 0.5, 12, None), (16, 0.5, 8.5, "Vulkan0"), (8, 0.5, 12, "CPU"), (4, 12, 14, None)],
 )
-def test_an_integrated_gpu_has_two_limits(ram_gib, set_aside_gib, gpu_gib, short, hollow, monkeypatch):
+def test_an_integrated_gpu_has_two_limits(ram_gib, set_aside_gib, gpu_gib, short, header_only, monkeypatch):
     size = int(gpu_gib * GIB)
     seen_by_llama_cpp(Device("Vulkan0", "8060S", size, size, True, pci_address="0000:01:00.0"), monkeypatch)
     machine = box(card(set_aside_gib, vendor="amd", unified=True), ram_gib=ram_gib, backends=("vulkan",))
-    result = estimate(LIMITS, hollow("llama-3.1-8b"), machine)
+    result = estimate(LIMITS, header_only("llama-3.1-8b"), machine)
     assert next((budget.device for budget in result.plan.budgets if budget.short_bytes), None) == short
     assert ("ttm.pages_limit" in " ".join(result.notes)) == (short == "Vulkan0")

@@ -1,7 +1,8 @@
-"""Made-up machines, for tests that must not depend on the one they run on."""
+"""Made-up machines, for tests that must not depend on the one they run on, and what fits on them."""
 
 from homeserve.config.units import GIB
 from homeserve.hardware import Card, Cpu, Machine, Ram
+from homeserve.kinds.survey import plan_models
 
 
 def card(vram_gib=12, free_gib=None, **facts):
@@ -20,3 +21,9 @@ def box(*cards, ram_gib=32, free_gib=None, backends=None):
         ram=Ram(total_bytes=int(ram_gib * GIB), free_bytes=int(free_gib * GIB)),
         backends=(("cuda",) if cards else ()) if backends is None else backends,
     )
+
+
+def estimate(settings, model, machine=None, *, quick=False):
+    """Size one chat model, whose header has been read, as the daemon does."""
+    combined = plan_models(settings, machine, quick=quick, inspected={None: model})
+    return combined.estimate(combined.default)

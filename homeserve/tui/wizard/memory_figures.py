@@ -12,7 +12,6 @@ from homeserve.sizing.budget import Budget
 from homeserve.sizing.combined import CombinedPlan
 from homeserve.sizing.estimate import Estimate
 from homeserve.sizing.search import GridRow
-from homeserve.sizing.textbook import cache_sum
 from homeserve.tui.wizard.widgets import marked, plain
 from homeserve.tuning.result import CandidateLimits
 from homeserve.values.text import format_bytes, format_tokens
@@ -53,10 +52,8 @@ def figures(
     yield from (*[heading] * roomy, _bar(plan.main, width), *key, Text())
     yield _labelled_sum(estimate)
     yield from (*corrections, Text(), worst, typical)
-    if others := [f"{model.name} {format_bytes(model.standing.total())}" for model in combined.models[1:]]:
-        yield plain(
-            f"What is free leaves out what the other models always hold: {', '.join(others)}.", "muted"
-        )
+    if combined.models[1:]:
+        yield plain(combined.held_by_others_note(combined.default), "muted")
     for budget in plan.budgets:
         if budget is not plan.main:
             heading, _, *key = views.budget_lines(budget, _THREE_KEY_COLUMNS)
@@ -79,7 +76,7 @@ def _bar(budget: Budget, width: int) -> Text:
 
 
 def _labelled_sum(estimate: Estimate) -> Table:
-    total = cache_sum(estimate.planner.shape, estimate.params)
+    total = estimate.cache_formula
     factors = {
         "layers": str(total.layers),
         "key, value": "2",

@@ -18,11 +18,10 @@ from homeserve.kinds.text.worker.executor import Executor
 from homeserve.kinds.text.worker.runner import LlamaRunner
 from homeserve.models.locate import inspect_model
 from homeserve.scheduler.plan import Chunk, Draft, Plan, Trim
-from homeserve.sizing.estimate import estimate
 from homeserve.values.engine import EngineParams
 from homeserve.values.errors import ConfigError
 from homeserve.values.jobs import Sampling
-from tests.support.boxes import box
+from tests.support.boxes import box, estimate
 from tests.support.drafting import PAIRS, SPOKEN_SAMPLING, write_pair
 from tests.support.engine import assert_same_reply, in_event_loop, job, read_all, running_engine, until, words
 from tests.support.shaped import (
@@ -145,7 +144,7 @@ def planned(model, **settings):
 
 def assert_estimate_is_exact(sized, engine):
     (held,) = engine.worker.loaded.allocations
-    (predicted,) = replace(sized.planner, _anchor=None).predict(sized.params)
+    (predicted,) = replace(sized.planner, _calibration=None).predict(sized.params)
     assert (sized.plan.cache_bytes, sized.plan.compute_bytes) == (held.cache_bytes, held.compute_bytes)
     assert (predicted.cache_bytes, predicted.weights_bytes) == (held.cache_bytes, held.weights_bytes)
 
