@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 from unittest import mock
 
-from homeserve.sizing.house_survey import size_house
-
 from homeserve.config.settings import Settings
 from homeserve.config.units import MIB
+from homeserve.kinds.survey import plan_models
 from tests.support import shaped
 from tests.support.boxes import box
 from tests.support.daemon import DEFAULTS, Daemon, merged, running_daemon
@@ -58,7 +57,7 @@ class Models:
         variables = {}
         if swapping:
             config = merged(DEFAULTS, {"model": str(self.main_path), **self.settings})
-            [ram] = size_house(Settings.model_validate(config), box()).budgets
+            [ram] = plan_models(Settings.model_validate(config), box()).budgets
             variables["SMALL_BOX_BYTES"] = str(ram.needed_bytes - _SHORTFALL_BYTES)
         return running_daemon(self.main_path, folder, self.settings, env=variables)
 

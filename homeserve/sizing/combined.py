@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from homeserve.config.settings import Settings
 from homeserve.models.header import Kind
@@ -267,10 +267,8 @@ class CombinedPlan:
             counted = (m for m in users if m in group or not m.is_chat or part in _ALWAYS_HELD)
             return sum(getattr(model.budgets[memory], part) for model in counted)
 
-        free_bytes = self.devices[memory].free_bytes
-        return replace(
-            users[0].budgets[memory], free_bytes=free_bytes, **{p: summed(p) for p in _BUDGET_PARTS}
-        )  # type: ignore[arg-type]
+        parts: dict[str, Any] = {part: summed(part) for part in _BUDGET_PARTS}
+        return replace(users[0].budgets[memory], free_bytes=self.devices[memory].free_bytes, **parts)
 
 
 def _total(amounts: Iterable[Counter[str]]) -> Counter[str]:
