@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from homeserve.install.candidate import BINDINGS_VERSION
+from homeserve.llama.pins import BINDINGS_VERSION
 
 PROJECT = Path(__file__).parents[1]
 PATIENCE_S = 900

@@ -9,12 +9,12 @@ from collections import Counter
 from pathlib import Path
 
 import gguf
-import llama_cpp
 import numpy as np
 
 from drills.apps import expect
 from homeserve.llama.native.context import Context, Rows
 from homeserve.llama.native.model import load_model
+from homeserve.llama.native.vocabulary import LlamaVocab
 from homeserve.models.header import read_header
 from homeserve.models.locate import fetch_model
 from homeserve.scheduler.plan import Chunk
@@ -40,10 +40,8 @@ _COPIED_KEYS = (
 )
 
 
-def prompt_tokens(vocab: object, question: str) -> list[int]:
-    text = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n".encode()
-    tokens = (llama_cpp.llama_token * len(text))()
-    return list(tokens[: llama_cpp.llama_tokenize(vocab, text, len(text), tokens, len(tokens), False, True)])
+def prompt_tokens(vocab: LlamaVocab, question: str) -> list[int]:
+    return vocab.tokenize(f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n", trusted=True)
 
 
 def write_replies(starter: Path, layers: list[int]) -> tuple[np.ndarray, Rows]:

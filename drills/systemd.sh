@@ -26,7 +26,7 @@ mkdir -p "$home/my models" "$tree/srv/hub"
 cp "$project/tests/support/hub.py" "$tree/srv/hub"
 (cd "$project" && python - "$tree" "$engine") << 'PYTHON'
 import pathlib, shutil, sys
-from homeserve.install.candidate import BINDINGS_VERSION
+from homeserve.llama.pins import BINDINGS_VERSION
 from tests.support.shaped import Vocabulary, write_shape
 
 tree, engine = map(pathlib.Path, sys.argv[1:])

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from homeserve.hardware.build import engine_folder, require_engine
 from homeserve.install.cache import cache_folder
-from homeserve.install.candidate import BINDINGS_VERSION
 from homeserve.install.source import fetch_source
 from homeserve.install.web import Web
+from homeserve.llama.pins import BINDINGS_VERSION
 from homeserve.values.errors import HomeserveError
 from tests.support.shaped import SHAPES, write_shape
 

@@ -13,9 +13,10 @@ from pydantic import BaseModel, ValidationError
 
 from homeserve.hardware.drivers import driver_variables, mesa_version
 from homeserve.install.box import Box
-from homeserve.install.candidate import BINDINGS_VERSION, Candidate, InstallRequest
+from homeserve.install.candidate import Candidate, InstallRequest
 from homeserve.install.installed import EngineRecord, digest_libraries, read_record
 from homeserve.install.system import UnavailableError, describe_cpu
+from homeserve.llama.pins import BINDINGS_VERSION
 
 
 class Failure(BaseModel):

@@ -7,9 +7,6 @@ from typing import Literal, TypeAlias
 
 from homeserve.hardware.build import BACKEND_NAMES
 
-BINDINGS_VERSION = "0.3.38"
-"""Of llama-cpp-python. Its structs fit one revision of llama.cpp, which every route must deliver."""
-
 Engine: TypeAlias = Literal["cpu", "cuda", "rocm", "vulkan"]
 Route: TypeAlias = Literal["release", "wheel", "compiled", "other"]
 Version: TypeAlias = tuple[int, int]

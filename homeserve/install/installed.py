@@ -10,8 +10,9 @@ from pydantic import BaseModel, ValidationError
 from homeserve.hardware import Machine
 from homeserve.hardware.build import engine_folder, installed_backends
 from homeserve.hardware.device import choose_device
-from homeserve.install.candidate import BINDINGS_VERSION, Engine, Route, engine_name
+from homeserve.install.candidate import Engine, Route, engine_name
 from homeserve.llama.check import Check, check_engine
+from homeserve.llama.pins import BINDINGS_VERSION
 from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
 

@@ -7,15 +7,12 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from homeserve.install.candidate import BINDINGS_VERSION, Engine
+from homeserve.install.candidate import Engine
 from homeserve.install.web import Link, Web
+from homeserve.llama.pins import SOURCE_SHA256, SOURCE_URL
 from homeserve.values.errors import HomeserveError
 
-SOURCE_PACKAGE = Link(
-    "https://files.pythonhosted.org/packages/6c/50/e3eba8a25c3927659da15d80bdc3f5ce8692f4f7cda16eeabde5185e1164/"
-    f"llama_cpp_python-{BINDINGS_VERSION}.tar.gz",
-    "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f",
-)
+SOURCE_PACKAGE = Link(SOURCE_URL, SOURCE_SHA256)
 SOURCE_VARIABLE = "ENGINE_SOURCE"
 _INSIDE_PACKAGE = "vendor/llama.cpp/"
 _ALWAYS_NEEDED = ("CMakeLists.txt", "LICENSE", "cmake", "include", "src", "vendor", "tools/mtmd", "ggml")

@@ -9,16 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from homeserve.install.box import Box, rocm_dir
-from homeserve.install.candidate import (
-    BINDINGS_VERSION,
-    Candidate,
-    Engine,
-    Version,
-    dotted,
-    is_engine_library,
-)
+from homeserve.install.candidate import Candidate, Engine, Version, dotted, is_engine_library
 from homeserve.install.system import UnavailableError, has_library
 from homeserve.install.web import Web
+from homeserve.llama.pins import BINDINGS_VERSION
 
 WHEEL_INDEX = "https://abetlen.github.io/llama-cpp-python/whl"
 CUDA_WHEELS: dict[Version, tuple[Version, Version]] = {

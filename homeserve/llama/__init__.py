@@ -1,1 +1,1 @@
-"""llama.cpp, kept in child processes: it aborts on many errors and frees a GPU fully only on exit."""
+"""All that calls llama.cpp or names its version. It runs only in child processes: see `native`."""

@@ -13,7 +13,7 @@ from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
 
 STEP_TOKENS = (64, 8, 1)
-"""Backends switch kernels by a step's size. The largest goes first, as a past for the others to attend to."""
+"""The sizes of the steps, since backends choose kernels by size. The first gives the others a history."""
 LARGEST_ERROR = 0.1
 """Rounding the activations to 8 bits costs about 0.01. Unrelated numbers are 1.4 away."""
 _TIMEOUT_S = 600  # a driver may first have to compile every kernel
@@ -42,18 +42,18 @@ class Check:
 
     @property
     def lacked_memory(self) -> bool:
-        """Then it says nothing of the engine: a running daemon can leave a card that full."""
+        """Whether it failed for lack of memory, as beside a running daemon. The engine may be sound."""
         return bool(OUT_OF_MEMORY.search(self.problem or ""))
 
     @property
     def devices(self) -> str:
-        """Such as "the CPU and CUDA0 (NVIDIA GeForce RTX 3060)"."""
+        """The devices in words, such as "the CPU and CUDA0 (NVIDIA GeForce RTX 3060)"."""
         names = ("the CPU" if s.device == "CPU" else f"{s.device} ({s.description})" for s in self.steps)
         return " and ".join(dict.fromkeys(names))
 
 
 def check_engine(placement: Placement, folder: Path | None = None) -> Check:
-    """On the CPU, which every placement uses, then on each card. No `folder` means the installed one."""
+    """Check the engine in `folder`, or else the installed one, on the CPU and then on each card."""
     if folder is None:
         require_engine()
     variables = {FOLDER_VARIABLE: str(folder or engine_folder())}

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from homeserve.chat.events import ToolCall
 from homeserve.chat.requests import ChatRequest, Message, NamedTool, RawRequest, Tool
 from homeserve.kinds.text.worker.grammar import GrammarConstraint
-from homeserve.llama.native.vocabulary import end_tokens
 from homeserve.values.errors import RequestError
 from tests.support.templates import BY_SYNTAX, PLAIN, allows, read_reply
 
@@ -51,7 +50,7 @@ def random_reply(model, prepared, seed):
     lean[[*vocabulary.tags().values(), *vocabulary.tokenize('"]}')]] = 4
     constraint, ends, pieces = (
         GrammarConstraint(model.ll_tokenizer, prepared.grammar),
-        end_tokens(model.vocab),
+        model.vocab.end_tokens(),
         [],
     )
     closer = VALUE_CLOSERS.get(prepared.reply_format.syntax.name, b"\n</parameter>")

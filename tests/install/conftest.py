@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 
 from homeserve.install import releases
-from homeserve.install.candidate import BINDINGS_VERSION
+from homeserve.llama.pins import BINDINGS_VERSION
 from homeserve.models import download
 from tests.support.hub import StandInHub, Storage, serving
 

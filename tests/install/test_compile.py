@@ -16,11 +16,12 @@ import pytest
 
 from homeserve.install import source, toolchain
 from homeserve.install.box import Box
-from homeserve.install.candidate import BINDINGS_VERSION, InstallRequest
+from homeserve.install.candidate import InstallRequest
 from homeserve.install.installer import install_engine
 from homeserve.install.system import UnavailableError
 from homeserve.install.web import Web
 from homeserve.llama.check import Check
+from homeserve.llama.pins import BINDINGS_VERSION
 from homeserve.values.errors import HomeserveError
 from tests.support.boxes import box
 from tests.support.daemon import PATIENCE_S, ROOT

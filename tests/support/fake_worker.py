@@ -27,8 +27,6 @@ import os
 import time
 from pathlib import Path
 
-import llama_cpp
-
 from homeserve.kinds.text.worker.executor import CacheLostError
 from homeserve.kinds.text.worker.main import main
 from homeserve.kinds.text.worker.runner import LlamaRunner
@@ -87,10 +85,8 @@ class FakeRunner(LlamaRunner):
         reply = next(matching, script.get("reply"))
         if reply is None:
             return super().sampler(job)
-        text = reply.encode()
-        tokens = (llama_cpp.llama_token * (3 * len(text) + 1))()
-        count = llama_cpp.llama_tokenize(self.vocab, text, len(text), tokens, len(tokens), False, True)
-        return ScriptedSampler([*tokens[:count], self.end_tokens[0]][len(job.reply) :], job.sampling.logprobs)
+        tokens = self.vocab.tokenize(reply, trusted=True)
+        return ScriptedSampler([*tokens, self.end_tokens[0]][len(job.reply) :], job.sampling.logprobs)
 
     def launch(self, chunks):
         if self.steps is not None:

@@ -1,19 +1,16 @@
 """Small chat templates, one for each tool syntax, written for these tests; and a model to go with them."""
 
-import ctypes
 import functools
 from dataclasses import dataclass, field
 
-import llama_cpp
 import numpy as np
 
 from homeserve.chat.events import Reasoning, Text, ToolCall
 from homeserve.chat.prompts import Prompter
 from homeserve.chat.template import ChatTemplate
-from homeserve.kinds.text.tokenizer.main import read_vocabulary
 from homeserve.kinds.text.worker.grammar import GrammarConstraint
 from homeserve.llama.native.model import load_model
-from homeserve.llama.native.vocabulary import end_tokens, ll_tokenizer
+from homeserve.llama.native.vocabulary import LlamaVocab
 from homeserve.values.engine import Placement
 from homeserve.values.jobs import Token
 from tests.support.shaped import Vocabulary, write_shape
@@ -133,20 +130,20 @@ ADDED += ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
 class Model:
     """A real vocabulary, loaded in this process."""
 
-    vocab: object
+    vocab: LlamaVocab
     _pieces: dict = field(default_factory=dict)
 
     @classmethod
     def load(cls, path):
-        return cls(llama_cpp.llama_model_get_vocab(load_model(path, Placement(), vocab_only=True)))
+        return cls(LlamaVocab(load_model(path, Placement(), vocab_only=True)))
 
     @functools.cached_property
     def vocabulary(self):
-        return read_vocabulary(self.vocab)
+        return self.vocab.for_prompts()
 
     @functools.cached_property
     def ll_tokenizer(self):
-        return ll_tokenizer(self.vocab)
+        return self.vocab.for_grammars()
 
     def template(self, source):
         return _template(source, self.vocabulary.bos_text, self.vocabulary.eos_text)
@@ -156,10 +153,7 @@ class Model:
 
     def piece(self, token):
         if token not in self._pieces:
-            buffer = (ctypes.c_char * 256)()
-            self._pieces[token] = buffer[
-                : llama_cpp.llama_token_to_piece(self.vocab, token, buffer, 256, 0, True)
-            ]
+            self._pieces[token] = self.vocab.piece(token)
         return self._pieces[token]
 
     def text(self, tokens):
@@ -180,7 +174,7 @@ def write_tagged_model(folder):
 
 def allows(model, prepared, text):
     constraint = GrammarConstraint(model.ll_tokenizer, prepared.grammar)
-    for token in [*model.vocabulary.tokenize(text), end_tokens(model.vocab)[0]]:
+    for token in [*model.vocabulary.tokenize(text), model.vocab.end_tokens()[0]]:
         logits = np.zeros(model.vocabulary.size, np.float32)
         constraint.mask(logits)
         if logits[token]:

@@ -1,1 +1,1 @@
-"""llama.cpp through ctypes. Only child processes import this: it aborts on many errors."""
+"""llama.cpp through ctypes. Only children import this: it aborts on errors, and frees a GPU only on exit."""

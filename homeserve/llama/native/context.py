@@ -1,4 +1,4 @@
-"""One llama.cpp context, and the few things that are done with its sequences."""
+"""llama.cpp's contexts: one kind that writes text, and one that pools each input into a vector."""
 
 import ctypes
 import itertools
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from homeserve.llama.native.library import Pointer, take_error
 from homeserve.llama.native.memory import allocations
-from homeserve.llama.native.model import create_context, load_model
+from homeserve.llama.native.model import create_context, create_pooling_context, load_model
 from homeserve.llama.native.threads import fit_threads
+from homeserve.llama.native.vocabulary import LlamaVocab
 from homeserve.scheduler.plan import Chunk
 from homeserve.values.engine import Allocation, EngineParams
 from homeserve.values.errors import HomeserveError
@@ -26,19 +27,26 @@ _NO_FREE_CELLS = 1
 
 
 class CacheFullError(HomeserveError):
-    """Nothing of the batch was stored."""
+    """The cache has no room for a batch, and stored none of it."""
 
 
 class Context:
+    """Computes logits for many sequences at once, and trims, shares, saves and restores their cache."""
+
     def __init__(self, model: Pointer, params: EngineParams, head_of: "Context | None" = None) -> None:
         """With `head_of`, this is a head that drafts for that context."""
         self.model = model
         self.pointer: Pointer = create_context(model, params, head_of.pointer if head_of else None)
-        self.vocab = llama_cpp.llama_model_get_vocab(model)
-        self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocab)
+        self.vocab = LlamaVocab(model)
+        self.vocabulary_size = self.vocab.size
         self.width: int = llama_cpp.llama_model_n_embd_out(model)
         self.input_width: int = llama_cpp.llama_model_n_embd_inp(model)
         self.layers: int = llama_cpp.llama_model_n_layer(model)
+        self.window_tokens: int = llama_cpp.llama_model_n_swa(model)
+        self.recurrent = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
+        self.granted_sequences: int = llama_cpp.llama_n_seq_max(self.pointer)
+        self.granted_cells: int = llama_cpp.llama_n_ctx_seq(self.pointer)
+        self.granted_rollback_tokens: int = llama_cpp.llama_n_rs_seq(self.pointer)
         self._memory = llama_cpp.llama_get_memory(self.pointer)
         self._batch, self._rows_batch = Batch(params), Batch(params)
         self._sequences, self._threads = range(params.sequences), params.threads
@@ -137,8 +145,32 @@ class Context:
             raise HomeserveError(f"llama.cpp failed to compute a step: {take_error()}")
 
 
+class PoolingContext:
+    """Computes one vector for each input, or one score if it reranks."""
+
+    def __init__(self, model: Pointer, params: EngineParams, reranks: bool) -> None:
+        self._pointer = create_pooling_context(model, params, reranks)
+        self.allocations = allocations(self._pointer)
+        self._width = 1 if reranks else llama_cpp.llama_model_n_embd_out(model)
+        self._batch, self._threads = Batch(params), params.threads
+
+    def compute(self, inputs: list[list[int]], rows: Rows | None = None) -> list[Rows]:
+        """Run the inputs in one pass. `rows`, one for each token, are read in place of the tokens."""
+        batch = self._batch.fill([Chunk("", n, 0, each, len(each)) for n, each in enumerate(inputs)], rows)
+        if rows is not None:
+            batch.token = None
+        fit_threads(self._pointer, self._threads)
+        if llama_cpp.llama_decode(self._pointer, batch):
+            raise HomeserveError(f"llama.cpp failed to compute a pass: {take_error()}")
+        pooled = (llama_cpp.llama_get_embeddings_seq(self._pointer, n) for n in range(len(inputs)))
+        vectors = [np.frombuffer(ctypes.string_at(values, 4 * self._width), np.float32) for values in pooled]
+        if memory := llama_cpp.llama_get_memory(self._pointer):
+            llama_cpp.llama_memory_clear(memory, False)
+        return vectors
+
+
 def open_side_context(main: Context, params: EngineParams, *, dry: bool = False) -> Context | None:
-    """The context that drafts, if `params` asks for one."""
+    """Open the context that drafts, if `params` asks for one."""
     if not params.drafter:
         return None
     side = params.side()
@@ -186,7 +218,7 @@ class Batch:
         return self._struct
 
     def fill_rows(self, chunk: Chunk, rows: Rows) -> Pointer:
-        """With `rows` in place of the chunk's tokens. The batch is of no use for tokens after this."""
+        """Fill it with `rows` in place of the chunk's tokens. After this the batch cannot hold tokens."""
         self.fill([chunk._replace(tokens=[0] * len(rows))], rows)
         self._struct.token = None
         return self._struct

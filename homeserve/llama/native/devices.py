@@ -3,11 +3,12 @@
 import ctypes
 import functools
 import os
+import socket
+import struct
 from collections.abc import Sequence
 
 from homeserve.llama.native import library
 from homeserve.llama.native.library import Handle, backend_function, unbound
-from homeserve.llama.remote import greet_lender
 from homeserve.values.engine import Device, Placement
 from homeserve.values.errors import HomeserveError, NoGpuError
 
@@ -19,6 +20,10 @@ _NO_CARDS = {
     "GGML_DISABLE_VULKAN": "1",
     "GGML_VK_VISIBLE_DEVICES": "",
 }
+_GREETING_S = 3.0
+_HELLO, _CAPABILITY_BYTES = 14, 24  # the first command of ggml's RPC, and the size of its argument
+_GREETING = struct.pack(f"<BQ{_CAPABILITY_BYTES}x", _HELLO, _CAPABILITY_BYTES)
+_ANSWER_LENGTH = struct.pack("<Q", 4 + _CAPABILITY_BYTES)
 
 
 class _Properties(ctypes.Structure):
@@ -35,7 +40,7 @@ class _Properties(ctypes.Structure):
 
 @functools.cache
 def open_devices(placement: Placement) -> dict[int, Device]:
-    """By handle, in the order of their layers. Lent ones come first, to keep the output head local.
+    """Return the devices by handle, in layer order. Lent ones come first, so the output is local.
 
     The first call starts llama.cpp, and so settles which cards this process can ever see.
     """
@@ -46,7 +51,7 @@ def open_devices(placement: Placement) -> dict[int, Device]:
 
 
 def visibility(placement: Placement) -> dict[str, str]:
-    """Merely reading a CUDA card's address costs it a context of about 500 MiB, so the rest are hidden."""
+    """The variables that hide all other cards. Merely reading a CUDA card's address takes 500 MiB of it."""
     if not placement.gpu:
         return _NO_CARDS
     if "CUDA_VISIBLE_DEVICES" in os.environ or not placement.cards:
@@ -104,7 +109,7 @@ def _borrow(address: str) -> dict[int, Device]:
             "This engine was built without RPC, so it cannot use `gpu.remote`. "
             "`homeserve engine install` replaces it."
         )
-    greet_lender(address)  # llama.cpp itself would wait for ever
+    _greet_lender(address)  # llama.cpp itself would wait for ever
     if not (server := add_server(address.encode())):
         raise NoGpuError(
             f"The lent device at {address} cannot be used ({library.take_error()}). Run the same version of "
@@ -113,6 +118,27 @@ def _borrow(address: str) -> dict[int, Device]:
     handle_at = unbound("ggml_backend_reg_dev_get", Handle, Handle, ctypes.c_size_t)
     count = unbound("ggml_backend_reg_dev_count", ctypes.c_size_t, Handle)(server)
     return {handle: _read(handle, address) for handle in (handle_at(server, n) for n in range(count))}
+
+
+def _greet_lender(address: str) -> None:
+    """Check that `homeserve lend` answers there in time. Raises NoGpuError, since the box may come back."""
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.socket() as line:
+            line.settimeout(_GREETING_S)
+            line.connect((host, int(port)))
+            line.sendall(_GREETING)
+            if line.recv(4096).startswith(_ANSWER_LENGTH):
+                return
+        problem = "is not `homeserve lend` of this version"
+    except TimeoutError:
+        problem = f"gave no answer in {_GREETING_S:g} s: its box is off, or is lending to another homeserve"
+    except OSError as error:
+        problem = f"cannot be reached ({error.strerror})"
+    raise NoGpuError(
+        f"The lent device at {address} {problem}. Check `homeserve lend` and any tunnel to it, or remove it "
+        "from `gpu.remote`."
+    )
 
 
 @functools.cache

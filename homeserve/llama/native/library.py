@@ -31,7 +31,7 @@ _ignore_log = llama_cpp.llama_log_callback(lambda *_: None)
 
 @functools.cache
 def unbound(name: str, result: Any, *arguments: Any) -> Any:
-    """A function the bindings leave out. libllama's own handle is the one that shares its ggml registry."""
+    """Bind a function that the bindings leave out. It is found through libllama, to share its registry."""
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama_cpp.llama_cpp._lib))
 
 

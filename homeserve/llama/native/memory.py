@@ -26,7 +26,7 @@ class StdMap(ctypes.Structure):
 
 
 def map_values(found: StdMap, sizes: int) -> Iterator[tuple[int, list[int]]]:
-    """No pointer is followed back to the map's header, so its having been copied does no harm."""
+    """Yield each key with its sizes. Only links to children are followed, so a copy of the map will do."""
     pending = [found.root]
     while pending:
         if address := pending.pop():
@@ -46,7 +46,7 @@ def allocations(context: Pointer) -> list[Allocation]:
 
 
 def _home(buffer_type: int) -> str:
-    """Pinned buffers belong to a card and lie in RAM. Repacked weights lie there too, and do not say so."""
+    """Name the memory that holds a buffer. A card's pinned buffers and repacked weights are in RAM."""
     device = unbound("ggml_backend_buft_get_device", Handle, Handle)(buffer_type)
     if not device or unbound("ggml_backend_buft_is_host", ctypes.c_bool, Handle)(buffer_type):
         return HOST

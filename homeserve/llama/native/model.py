@@ -25,7 +25,7 @@ class _BufferOverride(ctypes.Structure):
 def load_model(
     path: Path, placement: Placement, *, dry: bool = False, vocab_only: bool = False, mtp_head: bool = False
 ) -> Pointer:
-    """A dry model reads no weights: its contexts can be measured, but never decoded."""
+    """Load a model. A dry one reads no weights: its contexts can be measured, but never decoded."""
     devices = open_devices(placement)
     native = llama_cpp.llama_model_default_params()
     native.vocab_only = vocab_only
@@ -62,7 +62,7 @@ def load_model(
 
 
 def create_context(model: Pointer, params: EngineParams, head_of: Pointer = None) -> Pointer:
-    """With `head_of`, a context for a head that drafts for that one, and may use its tensors and cache."""
+    """Make a context. With `head_of` it drafts for that context, and may use its tensors and cache."""
     native = llama_cpp.llama_context_default_params()
     native.n_ctx = params.pool_tokens
     native.n_batch = native.n_ubatch = params.step_tokens
@@ -87,7 +87,7 @@ def create_context(model: Pointer, params: EngineParams, head_of: Pointer = None
 
 
 def create_pooling_context(model: Pointer, params: EngineParams, reranks: bool) -> Pointer:
-    """For one vector or score an input. Every token is an output, and an input lies whole in one pass."""
+    """Make a context that gives one vector or score for each input. An input must fit in one pass."""
     native = llama_cpp.llama_context_default_params()
     native.n_ctx = native.n_batch = native.n_ubatch = params.step_tokens
     native.n_seq_max = params.sequences
@@ -111,7 +111,7 @@ def _attach_threads(context: Pointer, threads: int) -> None:
 
 @functools.cache
 def _threadpool(threads: int) -> int | None:
-    """Without one, a build that lacks OpenMP starts new threads for every layer that runs on the CPU."""
+    """Make a pool of threads. Without one, a build that lacks OpenMP starts threads for every CPU layer."""
     native = ctypes.create_string_buffer(_THREADPOOL_PARAMS_BYTES)
     unbound("ggml_threadpool_params_init", None, Handle, ctypes.c_int)(native, threads)
     create = backend_function("CPU", "ggml_threadpool_new", Handle, Handle)

@@ -30,7 +30,7 @@ class _Usage(ctypes.Structure):
 
 
 def measure_projector(path: Path) -> ProjectorUsage:
-    """On the CPU, reading no weights.
+    """Measure what a projector would allocate, on the CPU and without reading its weights.
 
     llama.cpp sizes its buffers by a sample picture, which for many projectors is smaller than they would
     accept. So pictures are held to the size at which its figure stops growing.
@@ -62,12 +62,12 @@ class Projector:
             )
 
     def lay_out(self, size: Size) -> Layout:
-        """Raises RequestError."""
+        """Say which tokens and rows a picture of this size comes to. Raises RequestError."""
         with self._chunks(size, None) as chunks:
             return self._layout(chunks)
 
     def encode(self, pixels: Pixels, layout: Layout) -> Iterator[bytes]:
-        """Each block's rows. Raises RequestError."""
+        """Compute the rows of each of the picture's blocks. Raises RequestError."""
         with self._chunks(pixels.size, pixels.rgb) as chunks:
             if self._layout(chunks) != layout:
                 raise _failure("it came to other tokens than its size promised")

@@ -18,7 +18,7 @@ _INTERVAL_S = 0.25
 
 
 class FreeCores:
-    """Counts the cores that other programs are not using. It never stops, so a first step knows too."""
+    """Counts the cores that other programs are not using. A thread keeps the count up to date."""
 
     def __init__(self) -> None:
         self._cores = os.sched_getaffinity(0)
@@ -43,7 +43,7 @@ free_cores = functools.cache(FreeCores)
 
 
 def fit_threads(context: Pointer, most: int) -> None:
-    """Call before each pass. `most` is the number of threads that the context was made with."""
+    """Set the threads for the next pass. `most` is the number that the context was made with."""
     threads = max(min(most, free_cores().count), 1) if most > 1 else 1
     if threads != llama_cpp.llama_n_threads(context):
         llama_cpp.llama_set_n_threads(context, threads, threads)

@@ -1,1 +1,1 @@
-"""Processes that put one question to llama.cpp, and end."""
+"""Child processes that put one question to llama.cpp, and end."""

@@ -1,4 +1,4 @@
-"""The child's side of `check`."""
+"""The child's side of `llama.check`: run a small model on each device, and measure the error."""
 
 import ctypes
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def compute(placement: Placement, path: Path) -> tuple[Step, ...]:
 
 
 def _open_libraries(placement: Placement) -> None:
-    """llama.cpp passes over a backend that does not load, and keeps the reason to itself."""
+    """Load each library by hand, since llama.cpp skips a broken backend without saying why."""
     backends = [BACKEND_LIBRARIES[backend] for backend in installed_backends()] if placement.gpu else []
     for name in ("llama", *backends):
         try:

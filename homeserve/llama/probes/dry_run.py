@@ -1,24 +1,27 @@
-"""The child's side of `llama.dry_run`."""
+"""The child's side of `llama.dry_run`: make contexts without reading any weights, and measure them."""
 
 from dataclasses import replace
 from pathlib import Path
 
+import llama_cpp
+
 from homeserve.llama.dry_run import DryRun
-from homeserve.process.channel import answer_once
-from homeserve.values.engine import EngineParams
+from homeserve.llama.native.context import Context, PoolingContext, joint_allocations, open_side_context
+from homeserve.llama.native.devices import open_devices
+from homeserve.llama.native.model import load_model
+from homeserve.values.engine import Allocation, Device, EngineParams, Placement
 from homeserve.values.errors import NoGpuError
+from homeserve.values.pictures import ProjectorUsage
 
 
-def measure(path: Path, all_params: tuple[EngineParams, ...]) -> DryRun:
-    import llama_cpp  # not at the top: by now the child is tied to its parent, should loading hang
+def read_devices(placement: Placement) -> tuple[Device, ...]:
+    return tuple(open_devices(placement).values())
 
-    from homeserve.llama.native.context import Context, joint_allocations, open_side_context
-    from homeserve.llama.native.devices import open_devices
-    from homeserve.llama.native.model import load_model
 
+def measure_chat_model(path: Path, all_params: tuple[EngineParams, ...]) -> DryRun:
     gpu_problem = None
     try:
-        devices = tuple(open_devices(all_params[0].placement).values())
+        devices = read_devices(all_params[0].placement)
     except NoGpuError as error:
         gpu_problem, devices = str(error), ()
         all_params = tuple(each.on_cpu() for each in all_params)
@@ -34,5 +37,12 @@ def measure(path: Path, all_params: tuple[EngineParams, ...]) -> DryRun:
     return DryRun(devices, gpu_problem, tuple(measured))
 
 
-if __name__ == "__main__":
-    answer_once(measure)
+def measure_embedder(path: Path, params: EngineParams, reranks: bool) -> list[Allocation]:
+    model = load_model(path, params.placement, dry=True)
+    return PoolingContext(model, replace(params, threads=1), reranks).allocations
+
+
+def measure_projector(path: Path) -> ProjectorUsage:
+    from homeserve.llama.native import projector  # it loads a further library
+
+    return projector.measure_projector(path)

@@ -1,9 +1,7 @@
 """The child process that holds the model's vocabulary, and no weights. It answers one question at a time."""
 
-import ctypes
 from pathlib import Path
 
-import llama_cpp
 import numpy as np
 from jinja2 import TemplateSyntaxError
 
@@ -21,64 +19,11 @@ from homeserve.kinds.text.tokenizer.protocol import (
     ValidateReply,
 )
 from homeserve.kinds.text.worker.grammar import GrammarConstraint, GrammarError
-from homeserve.llama.native.library import Pointer
 from homeserve.llama.native.model import load_model
-from homeserve.llama.native.vocabulary import ll_tokenizer
+from homeserve.llama.native.vocabulary import LlamaVocab
 from homeserve.process.channel import answer_questions
 from homeserve.values.engine import Placement
 from homeserve.values.errors import ConfigError, HomeserveError
-
-_NO_TOKEN = -1
-
-
-def read_vocabulary(vocab: Pointer) -> Vocabulary:
-    def tokenize(text: str) -> list[int]:
-        data = text.encode()
-        room = len(data) + 8
-        while True:
-            tokens = (llama_cpp.llama_token * room)()
-            count = llama_cpp.llama_tokenize(vocab, data, len(data), tokens, room, False, True)
-            if count >= 0:
-                return list(tokens[:count])
-            room = -count
-
-    def spelling(token: int) -> str:
-        return (
-            ""
-            if token == _NO_TOKEN
-            else llama_cpp.llama_vocab_get_text(vocab, token).decode(errors="replace")
-        )
-
-    def optional(token: int) -> int | None:
-        return None if token == _NO_TOKEN else token
-
-    size = llama_cpp.llama_vocab_n_tokens(vocab)
-    control, added = {}, {}
-    for token in range(size):
-        kind = llama_cpp.llama_vocab_get_attr(vocab, token)
-        if kind & (llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN):
-            control[spelling(token)] = token
-        elif kind & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED and spelling(token):
-            added[spelling(token)] = token
-    piece = ctypes.create_string_buffer(256)
-    llama_cpp.llama_token_to_piece(vocab, tokenize("a")[0], piece, len(piece), 0, False)
-    bos = llama_cpp.llama_vocab_bos(vocab)
-    prefix, suffix = llama_cpp.llama_vocab_fim_pre(vocab), llama_cpp.llama_vocab_fim_suf(vocab)
-    gap = (prefix, suffix, llama_cpp.llama_vocab_fim_mid(vocab))
-    return Vocabulary(
-        size,
-        tokenize,
-        control,
-        added,
-        bos=optional(bos),
-        adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
-        adds_space=piece.value.startswith(b" "),
-        bos_text=spelling(bos),
-        eos_text=spelling(llama_cpp.llama_vocab_eos(vocab)),
-        fill_in_middle=None if _NO_TOKEN in gap else gap,
-        repository_token=optional(llama_cpp.llama_vocab_fim_rep(vocab)),
-        file_token=optional(llama_cpp.llama_vocab_fim_sep(vocab)),
-    )
 
 
 def _template(source: str, origin: Path, vocabulary: Vocabulary) -> ChatTemplate:
@@ -97,23 +42,18 @@ def _template(source: str, origin: Path, vocabulary: Vocabulary) -> ChatTemplate
 class VocabularyAnswerer:
     def __init__(self, load: LoadVocabulary) -> None:
         load.model.verify()
-        model = load_model(load.model.path, Placement(), vocab_only=True)
+        vocab = LlamaVocab(load_model(load.model.path, Placement(), vocab_only=True))
         load.model.verify()
-        self._vocab = llama_cpp.llama_model_get_vocab(model)
-        if llama_cpp.llama_vocab_type(self._vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
+        if not vocab.reads_text:
             raise HomeserveError(
                 f"{load.model.path} has no vocabulary, so it cannot read text. Choose another model."
             )
-        vocabulary = read_vocabulary(self._vocab)
+        vocabulary = vocab.for_prompts()
         self._vocabulary_size = vocabulary.size
-        self._for_grammars = ll_tokenizer(self._vocab)
-
-        def built_in(name: bytes | None) -> str:
-            return (llama_cpp.llama_model_chat_template(model, name) or b"").decode(errors="replace")
-
-        origin, source = load.override or (load.model.path, built_in(None) or CHATML)
+        self._for_grammars = vocab.for_grammars()
+        origin, source = load.override or (load.model.path, vocab.template() or CHATML)
         template = tool_template = _template(source, origin, vocabulary)
-        if not load.override and (for_tools := built_in(b"tool_use")):
+        if not load.override and (for_tools := vocab.template(b"tool_use")):
             tool_template = _template(for_tools, origin, vocabulary)
         self._prompter = Prompter(vocabulary, load.context_tokens, template, tool_template)
         self.greeting: object = ModelTraits(
@@ -140,7 +80,7 @@ class VocabularyAnswerer:
         return True
 
     def _check(self, question: CheckGrammar) -> None:
-        """Takes the worker's own first step, since some grammars only fail there."""
+        """Compile the grammar and compute its first mask, since some grammars fail only then."""
         try:
             GrammarConstraint(self._for_grammars, question.grammar).mask(
                 np.zeros(self._vocabulary_size, np.float32)

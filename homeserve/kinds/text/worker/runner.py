@@ -1,13 +1,11 @@
 """Carry out plans in llama.cpp."""
 
-import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import llama_cpp
 import numpy as np
 
 from homeserve.kinds.text.worker.drafts.draft_model import DraftModel
@@ -30,13 +28,12 @@ from homeserve.llama.native.context import (
 )
 from homeserve.llama.native.devices import open_devices
 from homeserve.llama.native.model import load_model
-from homeserve.llama.native.vocabulary import end_tokens, load_ll_tokenizer, suppressed_tokens
+from homeserve.llama.native.vocabulary import load_grammar_tokenizer
 from homeserve.scheduler.plan import Chunk, Forget, Operation, Restore, Save, Share, Trim
 from homeserve.values.engine import HOST, EngineParams
 from homeserve.values.errors import HomeserveError, NoGpuError
 from homeserve.values.jobs import Job
 
-_PIECE_BYTES = 1024
 _NO_LOGITS = np.empty((0, 0), np.float32)
 _DRAFTERS: dict[str | None, Callable[[Context, Context, EngineParams], Drafter]] = {
     "mtp": MtpHead,
@@ -56,7 +53,7 @@ class LlamaRunner:
         self.devices = list(open_devices(params.placement).values())
         # Building this holds Python's lock for up to a second. At any later time that would stall a reply.
         with ThreadPoolExecutor(1) as beside:
-            grammar_tokenizer = beside.submit(load_ll_tokenizer, model_path)
+            grammar_tokenizer = beside.submit(load_grammar_tokenizer, model_path)
             context = self._context = Context(
                 load_model(model_path, params.placement, mtp_head=params.mtp_head), params
             )
@@ -66,8 +63,8 @@ class LlamaRunner:
         self.allocations = joint_allocations(context, side)
         self._check_grant(params)
 
-        self.end_tokens = end_tokens(self.vocab)
-        self._suppressed_tokens = suppressed_tokens(self.vocab)
+        self.end_tokens = self.vocab.end_tokens()
+        self._suppressed_tokens = self.vocab.suppressed_tokens()
         self.saved = SavedStates()
         self._pieces: dict[int, bytes] = dict.fromkeys(self.end_tokens, b"")
         # A head changes what the model's steps put out, so it comes before they are measured.
@@ -86,9 +83,7 @@ class LlamaRunner:
 
     def piece(self, token: int) -> bytes:
         if token not in self._pieces:
-            buffer = ctypes.create_string_buffer(_PIECE_BYTES)
-            length = llama_cpp.llama_token_to_piece(self.vocab, token, buffer, _PIECE_BYTES, 0, True)
-            self._pieces[token] = buffer.raw[: max(length, 0)]
+            self._pieces[token] = self.vocab.piece(token)
         return self._pieces[token]
 
     def rearrange(self, operations: list[Operation]) -> None:
@@ -156,8 +151,7 @@ class LlamaRunner:
                 "A GPU is expected, but the weights did not land on it. Run `homeserve doctor` for the fix, "
                 "or set `device: cpu` to run without one."
             )
-        pointer = self._context.pointer
-        sequences, cells = llama_cpp.llama_n_seq_max(pointer), llama_cpp.llama_n_ctx_seq(pointer)
+        sequences, cells = self._context.granted_sequences, self._context.granted_cells
         if sequences < params.sequences or cells < params.pool_tokens:
             raise HomeserveError(
                 f"llama.cpp granted {sequences} sequences and {cells:,} cached tokens, not the "

@@ -2,8 +2,6 @@
 
 import time
 
-import llama_cpp
-
 from homeserve.llama.native.context import Context
 from homeserve.scheduler.costs import StepCosts
 from homeserve.scheduler.plan import Chunk, MemoryTraits
@@ -20,10 +18,7 @@ def read_traits(context: Context, params: EngineParams) -> MemoryTraits:
         return context.state_bytes(0, False), context.state_bytes(0, True)
 
     (whole_1, part_1), (whole_2, part_2) = weigh(0), weigh(1)
-    window_tokens = llama_cpp.llama_model_n_swa(context.model)
-    recurrent = llama_cpp.llama_model_is_recurrent(context.model) or llama_cpp.llama_model_is_hybrid(
-        context.model
-    )
+    window_tokens, recurrent = context.window_tokens, context.recurrent
     trims = not recurrent and context.trim(0, 1)
     context.trim(0, 0)
     window_token_bytes = part_2 - part_1 if window_tokens else 0
@@ -35,7 +30,7 @@ def read_traits(context: Context, params: EngineParams) -> MemoryTraits:
         window_token_bytes=window_token_bytes,
         fixed_bytes=whole_1 - token_bytes - window_token_bytes,
         recurrent=recurrent,
-        rollback_tokens=params.draft_rows if trims else llama_cpp.llama_n_rs_seq(context.pointer),
+        rollback_tokens=params.draft_rows if trims else context.granted_rollback_tokens,
     )
 
 

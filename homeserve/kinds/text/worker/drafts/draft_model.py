@@ -1,7 +1,5 @@
 """Draft with a smaller model that has the same vocabulary."""
 
-import llama_cpp
-
 from homeserve.kinds.text.worker.drafts.windowed import WindowedDrafter
 from homeserve.llama.native.context import Context, Rows
 from homeserve.scheduler.plan import Chunk
@@ -16,12 +14,9 @@ class DraftModel(WindowedDrafter):
 
     def __init__(self, context: Context, model: Context, params: EngineParams) -> None:
         self._shared_size = min(context.vocabulary_size, model.vocabulary_size)  # sizes differ by padding
-        text = llama_cpp.llama_vocab_get_text
         compared = range(0, self._shared_size, max(self._shared_size // _COMPARED_TOKENS, 1))
-        if (
-            sum(text(context.vocab, token) != text(model.vocab, token) for token in compared)
-            > len(compared) / 50
-        ):
+        different = sum(context.vocab.spelling(token) != model.vocab.spelling(token) for token in compared)
+        if different > len(compared) / 50:
             raise ConfigError(
                 f"{params.draft_model} has another vocabulary than the model that it is to draft for. Set "
                 "`speculation.draft_model` to a smaller model of the same family."
