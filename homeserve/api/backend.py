@@ -1,7 +1,6 @@
-"""Everything that the routes reach."""
+"""The parts of the daemon that the routes use, and its status."""
 
 import asyncio
-import logging
 import os
 import time
 from contextlib import suppress
@@ -16,23 +15,20 @@ from homeserve.hardware.host import own_ram_bytes
 from homeserve.hardware.readings import Machine
 from homeserve.hardware.sensors import Sensors
 from homeserve.history.recorder import Recorder
-from homeserve.kinds.request import OpenRequest
 from homeserve.models.progress import Progress
 from homeserve.process.child import Child
 from homeserve.serving.registry import Models
 from homeserve.serving.requests import OpenRequests
 from homeserve.status import DaemonStatus, Reloaded
 from homeserve.threads import in_thread
-from homeserve.values.records import Outcome, Record
+from homeserve.values.records import Record
 from homeserve.values.status import EngineState
-
-log = logging.getLogger(__name__)
 
 READING_TIMEOUT_S = 0.5
 
 
 class Configurer(Protocol):
-    """Changes what the daemon serves. Both are all or nothing, and raise HomeserveError."""
+    """Changes what the daemon serves. Each method changes nothing if it raises HomeserveError."""
 
     async def reload(self) -> Reloaded: ...
 
@@ -53,6 +49,7 @@ class Backend:
         self.port = settings.listen.port  # the daemon puts the real one in place of a 0
         self.version = version("homeserve")
         self.metrics = Metrics([model.name for model in models])
+        requests.observers += recorder.record, self._observe
         self._recorder = recorder
         self._started_at = time.monotonic()
         self._sensors = Sensors()
@@ -83,37 +80,11 @@ class Backend:
         return f"Serving {names} on {http_url(self.settings.listen.host, self.port)}"
 
     def reconfigure(self, settings: Settings) -> None:
-        self.settings = self.requests.settings = settings
+        self.settings = settings
+        self.requests.reconfigure(settings)
         for model in self.models:
             self.metrics.add_model(model.name)
         self._recorder.keep_requests = settings.history.requests
-
-    def record(
-        self, request: OpenRequest, route: str, outcome: Outcome, reason: str, output_tokens: int = 0
-    ) -> None:
-        record = Record(
-            arrived_at=request.arrived_at,
-            owner=request.owner.id,
-            owner_label=request.owner.label,
-            request_class=request.request_class,
-            outcome=outcome,
-            reason=reason,
-            prompt_tokens=request.prompt_tokens,
-            output_tokens=output_tokens,
-            total_s=request.age_s,
-            timings=request.timings,
-            dropped_messages=request.dropped_messages,
-            model=request.model,
-            kind=request.kind,
-            route=route,
-        )
-        self._recorder.record(record)
-        chat = record.kind == "chat"
-        self.metrics.observe(record.model or (self.models.default.name if chat else ""), record)
-        usual = logging.INFO if chat else logging.DEBUG  # a file is indexed in thousands of requests
-        level = usual if outcome in ("completed", "cancelled") else logging.WARNING
-        further = f" for {record.model}:" if record.model not in ("", self.models.default.name) else ""
-        log.log(level, "%s%s %s", request.id, further, _describe(record))
 
     async def status(self) -> DaemonStatus:
         hardware = await self._read_hardware()
@@ -140,26 +111,14 @@ class Backend:
     async def close(self) -> None:
         await asyncio.gather(self.models.close(), self.parser.close())
 
+    def _observe(self, record: Record) -> None:
+        unnamed = self.models.default.name if record.kind == "chat" else ""
+        self.metrics.observe(record.model or unnamed, record)
+
     async def _read_hardware(self) -> Machine:
-        """A sick driver can block for ever. That costs one thread and the readings, never the status."""
+        """Read the sensors in a thread, and go without them if a faulty driver makes that block."""
         if self._reading is None or self._reading.done():
             self._reading = in_thread(self._sensors.read)
         with suppress(TimeoutError):
             return await asyncio.wait_for(asyncio.shield(self._reading), READING_TIMEOUT_S)
         return Machine()
-
-
-def _describe(record: Record) -> str:
-    """No error's message goes into the log, since one may quote the request."""
-    who = "".join(filter(str.isprintable, (record.owner_label or record.owner)[:64]))
-    line = f"{record.request_class} from {who}: {record.outcome} ({record.reason})"
-    if record.dropped_messages:
-        line += f", with its {record.dropped_messages:,} oldest messages dropped to fit"
-    if not record.output_tokens:
-        return f"{line} after {record.total_s:.2f} s"
-    timings = record.timings
-    return (
-        f"{line}, {record.prompt_tokens:,} tokens in ({timings.cached_tokens:,} cached), "
-        f"{record.output_tokens:,} out; queue {timings.queue_s:.2f} s, prefill {timings.prefill_s:.2f} s, "
-        f"decode {timings.decode_s:.2f} s"
-    )

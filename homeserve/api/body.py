@@ -1,4 +1,4 @@
-"""From a request's bytes to a validated body, refusing early whatever would be costly to parse."""
+"""Reads, parses and validates a request's body, and refuses early whatever would be costly to parse."""
 
 import asyncio
 import json
@@ -8,13 +8,15 @@ from itertools import accumulate
 from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
+from homeserve.serving.body_budget import SMALL_BYTES, BodyRoom
+from homeserve.serving.outcomes import hung_up
 from homeserve.values.errors import RequestError
 
 MAX_DEPTH = 64
 MAX_MARKS = 500_000
-"""Strings, commas and brackets. Parsed, each costs about 70 times its size."""
+"""The most strings, commas and brackets in a body. Parsed, each costs about 70 times its size."""
 UPLOAD_S = 60.0
 
 # The closing quote is optional so that a cut string is passed over once, not once for each quote in it.
@@ -25,7 +27,7 @@ _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class Body(BaseModel):
-    """Lenient where clients are: unknown fields are ignored, null means the default, and 8.0 is 8.
+    """The base of every request body. Unknown fields are ignored, null means the default, and 8.0 is 8.
 
     A name may be in any case, since Go's servers take that and their clients have come to rely on it.
     """
@@ -44,27 +46,34 @@ class Body(BaseModel):
 BodyT = TypeVar("BodyT", bound=Body)
 
 
-def announced_bytes(request: Request, limit_bytes: int) -> int:
-    """The most that the body may hold. Raises RequestError if the head is enough to refuse it."""
+async def read_body(request: Request, limit_bytes: int, room: BodyRoom | None = None) -> bytes:
+    """Read a body of at most `limit_bytes`, within `room`, which is left at its size. Raises RequestError.
+
+    A body of unknown length gets the room of a small one first, and that of the largest if it outgrows it.
+    """
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
         message = f"Bodies encoded as {encoding[:20]!r} are not offered. Send plain JSON."
         raise RequestError(message, 415, "not_offered")
-    if "transfer-encoding" in request.headers:
-        return limit_bytes
-    _check_size(size_bytes := int(request.headers.get("content-length", 0)), limit_bytes)
-    return size_bytes
-
-
-async def read_body(request: Request, limit_bytes: int) -> bytes:
+    chunked = "transfer-encoding" in request.headers
+    size_bytes = min(SMALL_BYTES, limit_bytes) if chunked else int(request.headers.get("content-length", 0))
+    _check_size(size_bytes, limit_bytes)
+    if room:
+        await room.resize(size_bytes)
     body = bytearray()  # a list of small parts would leave the heap in pieces that are never given back
     try:
         async with asyncio.timeout(UPLOAD_S):
             async for part in request.stream():
                 _check_size(len(body) + len(part), limit_bytes)
                 body += part
+                if room and len(body) > room.ticket.size_bytes:
+                    await room.resize(limit_bytes)
+    except ClientDisconnect:
+        raise hung_up() from None
     except TimeoutError:
         message = f"The body had not arrived after {UPLOAD_S:g} s. Check Content-Length and the network."
         raise RequestError(message, 408, "body_timeout") from None
+    if room:
+        await room.resize(len(body))
     return bytes(body)
 
 

@@ -11,7 +11,6 @@ from homeserve.api.routing import Call, Handler
 from homeserve.api.writers import send_json
 from homeserve.chat.requests import ChatRequest
 from homeserve.process.semaphore import Ticket
-from homeserve.values.records import Outcome
 
 
 class _CountHandler(WorkHandler):
@@ -24,17 +23,12 @@ class _CountHandler(WorkHandler):
         async with self._body(self._read) as asked:
             assert isinstance(asked.request, ChatRequest)
             model = self._backend.models.resolve(asked.model)
-            priority = model.settings.classes[request.request_class].priority
+            self._backend.requests.assign(request, model)
             with self._watching_client():
-                ticket = Ticket(priority, request.owner.sender, self._body_bytes)
+                ticket = Ticket(model.priority_of(request), request.owner.sender, self._body_bytes)
                 tokens = await model.count_tokens(asked.request, ticket)
         await send_json(send, self._headers(), {**self._fixed, "input_tokens": tokens})
-        return "stop"
-
-    def _record(self, outcome: Outcome, reason: str) -> None:
-        """Record only failures. A successful count would skew the statistics and be replayed as a chat."""
-        if outcome != "completed":
-            super()._record(outcome, reason)
+        return ""  # a count is not recorded: it would skew the replies' figures, and be replayed as one
 
 
 def counting_tokens(read: Callable[[Any], ApiRequest], **fixed: str) -> Handler:

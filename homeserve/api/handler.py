@@ -1,7 +1,6 @@
-"""The one path through the API: from a body in any dialect, through a model, to the end of its reply."""
+"""Takes a request in any dialect from its body, through a model, to the end of its reply."""
 
 import asyncio
-import logging
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -9,11 +8,10 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from homeserve.api.body import announced_bytes, read_body
+from homeserve.api.body import read_body
 from homeserve.api.classify import classify, guess_class
 from homeserve.api.dialect import ApiRequest, Ending, gather
 from homeserve.api.fields.sampling import resolve_sampling
@@ -25,22 +23,18 @@ from homeserve.chat.requests import ChatRequest, Message, TextRequest
 from homeserve.kinds.model import Model
 from homeserve.kinds.request import OpenRequest
 from homeserve.kinds.text.model import ChatModel, TextOrder
+from homeserve.serving.outcomes import hung_up
 from homeserve.values.errors import RequestError
-from homeserve.values.records import Outcome
-
-log = logging.getLogger(__name__)
 
 KEEP_ALIVE_S = 5.0
 SPECULATION_HEADER = "x-homeserve-speculation"
 
 Parsed = TypeVar("Parsed")
 _MOST_IGNORED = 16
-_HUNG_UP = "client_disconnected"
-_NEVER_BEGUN = ("queue_timeout", "engine_unavailable")
 
 
 class WorkHandler(ABC):
-    """One request that gives a model work, as an ASGI app: counted, bounded, cancellable and recorded."""
+    """The ASGI app for one request that gives a model work. It is open for as long as `_serve` runs."""
 
     _beat_s = KEEP_ALIVE_S
     """How often its writer is asked to keep the stream alive."""
@@ -49,7 +43,7 @@ class WorkHandler(ABC):
         self._call = call
         self._backend = call.backend
         guess = guess_class(call.http.headers, call.caller, call.backend.settings.classes)
-        self._open_request = OpenRequest(call.caller.owner, guess)
+        self._open_request = OpenRequest(call.caller.owner, guess, call.http.scope["path"])
         self._body_bytes = 0
         self._writer: Writer | None = None
 
@@ -57,51 +51,36 @@ class WorkHandler(ABC):
     async def _serve(self, send: Send) -> str:
         """Answer in full, and return why the answer ended. Raises RequestError."""
 
-    @property
-    def _output_tokens(self) -> int:
-        return 0
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             async with self._backend.requests.open(self._open_request, self._call.caller):
-                reason = await self._serve(send)
-        except Exception as cause:
-            error = self._as_request_error(cause)
+                self._open_request.answered = await self._serve(send)
+        except RequestError as error:
             # A frame that holds its own error is a cycle, which would keep the body until a full collection.
-            traceback.clear_frames(cause.__traceback__)
-            self._record(self._outcome_of(error), error.code)
+            traceback.clear_frames(error.__traceback__)
             if isinstance(self._writer, StreamWriter) and self._writer.opened:
                 await self._writer.fail(error)
             else:
                 response = self._refusal(error)
                 response.headers.update(self._headers())
                 await response(scope, receive, send)
-        else:
-            self._record("completed", reason)
-
-    def _record(self, outcome: Outcome, reason: str) -> None:
-        route = self._call.http.scope["path"]
-        self._backend.record(self._open_request, route, outcome, reason, self._output_tokens)
 
     def _refusal(self, error: RequestError) -> Response:
         return self._call.dialect.error_response(error)
 
     @asynccontextmanager
     async def _body(self, read: Callable[[Any], Parsed]) -> AsyncIterator[Parsed]:
-        """It counts against the bytes in flight until the block ends, so keep nothing large beyond that."""
-        http, limit_bytes = self._call.http, self._backend.settings.limits.body_bytes
-        async with self._backend.requests.room_for_body(
-            self._open_request, announced_bytes(http, limit_bytes)
-        ) as ticket:
-            data = await read_body(http, limit_bytes)
+        """Read and parse the body. Its size is budgeted only in the block, so keep nothing large after it."""
+        with self._backend.requests.room_for_body(self._open_request) as room:
+            data = await read_body(self._call.http, self._backend.settings.limits.body_bytes, room)
             self._body_bytes = len(data)
-            parsed = await self._backend.parser.parse(data, read, ticket)
+            parsed = await self._backend.parser.parse(data, read, room.ticket)
             del data
             yield parsed
 
     @contextmanager
     def _watching_client(self) -> Iterator[None]:
-        """Once the body has been read. One task a request, and none a token."""
+        """Keep the stream alive, and cancel the request if the client hangs up. The body must be read."""
         watch = asyncio.create_task(self._watch_client())
         try:
             yield
@@ -117,41 +96,17 @@ class WorkHandler(ABC):
                 if self._writer:
                     await self._writer.keep_alive()
             else:
-                return self._open_request.cancel(_hung_up())
+                return self._open_request.cancel(hung_up())
 
     def _headers(self) -> dict[str, str]:
         return {"x-request-id": self._open_request.id, "x-homeserve-class": self._open_request.request_class}
-
-    def _outcome_of(self, error: RequestError) -> Outcome:
-        if error.code in ("cancelled", _HUNG_UP):
-            return "cancelled"
-        begun = self._open_request.stage in ("engine", "sending") and error.code not in _NEVER_BEGUN
-        return "failed" if begun or error.status == 500 else "rejected"
-
-    def _as_request_error(self, error: Exception) -> RequestError:
-        if isinstance(error, RequestError):
-            return error
-        if isinstance(error, ClientDisconnect):
-            return _hung_up()
-        if isinstance(error, MemoryError):
-            return RequestError("The server is out of memory. Try again shortly.", 503, "out_of_memory")
-        # Without the exception's message, which may quote the request.
-        frames, request_id = "".join(traceback.format_tb(error.__traceback__)), self._open_request.id
-        log.error("%s met a bug in homeserve:\n%s%s", request_id, frames, type(error).__name__)
-        message = f"homeserve has a bug. Please report it with the log's lines for request {request_id}."
-        return RequestError(message, 500, "internal_error")
 
 
 class TextHandler(WorkHandler):
     def __init__(self, call: Call, read: Callable[[Any], ApiRequest]) -> None:
         super().__init__(call)
         self._read = read
-        self._reader: ReplyReader | None = None
         self._ignored: tuple[str, ...] = ()
-
-    @property
-    def _output_tokens(self) -> int:
-        return self._reader.parser.token_count if self._reader else 0
 
     def _headers(self) -> dict[str, str]:
         remarks = {
@@ -166,16 +121,17 @@ class TextHandler(WorkHandler):
             if asked.request is None:
                 return await self._load_or_unload(asked, send)
             model = self._model_for(asked.model)
+            self._backend.requests.assign(open_request, model)
             self._ignored = asked.ignored
             writer = self._writer = self._writer_for(asked, model, send)
             with self._watching_client():
-                reader = self._reader = await self._submit(model, asked, asked.request)
+                reader = await self._submit(model, asked, asked.request)
         del asked
         try:
             with self._watching_client():
                 await self._relay(reader, writer, model)
         finally:
-            model.drop(open_request)
+            open_request.output_tokens = reader.parser.token_count
         return reader.parser.finish_reason
 
     def _model_for(self, name: str) -> ChatModel:
@@ -184,7 +140,10 @@ class TextHandler(WorkHandler):
     async def _load_or_unload(self, asked: ApiRequest, send: Send) -> str:
         open_request, models = self._open_request, self._backend.models
         model = models.find(asked.model) or models.default
-        self._backend.requests.join_queue(open_request, model.name, model.sized.plan.params.slots)
+        open_request.model = model.name
+        if not asked.unload:
+            self._backend.requests.assign(open_request, model)
+            self._backend.requests.join_queue(open_request)
         with self._watching_client():
             await (models.unload(model) if asked.unload else models.load(model, open_request))
         writer = self._writer_for(asked, model, send)
@@ -211,7 +170,7 @@ class TextHandler(WorkHandler):
                 else request.thinking,
                 truncate=call.caller.truncate if asked.truncate is None else asked.truncate,
             )
-        self._backend.requests.join_queue(open_request, model.name, model.engine.params.slots)
+        self._backend.requests.join_queue(open_request)
         sampling = resolve_sampling(asked.sampling, settings.sampling, model.listing.metadata)
         drafts = call.http.headers.get(SPECULATION_HEADER, "").lower() != "off"
         order = TextOrder(request, sampling, asked.max_tokens, found.one_off, self._body_bytes, drafts)
@@ -221,7 +180,7 @@ class TextHandler(WorkHandler):
 
     async def _relay(self, reader: ReplyReader, writer: Writer, model: ChatModel) -> None:
         open_request = self._open_request
-        # Not before: a refusal needs the status.
+        # The stream opens only now, so that a refusal before this can still set the HTTP status.
         await writer.open(self._headers(), open_request.prompt_tokens)
         said: list[Event] = []
         while not reader.stopped and (tokens := await open_request.read()):
@@ -238,13 +197,9 @@ class TextHandler(WorkHandler):
 
 
 def writing_text(read: Callable[[Any], ApiRequest]) -> Handler:
-    """The handler of a route whose bodies `read` understands."""
+    """Make the handler of a route that writes text, and whose bodies `read` parses."""
 
     async def handle(call: Call) -> ASGIApp:
         return TextHandler(call, read)
 
     return handle
-
-
-def _hung_up() -> RequestError:
-    return RequestError("The client hung up.", 499, _HUNG_UP)

@@ -9,7 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from homeserve.access import Caller
 from homeserve.api import metrics
-from homeserve.api.body import Body, announced_bytes, parse_json, read_body, validate
+from homeserve.api.body import Body, parse_json, read_body, validate
 from homeserve.api.dialect import encode
 from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
@@ -27,7 +27,6 @@ class AboutModel(Body):
 
 
 async def read_about_model(call: Call) -> AboutModel:
-    announced_bytes(call.http, _SMALL_BODY_BYTES)
     fields = parse_json(await read_body(call.http, _SMALL_BODY_BYTES) or b"{}")
     # Ollama's own client sends both names, and leaves one empty.
     return validate(

@@ -1,8 +1,8 @@
-"""What every served model has, whether it chats, embeds or reranks."""
+"""The base of every kind of served model. It keeps the one account of the open work that needs it."""
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +12,10 @@ from homeserve.kinds.request import OpenRequest
 from homeserve.models.model_file import ModelFile
 from homeserve.process.supervisor import State, WorkerProcess
 from homeserve.residency.device_turns import Demand, Holder
-from homeserve.residency.swapping import Presence
+from homeserve.residency.plan import Presence, Work
 from homeserve.sizing.combined import SizedModel
 from homeserve.status import ModelStatus
-from homeserve.values.errors import unavailable
+from homeserve.values.errors import RequestError, unavailable
 from homeserve.values.jobs import RequestClass
 from homeserve.values.status import EngineState
 
@@ -32,19 +32,27 @@ class ModelSpec:
     template_changed_ns: int = 0
     projector: ModelFile | None = None
     drafter: Path | None = None
-    """The file that would draft for it, so that one that has just been downloaded is taken up."""
+    """The file that would draft for it. It is here so that a reload notices a newly downloaded one."""
 
     def runs_as(self, other: "ModelSpec") -> bool:
-        """Whether the processes that serve one would do for the other, memory permitting."""
+        """Say whether the same processes could serve both, memory permitting."""
         mine, theirs = (
             (s.file, s.projector, s.drafter, s.template_changed_ns, s.sized.settings.engine_values())
             for s in (self, other)
         )
         return mine == theirs
 
+    def is_untouched(self) -> bool:
+        """Say whether its files are still as they were, so that a new worker could load them."""
+        return all(file.is_untouched() for file in (self.file, self.projector) if file)
+
 
 class Model(ABC):
-    """A `Coordinator` decides when it is loaded and when it computes."""
+    """A served model. A `Coordinator` reads its `work`, and decides when it is loaded and when it computes.
+
+    A request is attached from the moment that its model is known until it closes. For the part of that
+    time in which it needs the model in memory, it is also admitted.
+    """
 
     worker: WorkerProcess
 
@@ -54,15 +62,18 @@ class Model(ABC):
         context_tokens = sized.plan.params.context_tokens
         self.listing = ModelListing.of(sized.name, sized.info.header, spec.file.path, context_tokens)
         self.on_change: Callable[[], None] = lambda: None
-        """Called when it has been given work, or has less."""
-        self.expected = False
+        """Called when its work has changed."""
+        self.preload = False
         """It should be loaded even without a request."""
         self.dismissed = False
-        """It should be unloaded as soon as it is idle."""
-        self.problem = ""
-        """Why its last load failed."""
-        self.used_s = time.monotonic()
-        self._asked_to_load: set[OpenRequest] = set()
+        """It should be unloaded when its last request ends."""
+        self.admitted: set[OpenRequest] = set()
+        self._admitted_classes: Counter[RequestClass] = Counter()
+        self._attached: set[OpenRequest] = set()
+        self._deferred: dict[OpenRequest, Callable[[], None]] = {}
+        """The requests that it holds back while it drains, and how to start each."""
+        self._drain_priority: int | None = None
+        self._load_failure = ""
 
     @property
     def sized(self) -> SizedModel:
@@ -77,8 +88,13 @@ class Model(ABC):
         return self.sized.entry is None
 
     @property
+    def needs(self) -> Mapping[str, int]:
+        """The bytes of each memory that it takes, while loaded, from the room that the models share."""
+        return self.sized.needs
+
+    @property
     def presence(self) -> Presence:
-        """A model that cannot load counts as loaded: it is trying, and must not be waited for."""
+        """Whether it is in memory. One that keeps failing to load counts as loaded, so none waits for it."""
         return "loaded" if self.worker.failure else _PRESENCES.get(self.worker.state, "loading")
 
     @property
@@ -87,49 +103,104 @@ class Model(ABC):
 
     @property
     def detail(self) -> str:
-        return self.problem or self.worker.detail
+        return self._load_failure or self.worker.detail
 
     @property
-    def priority(self) -> int | None:
-        """Of the most urgent request that it has taken on. None while it has none."""
-        return self._most_urgent({*self._classes_served(), *(g.request_class for g in self._asked_to_load)})
+    def work(self) -> Work:
+        running, redoing = self._activity() if self.presence in ("loading", "loaded") else (False, False)
+        return Work(bool(self._attached), self._most_urgent(+self._admitted_classes), running, redoing)
 
-    @property
-    def busy(self) -> bool:
-        """Some request still needs it, whether or not it has been taken on."""
-        return self.priority is not None
+    def attach(self, request: OpenRequest) -> None:
+        """Count a request as this model's. No reload closes the model before `detach`."""
+        request.model = self.name
+        self._attached.add(request)
+        self.on_change()
+
+    def drop(self, request: OpenRequest) -> None:
+        """Stop computing for a request, which may still have checks to pass."""
+        self._deferred.pop(request, None)
+        self._release(request)
+
+    def detach(self, request: OpenRequest) -> None:
+        self.drop(request)
+        self._attached.remove(request)
+        self.on_change()
 
     async def load(self, request: OpenRequest) -> None:
-        """Return once it is loaded, as a request of this class would find it. Raises RequestError."""
-        self._asked_to_load.add(request)
-        self.dismissed, self.problem, request.stage = False, "", "engine"
-        try:
-            self.on_change()
-            while self.worker.state != "ready":
-                if problem := self.problem or self.worker.failure:
-                    raise unavailable(str(problem), "engine_unavailable")
-                await asyncio.sleep(_POLL_S)
-        finally:
-            self._asked_to_load.discard(request)
-
-    async def unload(self) -> bool:
-        """Return once its memory is free, or at once with False: then it goes when its open requests end."""
-        self.expected, self.dismissed = False, True
-        self.on_change()
-        while self.presence == "unloading":
+        """Wait until it is loaded, as any request of this class would. Raises RequestError."""
+        self.dismissed, request.stage = False, "engine"
+        await self._wait_for_admission(request)
+        while self.worker.state != "ready":
+            if self.worker.failure:
+                raise unavailable(str(self.worker.failure), "engine_unavailable")
             await asyncio.sleep(_POLL_S)
-        return not self.dismissed
+
+    def drain(self, priority: int | None) -> None:
+        """Hold back new requests that are no more urgent than this priority, or with None stop doing so."""
+        self._drain_priority = priority
+        for request in [request for request in self._deferred if not self._defers(request)]:
+            try:
+                self._start(request, self._deferred.pop(request))
+            except RequestError as error:
+                request.end(error)
+
+    def wake(self) -> None:
+        self._load_failure = ""
+        self.worker.wake()
+
+    def sleep(self) -> None:
+        """Free its memory. Its admitted requests go on after `wake`."""
+        for request in self.admitted:
+            request.put_aside = True
+        self.worker.sleep()
+
+    def give_up(self) -> None:
+        """Fail the requests that wait for it, with the reason why it cannot be loaded."""
+        self._load_failure = str(self.worker.failure)
+        for request in list(self.admitted):
+            request.cancel(unavailable(self._load_failure, "engine_unavailable"))
+            self._release(request)
 
     def reconfigure(self, spec: ModelSpec) -> None:
-        """With the same file and the same engine parameters."""
+        """Take up new settings that need no new worker."""
         self.spec, self.settings = spec, spec.sized.settings
+
+    def priority_of(self, request: OpenRequest) -> int:
+        return self.settings.classes[request.request_class].priority
+
+    def _start(self, request: OpenRequest, submit: Callable[[], None]) -> None:
+        """Admit a request and `submit` it to the engine, unless it must wait while the model drains."""
+        if self._defers(request):
+            self._deferred[request], request.stage = submit, "engine"
+        else:
+            submit()
+            self._admit(request)
+
+    async def _wait_for_admission(self, request: OpenRequest) -> None:
+        admitted = asyncio.Event()
+        self._start(request, admitted.set)
+        await admitted.wait()
+
+    def _defers(self, request: OpenRequest) -> bool:
+        limit = self._drain_priority
+        return limit is not None and request not in self.admitted and self.priority_of(request) >= limit
+
+    def _admit(self, request: OpenRequest) -> None:
+        """Note that a request needs the model in memory, until it ends or is dropped."""
+        if request not in self.admitted:
+            self.admitted.add(request)
+            self._admitted_classes[request.request_class] += 1
+            request.on_end = self._release
+        self.on_change()
+
+    def _release(self, request: OpenRequest) -> None:
+        if request in self.admitted:
+            self.admitted.remove(request)
+            self._admitted_classes[request.request_class] -= 1
+            self.on_change()
 
     def _most_urgent(self, classes: Iterable[RequestClass]) -> int | None:
         return min((self.settings.classes[name].priority for name in classes), default=None)
-
-    def _demand(self, classes: Iterable[RequestClass], *, stepping: bool = False) -> Demand | None:
-        priority = self._most_urgent(classes) if self.worker.state == "ready" else None
-        return None if priority is None else Demand(priority, self.sized.computes_on, stepping)
 
     def _status(self, **figures: object) -> ModelStatus:
         loaded = self.worker.loaded
@@ -141,7 +212,7 @@ class Model(ABC):
                 "aliases": self.settings.aliases,
                 "state": self.state,
                 "detail": self.detail,
-                "failed": bool(self.problem or self.worker.failure),
+                "failed": bool(self._load_failure or self.worker.failure),
                 "place": self.sized.place,
                 "context": self.listing.context_tokens,
                 "estimated_bytes": self.sized.plan.total_bytes,
@@ -155,18 +226,15 @@ class Model(ABC):
 
     @abstractmethod
     def demands(self) -> Mapping[Holder, Demand | None]:
-        """Each of its processes that computes, and what that wants of the devices right now."""
+        """Say what each of its computing processes wants of the devices right now."""
 
     @abstractmethod
-    def _classes_served(self) -> Iterable[RequestClass]: ...
+    def _activity(self) -> tuple[bool, bool]:
+        """Say whether it is computing for a request, and whether that is work that an unload threw away."""
 
     @abstractmethod
     async def open(self) -> None:
         """Get ready to take requests, short of loading. Raises HomeserveError."""
-
-    @abstractmethod
-    def sleep(self) -> None:
-        """Free its memory. Its open requests go on once its worker is woken."""
 
     @abstractmethod
     def status(self) -> ModelStatus: ...

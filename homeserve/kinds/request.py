@@ -1,9 +1,10 @@
-"""The one owner of a request, from its first byte to its last. A worker holds only what this can rebuild."""
+"""One request, from its first byte to its last check. A worker holds only what this can rebuild."""
 
 import asyncio
+import math
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -17,32 +18,40 @@ _PROBATION_TOKENS = 16
 
 
 class OpenRequest:
-    """Tokens pile up here until they are read, so a slow reader holds up nobody."""
+    """A request's state and its reply. Tokens wait here until read, so a slow reader holds up nobody."""
 
     job: Job
-    """Set once it has been tokenized, when it reaches an engine."""
+    """What the worker computes. An engine sets it when it takes the request."""
 
-    def __init__(self, owner: Owner, request_class: RequestClass = "chat") -> None:
+    def __init__(self, owner: Owner, request_class: RequestClass = "chat", route: str = "") -> None:
         self.id = secrets.token_hex(6)
         self.owner = owner
         self.request_class = request_class
         """A guess until the body has been read."""
         self.kind: RequestKind = "chat"
-        self.model = ""
+        self.route, self.model = route, ""
         self.stage: Stage = "reading"
         self.phase: Phase = "waiting"
         self.slot: int | None = None
         self.arrived_at, self.arrived_s = time.time(), time.monotonic()
-        self.prompt_tokens = 0
+        self.waiting_since_s = self.arrived_s
+        """When the wait that `limits.queue_wait_s` bounds began."""
+        self.prompt_tokens = self.output_tokens = 0
         self.dropped_messages = 0
-        """The oldest ones, left out so that the chat fits."""
+        """How many of the oldest messages were left out so that the chat fits."""
         self.reply: list[Token] = []
         self.timings = Timings()
         self.finish_reason: FinishReason | None = None
+        self.answered = ""
+        """The reason that the client was given for the end of its answer. The history records only these."""
+        self.on_end: Callable[[OpenRequest], None] = lambda _: None
+        """Called when its engine is done with it."""
+        self.put_aside = False
+        """Its model has been unloaded since it last started."""
         self.acknowledged = False
         """The present worker has taken it in."""
         self._started_s = self._first_token_s = self._last_token_s = 0.0
-        self._computed_tokens = self._read_tokens = 0
+        self._computed_tokens = self._read_tokens = self._redo_until = 0
         self._strikes = self._strikes_until_progress = self._alone_until = 0
         self._error: RequestError | None = None
         self._news = asyncio.Event()
@@ -52,8 +61,22 @@ class OpenRequest:
     def age_s(self) -> float:
         return time.monotonic() - self.arrived_s
 
+    @property
+    def redoing(self) -> bool:
+        """Whether it is computing again what an unload threw away, and has yet to gain a token by it."""
+        return self.slot is not None and len(self.reply) < self._redo_until
+
+    @contextmanager
+    def being_served(self) -> Iterator[None]:
+        """Mark work that is done for it before it has a slot. Its wait starts afresh after that."""
+        self.waiting_since_s = math.inf
+        try:
+            yield
+        finally:
+            self.waiting_since_s = time.monotonic()
+
     async def read(self) -> list[Token]:
-        """All tokens since the last read, or none once the reply is complete. Safe to cancel."""
+        """Wait for new tokens and return them, or none once the reply is complete. Safe to cancel."""
         while self._read_tokens == len(self.reply):
             if self._error:
                 raise self._error
@@ -66,7 +89,7 @@ class OpenRequest:
 
     @contextmanager
     def cancellable(self) -> Iterator[None]:
-        """Whatever this task awaits inside, `cancel` interrupts it with the error that it was given."""
+        """Let `cancel` interrupt whatever this task awaits in the block, by raising its error there."""
         task = self._serving = asyncio.current_task()
         try:
             yield
@@ -106,7 +129,7 @@ class OpenRequest:
     # The rest is for its engine.
 
     def remaining_job(self) -> Job:
-        """What a worker needs to go on from here."""
+        """Return the job from which a new worker can continue the reply."""
         return replace(self.job, reply=tuple(token.id for token in self.reply), alone_until=self._alone_until)
 
     def start(self, slot: int, cached_tokens: int, at_s: float) -> None:
@@ -114,7 +137,9 @@ class OpenRequest:
             self._started_s = at_s
             self.timings.queue_s = at_s - self.arrived_s
             self.timings.cached_tokens = cached_tokens
-        self.phase = "decode" if self.reply else "prefill"
+        if self.put_aside and cached_tokens < self._computed_tokens:
+            self._redo_until = len(self.reply) + 1
+        self.phase, self.put_aside = "decode" if self.reply else "prefill", False
         self.slot, self._computed_tokens = slot, cached_tokens
 
     def pause(self) -> None:
@@ -139,7 +164,7 @@ class OpenRequest:
         self._news.set()
 
     def suspect(self) -> None:
-        """It may have killed a worker, so the next one gives it steps of its own for a while."""
+        """Have the next worker compute it alone for a while, since it may have killed the last one."""
         self._alone_until = len(self.reply) + _PROBATION_TOKENS
 
     def strike(self, *, from_outside: bool) -> bool:
@@ -161,3 +186,4 @@ class OpenRequest:
             self.finish_reason = outcome
         self.stage, self.phase, self.slot = "sending", "paused", None
         self._news.set()
+        self.on_end(self)

@@ -43,6 +43,15 @@ class ModelFile:
             size_bytes, modified_ns = size_bytes + stat.st_size, max(modified_ns, stat.st_mtime_ns)
         return cls(path, size_bytes, checksum, modified_ns)
 
+    def is_untouched(self) -> bool:
+        """Say whether the files are there with the same size and time. This reads none of them."""
+        try:
+            stats = [self.path.with_name(name).stat() for name in shard_names(self.path.name)]
+        except OSError:
+            return False
+        found = sum(stat.st_size for stat in stats), max(stat.st_mtime_ns for stat in stats)
+        return found == (self.size_bytes, self.modified_ns)
+
     def verify(self) -> None:
         """Each child calls this around its load, so that no two of them ever hold different models."""
         found = self.read(self.path)

@@ -1,4 +1,4 @@
-"""Share something scarce in front of the scheduler by urgency, as the scheduler itself would."""
+"""A semaphore that serves its waiters by priority, for scarce things in front of the scheduler."""
 
 import asyncio
 import itertools
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 @dataclass(eq=False, frozen=True, slots=True)
 class Ticket:
+    """One request for the resource, which is either held or waiting."""
+
     priority: int = 0
     """Lower is more urgent."""
     sender: str = ""
@@ -15,10 +17,10 @@ class Ticket:
 
 
 class PrioritySemaphore:
-    """The most urgent claim goes first. Among equals, senders take turns, each in order of arrival."""
+    """The most urgent ticket goes first. Among equals, senders take turns, each in order of arrival."""
 
     def __init__(self, fits: Callable[[Ticket, Sequence[Ticket]], bool] = lambda _, held: not held) -> None:
-        """`fits` says whether a claim may join those that are held. By default, one is held at a time."""
+        """`fits` says whether a ticket may join those that are held. By default, one is held at a time."""
         self.waiting: dict[Ticket, asyncio.Event] = {}
         self._fits = fits
         self._held: list[Ticket] = []
@@ -30,11 +32,11 @@ class PrioritySemaphore:
 
     @property
     def priority(self) -> int | None:
-        """Of the most urgent claim, held or not."""
+        """The priority of the most urgent ticket, held or waiting."""
         return min((ticket.priority for ticket in (*self._held, *self.waiting)), default=None)
 
     def try_acquire(self, ticket: Ticket) -> bool:
-        """Whatever fits passes those that wait: they do not fit, or they would have been let in."""
+        """Take the resource if the ticket fits now. It may pass the waiters, since none of them fits."""
         if fits := self._fits(ticket, self._held):
             self._held.append(ticket)
             self._last_turn[ticket.sender] = next(self._turns)
@@ -50,8 +52,13 @@ class PrioritySemaphore:
             self.release(ticket)
             raise
 
+    def exchange(self, held: Ticket, smaller: Ticket) -> None:
+        """Replace a held ticket with one that takes no more, without waiting."""
+        self._held.append(smaller)
+        self.release(held)
+
     def release(self, ticket: Ticket) -> None:
-        """Give up a claim, held or not."""
+        """Give up a ticket, held or waiting, and let in the waiters that now fit."""
         self.waiting.pop(ticket, None)
         if ticket not in self._held:
             return

@@ -1,14 +1,17 @@
-"""One device, one queue of urgency: which of the models that have work may compute right now.
+"""Decides which of the models that share a device may compute right now.
 
 Two processes that each spin on every core stall each other, and two on one card spoil each other's step
 times. So models that share a device take turns, by the same classes as the requests inside one model.
 """
 
+import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-TURN_S = 0.25  # with the step that ends it, inside the pause target of a reader who sits it out
+SPARE_TIME = sys.maxsize
+"""The priority of work that no request waits for. It gets no turns, and runs only on an unwanted device."""
+TURN_S = 0.25  # short enough that a reply which waits out a turn still meets its pause target
 STARVED_S = 10.0  # how long the most urgent class may keep the device to itself
 _HANDOVER_LIMIT_S = 1.0  # a step that takes longer, or a hung worker, is not waited for
 
@@ -17,13 +20,13 @@ Model = TypeVar("Model", bound=Hashable)
 
 class Holder(Hashable, Protocol):
     def hold(self, held: bool) -> None:
-        """Leave the device to another, or go on."""
+        """Stop computing so that another process can have the device, or go on."""
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
     priority: int
-    """Of its most urgent request. Lower is more urgent."""
+    """The priority of its most urgent request. Lower is more urgent."""
     devices: frozenset[str]
     stepping: bool = False
     """It is in a step, which it will finish even if it is held."""
@@ -32,7 +35,7 @@ class Demand:
 @dataclass(slots=True)
 class _Turn:
     rank: float
-    """What it was won with, and is kept with until it has lasted `TURN_S`."""
+    """The rank that won this turn, which its holder keeps for `TURN_S`."""
     won_s: float
     began_s: float | None = None
 
@@ -44,14 +47,14 @@ class DeviceTurns(Generic[Model]):
 
     @property
     def handing_over(self) -> bool:
-        """Somebody has won a turn, and waits for the last holder's step to end."""
+        """Whether a process has won a turn, and waits for the last holder's step to end."""
         return any(turn.began_s is None for turn in self._turns.values())
 
     def choose(self, demands: Mapping[Model, Demand], now_s: float, top: int, share: float) -> set[Model]:
-        """Those that may compute. `top` is the most urgent class's priority; the less urgent get `share`.
+        """Pick the models that may compute. `top` is the most urgent class's priority.
 
         The most urgent goes first. One that has waited gets a turn all the same: equals alternate, and the
-        less urgent wait as long as their share implies, or much longer behind the most urgent class.
+        less urgent wait long enough to get `share` of the time, or much longer behind the most urgent class.
         """
         since = {model: self._waiting_since_s.get(model, now_s) for model in demands}
 
@@ -83,7 +86,7 @@ class DeviceTurns(Generic[Model]):
 
 
 def _when_due(priority: int, rival: int, top: int, share: float) -> tuple[float, float]:
-    """How long to wait behind a rival of that priority, and the rank that then goes ahead of it."""
+    """Say how long to wait behind a rival of that priority, and which rank then goes ahead of it."""
     if priority <= rival:
         return TURN_S, priority - 0.5
     if rival == top:

@@ -1,15 +1,14 @@
-"""Carries out, for all the models together, who is loaded (`swapping`) and who computes (`device_turns`)."""
+"""Carries out the two decisions that concern all the models: which are loaded, and which may compute."""
 
 import asyncio
 import logging
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from homeserve.config.settings import Settings
 from homeserve.kinds.model import Model
-from homeserve.kinds.text.model import ChatModel
-from homeserve.residency.device_turns import DeviceTurns, Holder
-from homeserve.residency.swapping import ModelState, plan_swap
+from homeserve.residency.device_turns import SPARE_TIME, DeviceTurns, Holder
+from homeserve.residency.plan import ModelState, Reason, plan_residency
 from homeserve.values.text import counted
 
 log = logging.getLogger(__name__)
@@ -17,155 +16,150 @@ log = logging.getLogger(__name__)
 _HANDOVER_TICK_S, _CONTENDED_TICK_S, _QUIET_TICK_S = 0.004, 0.025, 0.25
 
 
+@dataclass(slots=True)
+class _Times:
+    """When each state of a model began, or None while it is not in that state."""
+
+    waiting_s: float | None = None
+    serving_s: float | None = None
+    idle_s: float | None = None
+
+
 class Coordinator:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
         self.room: Mapping[str, int] = {}
-        """What the chat models share."""
-        self.models: list[Model] = []
-        """Those that a reload has retired too, until their last request ends."""
-        self._retired: set[Model] = set()
-        self._closing: dict[Model, asyncio.Task[None]] = {}
-        self._loaded_s: dict[Model, float] = {}
-        self._wanted_s: dict[Model, float] = {}
+        """The bytes of each memory that the models may share."""
+        self._settings = settings
+        self._models: dict[Model, _Times] = {}
+        self._retired: dict[Model, Mapping[str, int]] = {}
+        """The models that a reload has replaced or removed, and their needs, until their requests end."""
+        self._closing: set[asyncio.Task[None]] = set()
         self._turns = DeviceTurns[Holder]()
-        self._contended = False
-        self._timer: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
+        self._next: asyncio.Handle | None = None
         self._closed = False
 
-    def add(self, model: Model) -> None:
-        self.models.append(model)
-        model.on_change = self.settle
-
-    def retire(self, model: Model) -> None:
-        model.expected = False
-        self._retired.add(model)
+    def configure(self, settings: Settings, room: Mapping[str, int], models: Sequence[Model]) -> None:
+        """Serve these models from now on. Any other finishes its open requests, and is then closed."""
+        self._settings, self.room = settings, room
+        for model in models:
+            self._models.setdefault(model, _Times())
+            model.on_change = self._settle_soon
+        # The room was not planned for a retired model, which must still be able to load alone.
+        self._retired = {
+            model: {name: min(size, room.get(name, size)) for name, size in model.needs.items()}
+            for model in self._models
+            if model not in models
+        }
 
     def settle(self) -> None:
-        """Bring everything in line with the requests that are open now. It calls itself again in time."""
+        """Load, unload and hold the models to suit the open requests, and schedule the next check."""
         if self._closed:
             return
-        now_s = time.monotonic()
-        for model in self.models.copy():
-            self._look_after(model, now_s)
-        chat_models = [model for model in self.models if isinstance(model, ChatModel)]
-        self._swap(chat_models, now_s)
-        self._share_devices(now_s)
-        for model in chat_models:
-            if model.presence in ("loading", "loaded"):
-                model.begin_waiting()
-            if model.vision:
-                model.vision.follow(loaded=model.presence in ("loading", "loaded"))
-        if self._timer:
-            self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(self._tick_s(), self.settle)
+        now_s = self._loop.time()
+        states = {self._state_of(model, now_s): model for model in self._models}
+        plan = plan_residency(list(states), self.room, self._settings)
+        for state, model in states.items():
+            if state in plan.load:
+                log.info("Loading %s.", model.name)
+                model.preload = False
+                model.wake()
+            elif reason := plan.unload.get(state):
+                self._unload(model, state, reason)
+            elif model in self._retired and state.presence == "unloaded" and not state.work.open:
+                self._close(model)
+            model.drain(plan.drain.get(state))
+            model.dismissed &= state.work.open
+        contended = self._share_devices(now_s)
+        changing = any(s.presence == "unloading" or (s.work.open and s.presence != "loaded") for s in states)
+        tick_s = _CONTENDED_TICK_S if contended or changing or plan.unload else _QUIET_TICK_S
+        self._schedule(
+            self._loop.call_later(_HANDOVER_TICK_S if self._turns.handing_over else tick_s, self.settle)
+        )
+
+    async def unload(self, model: Model) -> bool:
+        """Free a model's memory and return True. If it has requests, return False: it goes when they end."""
+        model.preload, model.dismissed = False, True
+        self.settle()
+        while model.presence == "unloading":
+            await asyncio.sleep(_CONTENDED_TICK_S)
+        return not model.dismissed
+
+    def expires_in_s(self, model: Model) -> float | None:
+        """Say when a model will be unloaded if no request comes. No app's `keep_alive` has a say in that."""
+        limits_s = [self._settings.supervision.idle_sleep_s]
+        if model.needs and any(m.is_default and m.preload and m is not model for m in self._models):
+            limits_s.append(self._settings.swapping.return_after_s)
+        now_s = self._loop.time()
+        idle_s = now_s - (self._models[model].idle_s or now_s)
+        return min((max(0.0, limit_s - idle_s) for limit_s in limits_s if limit_s is not None), default=None)
 
     async def close(self) -> None:
         self._closed = True
-        open_models = (model for model in self.models if model not in self._closing)
-        await asyncio.gather(*self._closing.values(), *(model.close() for model in open_models))
+        await asyncio.gather(*self._closing, *(model.close() for model in self._models))
 
-    def _tick_s(self) -> float:
-        if self._turns.handing_over:
-            return _HANDOVER_TICK_S
-        active = [model for model in self.models if model.busy or model.presence == "unloading"]
-        changing = any(model.presence != "loaded" for model in active)
-        return _CONTENDED_TICK_S if changing or self._contended or active[1:] else _QUIET_TICK_S
+    def _settle_soon(self) -> None:
+        """Settle once the running callback returns, so that a burst of changes costs one decision."""
+        self._schedule(self._loop.call_soon(self.settle))
 
-    def _look_after(self, model: Model, now_s: float) -> None:
-        """All that concerns one model alone."""
-        self._keep_times(model, now_s)
-        present = model.presence in ("loading", "loaded")
-        if model.worker.failure and not model.is_default:
-            # The default model goes on trying. Another is tried again when it is next asked for.
-            model.problem = str(model.worker.failure)
-            log.error("%s cannot be loaded. %s", model.name, model.problem)
-            model.sleep()
-        elif not model.busy and (model.dismissed or model in self._retired):
-            model.dismissed = False
-            if present:
-                log.info("Unloading %s.", model.name)
-                model.sleep()
-            elif model in self._retired and model.presence == "unloaded":
-                self._close(model)
-        elif not isinstance(model, ChatModel):
-            self._look_after_embedder(model, now_s)
+    def _schedule(self, handle: asyncio.Handle) -> None:
+        if self._next:
+            self._next.cancel()
+        self._next = handle
 
-    def _keep_times(self, model: Model, now_s: float) -> None:
-        if model.presence == "loaded":
-            if model not in self._loaded_s:
-                self._loaded_s[model] = model.used_s = now_s
-        elif model.presence != "loading":  # a restart after a crash is no new stay
-            self._loaded_s.pop(model, None)
-        if model.worker.state == "ready":
-            model.problem = ""
-        if model.busy:
-            model.used_s = now_s
-        if model.presence in ("unloading", "unloaded") and model.priority is not None:
-            self._wanted_s.setdefault(model, now_s)
-        else:
-            self._wanted_s.pop(model, None)
-
-    def _look_after_embedder(self, model: Model, now_s: float) -> None:
-        """Its room is always kept for it, except that retired models may still hold some."""
-        idle_limit_s = self.settings.supervision.idle_sleep_s
-        if model.presence == "unloaded" and (model.busy or (model.expected and not self._retired)):
-            self._load(model)
-        elif model.presence == "loaded" and idle_limit_s and now_s - model.used_s > idle_limit_s:
-            log.info("Idle for %g s: unloading %s until the next request.", idle_limit_s, model.name)
-            model.sleep()
-
-    def _swap(self, models: list[ChatModel], now_s: float) -> None:
-        by_state = {self._state_of(model, now_s): model for model in models}
-        rules = self.settings.swapping
-        swap = plan_swap(list(by_state), self.room, rules, self.settings.top_priority)
-        for state, model in by_state.items():
-            model.drain_from = swap.drain.get(state)
-            if state in swap.load:
-                self._load(model)
-            elif state in swap.unload:
-                replies = len(model.engine.open_requests)
-                aside = f", and putting {counted(replies, 'request')} aside" if replies else ""
-                log.info("Unloading %s to make room%s.", model.name, aside)
-                model.sleep()
-                returns = rules.return_after_s is not None and model not in self._retired
-                model.expected = model.is_default and returns and not model.dismissed
-
-    def _state_of(self, model: ChatModel, now_s: float) -> ModelState:
-        retired, stayed_s = model in self._retired, now_s - self._loaded_s.get(model, now_s)
+    def _state_of(self, model: Model, now_s: float) -> ModelState:
+        times, work, presence = self._models[model], model.work, model.presence
+        loaded, absent = presence == "loaded", presence in ("unloading", "unloaded")
+        # A stay counts from its first step, so that each gets something done. A crash does not end it.
+        serving = not absent if times.serving_s else loaded and (work.running or work.admitted is None)
+        times.serving_s = (times.serving_s or now_s) if serving else None
+        times.waiting_s = (times.waiting_s or now_s) if absent and work.admitted is not None else None
+        times.idle_s = (times.idle_s or now_s) if loaded and not work.open else None
+        retired = model in self._retired
         return ModelState(
-            model.sized.needs,
-            model.presence,
-            model.priority,
-            waited_s=now_s - self._wanted_s.get(model, now_s),
-            stayed_s=stayed_s,
-            idle_s=now_s - model.used_s,
+            self._retired.get(model, model.needs),
+            presence,
+            work,
+            waited_s=now_s - (times.waiting_s or now_s),
+            stayed_s=now_s - times.serving_s if loaded and times.serving_s else None,
+            idle_s=now_s - (times.idle_s or now_s),
             default=model.is_default and not retired,
-            expected=model.expected,
-            catching_up=model.catching_up or retired,  # its file may be gone, so it might never come back
+            # A retired model may hold memory that is now kept for another.
+            preload=model.preload and not retired and (model.is_default or not self._retired),
+            dismissed=model.dismissed or retired,
+            failing=model.worker.failure is not None,
+            reloadable=not retired or model.spec.is_untouched(),
         )
 
-    def _share_devices(self, now_s: float) -> None:
-        everyone = {holder: demand for model in self.models for holder, demand in model.demands().items()}
-        demands = {holder: demand for holder, demand in everyone.items() if demand}
-        share = self.settings.scheduling.background_share
-        chosen = self._turns.choose(demands, now_s, self.settings.top_priority, share)
-        self._contended = len(demands) > 1
-        held = demands.keys() - chosen
-        # A chat model with no requests may be reading ahead, which gives way to every other model's work.
-        wanted = {device for demand in demands.values() for device in demand.devices}
-        chat_models = (model for model in self.models if isinstance(model, ChatModel))
-        held |= {m.engine for m in chat_models if m.engine not in demands and m.sized.computes_on & wanted}
-        for holder in sorted(everyone, key=lambda holder: holder in chosen):
-            holder.hold(holder in held)
+    def _unload(self, model: Model, state: ModelState, reason: Reason) -> None:
+        match reason:
+            case "failed":
+                log.error("%s cannot be loaded. %s", model.name, model.worker.failure)
+                model.give_up()
+            case "dismissed":
+                log.info("Unloading %s.", model.name)
+            case "idle":
+                limit_s = self._settings.supervision.idle_sleep_s
+                log.info("Idle for %g s: unloading %s until the next request.", limit_s, model.name)
+            case "room":
+                aside = f", and putting {counted(n, 'request')} aside" if (n := len(model.admitted)) else ""
+                log.info("Unloading %s to make room%s.", model.name, aside)
+                returns = self._settings.swapping.return_after_s is not None
+                model.preload = state.default and returns and not state.dismissed
+        model.sleep()
 
-    def _load(self, model: Model) -> None:
-        log.info("Loading %s.", model.name)
-        model.expected = False
-        model.worker.wake()
+    def _share_devices(self, now_s: float) -> bool:
+        """Hold each process whose turn it is not, and say whether several want to compute."""
+        everyone = {holder: demand for model in self._models for holder, demand in model.demands().items()}
+        demands = {holder: d for holder, d in everyone.items() if d and d.priority != SPARE_TIME}
+        share = self._settings.scheduling.background_share
+        chosen = self._turns.choose(demands, now_s, self._settings.top_priority, share)
+        wanted = {device for demand in demands.values() for device in demand.devices}
+        for holder, demand in sorted(everyone.items(), key=lambda item: item[0] in chosen):
+            holder.hold(bool(demand and holder not in chosen and demand.devices & wanted))
+        return len(demands) > 1
 
     def _close(self, model: Model) -> None:
-        self.models.remove(model)
-        self._retired.remove(model)
-        self._closing[model] = asyncio.create_task(model.close())
-        self._closing[model].add_done_callback(lambda _: self._closing.pop(model))
+        del self._models[model], self._retired[model]
+        self._closing.add(task := asyncio.create_task(model.close()))
+        task.add_done_callback(self._closing.discard)

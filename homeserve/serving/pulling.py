@@ -28,13 +28,13 @@ class Pulled:
     name: str
     kind: Kind
     saved: Draft | None = None
-    """None if the config had it already."""
+    """The edit to the config, or None if the model was in it already."""
     changes: dict[str, object] = field(default_factory=dict)
-    """What it was given in order to fit: fewer slots, or its experts in RAM."""
+    """The settings that make it fit: fewer slots, or its experts in RAM."""
 
     @contextmanager
     def undone_on_failure(self) -> Iterator[None]:
-        """A config that the running daemon refuses would keep the next one from starting."""
+        """Restore the config if the block fails, since a refused config would stop the next start."""
         try:
             yield
         except HomeserveError as refusal:
@@ -49,7 +49,7 @@ class Pulled:
 def pull_model(
     loaded: LoadedConfig, reference: str, name: str | None, progress: Progress, held: Held | None
 ) -> Pulled:
-    """Everything that can be known to go wrong is refused before the download. Raises HomeserveError."""
+    """Check that a model can be served, then download it and add it. Raises HomeserveError."""
     reference = load_settings(loaded.path, {"model": reference}, missing_ok=True).settings.model
     info, path = inspect_model(reference, SERVABLE, progress), loaded.path or paths.config_path(None)
     plain = reference.removesuffix(":latest")
@@ -103,7 +103,7 @@ def _check_writable(path: Path) -> None:
 
 
 def _changes_to_fit(settings: Settings, name: str, held: Held | None) -> dict[str, object]:
-    """None are needed if it fits as it is. Fewer slots are tried before any experts leave the card."""
+    """Find the settings that make a new model fit. Fewer slots are tried first, then experts in RAM."""
     combined = plan_models(settings, released=held)
     (added,) = (model for model in combined.models if model.entry == name)
     if (planner := added.planner) and planner.loads is False and not (held and planner.cards):

@@ -1,7 +1,6 @@
-"""Which models are served, and which one a name means."""
+"""Keeps the list of served models, replaces it on a reload, and finds a model by name."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ class Lineup:
     settings: Settings
     combined: CombinedPlan
     specs: Sequence[ModelSpec]
-    """The default model's first."""
+    """The default model's comes first."""
 
 
 class Models:
@@ -47,7 +46,7 @@ class Models:
         self._install(lineup, [ChatModel(default, worker_module), *map(self._create, further)])
 
     def __iter__(self) -> Iterator[Model]:
-        """The default model first."""
+        """Yield the default model first."""
         return iter(self._served)
 
     @property
@@ -58,17 +57,17 @@ class Models:
 
     @property
     def with_retired(self) -> Sequence[Model]:
-        return self._coordinator.models
+        return list(self._coordinator._models)
 
     def find(self, name: str) -> Model | None:
-        """By its name or an alias, either of which may be followed by a class."""
+        """Find a model by its name or an alias, either of which may be followed by a class."""
         stem, _, suffix = (wanted := canonical(name)).rpartition(":")
         return self._by_name.get(wanted) or (
             self._by_name.get(canonical(stem)) if suffix in REQUEST_CLASSES else None
         )
 
     def resolve(self, name: str) -> ChatModel:
-        """An unknown name reaches the default model, since many apps insist on a name of their own."""
+        """Find a chat model. An unknown name means the default one, since many apps insist on their own."""
         model = self.find(name)
         if isinstance(model, ChatModel):
             return model
@@ -80,7 +79,7 @@ class Models:
         return self.default
 
     def resolve_embedder(self, name: str, kind: Kind) -> EmbeddingModel:
-        """Never another model than the one named: its vectors would spoil a stored index unnoticed."""
+        """Find the very model that is named. Another's vectors would spoil a stored index unnoticed."""
         offered = [model for model in self if isinstance(model, EmbeddingModel) and model.kind == kind]
         unnamed = not name and kind == "reranking" and len(offered) == 1  # scores are not stored
         model = offered[0] if unnamed else self.find(name)
@@ -95,32 +94,22 @@ class Models:
         raise RequestError(message, 404, "model_not_found", param="model")
 
     def expires_in_s(self, model: Model) -> float | None:
-        """When it will be unloaded if no request comes. No app's `keep_alive` has a say in that."""
-        settings = self.lineup.settings
-        displaces_default = model.kind == "chat" and self.default.expected and not model.is_default
-        limits_s = (
-            settings.supervision.idle_sleep_s,
-            settings.swapping.return_after_s if displaces_default else None,
-        )
-        limit_s = min((limit_s for limit_s in limits_s if limit_s is not None), default=None)
-        return None if limit_s is None else max(0.0, model.used_s + limit_s - time.monotonic())
+        return self._coordinator.expires_in_s(model)
 
     async def load(self, model: Model, request: OpenRequest) -> None:
-        """Raises RequestError."""
         self._check_started()
         await model.load(request)
 
     async def unload(self, model: Model) -> bool:
-        """False if it is busy, and will be unloaded once it is not. Raises RequestError."""
         self._check_started()
-        return await model.unload()
+        return await self._coordinator.unload(model)
 
     async def start(self) -> None:
         """Return once the default model serves. The others that fit beside it then load by themselves."""
         await self.default.start()
         await _open(further := self._served[1:])
         self.started = True
-        self._expect(further)
+        self._preload(further)
 
     async def replace(self, lineup: Lineup) -> list[Model]:
         """Serve this lineup from now on, and return the models that are new. All or nothing.
@@ -141,7 +130,7 @@ class Models:
             await asyncio.gather(*(model.close() for model in new))
             raise
         self._install(lineup, served)
-        self._expect(new)
+        self._preload(new)
         return new
 
     async def close(self) -> None:
@@ -157,14 +146,9 @@ class Models:
         return model
 
     def _install(self, lineup: Lineup, served: list[Model]) -> None:
-        coordinator = self._coordinator
-        coordinator.settings, coordinator.room = lineup.settings, lineup.combined.room
         for model, spec in zip(served, lineup.specs, strict=True):
             model.reconfigure(spec)
-            if model not in self._served:
-                coordinator.add(model)
-        for model in set(self._served) - set(served):
-            coordinator.retire(model)
+        self._coordinator.configure(lineup.settings, lineup.combined.room, served)
         self.lineup, self._served = lineup, served
         self._by_name = {
             canonical(n): model for model in served for n in (*model.settings.aliases, model.name)
@@ -173,9 +157,9 @@ class Models:
             {n: count for n, count in self.unknown_names.items() if not self.find(n)}
         )
 
-    def _expect(self, models: Sequence[Model]) -> None:
+    def _preload(self, models: Sequence[Model]) -> None:
         for model in models:
-            model.expected = model.sized in self.lineup.combined.residents
+            model.preload = model.sized in self.lineup.combined.residents
         self._coordinator.settle()
 
 

@@ -1,29 +1,27 @@
-"""Every open request, counted from its first byte, and each limit that can turn one away.
+"""Opens and closes every request, and applies the limits that can turn one away.
 
-All of them go by the sender, which is the key or else the address, so one sender's flood is its own trouble.
+The limits go by the sender, which is the key or else the address, so one sender cannot lock others out.
 """
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 
 from homeserve.access import Caller, Gate
 from homeserve.access.gate import revoked_key
 from homeserve.config.settings import Settings
+from homeserve.kinds.model import Model
 from homeserve.kinds.request import OpenRequest
-from homeserve.process.semaphore import PrioritySemaphore, Ticket
+from homeserve.serving.body_budget import BodyBudget, BodyRoom
+from homeserve.serving.outcomes import as_request_error, log_record, record_of
 from homeserve.values.errors import RETRY_AFTER_S, RequestError, unavailable
+from homeserve.values.records import Record
 
-BODIES_IN_FLIGHT = 4
-"""The budget for bodies that are being read, parsed or tokenized, in bodies of the largest size."""
-OWN_BYTES = 256 * 1024
-"""What each sender may have in flight whatever the others hold."""
-BODY_WAIT_S = 30.0
 _TICK_S = 0.25
-_TEXT_SHARE = 8
-_CROWD, _DOORWAY_S = 32, 0.002
+_TEXT_SHARE = 8  # a sender that is at its limit may still have an eighth of it in chats
+_BURST_REQUESTS, _BURST_GAP_S = 32, 0.002
 # A client that hangs up and resends can arrive just before its last request is seen to end.
 _CAP_GRACE_POLLS, _CAP_POLL_S = 10, 0.025
 
@@ -32,76 +30,61 @@ class OpenRequests:
     def __init__(self, settings: Settings, gate: Gate, most_per_sender: int) -> None:
         self.settings = settings
         self.draining = False
+        self.observers: list[Callable[[Record], None]] = []
+        """Each is given the record of every request that closes."""
         self._gate = gate
         self._most_per_sender = most_per_sender
         self._open: dict[OpenRequest, Caller] = {}
+        self._models: dict[OpenRequest, Model] = {}
         self._by_sender: Counter[tuple[str, bool]] = Counter()
-        """By sender, and by whether it asks for text."""
-        self._bodies = PrioritySemaphore(self._body_fits)
-        self._doorway = asyncio.Lock()
+        """How many are open, by sender and by whether they ask for text."""
+        self._bodies = BodyBudget(settings.limits)
+        self._burst = asyncio.Lock()
         self._watch: asyncio.Task[None] | None = None
 
     def __iter__(self) -> Iterator[OpenRequest]:
         return iter(list(self._open))
 
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings, self._bodies.limits = settings, settings.limits
+
     @asynccontextmanager
     async def open(self, request: OpenRequest, caller: Caller) -> AsyncIterator[None]:
-        """Raises RequestError, from here or from wherever the request is when it is cancelled."""
-        if self.draining:
-            raise unavailable("The server is shutting down. Try again when it is back.", "shutting_down")
-        sender, wants_text = share = request.owner.sender, request.kind == "chat"
-        self._check_share(sender, wants_text)
-        if wants_text:  # a file's chunks come all at once, and wait in a queue of their own
-            await self._check_key_cap(caller, sender)
-        self._open[request] = caller
-        self._by_sender[share] += 1
-        if not self._watch or self._watch.done():
-            self._watch = asyncio.create_task(self._watch_open())
+        """Count a request for the length of the block, then close and record it.
+
+        Whatever goes wrong comes out as a RequestError: a limit, a cancellation, or a failure in the block.
+        """
         try:
-            with request.cancellable():
-                if not wants_text and self._by_sender[share] > _CROWD:
-                    await self._file_in()
+            async with self._counted(request, caller):
                 yield
+        except Exception as cause:
+            self._record(request, error := as_request_error(cause, request.id))
+            raise error from None
+        else:
+            if request.answered:
+                self._record(request, None)
         finally:
-            del self._open[request]
-            self._by_sender[share] -= 1
-            if not self._by_sender[share]:
-                del self._by_sender[share]
+            if model := self._models.pop(request, None):
+                model.detach(request)
 
-    @asynccontextmanager
-    async def room_for_body(self, request: OpenRequest, size_bytes: int) -> AsyncIterator[Ticket]:
-        """Until there is room the body stays unread, which costs its sender and nobody else."""
-        ticket = Ticket(self._priority(request), request.owner.sender, size_bytes)
-        if not self._bodies.try_acquire(ticket):
-            busy = _too_many("Too many large requests are being read. Try again shortly.", "queue_full")
-            limits = self.settings.limits
-            if (
-                sum(other.sender == ticket.sender for other in self._bodies.waiting)
-                >= limits.slots + limits.queue_length
-            ):
-                raise busy
-            try:
-                await asyncio.wait_for(self._bodies.acquire(ticket), BODY_WAIT_S)
-            except TimeoutError:
-                self._bodies.release(ticket)
-                raise busy from None
-        try:
-            yield ticket
-        finally:
-            self._bodies.release(ticket)
+    def room_for_body(self, request: OpenRequest) -> BodyRoom:
+        return BodyRoom(self._bodies, self._priority(request), request.owner.sender)
 
-    def join_queue(self, request: OpenRequest, model: str, slots: int) -> None:
-        """Once its class and model are known, and before any costly work. Raises RequestError.
+    def assign(self, request: OpenRequest, model: Model) -> None:
+        """Attach a request to its model until it closes. Call this as soon as the name is resolved."""
+        self._models[request] = model
+        model.attach(request)
+
+    def join_queue(self, request: OpenRequest) -> None:
+        """Give an assigned request a place in its model's queue, or raise a 429. Its class must be known.
 
         A full queue still has `slots` places for each sender that holds fewer than that at this urgency or
         above, and as many again, shared, for other people and classes behind the sender that filled it.
         """
         self._gate.check_still_valid(self._open[request])
-        queued = [
-            other for other in self._open if other.model == model and other.stage in ("tokenizing", "engine")
-        ]
+        model, slots = request.model, self._models[request].sized.plan.params.slots
+        queued = [o for o in self._open if o.model == model and o.stage in ("tokenizing", "engine")]
         excess = len(queued) - slots - self.settings.limits.queue_length
-        request.model = model
         if excess >= 0:
             owner, priority = request.owner, self._priority(request)
             same_sender = [other for other in queued if other.owner.sender == owner.sender]
@@ -136,8 +119,37 @@ class OpenRequests:
                     unavailable("The server shut down before this reply was complete.", "shutting_down")
                 )
 
+    @asynccontextmanager
+    async def _counted(self, request: OpenRequest, caller: Caller) -> AsyncIterator[None]:
+        if self.draining:
+            raise unavailable("The server is shutting down. Try again when it is back.", "shutting_down")
+        sender, wants_text = share = request.owner.sender, request.kind == "chat"
+        self._check_share(sender, wants_text)
+        if wants_text:  # a file's chunks come all at once, and wait in a queue of their own
+            await self._check_key_cap(caller, sender)
+        self._open[request] = caller
+        self._by_sender[share] += 1
+        if not self._watch or self._watch.done():
+            self._watch = asyncio.create_task(self._watch_open())
+        try:
+            with request.cancellable():
+                if not wants_text and self._by_sender[share] > _BURST_REQUESTS:
+                    await self._pace_burst()
+                yield
+        finally:
+            del self._open[request]
+            self._by_sender[share] -= 1
+            if not self._by_sender[share]:
+                del self._by_sender[share]
+
+    def _record(self, request: OpenRequest, error: RequestError | None) -> None:
+        record, model = record_of(request, error), self._models.get(request)
+        for observe in self.observers:
+            observe(record)
+        log_record(request.id, record, name_model=bool(model and not model.is_default))
+
     def _check_share(self, sender: str, wants_text: bool) -> None:
-        """A sender whose chunks have filled its share can still chat."""
+        """Refuse a sender with too many requests open. One whose embeddings fill its share can chat."""
         texts, chunks, most = (
             self._by_sender[sender, True],
             self._by_sender[sender, False],
@@ -168,6 +180,7 @@ class OpenRequests:
         while self._open:
             await asyncio.sleep(_TICK_S)
             revoked, limit_s = self._gate.revoked_key_ids(), self.settings.limits.queue_wait_s
+            now_s = time.monotonic()
             for request, caller in self._open.items():
                 if caller.key and caller.key.id in revoked:
                     request.cancel(revoked_key() if request.stage == "reading" else _cancelled())
@@ -175,7 +188,7 @@ class OpenRequests:
                     request.phase == "waiting"
                     and request.kind == "chat"  # a file's last chunk waits for all the others
                     and request.stage != "reading"
-                    and request.age_s > limit_s
+                    and now_s - request.waiting_since_s > limit_s
                 ):
                     message = (
                         f"This request waited {limit_s:g} s without getting a slot. Try again, or raise "
@@ -183,20 +196,10 @@ class OpenRequests:
                     )
                     request.cancel(unavailable(message, "queue_timeout"))
 
-    async def _file_in(self) -> None:
-        """A crowd enters one by one. The event loop accepts in order, and does that in the rests."""
-        async with self._doorway:
-            await asyncio.sleep(_DOORWAY_S)
-
-    def _body_fits(self, ticket: Ticket, held: Sequence[Ticket]) -> bool:
-        """A body may take half of what is free. So large ones always leave room for smaller ones."""
-        free_bytes = BODIES_IN_FLIGHT * self.settings.limits.body_bytes - sum(
-            other.size_bytes for other in held
-        )
-        if 2 * ticket.size_bytes <= free_bytes or not held:
-            return True
-        own_bytes = sum(other.size_bytes for other in held if other.sender == ticket.sender)
-        return own_bytes + ticket.size_bytes <= OWN_BYTES
+    async def _pace_burst(self) -> None:
+        """Admit one request at a time, and sleep between them so that the event loop can accept others."""
+        async with self._burst:
+            await asyncio.sleep(_BURST_GAP_S)
 
     def _priority(self, request: OpenRequest) -> int:
         return self.settings.classes[request.request_class].priority

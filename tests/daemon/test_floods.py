@@ -53,10 +53,11 @@ def connect(daemon):
     return socket.create_connection((url.hostname, url.port), timeout=60)
 
 
-def begin_upload(daemon, key, size_bytes):
+def begin_upload(daemon, key, size_bytes=None):
     connection = connect(daemon)
     head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
-    connection.sendall(f"{head}Content-Length: {size_bytes}\r\n\r\n".encode())
+    length = f"Content-Length: {size_bytes}" if size_bytes else "Transfer-Encoding: chunked"
+    connection.sendall(f"{head}{length}\r\n\r\n".encode())
     return connection
 
 
@@ -78,15 +79,30 @@ def test_a_flood_in_several_classes_and_names_gets_nobody_else_a_429(daemon):
         assert speak(daemon).status_code == 200
 
 
-def test_stalled_uploads_hold_a_bounded_share_and_never_a_voice_command(daemon):
+def test_stalled_uploads_hold_a_bounded_share_and_keep_out_no_other_body(daemon):
     key = daemon.keys.add("uploader", Rights())
     with ExitStack() as stack:
-        sizes = [BODY_BYTES] * 3 + [BODY_BYTES >> halvings for halvings in range(1, 15)] + [BODY_BYTES] * 4
+        sizes = [BODY_BYTES] + [BODY_BYTES >> halvings for halvings in range(2, 15)] + [BODY_BYTES] * 4
         for count, size_bytes in enumerate(sizes, 1):
             stack.enter_context(begin_upload(daemon, key, size_bytes))
             daemon.wait_for(lambda count=count: len(stages(daemon)) == count)
         assert stack.enter_context(begin_upload(daemon, key, BODY_BYTES)).recv(99).startswith(b"HTTP/1.1 429")
         assert speak(daemon).status_code == 200
+        largest = json.dumps(saying("Hello", max_tokens=1)).ljust(BODY_BYTES)
+        assert daemon.http.post(CHAT, content=largest, headers=bearer(daemon.kitchen)).status_code == 200
+
+
+def test_a_body_of_unknown_length_takes_room_only_as_it_grows(daemon):
+    key, body = daemon.keys.add("streamer", Rights()), json.dumps(saying("Hello", max_tokens=1)).encode()
+    with ExitStack() as stack:
+        for _ in range(3):
+            stack.enter_context(begin_upload(daemon, key))
+        daemon.wait_for(lambda: len(stages(daemon)) == 3)
+        for padding_bytes, status in ((0, 200), (BODY_BYTES // 2, 200), (BODY_BYTES, 413)):
+            chunks = iter([body, b" " * padding_bytes])
+            assert (
+                daemon.http.post(CHAT, content=chunks, headers=bearer(daemon.kitchen)).status_code == status
+            )
 
 
 def test_a_large_body_is_read_as_a_small_one_is(daemon):

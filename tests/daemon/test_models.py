@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from dataclasses import replace
 
 import ollama
@@ -17,7 +18,16 @@ from tests.support.boxes import box
 from tests.support.daemon import DEFAULTS, merged
 from tests.support.hub import running_hub
 from tests.support.shaped import write_shape
-from tests.support.wire import CHAT, chunks_of, deltas_of, endless, saying, unread_request
+from tests.support.wire import (
+    CHAT,
+    chunks_of,
+    deltas_of,
+    endless,
+    phases,
+    saying,
+    unread_request,
+    wait_for_phases,
+)
 
 LONG = "abcdefghijklmnopqrstuvwxyz" * 12
 SCRIPT = {"step_s": 0.01, "reply": "Yes.", "replies": {"long": LONG}}
@@ -45,14 +55,16 @@ def begin_long_reply(daemon, threads, model):
 @pytest.fixture(scope="module")
 def swapping(talker, tiny_hybrid, tmp_path_factory):
     """Either model fits, and not both."""
+    folder = tmp_path_factory.mktemp("swapping")
+    coder = shutil.copy(tiny_hybrid, folder / "coder.gguf")
     settings = {
-        "models": {"coder": {"model": str(tiny_hybrid), "limits": {"slots": 2, "context": 512}}},
+        "models": {"coder": {"model": str(coder), "limits": {"slots": 2, "context": 512}}},
         "swapping": {"least_stay_s": 0, "longest_wait_s": 600, "return_after_s": 600},
     }
     ample = plan_models(Settings.model_validate(merged(DEFAULTS, {"model": str(talker), **settings})), box())
     ram = ample.budgets[0]
     env = {"SMALL_BOX_BYTES": str(ram.needed_bytes - ram.host_cache_bytes - 24 * 2**20)}
-    with scripted_daemon(talker, tmp_path_factory.mktemp("swapping"), settings, env, **SCRIPT) as daemon:
+    with scripted_daemon(talker, folder, settings, env, **SCRIPT) as daemon:
         yield daemon
 
 
@@ -80,6 +92,32 @@ def test_a_voice_command_puts_a_long_reply_aside_and_the_default_comes_back(swap
     swapping.write_config({"swapping": {"return_after_s": 0.1}})
     swapping.reload()
     swapping.wait_for(lambda: states(swapping) == {"talker": "ready", "coder": "sleeping"})
+
+
+def test_a_chat_overtakes_a_backlog_after_any_swap_and_after_a_reload(swapping):
+    def written():
+        return sum(request["output_tokens"] for request in swapping.status()["requests"])
+
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(unread_request(swapping, saying("long", model="coder:background")))
+        for model in ("talker", "talker", "coder"):
+            before = written()
+            swapping.wait_for(lambda before=before: written() > before)
+            if model == "coder":
+                swapping.write_config({"models": {"coder": {"limits": {"slots": 1}}}})
+                assert swapping.admin.post("/reload").json()["changed"] == ["coder"]
+            assert ask(swapping, model) == (model, "Yes.")
+            assert "waiting" in phases(swapping)
+    wait_for_phases(swapping)
+
+
+def test_a_model_whose_file_was_replaced_finishes_its_reply_before_it_gives_way(swapping, threads):
+    text, _ = begin_long_reply(swapping, threads, "coder")
+    path = swapping.config_path.with_name("coder.gguf")
+    write_shape("tiny-hybrid", path.with_name("new.gguf"), VOCABULARY).replace(path)
+    assert swapping.admin.post("/reload").json()["changed"] == ["coder"]
+    assert (ask(swapping, "talker:voice"), text()) == (("talker", "Yes."), LONG)
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +202,20 @@ def test_a_changed_or_removed_model_finishes_its_reply_and_a_bad_one_changes_not
     assert (done["changed"], done["removed"], together.status()["slots"]) == (["talker"], ["coder"], 3)
     assert (text(), ask(together, "coder")) == (LONG, ("talker", "Yes."))
     together.wait_for(lambda: not psutil.pid_exists(retired_pid))
+
+
+def test_a_strict_reply_is_still_checked_after_a_reload_has_replaced_its_model(together, threads):
+    together.script(reply=json.dumps(LONG))
+    form = {"type": "json_schema", "json_schema": {"name": "n", "strict": True, "schema": {"type": "string"}}}
+    body = saying("Well?", model="talker:voice", response_format=form, max_tokens=400)
+    reply = threads.submit(together.http.post, CHAT, json=body)
+    together.wait_for(lambda: any(request["output_tokens"] for request in together.status()["requests"]))
+    (worker := psutil.Process(together.status()["worker_pid"])).suspend()
+    together.write_config({"limits": {"slots": 2}})
+    assert together.admin.post("/reload").json()["changed"] == ["talker"]
+    worker.resume()
+    together.script()
+    assert reply.result().raise_for_status().json()["choices"][0]["message"]["content"] == json.dumps(LONG)
 
 
 def test_pulling_adds_a_model_to_the_config_and_to_the_daemon(together, tiny_dense, tmp_path):

@@ -75,6 +75,8 @@ def test_a_reply_about_a_picture_is_the_same_through_drafts_pauses_and_a_crash(e
         "seed": 1,
         "repeat_penalty": 1.001,
     }
+    drafted = ask(each_kind, message, **fields)  # first, since later drafts can copy this reply
+    assert 0 < drafted["timings"]["accepted_tokens"] < drafted["timings"]["drafted_tokens"]
     alone = ask(each_kind, message, headers={"X-Homeserve-Speculation": "off"}, **fields)
     headers = {"X-Homeserve-Class": "background"}
     disturbed = threads.submit(ask, each_kind, message, headers=headers, **fields)
@@ -83,10 +85,11 @@ def test_a_reply_about_a_picture_is_the_same_through_drafts_pauses_and_a_crash(e
     os.kill(each_kind.status()["worker_pid"], signal.SIGKILL)
     reply = disturbed.result()
     assert reply["timings"]["pauses"] and reply["timings"]["accepted_tokens"] > 0
-    said, expected = (each["choices"][0]["message"]["content"] for each in (reply, alone))
-    agreed = min(common_length(said, expected), 399)  # they may part at a near tie
-    for position in (0, agreed // 2, agreed):
-        assert likeliest(reply, position) == pytest.approx(likeliest(alone, position), abs=0.05)
+    for other in (drafted, reply):
+        said, expected = (each["choices"][0]["message"]["content"] for each in (other, alone))
+        agreed = min(common_length(said, expected), 399)  # they may part at a near tie
+        for position in (0, agreed // 2, agreed):
+            assert likeliest(other, position) == pytest.approx(likeliest(alone, position), abs=0.05)
 
 
 def test_every_dialect_takes_a_picture_and_says_that_the_model_sees(seer):
@@ -155,3 +158,17 @@ def test_unloading_frees_the_encoder_and_a_picture_wakes_it(seer):
     assert seer.run("unload", "seer").returncode == 0
     seer.wait_for(lambda: not child(seer, "vision.encoder"))
     assert ask(seer, asking_about("Look", saved(noise(6))))["choices"] and child(seer, "vision.encoder")
+
+
+def test_a_model_does_not_fall_asleep_while_a_picture_is_encoded(seer, threads):
+    ask(seer, asking_about("Look", FIRST))
+    (encoder := child(seer, "vision.encoder")).suspend()
+    waiting = threads.submit(ask, seer, asking_about("Look", saved(noise(7))))
+    seer.wait_for(lambda: seer.status()["requests"])
+    seer.write_config({"supervision": {"idle_sleep_s": 0.1}})
+    seer.reload()
+    age_s = seer.status()["requests"][0]["age_s"]
+    seer.wait_for(lambda: seer.status()["requests"][0]["age_s"] > age_s + 0.7)
+    encoder.resume()
+    assert "Idle for" not in seer.log() and waiting.result()["choices"]
+    seer.wait_for_log("Idle for")

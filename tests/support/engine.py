@@ -28,6 +28,7 @@ class DirectEngine(Engine):
         request = OpenRequest(job.owner, job.request_class)
         request.id, request.reply = job.id, [Token(token, b"") for token in job.reply]
         self.submit(request, job)
+        self.worker.wake()
         return request
 
 

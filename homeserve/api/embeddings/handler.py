@@ -1,4 +1,4 @@
-"""From a body to its vectors or scores."""
+"""Takes an embedding or reranking request from its body to its vectors or scores."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -42,7 +42,8 @@ class _EmbeddingHandler(WorkHandler):
         request = self._open_request
         async with self._body(self._route.read) as asked:  # from here on, the model's queue bounds it
             model = self._backend.models.resolve_embedder(asked.model, self._route.kind)
-        request.model, was_loaded = model.name, model.presence == "loaded"
+            self._backend.requests.assign(request, model)
+        was_loaded = model.presence == "loaded"
         call, awaited = self._call, self._is_awaited(asked, model)
         request.request_class = classify_texts(
             asked.model, call.http.headers, call.caller, model.settings.classes, awaited=awaited
@@ -57,7 +58,7 @@ class _EmbeddingHandler(WorkHandler):
         return "stop"
 
     def _is_awaited(self, asked: EmbeddingRequest, model: EmbeddingModel) -> bool:
-        """A search looks like any chunk of a file, except that it is short and comes nearly alone."""
+        """Guess whether a person waits for this. A search is short, and comes with few others."""
         characters = sum(len(given.text) for given in asked.inputs[: _QUERY_CHARACTERS + 1])
         short = len(asked.inputs) <= _QUERIES_AT_ONCE and characters <= _QUERY_CHARACTERS
         awaited = short or self._route.kind == "reranking"

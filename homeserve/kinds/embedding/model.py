@@ -1,6 +1,6 @@
 """An embedder or a reranker that is being served."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from homeserve.kinds.embedding.engine import EmbeddingEngine
 from homeserve.kinds.embedding.protocol import Input, LoadEmbedder
@@ -9,7 +9,7 @@ from homeserve.kinds.model import Model, ModelSpec
 from homeserve.kinds.request import OpenRequest
 from homeserve.residency.device_turns import Demand, Holder
 from homeserve.status import ModelStatus
-from homeserve.values.jobs import Owner, RequestClass
+from homeserve.values.jobs import Owner
 
 
 class EmbeddingModel(Model):
@@ -22,49 +22,47 @@ class EmbeddingModel(Model):
         self.worker = self.engine.worker
 
     @property
+    def needs(self) -> Mapping[str, int]:
+        """It takes none of the shared room, since the memory plan always keeps a place for it."""
+        return {}
+
+    @property
     def gives_probabilities(self) -> bool:
-        """llama.cpp takes a softmax over "yes" and "no" for these. Other rerankers give a logit."""
+        """Whether its scores are probabilities of "yes" against "no". Other rerankers give a logit."""
         return self.listing.architecture in ("qwen3", "qwen3vl")
 
     def awaited_by(self, owner: Owner) -> int:
-        """How many of this owner's open requests are more urgent than a document."""
+        """Count this owner's open requests that are more urgent than a document."""
         classes, counts = self.settings.classes, self.engine.queue.open_by_line
         urgent = (name for name, wanted in classes.items() if wanted.priority < classes["document"].priority)
         return sum(counts[owner.id, name] for name in urgent)
 
     async def compute(self, request: OpenRequest, inputs: list[Input]) -> list[bytes]:
-        """Each input's float32 values, in order. With no inputs it only loads. Raises RequestError."""
+        """Return each input's float32 values, in order. With no inputs, only load. Raises RequestError."""
         if not inputs:
             await self.load(request)
             return []
-        task, before = EmbeddingTask(request, inputs), self.priority
-        self.engine.submit(task)
+        task = EmbeddingTask(request, inputs)
         try:
-            if self.priority != before:  # one more of a file's chunks is no news to the other models
-                self.on_change()
-            self.engine.feed()
+            self._start(request, lambda: self.engine.submit(task))
             await request.read()
         finally:
             self.engine.drop(task)
-            if request.request_class not in self._classes_served():
-                self.on_change()
         return [task.values[position] for position in range(len(inputs))]
 
     def reconfigure(self, spec: ModelSpec) -> None:
         super().reconfigure(spec)
         self.engine.settings = self.settings
 
-    def _classes_served(self) -> Iterable[RequestClass]:
-        return (request_class for _, request_class in self.engine.queue.open_by_line)
+    def _activity(self) -> tuple[bool, bool]:
+        return self.engine.running > 0, False
 
     async def open(self) -> None:
-        """Its child does its own tokenizing."""
+        """There is nothing to prepare, since its child does its own tokenizing."""
 
     def demands(self) -> dict[Holder, Demand | None]:
-        return {self.engine: self._demand(self._classes_served())}
-
-    def sleep(self) -> None:
-        self.worker.sleep()
+        priority = self.work.admitted if self.worker.state == "ready" else None
+        return {self.engine: None if priority is None else Demand(priority, self.sized.computes_on)}
 
     def status(self) -> ModelStatus:
         running = self.engine.running

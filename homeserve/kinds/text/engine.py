@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import secrets
-import time
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -49,7 +48,6 @@ class Engine:
         self._in_step: list[str] = []
         self._held = False
         self._statistics = Statistics(params)
-        self._needed_s = time.monotonic()
         self._clock: asyncio.Task[None] | None = None
 
     @property
@@ -70,7 +68,6 @@ class Engine:
             raise unavailable(str(self.worker.failure), "engine_unavailable")
         request.job, request.stage = self._settled(job), "engine"
         self._open[request.id] = request
-        self.worker.wake()
         self._hand_over(request)
 
     def drop(self, request: OpenRequest, error: RequestError | None = None) -> None:
@@ -142,7 +139,7 @@ class Engine:
         )
 
     def on_ready(self) -> None:
-        self._needed_s, self._slept = time.monotonic(), None  # the store is this worker's to change now
+        self._slept = None  # the store is this worker's to change now
         self.worker.send(Policy.of(self._settings))
         self.worker.send(Hold(self._held))
         for request in self._open.values():
@@ -227,14 +224,9 @@ class Engine:
         while True:
             await asyncio.sleep(_TICK_S)
             self.worker.kill_if_hung()
-            idle_limit_s, idle_s = self._settings.supervision.idle_sleep_s, time.monotonic() - self._needed_s
-            if idle_limit_s and idle_s > idle_limit_s and not self._open and self.worker.state == "ready":
-                log.info("Idle for %g s: unloading the model until the next request.", idle_limit_s)
-                self.sleep()
 
     def _end(self, request: OpenRequest, outcome: FinishReason | RequestError) -> None:
         del self._open[request.id]
-        self._needed_s = time.monotonic()
         request.end(outcome)
 
     def _drop_all(self, error: RequestError) -> None:

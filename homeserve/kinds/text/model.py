@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -18,11 +18,11 @@ from homeserve.kinds.text.tokenizer.client import Tokenizer
 from homeserve.kinds.text.tokenizer.protocol import ModelTraits
 from homeserve.kinds.text.vision.pipeline import VisionPipeline
 from homeserve.process.semaphore import Ticket
-from homeserve.residency.device_turns import Demand, Holder
+from homeserve.residency.device_turns import SPARE_TIME, Demand, Holder
 from homeserve.scheduler.cache import WORTH_KEEPING_TOKENS
 from homeserve.status import ModelStatus
 from homeserve.values.errors import ConfigError, HomeserveError, NoGpuError, RequestError, unavailable
-from homeserve.values.jobs import Job, RequestClass, Sampling
+from homeserve.values.jobs import Job, Sampling
 from homeserve.values.status import EngineState, EngineStatus
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class TextOrder:
     max_tokens: int | None
     one_off: bool
     size_bytes: int
-    """Of its body, which is a fair guide to how long tokenizing will take."""
+    """The size of its body, which is a fair guide to how long tokenizing will take."""
     drafts: bool = True
 
 
@@ -52,20 +52,11 @@ class ChatModel(Model):
         rows_file = self.vision.store.file if self.vision else -1
         self.engine = Engine(spec.file, params, self.settings, worker_module, rows_file)
         self.worker = self.engine.worker
-        self.drain_from: int | None = None
-        """While another model waits for its room, requests of this priority or a later one are not begun."""
         self._tokenizer = Tokenizer(spec.file, params.context_tokens, self.settings.chat_template)
-        self._next_turns = NextTurns(self._tokenizer, self.engine, lambda: self.busy)
+        self._next_turns = NextTurns(self._tokenizer, self.engine, lambda: self.work.open)
         self._traits: ModelTraits | None = None
-        self._tokenizing = 0
-        self._waiting: dict[OpenRequest, Job] = {}
-        """Tokenized, and not yet given to the engine."""
         self._chats: WeakKeyDictionary[OpenRequest, ChatRequest] = WeakKeyDictionary()
-        """Those that may have a next turn, with their pictures as tokens."""
-        self._looking: set[OpenRequest] = set()
-        """Their pictures are being read, which needs the model's room."""
-        self._put_aside: dict[OpenRequest, int] = {}
-        """The replies that were open when it was last unloaded, and their lengths then."""
+        """The chats that may have a next turn, with their pictures as tokens."""
 
     @property
     def serving(self) -> bool:
@@ -82,33 +73,22 @@ class ChatModel(Model):
 
     @property
     def traits(self) -> ModelTraits:
-        """Raises RequestError until its vocabulary has been read."""
+        """What its vocabulary and template can do. Raises RequestError until they have been read."""
         if self._traits is None:
             raise unavailable(self.detail, "engine_unavailable")
         return self._traits
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._tokenizing or self._waiting) or super().busy
-
-    @property
-    def catching_up(self) -> bool:
-        """A reply that was put aside has not made a token since."""
-        self._put_aside = {
-            g: n for g, n in self._put_aside.items() if g.stage == "engine" and len(g.reply) == n
-        }
-        return bool(self._put_aside)
 
     async def open(self) -> None:
         self.engine.start(asleep=True)
         await self._read_traits()
 
     async def start(self) -> None:
-        """In place of `open`, for the default model as the daemon starts: return once it is loaded.
+        """Open and load the default model as the daemon starts, and return once it is loaded.
 
         A model that cannot be loaded raises HomeserveError; a GPU is waited for.
         """
         self.engine.start()
+        self.wake()
         try:
             await self._read_traits()
         except ConfigError:
@@ -120,20 +100,13 @@ class ChatModel(Model):
         await self._wait_for_engine()
 
     async def submit(self, open_request: OpenRequest, order: TextOrder) -> Prepared:
-        """Raises RequestError. Otherwise the generation is fed until it ends, or is handed to `drop`."""
+        """Prepare an attached request's prompt, and queue its reply. Raises RequestError."""
         self._check_biased_tokens(order.sampling)
         request_class, owner = open_request.request_class, open_request.owner
-        priority = self.settings.classes[request_class].priority
+        priority = self.priority_of(open_request)
         urgent = priority == self.settings.top_priority
         ticket = Ticket(priority, owner.sender, order.size_bytes)
-        self._tokenizing += 1
-        try:
-            request, prepared = await self._prepare(open_request, order.request, ticket, urgent)
-        except BaseException:
-            self.drop(open_request)
-            raise
-        finally:
-            self._tokenizing -= 1
+        request, prepared = await self._prepare(open_request, order.request, ticket, urgent)
         open_request.prompt_tokens = len(prepared.prompt.tokens)
         if isinstance(request, ChatRequest):
             self._next_turns.forget_overtaken(owner.id, request)
@@ -144,15 +117,11 @@ class ChatModel(Model):
         job = Job(open_request.id, prepared.prompt, owner, request_class, order.max_tokens, order.sampling)
         job = replace(job, grammar=prepared.grammar, one_off=order.one_off, drafts=order.drafts)
         job = replace(job, thought_budget=prepared.thought_budget, followed=self._tokenizer.busy)
-        self._waiting[open_request], open_request.stage = job, "engine"
-        self.on_change()
-        if open_request not in self._waiting and open_request not in self.engine.open_requests:
-            self.drop(open_request)
-            await open_request.read()  # the engine has refused it, and this raises why
+        self._start(open_request, lambda: self.engine.submit(open_request, job))
         return prepared
 
     def expect_next_turn(self, open_request: OpenRequest, reply: Message) -> None:
-        """Once the client has the reply: get its chat's next turn ready, where the cache would fall short."""
+        """Have a finished chat's next turn read ahead, if the cache would not cover it."""
         request = self._chats.pop(open_request, None)
         if not request or (self.worker.loaded.rewinds and not self.traits.rewrites_turns):
             return
@@ -162,37 +131,31 @@ class ChatModel(Model):
             self._next_turns.add(open_request, AnsweredChat(request, reply, cut_short))
 
     async def count_tokens(self, request: ChatRequest, ticket: Ticket) -> int:
-        """Takes no slot, and does not wake the engine. Raises RequestError."""
+        """Count a prompt's tokens, without a slot and without loading the model. Raises RequestError."""
         return await self._tokenizer.count(self.vision.guess(request) if self.vision else request, ticket)
 
     async def validate(self, open_request: OpenRequest, values: Sequence[StrictValue]) -> None:
-        """Raises RequestError if the finished reply breaks a strict schema."""
+        """Check a finished reply against its strict schemas, and raise RequestError if it breaks one."""
         if values:
-            priority = self.settings.classes[open_request.request_class].priority
+            priority = self.priority_of(open_request)
             await self._tokenizer.validate(values, Ticket(priority, open_request.owner.sender))
 
-    def drop(self, open_request: OpenRequest) -> None:
-        self._waiting.pop(open_request, None)
-        self.engine.drop(open_request)
+    def drop(self, request: OpenRequest) -> None:
+        super().drop(request)
+        self.engine.drop(request)
         if self.vision:
-            self.vision.release(open_request.id)
-        self.on_change()
-
-    def begin_waiting(self) -> None:
-        """Give the engine the requests that it may begin. That wakes it, so it must have been given room."""
-        for open_request in self._admitted():
-            try:
-                self.engine.submit(open_request, self._waiting.pop(open_request))
-            except RequestError as error:
-                open_request.end(error)
+            self.vision.release(request.id)
 
     def demands(self) -> dict[Holder, Demand | None]:
-        """Like a long prompt, a picture ranks no higher than a document, unless it is of the top class."""
-        classes = (
-            open_request.request_class for open_request in (*self.engine.open_requests, *self._admitted())
-        )
+        """Say what the engine and the picture encoder want of the devices.
+
+        An idle engine gets spare time, to read ahead. A picture ranks as a document at best, except in voice.
+        """
+        ready = self.worker.state == "ready"
+        priority = self._most_urgent(request.request_class for request in self.engine.open_requests)
+        priority = priority if ready and priority is not None else SPARE_TIME
         demands: dict[Holder, Demand | None] = {
-            self.engine: self._demand(classes, stepping=self.engine.stepping)
+            self.engine: Demand(priority, self.sized.computes_on, self.engine.stepping)
         }
         if self.vision:
             priority, demands[self.vision.encoder] = self.vision.priority, None
@@ -202,12 +165,16 @@ class ChatModel(Model):
                 demands[self.vision.encoder] = Demand(priority, self.sized.encodes_on)
         return demands
 
+    def wake(self) -> None:
+        super().wake()
+        if self.vision:
+            self.vision.wake()
+
     def sleep(self) -> None:
-        self._put_aside = {
-            open_request: len(open_request.reply) for open_request in self.engine.open_requests
-        }
-        self.drain_from = None
-        self.engine.sleep()
+        self.engine.sleep()  # first, so that the worker is asked to save its cache and is not killed
+        super().sleep()
+        if self.vision:
+            self.vision.sleep()
 
     def reconfigure(self, spec: ModelSpec) -> None:
         super().reconfigure(spec)
@@ -215,7 +182,7 @@ class ChatModel(Model):
 
     def engine_status(self) -> EngineStatus:
         status = self.engine.status()
-        waiting = status.waiting + len(self._waiting)
+        waiting = status.waiting + len(self._deferred)
         return status.model_copy(update={"state": self.state, "detail": self.detail, "waiting": waiting})
 
     def status(self) -> ModelStatus:
@@ -232,34 +199,26 @@ class ChatModel(Model):
     async def _prepare(
         self, open_request: OpenRequest, request: TextRequest, ticket: Ticket, urgent: bool
     ) -> tuple[TextRequest, Prepared]:
-        """Also gives the request as it was tokenized, which holds no picture files."""
+        """Encode a request's pictures and tokenize it. Also return it without the pictures' files."""
         if not (isinstance(request, ChatRequest) and any(message.images for message in request.messages)):
             return request, await self._tokenizer.prepare(request, ticket, urgent=urgent)
         if not self.vision:
             refuse_if_asked_about_a_picture(request)
             request = with_pictures(request, lambda _: b"")
             return request, await self._tokenizer.prepare(request, ticket, urgent=urgent)
-        self._looking.add(open_request)
-        try:
-            measured = await self.vision.measure(request, open_request.owner.id, ticket)
-            prepared = await self._tokenizer.prepare(measured.request, ticket, urgent=urgent)
-            prompt = await self.vision.encode(open_request.id, measured, prepared.prompt, ticket)
-            return measured.request, replace(prepared, prompt=prompt)
-        finally:
-            self._looking.remove(open_request)
+        await self._wait_for_admission(open_request)  # the encoder is loaded only while the model is
+        measured = await self.vision.measure(request, open_request.owner.id, ticket)
+        prepared = await self._tokenizer.prepare(measured.request, ticket, urgent=urgent)
+        prompt = await self.vision.encode(open_request, measured, prepared.prompt, ticket)
+        return measured.request, replace(prepared, prompt=prompt)
 
     def _changed(self) -> None:
         self.on_change()
 
-    def _classes_served(self) -> Iterable[RequestClass]:
-        return (
-            open_request.request_class
-            for open_request in (*self.engine.open_requests, *self._admitted(), *self._looking)
-        )
-
-    def _admitted(self) -> list[OpenRequest]:
-        limit, classes = self.drain_from, self.settings.classes
-        return [g for g in self._waiting if limit is None or classes[g.request_class].priority < limit]
+    def _activity(self) -> tuple[bool, bool]:
+        running = [request for request in self.engine.open_requests if request.slot is not None]
+        vision = self.vision if self.vision and self.vision.encoding else None
+        return bool(running or vision), any(each.redoing for each in (*running, vision) if each)
 
     async def _read_traits(self) -> None:
         traits = self._traits = await self._tokenizer.start()

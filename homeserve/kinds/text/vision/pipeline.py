@@ -1,17 +1,17 @@
-"""A chat model's pictures, from a request's files to rows that its worker can read.
+"""Turns the pictures in a request into rows of embeddings that the chat model's worker can read.
 
 Each is first only measured, so that a prompt can be trimmed or refused before anything costly is done.
 """
 
 import asyncio
 import hashlib
-import logging
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from homeserve.chat.pictures import answered_message, spelled, with_pictures
 from homeserve.chat.requests import ChatRequest
+from homeserve.kinds.request import OpenRequest
 from homeserve.kinds.text.vision.client import PictureEncoder
 from homeserve.kinds.text.vision.protocol import Encode, LayOut, LoadEncoder, ReadPicture
 from homeserve.kinds.text.vision.store import Picture, PictureStore
@@ -22,8 +22,6 @@ from homeserve.values.engine import EngineParams
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Prompt
 from homeserve.values.pictures import Block
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -36,7 +34,7 @@ _READER = ExecutorSpec(
 @dataclass(frozen=True, slots=True)
 class Measured:
     request: ChatRequest
-    """With each picture's tokens in place of its file."""
+    """The request, with each picture's tokens in place of its file."""
     files: dict[Picture, bytes]
 
 
@@ -57,27 +55,29 @@ class VisionPipeline:
         self._row_bytes = vision.row_bytes
         self._in_use: dict[str, tuple[Ticket, list[Picture]]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._failed, self._on_change = False, on_change
+        self._awake, self._on_change = False, on_change
+        self.redoing = False
+        """An unload interrupted the picture that the encoder has now, so it is being encoded again."""
 
     @property
     def priority(self) -> int | None:
-        """Of the most urgent request that waits for the encoder."""
+        """The priority of the most urgent request that waits for the encoder."""
         return self._semaphore.priority
 
-    def follow(self, *, loaded: bool) -> None:
-        """The encoder has its room exactly while the model has. One that failed waits for a picture."""
-        worker = self.encoder.worker
-        if worker.failure:
-            log.error("Pictures cannot be read: %s", worker.failure)
-            self._failed = True
-        if worker.failure or not loaded:
-            worker.sleep()
-        elif self.encoder.asked or not self._failed:
-            self._failed = False
-            worker.wake()
+    @property
+    def encoding(self) -> bool:
+        return self.encoder.asked and self.encoder.worker.state == "ready"
+
+    def wake(self) -> None:
+        self._awake = True
+        self.encoder.worker.wake()
+
+    def sleep(self) -> None:
+        self._awake, self.redoing = False, self.redoing or self.encoding
+        self.encoder.worker.sleep()
 
     async def measure(self, request: ChatRequest, owner: str, ticket: Ticket) -> Measured:
-        """A picture that cannot be read is refused in the message being answered, and otherwise left out."""
+        """Find each picture's tokens. A bad one is refused if it is being asked about, else left out."""
         answered = answered_message(request.messages)
         asked_about = answered.images if answered else ()
         if len(asked_about) > MOST_PICTURES:
@@ -95,11 +95,13 @@ class VisionPipeline:
         return Measured(with_pictures(request, lambda file: spellings.get(file, b"")), files)
 
     def guess(self, request: ChatRequest) -> ChatRequest:
-        """For counting tokens without the encoder: each picture at its largest."""
+        """Give each picture the most tokens that it could take, so that counting needs no encoder."""
         return with_pictures(request, lambda _: spelled((Block(0, self._picture_tokens),), 0))
 
-    async def encode(self, request_id: str, measured: Measured, prompt: Prompt, ticket: Ticket) -> Prompt:
-        """Those that the prompt has kept. Their rows then stay until `release`. Raises RequestError."""
+    async def encode(
+        self, request: OpenRequest, measured: Measured, prompt: Prompt, ticket: Ticket
+    ) -> Prompt:
+        """Encode the pictures that the prompt has kept, and hold their rows until `release`."""
         blocks = {
             ~(picture.first_row + block.start): (picture, block)
             for picture in measured.files
@@ -111,10 +113,10 @@ class VisionPipeline:
         pictures = list(dict.fromkeys(picture for _, picture, _ in found))
         room = replace(ticket, size_bytes=self._row_bytes * sum(picture.rows for picture in pictures))
         await self._room.acquire(room)
-        self._in_use[request_id] = room, pictures
+        self._in_use[request.id] = room, pictures
         for picture in pictures:
             if picture not in self.store.encoded:
-                await self._in_turn(ticket, self._encode(picture, measured.files[picture], ticket))
+                await self._in_turn(ticket, self._encode(request, picture, measured.files[picture], ticket))
         return replace(prompt, blocks=tuple(block._replace(start=index) for index, _, block in found))
 
     def release(self, request_id: str) -> None:
@@ -132,7 +134,7 @@ class VisionPipeline:
         if picture := self.store.find(key):
             return picture
         pixels = await self._reader.ask(ReadPicture(file, size_only=True), replace(ticket))
-        picture = self.store.add(key, await self._in_turn(ticket, self.encoder.ask(LayOut(pixels.size))))
+        picture = self.store.add(key, await self._in_turn(ticket, self._ask(LayOut(pixels.size))))
         if needed := max(
             (b.rows for b in picture.blocks if b.whole and b.rows > self._step_tokens), default=0
         ):
@@ -141,20 +143,29 @@ class VisionPipeline:
             raise RequestError(message, code="encoder_failed", param="messages")
         return picture
 
-    async def _encode(self, picture: Picture, file: bytes, ticket: Ticket) -> None:
+    async def _encode(self, request: OpenRequest, picture: Picture, file: bytes, ticket: Ticket) -> None:
         if picture in self.store.encoded:  # for a request that was ahead of this one
             return
         pixels = await self._reader.ask(ReadPicture(file), replace(ticket))
         self.store.make_room(picture.rows, [each for _, held in self._in_use.values() for each in held])
         try:
-            await self.encoder.ask(Encode(pixels, picture.first_row, picture.layout))
+            with request.being_served():
+                await self._ask(Encode(pixels, picture.first_row, picture.layout))
         except RequestError:
             self.store.discard(picture)
             raise
         self.store.encoded.add(picture)
 
+    async def _ask(self, question: LayOut | Encode) -> Any:
+        if self._awake:
+            self.wake()  # an encoder that failed to load has put itself to sleep
+        try:
+            return await self.encoder.ask(question)
+        finally:
+            self.redoing = False
+
     async def _in_turn(self, ticket: Ticket, work: Coroutine[Any, Any, T]) -> T:
-        """A caller that leaves gives up its place, but work that has begun is finished, and kept."""
+        """Run `work` when the encoder is free. Once begun it is finished, even if its caller leaves."""
         try:
             await self._semaphore.acquire(ticket := replace(ticket))
         except asyncio.CancelledError:
@@ -164,7 +175,7 @@ class VisionPipeline:
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: self._semaphore.release(ticket))
         task.add_done_callback(lambda _: self._on_change())
-        asyncio.get_running_loop().call_soon(self._on_change)  # once it has asked
+        self._on_change()
         return await asyncio.shield(task)
 
 
