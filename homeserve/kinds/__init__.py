@@ -1,1 +1,1 @@
-"""The kinds of model that can be served. Each has a folder, and shares the modules beside it."""
+"""The kinds of model that can be served. Each has a folder here, and a row in `table`."""

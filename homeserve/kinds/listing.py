@@ -1,4 +1,4 @@
-"""What model lists say about a model."""
+"""A model's entry in the API's lists of models."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Self
 
 from homeserve.models.header import Header
 
-# The values of `general.file_type` that name a mixture, which the commonest tensor type alone does not tell.
+# The values of `general.file_type` for quantizations that mix tensor types. Others are named by their type.
 _MIXTURES = {11: "Q3_K_S", 12: "Q3_K_M", 13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M"}
 
 
@@ -16,14 +16,14 @@ _MIXTURES = {11: "Q3_K_S", 12: "Q3_K_M", 13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M
 class ModelListing:
     name: str
     context_tokens: int
-    """What one conversation may hold here, which is what a client needs; not the trained length."""
+    """The most that one conversation may hold on this server, which may be less than the trained length."""
     architecture: str
     parameters: int
     quantization: str
     file_bytes: int
     modified_at: datetime
     metadata: dict[str, str | float]
-    """The header's plain values."""
+    """The header's strings and numbers about the model, without the tokenizer's."""
 
     @classmethod
     def of(cls, name: str, header: Header, path: Path, context_tokens: int) -> Self:

@@ -29,7 +29,7 @@ def plan_models(
 ) -> CombinedPlan:
     """Plan the memory of all the models in the settings. Nothing is downloaded. Raises HomeserveError.
 
-    The chat models are planned first, with no optional extras. Each embedder then goes on a card that still
+    The chat models are planned first, with no optional extras. Each other one goes on a card that still
     has room, or else on the CPU. What is left is split evenly for spare sequences and host caches, and the
     rest goes to expert caches, so that no extra ever causes a swap. `inspected` gives headers that were
     already read. The other arguments are passed to `survey`.
@@ -60,7 +60,7 @@ def plan_models(
                     default.settings.changed({"device": own.device, "gpu.split": ()}), default.info
                 )
             beside = tuple(models.values())
-            models[entry] = _place_embedder(entry, infos[entry], own, box, beside, planned=bool(vram_bytes))
+            models[entry] = _place_reserved(entry, infos[entry], own, box, beside, planned=bool(vram_bytes))
 
     least = CombinedPlan(tuple(models[entry] for entry in each))
     combined = _share_slack(least, least.chat_models)
@@ -102,7 +102,7 @@ def naming(entry: str | None) -> Iterator[None]:
         raise
 
 
-def _place_embedder(
+def _place_reserved(
     entry: str,
     info: ModelInfo,
     settings: Settings,

@@ -12,12 +12,14 @@ from homeserve.models.header import Header, Kind
 from homeserve.sizing.budget import MemoryPlan
 from homeserve.status import ModelStatus
 
-_SPARE_TOKENS = 4  # for an opening mark and the reply
+_SPARE_TOKENS = 4  # for BOS and the reply
 _PLAIN_TOKENS = range(32, 232)  # ids that every vocabulary has
 
 
 @dataclass(frozen=True, slots=True)
 class ModelKind:
+    """What the rest of homeserve needs to know about one kind of model."""
+
     create: Callable[[ModelSpec], Model]
     task: str
     """What it does, worded to follow "it cannot"."""
@@ -25,7 +27,7 @@ class ModelKind:
     largest_bodies: Callable[[ModelStatus], list[dict[str, object]]]
     """Requests to `route` that, sent at once, make the model use the most memory that it ever will."""
     plan: Callable[..., MemoryPlan] | None = None
-    """Sizes a model whose memory is always kept for it. None for chat models, which swap: see `Planner`."""
+    """Sizes a model that has its memory reserved. None for chat models, which swap and use `Planner`."""
     check: Callable[[str, Header], None] = lambda name, header: None
     """Raises ModelError for a file that llama.cpp would run with wrong results."""
     how_to_add: str = "Add one with `homeserve pull`."

@@ -1,1 +1,1 @@
-"""All that calls llama.cpp or names its version. It runs only in child processes: see `native`."""
+"""Everything that calls llama.cpp or names its version. The calls run only in child processes."""

@@ -1,5 +1,7 @@
-"""Make an engine compute, and compare its numbers with NumPy's. Starting proves little: a build for another
-processor or card starts well, and fails in its first step."""
+"""Check an engine by running a tiny model on it and comparing the logits with NumPy's.
+
+Loading is not proof enough: a build for another processor or card loads, and fails in its first step.
+"""
 
 import os
 import re
@@ -13,9 +15,9 @@ from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
 
 STEP_TOKENS = (64, 8, 1)
-"""The sizes of the steps, since backends choose kernels by size. The first gives the others a history."""
+"""The batch sizes that are tried, since backends choose their kernels by size."""
 LARGEST_ERROR = 0.1
-"""Rounding the activations to 8 bits costs about 0.01. Unrelated numbers are 1.4 away."""
+"""The largest relative error allowed. 8-bit activations cause about 0.01, and random numbers 1.4."""
 _TIMEOUT_S = 600  # a driver may first have to compile every kernel
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
 OUT_OF_MEMORY = re.compile(r"out of memory|OutOfDeviceMemory|ALLOC_FAILED|(unable|failed) to allocate")
@@ -27,7 +29,7 @@ class Step:
     description: str
     tokens: int
     error: float | None
-    """The logits' distance from the right ones, over the size of those. None if they were not numbers."""
+    """The relative error of the logits. None if they were NaN or infinite."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,7 @@ def check_engine(placement: Placement, folder: Path | None = None) -> Check:
     check = _compute(placement, variables)
     if not os.environ.get(_LIBRARY_PATH):
         return check
-    # The system service has no such variable, so the verdict must not quietly rest on it.
+    # The system service has no such variable, so warn if the result depends on it.
     without = _compute(placement, variables | {_LIBRARY_PATH: ""})
     if check.ok == without.ok:
         return check

@@ -17,10 +17,11 @@ from homeserve.values.errors import HomeserveError
 
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 10, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 4}
 _GetMemory = ctypes.CFUNCTYPE(None, Handle, ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_size_t))
-_GET_MEMORY_INDEX = 2  # among the methods of `ggml_backend_device_i`, with which a device begins
+_GET_MEMORY_INDEX = 2  # a device starts with `ggml_backend_device_i`, whose third method is `get_memory`
 
 
 def serve(offer: Offer) -> tuple[threading.Thread, Lending]:
+    """Start llama.cpp's RPC server in a thread, and return once it listens."""
     cards = open_devices(offer.placement)
     size = ctypes.c_size_t
     start = backend_function(
@@ -36,7 +37,7 @@ def serve(offer: Offer) -> tuple[threading.Thread, Lending]:
     while server.is_alive():
         for connection in psutil.Process().net_connections("tcp4"):
             if connection.status == psutil.CONN_LISTEN:
-                _notice_lost_borrowers(connection.fd)
+                _enable_keepalive(connection.fd)
                 return server, Lending(
                     connection.laddr.port, [c.label for c in cards.values()] or ["the CPU"]
                 )
@@ -48,7 +49,7 @@ def serve(offer: Offer) -> tuple[threading.Thread, Lending]:
 
 
 def _cpu_device() -> int:
-    """The CPU, made to report the RAM that is really free. ggml says that all of it is."""
+    """Return the CPU device, patched to report the RAM that is really free. ggml reports all of it."""
     handle: int = unbound("ggml_backend_dev_by_type", Handle, ctypes.c_int)(0)
     methods = ctypes.cast(handle, ctypes.POINTER(_GetMemory))
     methods[_GET_MEMORY_INDEX] = _report_ram
@@ -61,8 +62,8 @@ def _report_ram(_: int, free_bytes: Pointer, total_bytes: Pointer) -> None:
     free_bytes[0], total_bytes[0] = ram.free_bytes or 0, ram.total_bytes or 0
 
 
-def _notice_lost_borrowers(listening: int) -> None:
-    """One that loses power never hangs up, and would keep the next out for good. Connections inherit this."""
+def _enable_keepalive(listening: int) -> None:
+    """Turn on TCP keepalive, or a borrower that lost power would hold the only connection for ever."""
     with socket.socket(fileno=os.dup(listening)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in _KEEPALIVE.items():

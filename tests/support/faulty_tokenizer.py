@@ -3,9 +3,10 @@
 import os
 import time
 
-from homeserve.kinds.text.tokenizer import main as tokenizer_child
+from homeserve.kinds.text.tokenizer.__main__ import VocabularyAnswerer
+from homeserve.process.channel import answer_questions
 
-answer = tokenizer_child.VocabularyAnswerer.answer
+answer = VocabularyAnswerer.answer
 
 
 def faulty_answer(self, question):
@@ -19,5 +20,5 @@ def faulty_answer(self, question):
 
 
 if __name__ == "__main__":
-    tokenizer_child.VocabularyAnswerer.answer = faulty_answer
-    tokenizer_child.main()
+    VocabularyAnswerer.answer = faulty_answer
+    answer_questions(VocabularyAnswerer)

@@ -15,7 +15,7 @@ class LoadEmbedder(NamedTuple):
 
 
 class Input(NamedTuple):
-    """Each later message is a list of these, and is answered by one `Computed`."""
+    """One text to embed or score. The child answers each list of these with one `Computed`."""
 
     text: str
     query: str = ""

@@ -1,4 +1,4 @@
-"""The texts that wait for an embedder. The queue is deep, since apps send a whole file's chunks at once."""
+"""The queue of texts for an embedder. It is deep, since apps send all the chunks of a file at once."""
 
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ from homeserve.values.jobs import RequestClass
 from homeserve.values.text import format_bytes
 
 QUEUE_BYTES = 128 * 1024**2
-"""For the texts and their vectors together. One sender may have half."""
+"""The limit for queued texts and their vectors together. One sender may use half."""
 _OVERHEAD_BYTES_PER_INPUT = 256
-_LEAST_CHARACTERS_PER_INPUT = 16  # even an empty text has its opening and closing marks
+_LEAST_CHARACTERS_PER_INPUT = 16  # even an empty text has its BOS and EOS tokens
 
 
 @dataclass(eq=False, slots=True)
@@ -42,9 +42,9 @@ class Item(NamedTuple):
 
 
 class EmbeddingQueue:
-    """Each owner's requests of one class form a line, and the lines take turns, an input at a time.
+    """A round-robin queue. Each owner has a line for each request class, and lines take turns by input.
 
-    So a search passes a file that is being indexed, even its own sender's, and nobody can be starved.
+    So a search overtakes a file that is being indexed, even the same owner's, and nobody is starved.
     """
 
     def __init__(self, vector_bytes: int) -> None:
@@ -64,7 +64,7 @@ class EmbeddingQueue:
         return iter(list(self._sizes))
 
     def add(self, task: EmbeddingTask) -> None:
-        """It counts until `remove`. Raises RequestError."""
+        """Queue a task, which takes up room until `remove`. Raises RequestError if it does not fit."""
         sender, share_bytes = task.open_request.owner.sender, QUEUE_BYTES // 2
         size_bytes = sum(len(given.text) for given in task.inputs) + len(task.inputs[0].query)
         size_bytes += len(task.inputs) * (self._vector_bytes + _OVERHEAD_BYTES_PER_INPUT)
@@ -96,7 +96,7 @@ class EmbeddingQueue:
                 del self._lines[line]
 
     def take(self, characters: int) -> list[Item]:
-        """The next inputs, until they come to this many characters."""
+        """Take the next inputs, until they add up to this many characters."""
         items: list[Item] = []
         while self._lines and characters > 0:
             line = next(iter(self._lines))

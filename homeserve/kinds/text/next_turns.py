@@ -1,7 +1,7 @@
-"""Gets a chat's next turn ready while its model is idle.
+"""Compute the start of a chat's next prompt while its model is idle.
 
-The next prompt holds the last reply as the template rewrites it, which may not be as the model wrote it. Its
-start is known as soon as the reply ends, so the worker can read that before anybody waits for it.
+A template may rewrite the last reply, as by dropping its reasoning, so the next prompt can differ from what
+is cached. Its start is known when the reply ends, so the worker can compute it before anybody waits for it.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ _QUIET_S = 0.25  # an agent's next request often comes sooner, and then nothing 
 
 
 class NextTurns:
-    """None of this is a request: it is counted nowhere, and neither wakes a model nor keeps it loaded."""
+    """Queues finished chats to be read ahead. That is not a request, and never keeps a model loaded."""
 
     def __init__(self, tokenizer: Tokenizer, engine: Engine, busy: Callable[[], bool]) -> None:
         self._tokenizer = tokenizer
@@ -35,7 +35,7 @@ class NextTurns:
             self._task = asyncio.create_task(self._prepare_pending())
 
     def forget_overtaken(self, owner_id: str, request: ChatRequest) -> None:
-        """Drop the chats that this request carries on, or answers afresh."""
+        """Drop the queued chats that this request continues or regenerates."""
         for open_request, chat in list(self._pending):
             earlier = chat.request.messages
             if open_request.owner.id == owner_id and request.messages[: len(earlier)] == earlier:
@@ -52,6 +52,6 @@ class NextTurns:
                 self._pending.clear()
             while self._pending and not self._busy():
                 open_request, chat = self._pending.pop()
-                with suppress(RequestError):  # the next request will hear of it, if it is still so
+                with suppress(RequestError):  # the next real request will get the error
                     next_turn = await self._tokenizer.next_turn(chat)
                     self._engine.worker.send(ReadAhead(open_request.id, next_turn))

@@ -11,14 +11,14 @@ from homeserve.values.jobs import Job, NextTurn
 
 
 class Extent(NamedTuple):
-    """Where a saved state lies in the store's file."""
+    """The place of a saved state in the host cache's file."""
 
     offset: int
     size_bytes: int
 
 
 class Slept(NamedTuple):
-    """A worker's last message before a sleep: its host store, for the next worker."""
+    """A worker's last message before it sleeps: the index of its host cache, for the next worker."""
 
     entries: list[Saved]
     extents: dict[int, Extent]
@@ -31,10 +31,10 @@ class Load(NamedTuple):
     params: EngineParams
     policy: Policy
     store_file: int
-    """An inherited descriptor of a file in RAM, which outlives the worker."""
+    """The inherited descriptor of the host cache's file in RAM, which outlives the worker."""
     slept: Slept | None
     rows_file: int = -1
-    """Likewise, with the rows of pictures."""
+    """The inherited descriptor of the file of pictures' rows, or -1."""
 
 
 class Cancel(NamedTuple):
@@ -42,20 +42,20 @@ class Cancel(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """While held, a worker takes no steps: another model has the device."""
+    """Stop or resume taking steps, so that another model can use the device."""
 
     held: bool
 
 
 class ReadAhead(NamedTuple):
-    """While idle, read how the chat that this request ended is expected to go on. Nothing is reported."""
+    """Compute the start of this chat's next prompt when idle. Nothing is reported."""
 
     request_id: str
     next_turn: NextTurn
 
 
 class Sleep:
-    """The worker answers `Slept`, and ends."""
+    """Tells the worker to answer with `Slept` and exit."""
 
 
 Command = Job | Cancel | Hold | Policy | ReadAhead | Sleep
@@ -74,9 +74,9 @@ class Usage(NamedTuple):
 
 
 class Report(NamedTuple):
-    """One message a step: what the last step did, what changed since, and who is in the next.
+    """The worker's message after each step: what it did, what changed, and which requests are next.
 
-    If the next step has other requests, it leaves before that runs, so that a crash has known suspects.
+    If the next step holds other requests, this is sent before it runs, so that a crash can be blamed on them.
     """
 
     at_s: float

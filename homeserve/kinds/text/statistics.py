@@ -15,7 +15,7 @@ _RECENT_STEPS = 200
 
 
 class _RecentStep(NamedTuple):
-    """Turned into a view only when asked for: most steps never are."""
+    """A cheap record of a step. It is turned into a `StepView` only on demand."""
 
     number: int
     duration_s: float

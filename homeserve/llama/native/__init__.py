@@ -1,1 +1,1 @@
-"""llama.cpp through ctypes. Only children import this: it aborts on errors, and frees a GPU only on exit."""
+"""llama.cpp through ctypes. Only children import it, as it aborts on errors and holds a GPU until exit."""

@@ -34,7 +34,7 @@ class Context:
     """Computes logits for many sequences at once, and trims, shares, saves and restores their cache."""
 
     def __init__(self, model: Pointer, params: EngineParams, head_of: "Context | None" = None) -> None:
-        """With `head_of`, this is a head that drafts for that context."""
+        """With `head_of`, make the context of a draft head for that context."""
         self.model = model
         self.pointer: Pointer = create_context(model, params, head_of.pointer if head_of else None)
         self.vocab = LlamaVocab(model)
@@ -61,7 +61,7 @@ class Context:
         self._decode(self._batch.fill(chunks, hidden))
 
     def wait(self, chunks: list[Chunk]) -> list[Rows]:
-        """The logits of each chunk just launched. They lie in llama.cpp's buffer, until the next launch."""
+        """Wait for the launched chunks and return their logits, which are valid until the next launch."""
         llama_cpp.llama_synchronize(self.pointer)
         ends = list(itertools.accumulate(chunk.outputs for chunk in chunks))
         address = llama_cpp.llama_get_logits(self.pointer) if ends[-1] else None
@@ -69,7 +69,7 @@ class Context:
         return [rows[end - chunk.outputs : end] for chunk, end in zip(chunks, ends, strict=True)]
 
     def compute_picture(self, chunk: Chunk, block: Block, rows: Rows) -> None:
-        """Read `rows` in place of the chunk's tokens."""
+        """Compute a chunk of a picture, from its embedding `rows` and not from tokens."""
         llama_cpp.llama_set_causal_attn(self.pointer, not block.whole)
         try:
             self._decode(self._rows_batch.fill_picture(chunk, block, rows))
@@ -79,7 +79,7 @@ class Context:
 
     def encode(self, rows: Rows) -> Rows:
         """Run the encoder of an EAGLE-3 head. The result is valid until the next launch."""
-        position = llama_cpp.llama_memory_seq_pos_max(self._memory, 0) + 1  # it is checked, and never used
+        position = llama_cpp.llama_memory_seq_pos_max(self._memory, 0) + 1  # llama.cpp only validates it
         batch = self._rows_batch.fill_rows(Chunk("", 0, position, [], len(rows)), rows)
         fit_threads(self.pointer, self._threads)
         if llama_cpp.llama_encode(self.pointer, batch):
@@ -97,7 +97,7 @@ class Context:
     def keep_layer_inputs(self, layer: int) -> None:
         llama_cpp.llama_set_embeddings_layer_inp(self.pointer, layer, True)
 
-    # These two give the first rows that the last step kept, and are valid until the next launch.
+    # These two return the first `count` rows of the last step. They are valid until the next launch.
 
     def hidden_rows(self, count: int) -> Rows:
         return _view(llama_cpp.llama_get_embeddings_nextn(self.pointer), count, self.width)
@@ -117,7 +117,7 @@ class Context:
     def clear(self) -> None:
         llama_cpp.llama_memory_clear(self._memory, True)
 
-    # In these three, `checkpoint` doubles as the flag PARTIAL_ONLY, which is 1.
+    # These three pass `checkpoint` as llama.cpp's flags: True is 1, which is PARTIAL_ONLY.
 
     def state_bytes(self, sequence: int, checkpoint: bool) -> int:
         return int(llama_cpp.llama_state_seq_get_size_ext(self.pointer, sequence, checkpoint))
@@ -181,6 +181,7 @@ def open_side_context(main: Context, params: EngineParams, *, dry: bool = False)
 
 
 def joint_allocations(main: Context, side: Context | None) -> list[Allocation]:
+    """Add up the memory of both contexts on each device. Weights that they share count once."""
     held = {each.device: each for each in allocations(main.pointer)}
     for more in allocations(side.pointer) if side else ():
         more = replace(more, weights_bytes=0) if side and side.model == main.model else more
@@ -189,7 +190,7 @@ def joint_allocations(main: Context, side: Context | None) -> list[Allocation]:
 
 
 class Batch:
-    """A `llama_batch` over numpy arrays, so that it is written with a few slice assignments."""
+    """A `llama_batch` backed by NumPy arrays, so that a few slice assignments fill it."""
 
     def __init__(self, params: EngineParams) -> None:
         size = params.step_tokens
@@ -225,7 +226,7 @@ class Batch:
 
     def fill_picture(self, chunk: Chunk, block: Block, rows: Rows) -> Pointer:
         self.fill_rows(chunk, rows)
-        if block.columns:  # a plane each for time, y, x, and one that is unused
+        if block.columns:  # M-RoPE has four positions for each row: time, y, x and an unused one
             y, x = np.divmod(np.arange(chunk.start, chunk.end) - block.start, block.columns)
             origin, zeros = block.start - chunk.lag, np.zeros_like(x)
             self._positions[: 4 * len(rows)] = np.concatenate([origin + zeros, origin + y, origin + x, zeros])

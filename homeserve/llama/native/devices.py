@@ -51,7 +51,7 @@ def open_devices(placement: Placement) -> dict[int, Device]:
 
 
 def visibility(placement: Placement) -> dict[str, str]:
-    """The variables that hide all other cards. Merely reading a CUDA card's address takes 500 MiB of it."""
+    """Return variables that hide all other cards, since even querying a CUDA card takes 500 MiB of it."""
     if not placement.gpu:
         return _NO_CARDS
     if "CUDA_VISIBLE_DEVICES" in os.environ or not placement.cards:
@@ -73,7 +73,7 @@ def _local_cards(names: Sequence[str]) -> dict[int, Device]:
     kind = unbound("ggml_backend_dev_type", ctypes.c_int, Handle)
     handles = map(handle_at, range(unbound("ggml_backend_dev_count", ctypes.c_size_t)()))
     cards = [handle for handle in handles if kind(handle) in (_GPU, _INTEGRATED_GPU)]
-    error = library.take_error()  # forgotten if another backend has found a card
+    error = library.take_error()  # it matters only if no backend found a card
     if not cards:
         cause = error or "its driver is not loaded, or the engine was built without it"
         raise NoGpuError(
@@ -82,7 +82,7 @@ def _local_cards(names: Sequence[str]) -> dict[int, Device]:
         )
     if names:
         chosen = [_find_card(name, cards) for name in names]
-    else:  # CUDA lists its fastest card first. The estimate, and so `gpu.split`, go by address.
+    else:  # CUDA lists its fastest card first. The estimate and `gpu.split` go by PCI address.
         discrete = [card for card in cards if kind(card) == _GPU]
         chosen = sorted(discrete or cards, key=lambda card: _read(card).pci_address or "")
     return {card: _read(card) for card in chosen}
@@ -101,7 +101,7 @@ def _find_card(name: str, cards: list[int]) -> int:
     )
 
 
-@functools.cache  # a lender serves one connection, so it would never answer a second greeting
+@functools.cache  # a lender serves one connection at a time, so a second greeting would hang
 def _borrow(address: str) -> dict[int, Device]:
     add_server = backend_function("RPC", "ggml_backend_rpc_add_server", Handle, ctypes.c_char_p)
     if add_server is None:

@@ -17,7 +17,7 @@ Handle = ctypes.c_void_p
 _WARNING, _ERROR = 3, 4  # ggml's levels. The bindings' own hook has them wrong.
 
 _FALSE_ALARMS = (
-    # llama.cpp takes the whole pool for one conversation. The estimate warns of a context that is too long.
+    # llama.cpp mistakes the whole pool for one conversation. The estimate has the true warning.
     "possible training context overflow",
     # Gemma 4's head is meant to share the model's cache.
     "sharing with layer",
@@ -36,7 +36,7 @@ def unbound(name: str, result: Any, *arguments: Any) -> Any:
 
 
 def backend_function(backend: str, name: str, result: Any, *arguments: Any) -> Any | None:
-    """A function of one backend, which a release archive loads only at run time. None if it is absent."""
+    """Bind a function of one backend, which may be loaded only at run time. None if it is absent."""
     registry = unbound("ggml_backend_reg_by_name", Handle, ctypes.c_char_p)(backend.encode())
     find = unbound("ggml_backend_reg_get_proc_address", Handle, Handle, ctypes.c_char_p)
     address = registry and find(registry, name.encode())
@@ -58,7 +58,7 @@ def start(cards_hidden: bool) -> None:
 
 
 def take_error() -> str | None:
-    """The first error logged since the last call: the later ones only repeat that it failed."""
+    """Return the first error logged since the last call. It has the cause, which later ones lack."""
     first = _errors[0] if _errors else None
     _errors.clear()
     return first

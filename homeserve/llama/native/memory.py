@@ -15,7 +15,7 @@ class _Node(ctypes.Structure):
 
 
 class StdMap(ctypes.Structure):
-    """libstdc++'s `std::map` from a pointer to some sizes. Only C++ functions report memory."""
+    """The layout of libstdc++'s `std::map`. llama.cpp reports its memory only in such maps."""
 
     _fields_ = (
         ("comparator", ctypes.c_size_t),
@@ -36,16 +36,16 @@ def map_values(found: StdMap, sizes: int) -> Iterator[tuple[int, list[int]]]:
 
 
 def allocations(context: Pointer) -> list[Allocation]:
-    """Exact bytes for each device, host RAM first."""
+    """Return the exact bytes that a context and its model hold on each device, host RAM first."""
     held = {HOST: Allocation(HOST, 0, 0, 0)}
     breakdown = unbound("_Z26llama_get_memory_breakdownPK13llama_context", StdMap, Handle)(context)
     for buffer_type, sizes in map_values(breakdown, 3):
-        more = Allocation(_home(buffer_type), *sizes)
+        more = Allocation(_memory_name(buffer_type), *sizes)
         held[more.device] = held[more.device] + more if more.device in held else more
     return list(held.values())
 
 
-def _home(buffer_type: int) -> str:
+def _memory_name(buffer_type: int) -> str:
     """Name the memory that holds a buffer. A card's pinned buffers and repacked weights are in RAM."""
     device = unbound("ggml_backend_buft_get_device", Handle, Handle)(buffer_type)
     if not device or unbound("ggml_backend_buft_is_host", ctypes.c_bool, Handle)(buffer_type):

@@ -15,7 +15,7 @@ _GGML_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "
 _NO_TENSOR = "^$"
 _THREADPOOL_PARAMS_BYTES = 1024  # ggml fills them in, so their layout does not matter here
 
-_borrowed: list[object] = []  # arrays that llama.cpp keeps pointers into
+_kept_alive: list[object] = []  # arrays that llama.cpp keeps pointers into
 
 
 class _BufferOverride(ctypes.Structure):
@@ -31,11 +31,11 @@ def load_model(
     native.vocab_only = vocab_only
     native.no_alloc = dry
     native.load_mtp = mtp_head
-    # Read, not mapped: only then can weights in RAM lie in huge pages, be pinned for a card to copy from,
-    # and outlive their file being overwritten.
+    # Do not mmap the file. Weights that are read can use huge pages, can be pinned for a card to copy from,
+    # and survive if the file is overwritten.
     native.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
-    # Weights repacked for AMX take more than a dry run says, abort some architectures, and end in SIGILL if
-    # GCC 12 compiled the engine. llama.cpp has one switch for all repacking.
+    # Weights repacked for AMX take more memory than a dry run says, abort some architectures, and end in
+    # SIGILL if GCC 12 compiled the engine. llama.cpp has one switch for all repacking.
     native.use_extra_bufts = b"AMX_INT8" not in llama_cpp.llama_print_system_info()
 
     handles = (Handle * (len(devices) + 1))(*devices)
@@ -50,7 +50,7 @@ def load_model(
     host = unbound("ggml_backend_cpu_buffer_type", Handle)()
     overrides = (_BufferOverride * 2)(_BufferOverride(in_ram.encode(), host))
     native.tensor_buft_overrides = ctypes.addressof(overrides)
-    _borrowed.extend((handles, shares, overrides))
+    _kept_alive.extend((handles, shares, overrides))
 
     if model := llama_cpp.llama_model_load_from_file(bytes(path), native):
         return model

@@ -1,4 +1,4 @@
-"""libmtmd: from a picture's pixels to the rows that a model reads in place of tokens."""
+"""Turn a picture's pixels into the embedding rows that a model reads, with llama.cpp's libmtmd."""
 
 import ctypes
 import os
@@ -19,7 +19,7 @@ from homeserve.values.engine import Placement, Vision
 from homeserve.values.errors import HomeserveError, RequestError
 from homeserve.values.pictures import Block, Layout, Pixels, ProjectorUsage, Size
 
-os.environ["MTMD_CPP_LIB"] = str(engine_folder())  # these bindings do not follow the others' variable
+os.environ["MTMD_CPP_LIB"] = str(engine_folder())  # the mtmd bindings ignore LLAMA_CPP_LIB_PATH
 from llama_cpp import mtmd_cpp as mtmd
 
 _PICTURE_TOKENS = (256, 576, 784, 1024)
@@ -33,7 +33,7 @@ def measure_projector(path: Path) -> ProjectorUsage:
     """Measure what a projector would allocate, on the CPU and without reading its weights.
 
     llama.cpp sizes its buffers by a sample picture, which for many projectors is smaller than they would
-    accept. So pictures are held to the size at which its figure stops growing.
+    accept. So pictures are limited to the size at which the measured memory stops growing.
     """
     open_devices(Placement())
     signature = ctypes.CFUNCTYPE(_Usage, ctypes.c_char_p, mtmd.mtmd_context_params)
@@ -62,7 +62,7 @@ class Projector:
             )
 
     def lay_out(self, size: Size) -> Layout:
-        """Say which tokens and rows a picture of this size comes to. Raises RequestError."""
+        """Return the tokens and blocks of rows that a picture of this size becomes. Raises RequestError."""
         with self._chunks(size, None) as chunks:
             return self._layout(chunks)
 

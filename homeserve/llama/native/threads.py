@@ -1,7 +1,7 @@
-"""Compute with no more threads than other programs leave cores free.
+"""Limit llama.cpp's threads to the number of cores that other programs leave free.
 
-llama.cpp's threads wait for each other hundreds of times in a step, and spin while they wait. If one of them
-shares a core with a transcode, each wait lasts a time slice, and a step can take a hundred times as long.
+Its threads spin while they wait for each other, hundreds of times in a step. If one shares a core with a busy
+program, each wait lasts a time slice, and a step can take a hundred times as long.
 """
 
 import functools

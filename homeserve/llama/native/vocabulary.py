@@ -31,7 +31,7 @@ class LlamaVocab:
         self.adds_separator: bool = llama_cpp.llama_vocab_get_add_sep(vocab)
 
     def tokenize(self, text: str, *, with_marks: bool = False, trusted: bool = False) -> list[int]:
-        """`with_marks` adds the opening and closing tokens. Only `trusted` text can spell a control token."""
+        """Tokenize text. `with_marks` adds BOS and EOS. Only `trusted` text can hold control tokens."""
         data = text.encode()
         room = len(data) + 8
         while True:

@@ -4,7 +4,7 @@ from homeserve.process.channel import answer_once
 
 
 def call(function: str, *arguments: object) -> object:
-    from homeserve.llama.probes import dry_run  # once tied to the parent, in case loading llama.cpp hangs
+    from homeserve.llama.probes import dry_run  # late, so that a hung import dies with the parent
 
     return getattr(dry_run, function)(*arguments)
 

@@ -22,7 +22,7 @@ def compute(placement: Placement, path: Path) -> tuple[Step, ...]:
     _open_libraries(placement)
     from homeserve.llama.native.devices import open_devices
 
-    cards = open_devices(placement).values()  # before the CPU's turn, which would hide them
+    cards = open_devices(placement).values()  # first, since opening only the CPU hides the cards for good
     expected = check_model.expected_logits(check_model.write_model(path), _TOKENS)
     steps = [Step("CPU", "", *step) for step in _errors(path, Placement(), expected)]
     for card in cards:

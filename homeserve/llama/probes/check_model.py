@@ -35,7 +35,7 @@ _NORMS = ("output_norm", *(f"blk.{n}.{part}_norm" for n in range(_LAYERS) for pa
 
 
 def write_model(path: Path) -> dict[str, Floats]:
-    """Return the matrices as they were stored, rounding included."""
+    """Write the model, and return its matrices as they were quantized."""
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(VOCABULARY)
@@ -62,7 +62,7 @@ def write_model(path: Path) -> dict[str, Floats]:
 
 
 def expected_logits(matrices: dict[str, Floats], tokens: list[int]) -> Floats:
-    """A row for each token."""
+    """Run the model in NumPy, and return a row of logits for each token."""
     state = matrices["token_embd"][tokens]
     for layer in range(_LAYERS):
         weights = {name: matrices[f"blk.{layer}.{name}"].T for name in _LAYER_MATRICES}

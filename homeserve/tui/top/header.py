@@ -92,7 +92,7 @@ def _draw_model(model: ModelStatus, columns: list[Column]) -> Text:
     return row(
         columns,
         Text(inert(model.name), "bold" if model.default else ""),
-        Text(_KINDS.get(model.kind, ""), "muted"),
+        Text(_KINDS.get(model.kind, model.kind), "muted"),
         Text("failed", "bad") if model.failed else Text(*STATES[model.state]),
         f"{model.running:,}" if model.running else "",
         Text(f"{waiting:,}" if waiting else "", "warn"),

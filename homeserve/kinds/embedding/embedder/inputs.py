@@ -7,7 +7,7 @@ from homeserve.kinds.embedding.protocol import Input
 from homeserve.llama.native.vocabulary import LlamaVocab
 
 _AMPLE_CHARACTERS_PER_TOKEN = 16
-_HOLES = re.compile(r"(\{query\}|\{document\})")
+_PLACEHOLDERS = re.compile(r"(\{query\}|\{document\})")
 _QUERY, _DOCUMENT = "{query}", "{document}"
 
 
@@ -22,7 +22,7 @@ class InputEncoder:
         self._vocab = vocab
         self._context_tokens = context_tokens
         self._layout = self._read_layout(reranks)
-        """The model's own tokens, around the places for the query and the document."""
+        """The fixed tokens of each input, with placeholders for the query and the document."""
         self.room_tokens = context_tokens - sum(len(part) for part in self._layout if isinstance(part, list))
 
     def encode(self, given: Input) -> Encoded:
@@ -42,14 +42,17 @@ class InputEncoder:
     def _read_layout(self, reranks: bool) -> list[list[int] | str]:
         vocab = self._vocab
         if reranks and (template := vocab.template(b"rerank")):
-            parts = _HOLES.split(template)
-            return [part if _HOLES.fullmatch(part) else vocab.tokenize(part, trusted=True) for part in parts]
+            parts = _PLACEHOLDERS.split(template)
+            return [
+                part if _PLACEHOLDERS.fullmatch(part) else vocab.tokenize(part, trusted=True)
+                for part in parts
+            ]
         plain, marked = vocab.tokenize("a"), vocab.tokenize("a", with_marks=True)
         start = marked.index(plain[0])
         opening, closing = marked[:start], marked[start + len(plain) :]
         if not reranks:
             return [opening, _DOCUMENT, closing]
-        # RoBERTa doubles the mark between the two. For BERT, the same flag means its closing mark.
+        # RoBERTa has two separators between query and document. BERT sets the same flag, but has one.
         doubled = vocab.adds_separator and not vocab.word_pieces
         between = [*closing, vocab.separator] if doubled else closing
         return [opening, _QUERY, between, _DOCUMENT, closing]

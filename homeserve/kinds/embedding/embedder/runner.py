@@ -14,8 +14,8 @@ from homeserve.llama.native.vocabulary import LlamaVocab
 from homeserve.values.engine import EngineParams
 from homeserve.values.errors import HomeserveError
 
-# The inputs of a pass share one attention mask, whose cost is the square of their tokens. A card hardly feels
-# that, and a CPU does as soon as it has enough rows to multiply well.
+# The inputs of a pass share one attention mask, whose cost grows with the square of their tokens. That
+# hardly slows a card, but on a CPU a pass is kept just large enough to multiply efficiently.
 _CPU_PASS_TOKENS = 256
 
 
@@ -52,6 +52,7 @@ class EmbeddingRunner:
         ]
 
     def _passes(self, encoded: list[Encoded]) -> Iterator[list[Encoded]]:
+        """Group the inputs into passes that respect the limits on tokens and sequences."""
         group: list[Encoded] = []
         tokens = 0
         for each in encoded:

@@ -1,7 +1,7 @@
-"""Tell a BERT reranker which tokens are the document's.
+"""Add BERT's segment embeddings, which tell a reranker the query from the document.
 
-BERT adds one row to each token of the query and another to each of the document. llama.cpp adds the first to
-all of them, and then ranks badly. So it is given rows in place of ids, with the difference already added.
+llama.cpp gives every token the query's segment, and then ranks badly. So it is handed embedding rows in place
+of token ids, and the document's rows already have the difference between the two segments added.
 """
 
 from pathlib import Path
@@ -21,7 +21,7 @@ class Segments:
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None for a model that has one kind of segment."""
+        """Read the embeddings from the file. None if the model has only one segment."""
         tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
         if not (types := tensors.get("token_types.weight")):
             return None

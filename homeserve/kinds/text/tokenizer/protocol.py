@@ -1,4 +1,4 @@
-"""What the daemon and a tokenizer child say to each other."""
+"""The messages between the daemon and a tokenizer child."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ class LoadVocabulary:
 
 @dataclass(frozen=True, slots=True)
 class ModelTraits:
+    """What a model's vocabulary and chat template show that it can do."""
+
     vocabulary_size: int
     template: str
     thinks: bool
@@ -34,7 +36,7 @@ class ModelTraits:
         return self.tool_syntax == GENERIC.name
 
     def describe_tools(self, model_name: str) -> str:
-        """For the log and the doctor."""
+        """Say how the model calls tools, for the log and the doctor."""
         if not self.generic_tools:
             return f"{model_name} calls tools in its own syntax, `{self.tool_syntax}`."
         return (
@@ -48,7 +50,7 @@ class CheckGrammar:
     grammar: str
     schema: Schema | None
     tools: Mapping[str, Schema]
-    """It was made from these, one of which is at fault if it does not compile."""
+    """The grammar was made from these and `schema`. If it does not compile, the error names which."""
 
 
 @dataclass(frozen=True, slots=True)

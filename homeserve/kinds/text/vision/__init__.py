@@ -1,1 +1,1 @@
-"""The children that see: `reader` decodes a picture's file, and `encoder` turns its pixels into rows."""
+"""Pictures. The `reader` child decodes a file to pixels, and the `encoder` child embeds them as rows."""

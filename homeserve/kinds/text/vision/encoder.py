@@ -11,7 +11,8 @@ class Encoder:
     greeting: object = Loaded([], [])
 
     def __init__(self, load: LoadEncoder) -> None:
-        from homeserve.llama.native.projector import Projector  # once tied to the parent, should it hang
+        # Imported late, so that a hung import dies with the parent.
+        from homeserve.llama.native.projector import Projector
 
         for file in (load.model, load.projector):
             file.verify()

@@ -1,4 +1,4 @@
-"""What the daemon and its picture children say to each other."""
+"""The messages between the daemon and its picture children."""
 
 from typing import NamedTuple
 
@@ -20,19 +20,19 @@ class LoadEncoder(NamedTuple):
     vision: Vision
     threads: int
     rows_file: int
-    """An inherited descriptor."""
+    """The inherited descriptor of the file that the rows are written to."""
 
 
 class LayOut(NamedTuple):
-    """Answered with a `Layout`, which takes no computing, or with a RequestError."""
+    """Ask for the `Layout` of a picture of this size, which is cheap. The answer may be a RequestError."""
 
     size: Size
 
 
 class Encode(NamedTuple):
-    """Answered with True once the rows are in the file, or with a RequestError."""
+    """Write a picture's rows to the file. The answer is True or a RequestError."""
 
     pixels: Pixels
     first_row: int
     layout: Layout
-    """What it was promised to come to."""
+    """The layout that `LayOut` gave. Encoding fails if the result differs."""

@@ -1,4 +1,4 @@
-"""Decode a picture with Pillow. It has a process of its own, since the file is a stranger's."""
+"""Decode a picture with Pillow. It runs in a child process, since the file is untrusted."""
 
 import io
 import math
@@ -21,7 +21,7 @@ _QUARTER_TURNS = (5, 6, 7, 8)  # the orientations in EXIF that exchange width an
 
 
 def measure_picture(file: bytes) -> tuple[int, int]:
-    """The size that `read_picture` will give. A file that is cut short is refused, with little decoding."""
+    """Return the size that `read_picture` will give, decoding as little as finds a truncated file."""
     with _opened(file) as opened:
         width, height = _kept_size(opened)
         turned = _orientation(opened) in _QUARTER_TURNS
@@ -34,7 +34,7 @@ def measure_picture(file: bytes) -> tuple[int, int]:
 
 
 def read_picture(file: bytes) -> Image.Image:
-    """The first frame, upright, with anything transparent on white. Raises RequestError."""
+    """Decode the first frame, upright and with transparency on white. Raises RequestError."""
     with _opened(file) as opened:
         size, orientation = _kept_size(opened), _orientation(opened)
         opened.draft(None, size)
@@ -48,7 +48,7 @@ def read_picture(file: bytes) -> Image.Image:
 
 @contextmanager
 def _opened(file: bytes) -> Iterator[Image.Image]:
-    """Read the header. Whatever fails, then or in the block, becomes a RequestError."""
+    """Open a picture and check its size. Any failure, here or in the block, becomes a RequestError."""
     try:
         with Image.open(io.BytesIO(file), formats=_FORMATS) as opened:
             width, height = opened.size
@@ -75,7 +75,7 @@ def _kept_size(opened: Image.Image) -> tuple[int, int]:
 
 
 def _orientation(opened: Image.Image) -> object:
-    """From the header alone. A PNG's own `getexif` would decode the picture to look behind it."""
+    """Read the EXIF orientation from the header. A PNG's own `getexif` would decode the whole picture."""
     return Image.Image.getexif(opened).get(ExifTags.Base.Orientation, 1)
 
 
@@ -94,7 +94,7 @@ class Reader:
     greeting: object = True
 
     def __init__(self, _: object) -> None:
-        Image.MAX_IMAGE_PIXELS = None  # ours has a better message
+        Image.MAX_IMAGE_PIXELS = None  # `_opened` has its own limit, with a better message
         warnings.simplefilter("ignore")  # they may quote the file
 
     def answer(self, question: ReadPicture) -> Pixels:

@@ -1,4 +1,4 @@
-"""Which pictures lie where in the file of rows, and which leave when it is full."""
+"""The cache of encoded pictures: a sparse file in RAM, from which the least recently used are evicted."""
 
 import mmap
 import os
@@ -14,7 +14,7 @@ _ALIGNMENT_ROWS = mmap.ALLOCATIONGRANULARITY  # so that each picture's pages are
 _MOST_PICTURES = 4096
 
 Key = tuple[str, bytes]
-"""An owner, and a file's hash. Were it the hash alone, a quick answer would tell of another's picture."""
+"""An owner and a file's hash. With the hash alone, a quick answer would reveal another's picture."""
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +47,7 @@ class PictureStore:
         return self._known.get(key)
 
     def add(self, key: Key, layout: Layout) -> Picture:
-        """Give it its numbers, which take no room until it is encoded."""
+        """Assign a picture its rows in the file. They take no memory until it is encoded."""
         picture = self._known.setdefault(key, Picture(key, self._next_row, layout))
         self._next_row += -(-picture.rows // _ALIGNMENT_ROWS) * _ALIGNMENT_ROWS
         os.ftruncate(self.file, self._next_row * self._vision.row_bytes)
@@ -56,6 +56,7 @@ class PictureStore:
         return picture
 
     def make_room(self, rows: int, in_use: Collection[Picture]) -> None:
+        """Evict pictures that are not in use, oldest first, until this many more rows fit."""
         age = {picture: index for index, picture in enumerate(self._known.values())}
         excess = rows + sum(picture.rows for picture in self.encoded) - self._vision.store_rows
         for picture in sorted(self.encoded.difference(in_use), key=lambda picture: age.get(picture, -1)):

@@ -10,9 +10,7 @@ import numpy as np
 
 from homeserve.kinds.text.worker.drafts.draft_model import DraftModel
 from homeserve.kinds.text.worker.drafts.drafter import Drafter
-from homeserve.kinds.text.worker.drafts.eagle import Eagle
-from homeserve.kinds.text.worker.drafts.gemma_head import GemmaHead
-from homeserve.kinds.text.worker.drafts.mtp_head import MtpHead
+from homeserve.kinds.text.worker.drafts.heads import Eagle, GemmaHead, MtpHead
 from homeserve.kinds.text.worker.executor import CacheLostError
 from homeserve.kinds.text.worker.grammar import GrammarConstraint
 from homeserve.kinds.text.worker.sampling import Logits, Sampler

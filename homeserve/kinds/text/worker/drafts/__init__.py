@@ -1,1 +1,1 @@
-"""Sources of drafts. Each says what it could offer, and the scheduler decides whether that pays."""
+"""Sources of drafts for speculative decoding. Each offers drafts, and the scheduler takes those that pay."""

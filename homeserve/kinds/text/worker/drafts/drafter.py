@@ -1,4 +1,4 @@
-"""Draft with a second llama.cpp context, one token a pass for all requests side by side."""
+"""Draft with a second llama.cpp context. Each pass drafts one token for every request."""
 
 import itertools
 import time
@@ -17,33 +17,33 @@ from homeserve.scheduler.request import Request
 from homeserve.values.engine import EngineParams
 
 MOST_TOKENS = 7
-_PRIOR = 0.9  # hopeful, so that it is tried
-_HOPE = 0.04  # how much an offer that was declined counts as one that was accepted
+_PRIOR = 0.9  # optimistic, so that drafting gets tried
+_DECLINED_WEIGHT = 0.04  # a declined offer counts this much as a success, so that drafting is tried again
 _USUAL_TRIES = 300  # a few replies' worth
-_FIRST, _LATER = 0, 1  # the kinds of drafted token: a head makes its first from the model's own hidden row
+_FIRST, _LATER = 0, 1  # rated apart, since a head drafts its first token from the model's own hidden row
 
 
 @dataclass(slots=True)
 class _Guess:
-    """A request's latest draft, and how its earlier ones fared."""
+    """A request's latest draft, and the acceptance rate of its earlier ones."""
 
     request: Request
     usual: Acceptance
-    """Of all requests together."""
+    """The acceptance rate of all requests together."""
     start: int = 0
     """How many tokens the request had when the draft was made."""
     tokens: list[int] = field(default_factory=list)
     acceptance: Acceptance = field(default_factory=Acceptance)
 
     def chance(self, kind: int) -> float:
-        """Midway between the usual chance and this request's own, which by itself would be too noisy."""
+        """Average the overall acceptance rate with this request's own, which alone is too noisy."""
         usual = self.usual.chance(kind, _PRIOR)
         return (usual + self.acceptance.chance(kind, usual)) / 2
 
     def learn(self) -> None:
         """Compare the draft with what the model went on to write."""
         if not self.tokens:
-            self.acceptance.record(_FIRST, self.chance(_FIRST), 1, _HOPE)
+            self.acceptance.record(_FIRST, self.chance(_FIRST), 1, _DECLINED_WEIGHT)
         written = self.request.tokens[self.start : self.start + len(self.tokens)]
         for at, (guessed, token) in enumerate(zip(self.tokens, written, strict=False)):
             kind = _LATER if at else _FIRST
@@ -55,10 +55,10 @@ class _Guess:
 
 
 class Drafter(ABC):
-    """What a draft model and the heads have in common. Each says what its passes read.
+    """The base of the draft model and the heads. A subclass supplies the inputs of each pass.
 
-    A head reads each token together with a hidden row: the model's for the token before it, or, after a
-    guess, the one that the head itself made in the last pass.
+    A head reads each token together with the hidden row of the token before it. That row comes from the
+    model for a real token, and from the head's own last pass for a drafted one.
     """
 
     name: str
@@ -71,7 +71,7 @@ class Drafter(ABC):
         self._usual = Acceptance(_USUAL_TRIES)
         self._unobserved: tuple[StepShape, float] | None = None
         self._costs = self._measure(params.side())
-        self._side_by_side = 1
+        self._batch_size = 1
 
     def offer(self, request: Request) -> Offer | None:
         if not (guess := self._guesses.get(request.job.id)):
@@ -80,7 +80,7 @@ class Drafter(ABC):
         if not (backlog := self._backlog_tokens(request)):
             return None
         first, later = guess.chance(_FIRST), guess.chance(_LATER)
-        rows = self._side_by_side
+        rows = self._batch_size
         token_s = self._costs.predict(StepShape(rows, rows))
         backlog_s = max(self._costs.predict(StepShape(rows + backlog - 1, rows)) - token_s, 0)
         return Offer(self.name, [first * later**at for at in range(MOST_TOKENS)], token_s, backlog_s)
@@ -91,7 +91,7 @@ class Drafter(ABC):
         for guess in guesses:
             guess.start, guess.tokens = len(guess.request.tokens), []
         drafts = {guess.request.job.id: guess.tokens for guess in guesses}
-        self._side_by_side = len(wanted)
+        self._batch_size = len(wanted)
         chunks, hidden = self._first_pass([guess.request for guess in guesses]) if guesses else ([], None)
         while chunks:
             tokens = self._timed_pass(chunks, hidden)
@@ -116,11 +116,11 @@ class Drafter(ABC):
 
     @abstractmethod
     def _first_pass(self, requests: list[Request]) -> tuple[list[Chunk], Rows | None]:
-        """For each request a chunk that ends with its last token, and the hidden rows for all of them."""
+        """Return a chunk for each request that ends with its last token, and the chunks' hidden rows."""
 
     @abstractmethod
     def _chunk_after(self, chunk: Chunk, token: int) -> Chunk:
-        """The chunk that reads the token that was guessed from `chunk`."""
+        """Return the next pass's chunk, which reads the token drafted from `chunk`."""
 
     def _launch(self, chunks: list[Chunk], hidden: Rows | None) -> None:
         self._context.launch(chunks, hidden)
@@ -129,10 +129,10 @@ class Drafter(ABC):
         return int(logits.argmax())
 
     def _timed_pass(self, chunks: list[Chunk], hidden: Rows | None) -> list[int]:
-        """The likeliest token after each chunk that has outputs."""
+        """Run and time one pass. Return the likeliest token after each chunk that has outputs."""
         began_s = time.monotonic()
         self._launch(chunks, hidden)
-        if self._unobserved:  # the last pass's time is learned from while the device computes this one
+        if self._unobserved:  # update the costs with the last pass while the device computes this one
             self._costs.observe(*self._unobserved)
         tokens = [self._likeliest(rows[-1]) for rows in self._context.wait(chunks) if len(rows)]
         shape = StepShape(sum(len(chunk.tokens) for chunk in chunks), len(tokens))
@@ -144,7 +144,7 @@ class Drafter(ABC):
         return np.zeros((count, self._context.width), np.float32) if self.hidden else None
 
     def _measure(self, side: EngineParams) -> StepCosts:
-        """A GPU also runs the other sizes of pass now, so that no reply waits for a kernel to compile."""
+        """Measure the cost of a pass. On a GPU, first run each size, so that its kernels get compiled."""
 
         def pass_s(rows: int) -> float:
             chunks, hidden = [Chunk("", 0, 0, [0] * rows, 1)], self._blank_rows(rows)

@@ -11,11 +11,11 @@ from homeserve.scheduler.request import Request
 from homeserve.values.engine import OPENING_TOKENS, EngineParams
 
 Tap = Callable[[int], Rows]
-"""Gives so many rows from one place in the model, for the step that it has just computed."""
+"""Returns this many hidden rows of the step just computed, from one layer of the model."""
 
 
 class HiddenRows:
-    """For each of the model's sequences, the rows before its opening tokens and before its latest ones.
+    """Holds each sequence's hidden rows: those of its first few tokens, and a ring of its latest.
 
     They are shared, saved and restored with the sequence. So a head drafts as well after a cached prefix,
     a pause or a sleep as it does after the whole prompt was computed.
@@ -30,14 +30,14 @@ class HiddenRows:
             [("span", np.int64, 2), ("rows", np.float32, (params.hidden_rows, len(taps), width))]
         )
         self.state_bytes = layout.itemsize
-        """What they add to each saved state."""
+        """The bytes that these rows add to each saved state."""
         self._states = np.zeros((params.sequences, layout.itemsize), np.uint8)
         fields = self._states.view(layout)[:, 0]
         self._spans = fields["span"]  # the positions whose rows are in the ring
         self._rows = fields["rows"]
 
     def record(self, chunks: list[Chunk]) -> None:
-        """Call after each of the model's steps. Rows of rejected drafts are overwritten by the next."""
+        """Store the rows of the model's last step. Later steps overwrite those of rejected drafts."""
         texts = [chunk for chunk in chunks if not chunk.block]
         counts = [chunk.outputs if self._outputs_only else len(chunk.tokens) for chunk in texts]
         tapped, done = [tap(sum(counts)) for tap in self._taps] if any(counts) else [], 0
@@ -58,14 +58,14 @@ class HiddenRows:
                 self._spans[chunk.sequence] = chunk.end
 
     def earliest(self, request: Request) -> int:
-        """The index from which all of the request's tokens have a row before them; its length if none do."""
+        """Return the first index from which every token's preceding row is held, or else the length."""
         first, end = self._spans[request.sequence].tolist()
         if request.owed == 1 and first < request.computed <= end:
             return first + 1 if first else 0
         return len(request.tokens)
 
     def before(self, sequence: int, indexes: Iterable[int]) -> Rows:
-        """The row before each of these tokens, with the taps side by side. The first token gets zeros."""
+        """Return each token's preceding row, with the taps concatenated. The first token gets zeros."""
         rows: Rows = self._rows[sequence, self._places(indexes)]
         return rows.reshape(len(rows), -1)
 
@@ -73,12 +73,12 @@ class HiddenRows:
         self._states[sequence] = self._states[source]
 
     def save(self, sequence: int, state: mmap.mmap) -> None:
-        """Write them at the end of a saved state."""
+        """Write the sequence's rows at the end of a saved state."""
         state[-self.state_bytes :] = self._states[sequence].data
 
     def restore(self, sequence: int, state: mmap.mmap) -> None:
         self._states[sequence] = np.frombuffer(state, np.uint8)[-self.state_bytes :]
 
     def _places(self, indexes: Iterable[int]) -> list[int]:
-        """Where the row before each token lies: the opening has places of its own, ahead of the ring."""
+        """Map token indexes to places in the array: the opening tokens come first, and then the ring."""
         return [n if n < OPENING_TOKENS else OPENING_TOKENS + n % self._ring_rows for n in indexes]

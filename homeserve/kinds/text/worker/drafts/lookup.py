@@ -1,4 +1,4 @@
-"""Draft what followed the last time that these tokens came: in this request, or in its owner's replies."""
+"""N-gram lookup: find the last tokens in the request or its owner's replies, and copy what follows."""
 
 import math
 from collections import Counter, OrderedDict
@@ -22,12 +22,12 @@ _SUREST = 0.99
 _BORDER = -1  # between texts
 
 _Kind = tuple[int, bool]
-"""A match's length, by its place in `_PRIORS`, and whether another such match went on otherwise."""
+"""A kind of match: its length as an index of `_PRIORS`, and whether an equal match continued differently."""
 
 
 @dataclass(slots=True)
 class _Owner:
-    """Nothing here crosses between owners: even how fast a reply comes would tell of another's text."""
+    """One owner's replies and rates. They are never shared, since a reply's speed would reveal them."""
 
     replies: list[int] = field(default_factory=list)
     acceptance: Acceptance = field(default_factory=lambda: Acceptance(_OWNER_TRIES))
@@ -46,12 +46,12 @@ class _Text:
     matched: int = 0
     """The length of the match that the guess follows."""
     disputed: bool = False
-    """Another match of that length went on otherwise."""
+    """Whether another match of that length continued differently."""
     leaning: float = 0.0
     """How much more this reply copies than its owner's usually do, in log odds."""
 
     def kinds(self) -> Iterator[_Kind]:
-        """The kind of match behind each token of the guess. Each one that is right makes it one longer."""
+        """Yield the kind of match for each token of the guess. Each token lengthens the match by one."""
         for length in range(self.matched, self.matched + len(self.guess)):
             yield min((length - 1).bit_length(), len(_PRIORS) - 1), self.disputed and length == self.matched
 
@@ -60,7 +60,7 @@ class _Text:
         return usual / (usual + (1 - usual) * math.exp(-self.leaning))
 
     def learn(self, written: list[int]) -> None:
-        """The last guess teaches the odds whether or not it was used, so learning them costs nothing."""
+        """Update the rates by comparing the last guess with what was written, even if it was not used."""
         for guessed, kind, token in zip(self.guess, self.kinds(), written, strict=False):
             self.leaning += _LEANING_RATE * ((guessed == token) - self.chance(kind))
             self.owner.acceptance.record(kind, _PRIORS[kind[0]], guessed == token)
@@ -110,7 +110,7 @@ class Lookup:
 
 
 def _continuation(tokens: NDArray[np.int64]) -> tuple[list[int], int, bool]:
-    """What followed the longest earlier match of the last tokens; that length; and if matches disagree."""
+    """Return what follows the longest match of the last tokens, its length, and whether matches differ."""
     [ends] = (tokens[:-1] == tokens[-1]).nonzero()
     if not len(ends):
         return [], 0, False

@@ -1,4 +1,4 @@
-"""What every source of drafts has in common."""
+"""The interface of a source of drafts, and the acceptance rates that each keeps."""
 
 from collections.abc import Hashable
 from typing import Protocol
@@ -13,16 +13,16 @@ class DraftSource(Protocol):
     name: str
 
     def offer(self, request: Request) -> Offer | None:
-        """Cheap: it is asked for every reply in every step."""
+        """Say how likely a draft is to be accepted, and its cost. Called for each reply in each step."""
 
     def draft(self, wanted: dict[str, int]) -> dict[str, list[int]]:
-        """For requests that it has just made offers for, at most so many tokens each."""
+        """Draft up to the wanted number of tokens for each request that it has just made an offer for."""
 
     def forget(self, request_id: str) -> None: ...
 
 
 class Acceptance:
-    """How often a drafted token of each kind has lately been right."""
+    """A moving average of how often drafted tokens are accepted, for each kind of token."""
 
     def __init__(self, remembered_tries: int = 24) -> None:
         self._remembered_tries = remembered_tries

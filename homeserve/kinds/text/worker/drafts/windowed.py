@@ -1,7 +1,7 @@
-"""Draft from a cache of the drafter's own, which holds a window of each request.
+"""Draft with a separate cache, which holds a window of each request.
 
-The window is the request's opening tokens, on which attention leans, and then its last few hundred. It stays
-out of the ledger: it catches up from the request's tokens only when it is asked to draft.
+The window is the request's first tokens (the attention sink) and its last few hundred. The scheduler does not
+track this cache: it catches up with the request's tokens only when it is asked to draft.
 """
 
 from dataclasses import dataclass
@@ -26,10 +26,10 @@ class _Window:
 
 
 class WindowedDrafter(Drafter):
-    """Each slot has a second sequence for its guesses, so that no kind of memory ever has to roll back."""
+    """Drafts go into a second sequence for each slot, since a recurrent cache could not roll them back."""
 
     _first_index = 0
-    """The first of a request's tokens that it reads."""
+    """The index of the first token of a request that it reads."""
 
     def __init__(self, context: Context, params: EngineParams) -> None:
         self._slots, self._step_tokens = params.slots, params.side().step_tokens
@@ -41,7 +41,7 @@ class WindowedDrafter(Drafter):
         return len(opening) + len(recent) if recent else 0
 
     def _first_pass(self, requests: list[Request]) -> tuple[list[Chunk], Rows | None]:
-        """Catching up is part of this pass. Only a backlog too long for it takes passes of its own."""
+        """Catch up with each request in the first pass. A backlog too long for that gets extra passes."""
         reads = []
         for request in requests:
             cells, opening, recent = self._unread(request)
@@ -67,7 +67,7 @@ class WindowedDrafter(Drafter):
     def _inputs(
         self, reads: list[tuple[Request, int, list[int]]], outputs: int
     ) -> tuple[list[Chunk], Rows | None]:
-        """One pass's chunks and hidden rows, from each request's next position and its tokens' indexes."""
+        """Build a pass's chunks and hidden rows from each request, its next position and token indexes."""
         chunks = [
             Chunk(request.job.id, request.slot, position, [request.tokens[at] for at in indexes], outputs)
             for request, position, indexes in reads
@@ -77,9 +77,9 @@ class WindowedDrafter(Drafter):
         return chunks, np.concatenate([self.hidden.before(each.sequence, at) for each, _, at in reads])
 
     def _unread(self, request: Request) -> tuple[int, range, range]:
-        """How many cells of its window stay, and the indexes of the opening and recent tokens to read.
+        """Return how many cells of the window stay, and the indexes of the opening and recent tokens.
 
-        A window begins afresh when it is full or has fallen far behind. No picture is ever in one.
+        A window starts again when it is full or far behind. It never holds a picture.
         """
         window, length, blocks = self._windows[request.slot], len(request.tokens), request.job.prompt.blocks
         start = max(
