@@ -2,7 +2,7 @@
 
 The starter model answers the plain turns itself. It is too small to call a tool, so for those turns its
 tokens are scripted; the template, the parser, the API and the app's running of the tool are all real.
-docs/architecture.md#drills has the commands.
+docs/contributing.md#drills has the commands.
 """
 
 import argparse

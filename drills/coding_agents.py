@@ -1,4 +1,4 @@
-"""What the drills of Codex and Claude Code share. docs/architecture.md#drills has the commands.
+"""What the drills of Codex and Claude Code share. docs/contributing.md#drills has the commands.
 
 Each agent runs with an empty home and environment, in a network namespace that has only loopback. The model's
 replies are scripted: it has the starter's vocabulary and template, and random weights. It does compute every

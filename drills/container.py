@@ -1,4 +1,4 @@
-"""Build the CPU image and use it as a NAS's owner would. See docs/architecture.md#drills.
+"""Build the CPU image and use it as a NAS's owner would. See docs/contributing.md#drills.
 
 Needs root, buildah and debootstrap. The model is the starter, from a hub on loopback.
 """

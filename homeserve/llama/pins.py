@@ -1,6 +1,6 @@
 """The one revision of llama.cpp that homeserve runs on, and where to get it.
 
-The structs of llama-cpp-python fit only that revision. docs/architecture.md says how to upgrade it.
+The structs of llama-cpp-python fit only that revision. docs/contributing.md says how to upgrade it.
 """
 
 from dataclasses import dataclass
