@@ -22,7 +22,7 @@ from homeserve.daemon.sockets import bind_port, command_socket, explaining_bind
 from homeserve.history.recorder import Recorder
 from homeserve.orphans import forbid_core_dumps
 from homeserve.service.notify import Notifier
-from homeserve.serving.registry import Lineup, Models
+from homeserve.serving.registry import Models, ModelSet
 from homeserve.serving.requests import OpenRequests
 from homeserve.values.errors import HomeserveError
 
@@ -42,10 +42,12 @@ def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> 
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
     gate = Gate(loaded.settings.listen, loaded.state_dir)
     with bind_port(loaded.settings.listen) as tcp:
-        lineup = preflight(loaded.settings, notifier.preparing("Finding the model and checking that it fits"))
+        model_set = preflight(
+            loaded.settings, notifier.preparing("Finding the model and checking that it fits")
+        )
 
         async def run() -> None:
-            daemon = Daemon(loaded, lineup, gate, notifier, worker_module)
+            daemon = Daemon(loaded, model_set, gate, notifier, worker_module)
             daemon.handle_signals()
             if early_reloads:
                 asyncio.get_running_loop().call_soon(daemon.reload)
@@ -56,14 +58,14 @@ def run_daemon(loaded: LoadedConfig, notifier: Notifier, worker_module: str) -> 
 
 class Daemon:
     def __init__(
-        self, loaded: LoadedConfig, lineup: Lineup, gate: Gate, notifier: Notifier, worker_module: str
+        self, loaded: LoadedConfig, model_set: ModelSet, gate: Gate, notifier: Notifier, worker_module: str
     ) -> None:
         settings = loaded.settings
         self._loaded = loaded
         self._gate = gate
         self._notifier = notifier
         self._recorder = Recorder(loaded.state_dir, settings.history.requests)
-        models = Models(lineup, worker_module)
+        models = Models(model_set, worker_module)
         requests = OpenRequests(settings, gate, most_per_sender=most_connections() // 2)
         self._backend = Backend(settings, models, requests, self._recorder)
         self._backend.configurer = Reloader(loaded, self._backend, gate, notifier)
@@ -110,7 +112,7 @@ class Daemon:
 
         log.info("Loading %s.", name)
         await models.start()
-        status, combined = models.default.engine_status(), models.lineup.combined
+        status, combined = models.default.engine_status(), models.model_set.combined
         log.info("%s", combined.estimate(combined.default).compared_with(status.allocations))
         log.info(
             f"Ready: {name} on {url}, with {status.slots} slots, "

@@ -15,7 +15,7 @@ from homeserve.models.header import SERVABLE
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
 from homeserve.models.model_file import ModelFile
 from homeserve.models.progress import Progress, terminal_progress, to_each
-from homeserve.serving.registry import Lineup
+from homeserve.serving.registry import ModelSet
 from homeserve.sizing.combined import CombinedPlan, SizedModel
 from homeserve.values.engine import Held
 
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 
 def preflight(
-    settings: Settings, on_progress: Progress, running: Lineup | None = None, held: Held | None = None
-) -> Lineup:
+    settings: Settings, on_progress: Progress, running: ModelSet | None = None, held: Held | None = None
+) -> ModelSet:
     """Size the models, download them, and return what to serve. Limits that cannot fit are refused first.
 
     On a reload, `running` is what is served and `held` the memory that it holds. Its models stay as they are
@@ -35,7 +35,7 @@ def preflight(
         infos = inspect_models(settings, to_each(show, on_progress))
     kept = _unchanged(running, settings, infos) if running else {}
     if running and len(kept) == len(infos) == len(running.specs) and _same_headroom(running, settings):
-        return _lineup(settings, CombinedPlan(tuple(kept.values())))
+        return _model_set(settings, CombinedPlan(tuple(kept.values())))
     combined = plan_models(settings, released=held, quick=True, inspected=infos).keeping(kept)
     if not combined.fits:
         raise combined.refusal()
@@ -48,11 +48,11 @@ def preflight(
         log.info("%s", note)
     if settings.model == STARTER and not running:
         log.info("%s", STARTER_NOTICE)
-    return _lineup(settings, combined)
+    return _model_set(settings, combined)
 
 
 def _unchanged(
-    running: Lineup, settings: Settings, infos: Mapping[str | None, ModelInfo]
+    running: ModelSet, settings: Settings, infos: Mapping[str | None, ModelInfo]
 ) -> dict[str | None, SizedModel]:
     old = {spec.sized.entry: spec for spec in running.specs}
     present = (
@@ -63,7 +63,7 @@ def _unchanged(
     return {model.entry: model for model in present if _spec(model).runs_as(old[model.entry])}
 
 
-def _same_headroom(running: Lineup, settings: Settings) -> bool:
+def _same_headroom(running: ModelSet, settings: Settings) -> bool:
     return running.settings.memory.headroom_bytes == settings.memory.headroom_bytes
 
 
@@ -84,8 +84,8 @@ def _fetched(model: SizedModel, on_progress: Progress) -> SizedModel:
         return replace(model, info=inspect_model(model.settings.model, SERVABLE))
 
 
-def _lineup(settings: Settings, combined: CombinedPlan) -> Lineup:
-    return Lineup(settings, combined, [_spec(model) for model in combined.models])
+def _model_set(settings: Settings, combined: CombinedPlan) -> ModelSet:
+    return ModelSet(settings, combined, [_spec(model) for model in combined.models])
 
 
 def _spec(model: SizedModel) -> ModelSpec:

@@ -62,10 +62,10 @@ class Reloader:
         listen, before = backend.settings.listen, {model.name for model in models}
         settings, postponed = take_up(backend.settings, self._loaded.reload().settings)
         held = (await backend.status()).held()
-        lineup = await in_thread(lambda: preflight(settings, no_progress, models.lineup, held))
+        model_set = await in_thread(lambda: preflight(settings, no_progress, models.model_set, held))
         self._gate.reconfigure(settings.listen)
         try:
-            new = await models.replace(lineup)
+            new = await models.replace(model_set)
         except HomeserveError:
             self._gate.reconfigure(listen)
             raise
@@ -76,5 +76,5 @@ class Reloader:
             changed=[model.name for model in new if model.name in before],
             removed=sorted(before - {model.name for model in models}),
             postponed=postponed,
-            notes=list(lineup.combined.notes) if new else [],
+            notes=list(model_set.combined.notes) if new else [],
         )

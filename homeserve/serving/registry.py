@@ -25,7 +25,7 @@ _PLACEHOLDERS = ("homeserve", "default", "any")  # what our own commands and exa
 
 
 @dataclass(frozen=True, slots=True)
-class Lineup:
+class ModelSet:
     """Every model of one config, on the disk and sized together."""
 
     settings: Settings
@@ -35,15 +35,15 @@ class Lineup:
 
 
 class Models:
-    def __init__(self, lineup: Lineup, worker_module: str = WORKER_MODULE) -> None:
+    def __init__(self, model_set: ModelSet, worker_module: str = WORKER_MODULE) -> None:
         self.started = False
         self.unknown_names: Counter[str] = Counter()
         self._factories = {name: kind.create for name, kind in KINDS.items()}
         self._factories["chat"] = lambda spec: ChatModel(spec, worker_module)
-        self._coordinator = Coordinator(lineup.settings)
+        self._coordinator = Coordinator(model_set.settings)
         self._served: list[Model] = []
-        default, *further = lineup.specs
-        self._install(lineup, [ChatModel(default, worker_module), *map(self._create, further)])
+        default, *further = model_set.specs
+        self._install(model_set, [ChatModel(default, worker_module), *map(self._create, further)])
 
     def __iter__(self) -> Iterator[Model]:
         """Yield the default model first."""
@@ -111,15 +111,15 @@ class Models:
         self.started = True
         self._preload(further)
 
-    async def replace(self, lineup: Lineup) -> list[Model]:
-        """Serve this lineup from now on, and return the models that are new. All or nothing.
+    async def replace(self, model_set: ModelSet) -> list[Model]:
+        """Serve this set from now on, and return the models that are new. All or nothing.
 
         A model that has been changed or removed finishes the requests that it has.
         """
         running = {model.sized.entry: model for model in self}
         served = [
             old if (old := running.get(spec.sized.entry)) and _runs_as(old, spec) else self._create(spec)
-            for spec in lineup.specs
+            for spec in model_set.specs
         ]
         new = [model for model in served if model not in self._served]
         try:
@@ -129,7 +129,7 @@ class Models:
         except BaseException:
             await asyncio.gather(*(model.close() for model in new))
             raise
-        self._install(lineup, served)
+        self._install(model_set, served)
         self._preload(new)
         return new
 
@@ -145,11 +145,11 @@ class Models:
         model.worker.sleep()  # until the coordinator has room for it
         return model
 
-    def _install(self, lineup: Lineup, served: list[Model]) -> None:
-        for model, spec in zip(served, lineup.specs, strict=True):
+    def _install(self, model_set: ModelSet, served: list[Model]) -> None:
+        for model, spec in zip(served, model_set.specs, strict=True):
             model.reconfigure(spec)
-        self._coordinator.configure(lineup.settings, lineup.combined.room, served)
-        self.lineup, self._served = lineup, served
+        self._coordinator.configure(model_set.settings, model_set.combined.room, served)
+        self.model_set, self._served = model_set, served
         self._by_name = {
             canonical(n): model for model in served for n in (*model.settings.aliases, model.name)
         }
@@ -159,7 +159,7 @@ class Models:
 
     def _preload(self, models: Sequence[Model]) -> None:
         for model in models:
-            model.preload = model.sized in self.lineup.combined.residents
+            model.preload = model.sized in self.model_set.combined.residents
         self._coordinator.settle()
 
 

@@ -133,9 +133,10 @@ async def test_a_file_llama_cpp_cannot_load_is_one_clear_error(tmp_path):
 
 
 @in_event_loop
-async def test_it_sleeps_when_idle_and_one_load_serves_all_who_wake_it(faulty):
-    async with faulty({}, settings={"supervision": {"idle_sleep_s": 0.5}}) as engine:
-        await until(lambda: engine.status().worker_pid is None)  # polling does not keep it awake
+async def test_it_stays_asleep_and_one_load_serves_all_who_wake_it(faulty):
+    async with faulty({}) as engine:
+        engine.sleep()
+        await until(lambda: engine.status().worker_pid is None)
         await asyncio.sleep(0.3)
         assert (engine.status().state, engine.worker.serving, faulty.loads()) == ("sleeping", True, 1)
 
