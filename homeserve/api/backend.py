@@ -57,11 +57,12 @@ class Backend:
 
     @property
     def serving(self) -> bool:
-        return self.models.started and self.models.default.serving and not self.requests.draining
+        started = self.models.started and not self.requests.draining
+        return started and self.models.default.serving and self.responsive
 
     @property
     def responsive(self) -> bool:
-        return all(model.worker.responsive for model in self.models.with_retired)
+        return not Child.describe_stuck()
 
     @property
     def state(self) -> EngineState:
@@ -72,7 +73,11 @@ class Backend:
 
     @property
     def detail(self) -> str:
-        return "Shutting down." if self.requests.draining else self.models.default.detail
+        return (
+            "Shutting down."
+            if self.requests.draining
+            else Child.describe_stuck() or self.models.default.detail
+        )
 
     @property
     def headline(self) -> str:

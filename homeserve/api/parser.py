@@ -1,7 +1,6 @@
-"""Parse and validate a body. A large one goes to a child, since that would stop every stream meanwhile."""
+"""Parse and validate a request's body. A large one is parsed in a child, so that streams do not stall."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from homeserve.api.body import parse_json
@@ -12,7 +11,7 @@ from homeserve.process.semaphore import Ticket
 LARGE_BYTES = 512 * 1024
 """A book's worth of text. Parsing it takes a few milliseconds, and starting the child half a second."""
 MANY_COMMAS = 8192
-"""The work goes by the number of values, and a small body can hold a swarm of them."""
+"""Parsing time depends on the number of values, so a small body with this many also counts as large."""
 
 Parsed = TypeVar("Parsed")
 
@@ -20,14 +19,14 @@ Parsed = TypeVar("Parsed")
 class BodyParser:
     def __init__(self) -> None:
         self._executor = SubprocessExecutor(
-            ExecutorSpec("homeserve.api.parser", "parser", "Reading this body", (20, 60), idle_s=300)
+            ExecutorSpec("homeserve.api.parser", "parser", "Reading this body", 15, idle_s=300)
         )
 
     async def parse(self, data: bytes, read: Callable[[Any], Parsed], ticket: Ticket) -> Parsed:
-        """`read` takes the JSON value, and must be a module's own function. Raises RequestError."""
+        """Parse JSON and pass it to `read`, which must be picklable. Raises RequestError."""
         if len(data) <= LARGE_BYTES and data.count(b",") <= MANY_COMMAS:
             return read(parse_json(data))
-        parsed: Parsed = await self._executor.ask((read, data), replace(ticket))
+        parsed: Parsed = await self._executor.ask((read, data), ticket)
         return parsed
 
     async def close(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from homeserve.kinds.listing import ModelListing
 from homeserve.kinds.request import OpenRequest
 from homeserve.models.model_file import ModelFile
-from homeserve.process.supervisor import State, WorkerProcess
+from homeserve.process.supervisor import State, Supervisor
 from homeserve.residency.device_turns import Demand, Holder
 from homeserve.residency.plan import Presence, Work
 from homeserve.sizing.combined import SizedModel
@@ -54,7 +54,7 @@ class Model(ABC):
     time in which it needs the model in memory, it is also admitted.
     """
 
-    worker: WorkerProcess
+    worker: Supervisor
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, sized = spec, spec.sized

@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from homeserve.process.supervisor import PROBATION_TOKENS
 from homeserve.scheduler.plan import Advanced
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import FinishReason, Job, Owner, RequestClass, RequestKind, Timings, Token
 from homeserve.values.status import Phase, RequestView, Stage
-
-MOST_STRIKES = 3
-_PROBATION_TOKENS = 16
 
 
 class OpenRequest:
@@ -51,8 +49,7 @@ class OpenRequest:
         self.acknowledged = False
         """The present worker has taken it in."""
         self._started_s = self._first_token_s = self._last_token_s = 0.0
-        self._computed_tokens = self._read_tokens = self._redo_until = 0
-        self._strikes = self._strikes_until_progress = self._alone_until = 0
+        self._computed_tokens = self._read_tokens = self._redo_until = self._alone_until = 0
         self._error: RequestError | None = None
         self._news = asyncio.Event()
         self._serving: asyncio.Task[object] | None = None
@@ -159,23 +156,13 @@ class OpenRequest:
         else:
             self.phase, self._first_token_s = "decode", at_s
             timings.prefill_s = at_s - self._started_s
-        self._last_token_s, self._strikes_until_progress = at_s, 0
+        self._last_token_s = at_s
         self.reply += step.tokens
         self._news.set()
 
     def suspect(self) -> None:
         """Have the next worker compute it alone for a while, since it may have killed the last one."""
-        self._alone_until = len(self.reply) + _PROBATION_TOKENS
-
-    def strike(self, *, from_outside: bool) -> bool:
-        """Count a worker that died on it, and say whether that is one too many.
-
-        A worker killed from outside is held against it only until its next token. That still catches the
-        request that runs the box out of memory.
-        """
-        self._strikes_until_progress += from_outside
-        self._strikes += not from_outside
-        return self._strikes + self._strikes_until_progress >= MOST_STRIKES
+        self._alone_until = len(self.reply) + PROBATION_TOKENS
 
     def end(self, outcome: FinishReason | RequestError) -> None:
         if self.phase == "waiting":

@@ -4,13 +4,14 @@ import asyncio
 import logging
 from typing import NamedTuple
 
-from homeserve.process.child import Child
+from homeserve.process.child import ChildError
+from homeserve.process.executor import ExecutorSpec, SubprocessExecutor
 from homeserve.values.engine import Placement
 from homeserve.values.errors import HomeserveError
 
 log = logging.getLogger(__name__)
 
-_RESTART_DELAY_S = 1.0
+_SPEC = ExecutorSpec("homeserve.llama.lender", "lender", "Lending", deadline_s=0, low_priority=False)
 _CANNOT_START = "llama.cpp cannot start. Run `homeserve engine check` for the cause and the fix."
 
 
@@ -28,25 +29,31 @@ class Lending(NamedTuple):
     devices: list[str]
 
 
+class _Lender(SubprocessExecutor):
+    """Keeps the child running on one port. It is asked no questions, since borrowers talk to it directly."""
+
+    _setup: Offer
+
+    def __init__(self, offer: Offer) -> None:
+        super().__init__(_SPEC, offer)
+        self.failures: asyncio.Queue[HomeserveError] = asyncio.Queue()
+
+    def on_ready(self) -> None:
+        lending: Lending = self.worker.loaded
+        self._setup = self._setup._replace(port=lending.port)
+        log.info("Lending %s on %s:%d", " and ".join(lending.devices), self._setup.host, lending.port)
+
+    def on_load_failure(self, failure: HomeserveError) -> None:
+        self.failures.put_nowait(
+            HomeserveError(_CANNOT_START) if isinstance(failure, ChildError) else failure
+        )
+
+
 async def lend(offer: Offer) -> None:
-    """Until cancelled. A borrower can abort the child, as by asking for an operation that a card lacks."""
-    while True:
-        offer = offer._replace(port=await _serve(offer))
-        await asyncio.sleep(_RESTART_DELAY_S)
-
-
-async def _serve(offer: Offer) -> int:
-    """Return, once the child has ended, the port that it served."""
-    answers: asyncio.Queue[Lending | HomeserveError] = asyncio.Queue()
-    child = await Child.start("homeserve.llama.lender", answers.put_nowait)
-    ended = asyncio.ensure_future(child.wait())
-    ended.add_done_callback(lambda _: answers.put_nowait(HomeserveError(_CANNOT_START)))
+    """Lend until cancelled. A borrower can abort the child, which is then restarted."""
+    lender = _Lender(offer)
     try:
-        child.send(offer)
-        if isinstance(answer := await answers.get(), HomeserveError):
-            raise answer
-        log.info("Lending %s on %s:%d", " and ".join(answer.devices), offer.host, answer.port)
-        log.error("llama.cpp %s. Starting it again.", await ended)
-        return answer.port
+        lender.worker.wake()
+        raise await lender.failures.get()
     finally:
-        child.kill()
+        await lender.close()

@@ -1,4 +1,4 @@
-"""A child's end of the line to its parent. Messages are pickles behind a length."""
+"""A child's connection to its parent. Each message is a pickle, preceded by its length."""
 
 import contextlib
 import os
@@ -21,6 +21,8 @@ _LENGTH = struct.Struct("<I")
 
 
 class Loaded(NamedTuple):
+    """A child's first message once it has loaded weights."""
+
     allocations: list[Allocation]
     devices: list[Device]
     rewinds: bool = True
@@ -58,7 +60,7 @@ class Channel:
         self._socket.sendall(frame(message))
 
     def receive(self, timeout_s: float | None = None) -> Any:
-        """The next message, or None if none began in time. Raises EOFError once the other end is gone."""
+        """Return the next message, or None if none came in time. Raises EOFError if the other end is gone."""
         while (message := take_message(self._buffer)) is None:
             ready = dict(self._poll.poll(None if timeout_s is None else timeout_s * 1000))
             if self._socket.fileno() not in ready:
@@ -89,12 +91,12 @@ def connect_to_parent() -> Channel:
 
 
 def answer_once(answer: Callable[..., object]) -> None:
-    """The whole life of a child that `process.child.call` started."""
+    """Run a child that `process.child.call` started: answer its one request."""
     parent = connect_to_parent()
     try:
         parent.send(answer(*parent.receive()))
     except EngineError as error:
-        parent.send(HomeserveError(error.cause))  # the way out is the asker's to name
+        parent.send(HomeserveError(error.cause))  # the parent adds the advice
     except HomeserveError as error:
         parent.send(error)
 
@@ -103,11 +105,11 @@ class Answerer(Protocol):
     greeting: object
 
     def answer(self, question: Any) -> object:
-        """May raise RequestError."""
+        """Return the answer to one question, or raise RequestError."""
 
 
 def answer_questions(start: Callable[[Any], Answerer]) -> None:
-    """The whole life of a `SubprocessExecutor`'s child."""
+    """Run a `SubprocessExecutor`'s child: load, greet the parent, then answer until it disconnects."""
     parent = connect_to_parent()
     with contextlib.suppress(EOFError, ConnectionError):
         try:
@@ -129,12 +131,12 @@ def answer_questions(start: Callable[[Any], Answerer]) -> None:
 
 
 def log_to_parent(level: Literal["warning", "error"], text: str) -> None:
-    """The parent logs a child's standard error, and quotes the first error if the child then dies."""
+    """Write a line to the parent's log. If the child then dies, its first error is given as the cause."""
     print(f"{level}: {text}", file=sys.stderr, flush=True)
 
 
 def _log_frames(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
-    """Without the exception's message, which may quote a prompt. One from loading a library cannot."""
+    """Log a traceback. Its message may quote a prompt, so it is left out unless a library failed to load."""
     traceback.print_tb(frames)
     loading = isinstance(error, ImportError | OSError) or str(error).startswith("Failed to load shared")
     log_to_parent("error", f"{kind.__name__}: {error}" if loading else kind.__name__)

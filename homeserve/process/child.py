@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -10,8 +11,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from homeserve.process.channel import Channel, frame, take_message
@@ -21,11 +24,44 @@ from homeserve.values.text import inert
 log = logging.getLogger(__name__)
 
 _LINE_CHARACTERS = 500
-_LAST_WORDS_S = 5.0  # what a child said earlier than this before its end is not the cause
+_LAST_WORDS_S = 5.0  # what a child logged longer than this before its end is not the cause
+_DYING_S = 30.0  # a killed child that takes longer to end is stuck, most likely in a driver
 
 
 class ChildError(HomeserveError):
     """A child process ended or fell silent before it answered."""
+
+
+class UpgradedError(HomeserveError):
+    """A new child would run other code than this process does."""
+
+
+@functools.cache
+def _read_checksum(path: Path, changed_ns: int) -> int:
+    return zlib.crc32(path.read_bytes())
+
+
+def _checksum(path: Path) -> int | None:
+    try:
+        return _read_checksum(path, path.stat().st_ctime_ns)  # read again only once it has been touched
+    except OSError:
+        return None
+
+
+_OWN_CODE = {path: _checksum(path) for path in Path(__file__).parents[1].rglob("*.py")}
+
+
+def upgrade_error() -> UpgradedError | None:
+    """Return an error if a source file has changed since this process started.
+
+    Messages are pickles, so both sides must run the same code, and `git pull` changes it under one version
+    number. The parent checks, because a newer child may have other module names and never get to answer.
+    """
+    if all(_checksum(path) == checksum for path, checksum in _OWN_CODE.items()):
+        return None
+    return UpgradedError(
+        "homeserve was upgraded or changed while running. Restart it to use the new version."
+    )
 
 
 def _command(module: str, connection: socket.socket) -> list[str]:
@@ -47,12 +83,13 @@ def _options(
         "pass_fds": [connection.fileno(), *files],
         "stdin": subprocess.DEVNULL,
         "stdout": subprocess.DEVNULL,
-        "start_new_session": True,  # Ctrl-C is for the parent, which may want to drain first
+        # Ctrl-C is for the parent. A new session would be a new autogroup, where niceness has no effect.
+        "preexec_fn": os.setpgrp,  # uvloop does not take `process_group`
     }
 
 
 def describe_end(code: int, last_lines: Sequence[str] = ()) -> str:
-    """CUDA logs its reason, then two more errors, then aborts with a bare "CUDA error"."""
+    """Say how a process ended, with the first error that it logged. CUDA's later errors name no cause."""
     how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
     errors = [line.removeprefix("error: ") for line in last_lines if line.startswith("error: ")]
     others = [line.strip() for line in last_lines if not line.startswith("warning: ")]
@@ -65,7 +102,9 @@ def _lines(stderr: bytes) -> list[str]:
 
 
 def call(module: str, request: object, timeout_s: float, variables: Mapping[str, str] = {}) -> Any:
-    """Put one question to a child of its own, and block until it answers, or raises HomeserveError."""
+    """Start a child for one question, and block until it answers. Raises HomeserveError if it cannot."""
+    if error := upgrade_error():
+        raise error
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as stderr:
         with theirs:
@@ -106,15 +145,16 @@ class _Inbox(asyncio.Protocol):
 class Child:
     """A long-lived child, seen from an event loop. What it writes to standard error goes to the log."""
 
-    living: ClassVar[set[int]] = set()
-    """The ids of all that have not ended."""
+    living: ClassVar[dict[int, "Child"]] = {}
+    """All that have not ended, by process id."""
 
     def __init__(
         self, name: str, process: asyncio.subprocess.Process, line: asyncio.Transport, inbox: _Inbox
     ) -> None:
         self._name = name
         self.pid = process.pid
-        self.living.add(self.pid)
+        self.living[self.pid] = self
+        self._killed_s: float | None = None
         self._process = process
         self._line = line
         self._inbox = inbox
@@ -128,6 +168,8 @@ class Child:
         variables: Mapping[str, str] = {},
         files: Sequence[int] = (),
     ) -> Self:
+        if error := upgrade_error():
+            raise error
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
@@ -137,16 +179,26 @@ class Child:
         line, inbox = await loop.create_unix_connection(lambda: _Inbox(on_message), sock=ours)
         return cls(module.rpartition(".")[2], process, line, inbox)
 
+    @classmethod
+    def describe_stuck(cls) -> str:
+        """Name a child that was killed and will not end, or return an empty string."""
+        for child in cls.living.values():
+            if child._killed_s and time.monotonic() - child._killed_s > _DYING_S:
+                return f"The {child._name} (process {child.pid}) cannot be killed. Restart the box."
+        return ""
+
     def send(self, message: object) -> None:
-        """Never blocks. A message to a child that has ended is dropped; `wait` reports the end."""
+        """Send without blocking. A message to a child that has ended is dropped; `wait` reports the end."""
         if not self._line.is_closing():
             self._line.write(frame(message))
 
     @property
-    def exit_code(self) -> int | None:
-        return self._process.returncode
+    def killed_from_outside(self) -> bool:
+        """Whether another program ended it, or the kernel for want of memory."""
+        return not self._killed_s and self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
 
     def kill(self) -> None:
+        self._killed_s = self._killed_s or time.monotonic()
         with contextlib.suppress(ProcessLookupError):
             self._process.kill()
 
@@ -164,7 +216,7 @@ class Child:
                 said.append((time.monotonic(), line))
                 self._log(line)
         code = await self._process.wait()
-        self.living.discard(self.pid)
+        del self.living[self.pid]
         await self._inbox.closed.wait()
         since_s = time.monotonic() - _LAST_WORDS_S
         return describe_end(code, [line for said_s, line in said if said_s > since_s] + _lines(unfinished))

@@ -1,4 +1,4 @@
-"""A worker's life: load, run, restart after a fault, sleep. It knows nothing of requests."""
+"""Keep one child process running: start it, notice a crash or a hang, find the request at fault, restart."""
 
 import asyncio
 import contextlib
@@ -6,28 +6,20 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
+from weakref import WeakKeyDictionary
 
 from homeserve.process.channel import Loaded
-from homeserve.process.child import Child
+from homeserve.process.child import Child, ChildError, UpgradedError, upgrade_error
 from homeserve.values.errors import HomeserveError, NoGpuError
 from homeserve.values.status import EngineState
 
 log = logging.getLogger(__name__)
 
 State = Literal["loading", "ready", "restarting", "stopping", "sleeping", "waking"]
-Event = Literal["start", "loaded", "ended", "sleep"]
+"""A child is `stopping` on its way to sleep, and `waking` while it loads after one."""
 
-TRANSITIONS: dict[State, dict[Event, State]] = {
-    "loading": {"start": "loading", "loaded": "ready", "ended": "restarting", "sleep": "stopping"},
-    "ready": {"ended": "restarting", "sleep": "stopping"},
-    "restarting": {"start": "loading"},
-    "stopping": {"ended": "sleeping"},
-    "sleeping": {"start": "waking"},
-    "waking": {"start": "waking", "loaded": "ready", "ended": "restarting", "sleep": "stopping"},
-}
-"""Without a child, any state goes straight to sleep."""
 _PUBLISHED: dict[State, EngineState] = {
     "loading": "loading",
     "ready": "ready",
@@ -36,58 +28,73 @@ _PUBLISHED: dict[State, EngineState] = {
     "sleeping": "sleeping",
     "waking": "loading",
 }
-_DETAILS: dict[State, str] = {
-    "loading": "Loading the model.",
-    "stopping": "Asleep. The next request loads the model.",
-    "sleeping": "Asleep. The next request loads the model.",
-    "waking": "Waking up.",
-}
+_ASLEEP = "Asleep. The next request loads the model."
+_DETAILS = {"loading": "Loading the model.", "stopping": _ASLEEP, "sleeping": _ASLEEP, "waking": "Waking up."}
 
-_LOAD_LIMIT_S = 1800.0  # a large model from a slow disk
-_FAREWELL_LIMIT_S = 120.0
-_LOAD_ATTEMPTS = 3  # before the requests that wait are told
-_FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.25, 60.0
-_LONGEST_DEVICE_WAIT_S = 4.0  # nothing announces that a driver or a lent device is back
+MOST_STRIKES = 3
+PROBATION_TOKENS = 16
+_LOAD_ATTEMPTS = 3
+_LOAD_S, _LOAD_WEIGHTS_S = 120.0, 1800.0  # a large model from a slow disk
+_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 0.25, 60.0
+_LONGEST_DEVICE_BACKOFF_S = 4.0  # nothing announces that a driver or a lent device is back
+_TICK_S = 0.25
 
 
 class Client(Protocol):
-    """Whoever gives the worker its work."""
+    """Gives a supervised child its work. The supervisor asks it for the facts, and makes the decisions."""
 
-    def load_message(self) -> object: ...
+    def load_message(self) -> object:
+        """The first message to each new child, which answers once it has loaded, or with a HomeserveError."""
 
-    def on_ready(self) -> None: ...
+    def awaits_answer(self) -> bool:
+        """Whether the child has work. Only then is its silence a hang."""
 
-    def on_message(self, message: Any) -> None: ...
+    def deadline_s(self) -> float:
+        """How long a child that has work may stay silent."""
 
-    def on_lost(self, cause: str, *, from_outside: bool) -> None:
-        """A ready worker has ended. Another is on its way."""
+    def suspects(self) -> Mapping[Any, int]:
+        """The requests that the child is computing now, each with the number of tokens done for it so far."""
+
+    def on_ready(self) -> None:
+        """A new child has loaded. Send it whatever work is open."""
+
+    def on_message(self, message: Any) -> bool:
+        """Take a message from the child, and say whether it brings finished work."""
+
+    def on_lost(self, cause: str, culprit: Any) -> None:
+        """The child has ended, and another follows. Fail the `culprit`, which is a suspect or None."""
 
     def on_load_failure(self, failure: HomeserveError) -> None:
-        """Waiting is no use, though the retries go on."""
+        """Fail the work that waits, since no child can be loaded. The supervisor goes on trying."""
 
 
-class WorkerProcess:
-    def __init__(self, module: str, client: Client, files: Sequence[int] = ()) -> None:
-        """Each worker inherits the descriptors in `files`."""
-        self._files = files
+class Supervisor:
+    def __init__(
+        self, name: str, module: str, client: Client, files: Sequence[int] = (), *, weights: bool = True
+    ) -> None:
+        """Each child runs `module` and inherits the descriptors in `files`. `weights`: it loads a model's."""
         self.state: State = "loading"
-        self.loaded = Loaded([], [])
-        """What the last worker that loaded allocated."""
+        self.loaded: Any = Loaded([], [])
+        """What the last child answered to its load message."""
         self.failure: HomeserveError | None = None
-        """Why the last load failed, until one succeeds."""
+        """Why loading was given up, until a load succeeds."""
         self.restarts, self.frozen = 0, False
-        self._module = module
-        self._client = client
+        self._name, self._module, self._client = name, module, client
+        self._files, self._weights = files, weights
         self._child: Child | None = None
-        self._life: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         self._running = False
-        """A child is being started, lives, or has yet to be seen to end."""
-        self._wanted = asyncio.Event()
-        self._settled = asyncio.Event()
-        self._back_off_s, self._failed_loads = _FIRST_BACK_OFF_S, 0
+        """A child is being started, or has not been seen to end."""
+        self._wanted, self._settled, self._skip_backoff = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._backoff_s, self._failed_loads, self._first_load = _FIRST_BACKOFF_S, 0, True
+        self._ready_s = 0.0
+        """When the present child finished loading, or 0 if it has not."""
+        self._refusal: HomeserveError | None = None
         self._loss = self._hang = ""
-        self._owes: tuple[float, float] | None = None
-        """Since when the worker has owed us a message or its end, and how long it may take."""
+        self._hang_timer: asyncio.TimerHandle | None = None
+        self._silent_s = 0.0
+        self._strikes: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
+        """For each request: its strikes, and the count of its tokens at which they are forgotten."""
 
     @property
     def pid(self) -> int | None:
@@ -103,156 +110,174 @@ class WorkerProcess:
 
     @property
     def serving(self) -> bool:
-        """Would a request be served? One that only has to wake the worker would."""
+        """Whether a request would be served, perhaps after waking the child."""
         return self.state not in ("loading", "restarting")
-
-    @property
-    def responsive(self) -> bool:
-        """False once a hang outlives our own remedy, as when a worker stuck in a driver will not die."""
-        return self._lateness() < 2
 
     def wake(self) -> None:
         self._wanted.set()
         if self.state == "sleeping":
-            self._move("start")  # at once, so that its memory counts as taken
-        self._life = self._life or asyncio.create_task(self._live())
+            self.state = "waking"  # at once, so that its memory counts as taken
+        if not self._task:
+            self._task = asyncio.create_task(self._keep_running())
+            self._task.add_done_callback(lambda task: task.cancelled() or task.result())  # logs a bug
 
     def sleep(self, farewell: object = None) -> None:
-        """A ready worker that is sent a `farewell` is left to end by itself. Any other is killed."""
+        """End the child until `wake`. A ready one is sent the `farewell`, if any, and ends by itself."""
         self._wanted.clear()
-        self.failure, self._loss, self._back_off_s = None, "", _FIRST_BACK_OFF_S
-        if not self._running:
-            self.state = "sleeping"
-        if "sleep" not in TRANSITIONS[self.state]:
-            return
-        if self._child:
-            self._owes = time.monotonic(), _FAREWELL_LIMIT_S
-            if farewell and self.state == "ready":
-                self._child.send(farewell)
-            else:
-                self._child.kill()
-        self._move("sleep")
+        self.retry()
+        self._loss, self._backoff_s, self._failed_loads, self._first_load = "", _FIRST_BACKOFF_S, 0, False
+        if farewell and self.state == "ready":
+            self.send(farewell)
+        elif self._child and self.state != "stopping":
+            self._child.kill()
+        self.state = "stopping" if self._running else "sleeping"
+
+    def retry(self) -> None:
+        """Forget a failed load and skip the present or next backoff, since its cause may be gone."""
+        self._skip_backoff.set()
+        if self.failure:
+            self.failure = None
+            self._settled.clear()
 
     async def wait_ready(self) -> None:
-        """Wait for the first load. If that fails this raises, NoGpuError perhaps, while the retries go on."""
+        """Wait for the first load, and raise its failure if it has one. The retries go on."""
         await self._settled.wait()
         if self.failure:
             raise self.failure
 
     def send(self, message: object) -> None:
-        """A worker that is not ready gets nothing: `on_ready` is the time to tell it everything."""
+        """Send to a child that is ready. Otherwise the message is dropped, and `on_ready` makes up for it."""
         if self._child and self.state == "ready":
             self._child.send(message)
+            self._watch_for_hang()
 
-    def freeze(self, frozen: bool) -> bool:
-        """Stop a worker whose long calls cannot be split, or let it go on. Say whether that is a change."""
-        if changed := frozen != self.frozen and self.state == "ready" and self._child is not None:
+    def freeze(self, frozen: bool) -> None:
+        """Pause or resume a child whose long calls cannot be split. Its deadline pauses with it."""
+        if self._child and self.state == "ready" and frozen != self.frozen:
             self.frozen = frozen
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._child.pid, signal.SIGSTOP if frozen else signal.SIGCONT)
-        return changed
-
-    def set_deadline(self, within_s: float | None, *, renew: bool = True) -> None:
-        if self.state == "ready" and not self._hang and (renew or not self._owes):
-            self._owes = None if within_s is None else (time.monotonic(), within_s)
-
-    def made_progress(self) -> None:
-        """The next fault is then no repeat of the last, and its restart is quick again."""
-        self._back_off_s = _FIRST_BACK_OFF_S
-
-    def kill_if_hung(self) -> None:
-        if self._child and self._owes and self._lateness() > 1:
-            self._hang = f"made no progress for {self._owes[1]:.0f} s"
-            self._child.kill()
 
     async def close(self) -> None:
-        if self._life:
-            self._life.cancel()
-            await asyncio.wait([self._life])
-        if self._child:
-            self._child.kill()
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        self._settled.set()
+        if child := self._child:
+            self._child = None
+            child.kill()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._child.wait(), 5)
+                await asyncio.wait_for(child.wait(), 5)
 
-    async def _live(self) -> None:
+    async def _keep_running(self) -> None:
         while True:
             while not self._wanted.is_set():
                 await self._wanted.wait()
-            self._move("start")
-            self._running = True
-            await self._run_child()
-            self._running = False
-            if self.state == "restarting":
-                self.restarts += 1
-                longest_s = (
-                    _LONGEST_DEVICE_WAIT_S if isinstance(self.failure, NoGpuError) else _LONGEST_BACK_OFF_S
-                )
-                wait_s, self._back_off_s = (
-                    min(self._back_off_s, longest_s),
-                    min(2 * self._back_off_s, longest_s),
-                )
-                await asyncio.sleep(wait_s)
+            self.state = "waking" if self.state in ("sleeping", "waking") else "loading"
+            ending, from_outside = await self._run_child()
+            await self._recover(f"The {self._name} {ending}", from_outside)
 
-    async def _run_child(self) -> None:
-        """Return when the worker has ended, and the client has been told what that means."""
-        refusals: list[HomeserveError] = []
-
-        def on_message(message: object) -> None:
-            if isinstance(message, HomeserveError):
-                refusals.append(message)
-            elif isinstance(message, Loaded):
-                self._on_loaded(message)
-            else:
-                self._client.on_message(message)
-
-        self._hang, self._owes, killed = "", (time.monotonic(), _LOAD_LIMIT_S), False
+    async def _run_child(self) -> tuple[str, bool]:
+        """Run one child to its end. Return how it ended, and whether another program killed it."""
+        self._running, self._refusal, self._hang = True, None, ""
+        self._ready_s = self._silent_s = 0.0
+        self._skip_backoff.clear()
+        # With huge pages a CPU step, which walks all the weights, misses fewer addresses.
+        tunables = {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")}
         try:
-            child = self._child = await Child.start(self._module, on_message, _huge_pages(), self._files)
-        except OSError as error:
-            ending = f"could not be started ({error})"
-        else:
-            child.send(self._client.load_message())
-            if self.state == "stopping":
-                child.kill()
-            ending = await child.wait()
-            killed = child.exit_code in (-signal.SIGKILL, -signal.SIGTERM) and not self._hang
-        was, self._child, self._owes = self.state, None, None
-        self._move("ended")
-        cause = f"The engine {self._hang or ending}"
+            child = self._child = await Child.start(
+                self._module, self._on_message, tunables if self._weights else {}, self._files
+            )
+        except (OSError, UpgradedError) as error:
+            self._refusal = error if isinstance(error, UpgradedError) else None
+            return f"could not be started ({error})", False
+        child.send(self._client.load_message())
+        self._watch_for_hang()
+        if self.state == "stopping":
+            child.kill()
+        ending = await child.wait()
+        return self._hang or ending, child.killed_from_outside
+
+    async def _recover(self, cause: str, from_outside: bool) -> None:
+        """Tell the client what the end of a child means for its work, then wait out the backoff."""
+        was, self._child, self._running, self.frozen = self.state, None, False, False
+        if was == "stopping":
+            self.state = "sleeping"
+            if self._hang:
+                log.error("%s while it was unloading, and was killed.", cause)
+            return
+        self.state, self.restarts = "restarting", self.restarts + 1
         if was == "ready":
             log.error("%s. Restarting it.", cause)
-            self._loss = f"{cause}. It is being restarted."
-            self._client.on_lost(f"{cause}.", from_outside=killed)
-        elif was != "stopping":
+            self._loss, culprit = f"{cause}. It is being restarted.", self._blame(from_outside)
+            if culprit or time.monotonic() - self._ready_s > _LONGEST_BACKOFF_S:
+                self._backoff_s = _FIRST_BACKOFF_S  # the fault is explained, or is no repeat
+            self._client.on_lost(f"{cause}.", culprit)
+        elif not self._skip_backoff.is_set():  # a load that began before `retry` does not count
             self._failed_loads += 1
-            # What ended the last worker may not have passed yet, and a load can be killed like any step.
-            if self._failed_loads >= _LOAD_ATTEMPTS or not (self._loss or killed):
-                self._give_up(
-                    refusals[0] if refusals else HomeserveError(f"{cause} while loading the model.")
-                )
+            # What ended the last child may not have passed yet, and a load can be killed like any step.
+            passing = (self._loss or from_outside) and not isinstance(self._refusal, UpgradedError)
+            if self._failed_loads >= _LOAD_ATTEMPTS or not passing:
+                self._give_up(self._refusal or ChildError(f"{cause} while loading."))
+        longest_s = _LONGEST_DEVICE_BACKOFF_S if isinstance(self.failure, NoGpuError) else _LONGEST_BACKOFF_S
+        wait_s = min(self._backoff_s, longest_s)
+        try:
+            await asyncio.wait_for(self._skip_backoff.wait(), wait_s)
+        except TimeoutError:
+            self._backoff_s = 2 * wait_s
 
-    def _on_loaded(self, loaded: Loaded) -> None:
-        if "loaded" in TRANSITIONS[self.state]:
-            self._move("loaded")
-            self.loaded, self.failure, self._loss, self._owes = loaded, None, "", None
-            self._failed_loads, self.frozen = 0, False
-            self._settled.set()
-            self._client.on_ready()
+    def _blame(self, from_outside: bool) -> Any:
+        """Give each suspect a strike. Return one that was computed alone and has had its last, or None.
+
+        Strikes are forgotten once a request has got `PROBATION_TOKENS` further. After a kill from outside one
+        token is enough, which still catches the request that runs the box out of memory.
+        """
+        suspects = self._client.suspects()
+        for request, tokens in suspects.items():
+            strikes, forgotten_at = self._strikes.get(request, (0, 0))
+            strikes = strikes + 1 if tokens < forgotten_at else 1
+            self._strikes[request] = strikes, tokens + (1 if from_outside else PROBATION_TOKENS)
+            if strikes >= MOST_STRIKES and len(suspects) == 1:
+                return request
+        return None
 
     def _give_up(self, failure: HomeserveError) -> None:
-        if self._settled.is_set() and str(failure) != str(self.failure):
+        if not self._first_load and str(failure) != str(self.failure):  # `wait_ready` raises the first
             log.error("%s", failure)
-        self.failure = failure
+        self.failure, self._first_load = failure, False
         self._settled.set()
         self._client.on_load_failure(failure)
 
-    def _move(self, event: Event) -> None:
-        self.state = TRANSITIONS[self.state][event]
+    def _on_message(self, message: object) -> None:
+        self._silent_s = 0.0
+        if self._ready_s:
+            if self._client.on_message(message):
+                self._backoff_s = _FIRST_BACKOFF_S
+            self._watch_for_hang()
+        elif isinstance(message := upgrade_error() or message, HomeserveError):  # the handshake
+            self._refusal = message
+            if self._child:
+                self._child.kill()
+        elif self.state != "stopping":
+            self.state, self.loaded, self.failure, self._loss = "ready", message, None, ""
+            self._failed_loads, self._first_load, self._ready_s = 0, False, time.monotonic()
+            self._settled.set()
+            self._client.on_ready()
 
-    def _lateness(self) -> float:
-        return (time.monotonic() - self._owes[0]) / self._owes[1] if self._owes else 0.0
+    def _watch_for_hang(self) -> None:
+        self._hang_timer = self._hang_timer or asyncio.get_running_loop().call_later(_TICK_S, self._tick)
 
-
-def _huge_pages() -> dict[str, str]:
-    """Have malloc ask for huge pages: a CPU step walks all the weights, and so misses fewer addresses."""
-    return {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")}
+    def _tick(self) -> None:
+        """Kill a child that has been silent past its deadline. The timer stops while the child is idle."""
+        self._hang_timer = None
+        if not self._child or (self.state == "ready" and not self._client.awaits_answer()):
+            self._silent_s = 0.0
+            return
+        self._silent_s += 0 if self.frozen else _TICK_S
+        load_s = _LOAD_WEIGHTS_S if self._weights else _LOAD_S
+        deadline_s = load_s if self.state in ("loading", "waking") else self._client.deadline_s()
+        if self._silent_s > deadline_s:
+            self._hang = f"made no progress (no answer in {deadline_s:.0f} s)"
+            self._child.kill()
+        else:
+            self._watch_for_hang()

@@ -55,10 +55,6 @@ class Models:
         assert isinstance(model, ChatModel)
         return model
 
-    @property
-    def with_retired(self) -> Sequence[Model]:
-        return list(self._coordinator._models)
-
     def find(self, name: str) -> Model | None:
         """Find a model by its name or an alias, either of which may be followed by a class."""
         stem, _, suffix = (wanted := canonical(name)).rpartition(":")

@@ -172,12 +172,28 @@ def test_a_files_chunks_sent_at_once_all_succeed_and_wait_for_a_voice_command(ho
 
 
 def test_a_killed_embedder_costs_nobody_their_vectors(house, threads):
-    texts = [f"line {n} " * 40 for n in range(60)]
+    texts = [f"line {n} " * 40 for n in range(120)]
     steps = status_of(house, "search")["totals"]["steps"]
     asked = threads.submit(embed, house, texts)
-    os.kill(house.wait_for(lambda: _pid_after(status_of(house, "search"), steps)), signal.SIGKILL)
+    for _ in range(2):
+        pid = house.wait_for(lambda steps=steps: _pid_after(status_of(house, "search"), steps))
+        os.kill(pid, signal.SIGKILL)
+        house.wait_for(lambda pid=pid: status_of(house, "search")["worker_pid"] != pid)
+        steps = status_of(house, "search")["totals"]["steps"]
     assert min((asked.result()[-5:] * embed(house, texts[-5:])).sum(axis=1)) > 0.999
-    assert status_of(house, "search")["totals"]["restarts"] == 1
+    assert status_of(house, "search")["totals"]["restarts"] == 2
+
+
+def test_a_hung_embedder_is_replaced(house):
+    expected, hung = embed(house, TEXTS[:1]), status_of(house, "search")["worker_pid"]
+    house.write_config({"supervision": {"hang_s": 1}})
+    house.reload()
+    os.kill(hung, signal.SIGSTOP)
+    assert embed(house, TEXTS[:1]) == pytest.approx(expected, abs=1e-4)
+    assert not psutil.pid_exists(hung) and house.http.get("/health").is_success
+    house.wait_for_log("The embedder made no progress")
+    house.write_config({"supervision": {"hang_s": 30}})
+    house.reload()
 
 
 def _pid_after(status, steps):

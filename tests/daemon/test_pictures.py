@@ -154,6 +154,18 @@ def test_a_stuck_encoder_holds_up_neither_words_nor_known_pictures_and_its_death
     assert waiting.result()["choices"]
 
 
+def test_a_hung_encoder_is_replaced(seer, threads):
+    ask(seer, asking_about("Look", saved(noise(7))))
+    (encoder := child(seer, "vision.encoder")).suspend()
+    waiting = threads.submit(ask, seer, asking_about("Look", saved(noise(8))))
+    seer.write_config({"supervision": {"hang_s": 0.1}})
+    seer.reload()
+    seer.wait_for_log("The encoder made no progress")
+    seer.write_config({"supervision": {"hang_s": 30}})
+    seer.reload()
+    assert waiting.result()["choices"] and not encoder.is_running() and seer.http.get("/health").is_success
+
+
 def test_unloading_frees_the_encoder_and_a_picture_wakes_it(seer):
     assert seer.run("unload", "seer").returncode == 0
     seer.wait_for(lambda: not child(seer, "vision.encoder"))

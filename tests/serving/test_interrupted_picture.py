@@ -32,7 +32,7 @@ async def test_a_picture_that_an_unload_interrupted_is_protected_while_it_is_red
                 model.sleep()
 
     async def load_only_once_asked():
-        while not encoder.asked:
+        while not encoder.awaits_answer():
             await asyncio.sleep(0.01)
         encoder.on_ready, model.vision.wake = unload_the_first_time, wake
         wake()

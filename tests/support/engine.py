@@ -54,7 +54,7 @@ async def running_engine(
     engine = DirectEngine(
         ModelFile.read(model), params or EngineParams(**sizes | changes), Settings(**settings or {}), worker
     )
-    engine.start()
+    engine.worker.wake()
     try:
         if wait:
             await engine.worker.wait_ready()

@@ -1,12 +1,13 @@
-"""An embedder or a reranker, as the daemon sees it: many requests' inputs, sent to its child in batches."""
+"""The daemon's side of an embedder or a reranker. It sends many requests' inputs to its child in batches."""
 
 import time
-from collections import Counter, deque
+from collections import deque
 
 from homeserve.config.settings import Settings
 from homeserve.kinds.embedding.protocol import Computed, LoadEmbedder, Output
 from homeserve.kinds.embedding.queue import EmbeddingQueue, EmbeddingTask, Item
-from homeserve.process.supervisor import WorkerProcess
+from homeserve.kinds.request import OpenRequest
+from homeserve.process.supervisor import Supervisor
 from homeserve.values.errors import HomeserveError, RequestError, unavailable
 from homeserve.values.jobs import FinishReason
 from homeserve.values.status import EngineTotals
@@ -16,7 +17,6 @@ _BATCHES_IN_FLIGHT = 2  # so that the child never waits for the daemon
 _BATCH_AIM_S = 0.1  # a search waits for the batches in flight
 _BATCH_RANGE_CHARACTERS = (1024, 256 * 1024)
 _TOKENS_PER_HANG = 512  # a long input cannot be split, so it gets `hang_s` for each so many tokens
-_MOST_STRIKES = 2
 
 
 class EmbeddingEngine:
@@ -24,14 +24,13 @@ class EmbeddingEngine:
         self, load: LoadEmbedder, width: int, settings: Settings, module: str = EMBEDDER_MODULE
     ) -> None:
         self.params = load.params
-        self.settings = settings
-        self.worker = WorkerProcess(module, self)
+        self._settings = settings
+        self.worker = Supervisor("embedder", module, self)
         self.queue = EmbeddingQueue(vector_bytes=4 * width)
         self._load = load
         self._in_flight: deque[list[Item]] = deque()
         self._again: deque[list[Item]] = deque()
         """Batches that a lost child left unanswered."""
-        self._strikes: Counter[Item] = Counter()
         self._batch_characters = _BATCH_RANGE_CHARACTERS[0]
         self._totals = EngineTotals()
 
@@ -44,7 +43,7 @@ class EmbeddingEngine:
         return len({item.task for batch in self._in_flight for item in batch if item.task in self.queue})
 
     def submit(self, task: EmbeddingTask) -> None:
-        """Raises RequestError. Otherwise its generation ends once it has its values, unless it is dropped."""
+        """Queue a task, or raise RequestError. Its request ends once every input has its values."""
         if self.worker.failure:
             raise unavailable(str(self.worker.failure), "engine_unavailable")
         self.queue.add(task)
@@ -56,12 +55,15 @@ class EmbeddingEngine:
 
     def hold(self, held: bool) -> None:
         """Stop computing, or go on. A pass may take seconds and cannot be split, so the child is frozen."""
-        if self.worker.freeze(held):
-            self._set_deadline()
+        self.worker.freeze(held)
         self.feed()
 
+    def reconfigure(self, settings: Settings) -> None:
+        self._settings = settings
+        self.worker.retry()
+
     def feed(self) -> None:
-        """Give the child what waits, unless it is held or has enough."""
+        """Send the child the inputs that wait, unless it is frozen or has enough batches."""
         while (
             self.worker.state == "ready"
             and not self.worker.frozen
@@ -74,25 +76,33 @@ class EmbeddingEngine:
                     item.task.open_request.start(0, 0, time.monotonic())
             self._in_flight.append(batch)
             self.worker.send([item.input for item in batch])
-            self._set_deadline(renew=False)
 
     async def close(self) -> None:
         for task in self.queue:
             self.drop(task, unavailable("The server shut down before this was done.", "shutting_down"))
         await self.worker.close()
 
-    # What its WorkerProcess calls.
+    # The supervisor's `Client`.
 
     def load_message(self) -> LoadEmbedder:
         return self._load
+
+    def awaits_answer(self) -> bool:
+        return bool(self._in_flight)
+
+    def deadline_s(self) -> float:
+        return self._settings.supervision.hang_s * max(1, self.params.context_tokens / _TOKENS_PER_HANG)
+
+    def suspects(self) -> dict[OpenRequest, int]:
+        requests = (item.task.open_request for item in self._in_flight[0]) if self._in_flight else ()
+        return {request: request.prompt_tokens for request in requests}
 
     def on_ready(self) -> None:
         self._again += self._in_flight
         self._in_flight.clear()  # the next `hold` starts it, once it has the device
 
-    def on_message(self, computed: Computed) -> None:
+    def on_message(self, computed: Computed) -> bool:
         batch = self._in_flight.popleft()
-        self.worker.made_progress()
         self._totals.steps += 1
         self._totals.busy_s += computed.duration_s
         self._resize_batches(batch, computed.duration_s)
@@ -100,18 +110,16 @@ class EmbeddingEngine:
             self._totals.prompt_tokens += output.tokens
             if item.task in self.queue:
                 self._deliver(item, output)
-        self._set_deadline()
         self.feed()
+        return True
 
-    def on_lost(self, cause: str, *, from_outside: bool) -> None:
-        """The inputs of the fatal batch are tried one by one, so only a culprit's request ever fails."""
-        suspects = self._in_flight.popleft() if self._in_flight else []
-        self._again.extendleft([item] for item in suspects)
-        if len(suspects) == 1:
-            self._strikes.update(suspects)
-            if self._strikes[item := suspects[0]] >= _MOST_STRIKES:
-                message = f"{cause} Input {item.position} has done that again, so it is not tried any more."
-                self.drop(item.task, unavailable(message, "engine_failed"))
+    def on_lost(self, cause: str, culprit: OpenRequest | None) -> None:
+        """Try the inputs of the fatal batch again one by one, so that only the one at fault is blamed."""
+        batch = self._in_flight.popleft() if self._in_flight else []
+        self._again.extendleft([item] for item in batch)
+        if culprit:
+            message = f"{cause} Input {batch[0].position} has done that again, so it is not tried any more."
+            self.drop(batch[0].task, unavailable(message, "engine_failed"))
 
     def on_load_failure(self, failure: HomeserveError) -> None:
         for task in self.queue:
@@ -145,14 +153,6 @@ class EmbeddingEngine:
         elif sum(item.characters for item in batch) >= self._batch_characters:
             self._batch_characters = min(self._batch_characters * 4 // 3, most)
 
-    def _set_deadline(self, *, renew: bool = True) -> None:
-        patience_s = self.settings.supervision.hang_s * max(1, self.params.context_tokens / _TOKENS_PER_HANG)
-        self.worker.set_deadline(
-            patience_s if self._in_flight and not self.worker.frozen else None, renew=renew
-        )
-
     def _end(self, task: EmbeddingTask, outcome: FinishReason | RequestError) -> None:
         self.queue.remove(task)
-        for item in [item for item in self._strikes if item.task is task]:
-            del self._strikes[item]
         task.open_request.end(outcome)

@@ -52,7 +52,7 @@ class EmbeddingModel(Model):
 
     def reconfigure(self, spec: ModelSpec) -> None:
         super().reconfigure(spec)
-        self.engine.settings = self.settings
+        self.engine.reconfigure(self.settings)
 
     def _activity(self) -> tuple[bool, bool]:
         return self.engine.running > 0, False

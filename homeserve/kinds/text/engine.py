@@ -1,6 +1,5 @@
-"""One model's engine, as the daemon sees it: the requests it has taken on, carried from worker to worker."""
+"""The daemon's side of a chat model's worker. It holds the open requests, so that they outlive a worker."""
 
-import asyncio
 import logging
 import os
 import secrets
@@ -13,7 +12,7 @@ from homeserve.kinds.text.protocol import Cancel, Hold, Load, Report, Sleep, Sle
 from homeserve.kinds.text.statistics import Statistics
 from homeserve.models.model_file import ModelFile
 from homeserve.process.memory_file import memory_file
-from homeserve.process.supervisor import WorkerProcess
+from homeserve.process.supervisor import Supervisor
 from homeserve.scheduler.plan import Advanced, Failed, Finished, Paused, Queued, Started
 from homeserve.scheduler.policy import Policy
 from homeserve.values.engine import EngineParams
@@ -24,7 +23,6 @@ from homeserve.values.status import EngineStatus
 log = logging.getLogger(__name__)
 
 WORKER_MODULE = "homeserve.kinds.text.worker"
-_TICK_S = 0.25
 _SLOW_STEP_FACTOR = 10  # a step that is expected to be long may take this many times as long
 
 
@@ -40,15 +38,16 @@ class Engine:
         self.params = params
         self._store_file = memory_file("homeserve-host-cache")
         self._slept: Slept | None = None
-        self.worker = WorkerProcess(worker_module, self, [self._store_file, *[rows_file] * (rows_file >= 0)])
+        files = [file for file in (self._store_file, rows_file) if file >= 0]
+        self.worker = Supervisor("engine", worker_module, self, files)
         self._rows_file = rows_file
         self._model = model
         self._settings = settings
         self._open: dict[str, OpenRequest] = {}
         self._in_step: list[str] = []
+        self._expected_step_s = 0.0
         self._held = False
         self._statistics = Statistics(params)
-        self._clock: asyncio.Task[None] | None = None
 
     @property
     def open_requests(self) -> Collection[OpenRequest]:
@@ -58,26 +57,22 @@ class Engine:
     def stepping(self) -> bool:
         return bool(self._in_step) and self.worker.state == "ready"
 
-    def start(self, *, asleep: bool = False) -> None:
-        (self.worker.sleep if asleep else self.worker.wake)()
-        self._clock = asyncio.create_task(self._watch_clock())
-
     def submit(self, request: OpenRequest, job: Job) -> None:
-        """Raises RequestError. Otherwise the generation is fed until it ends, or is handed to `drop`."""
+        """Take on a request, or raise RequestError. This does not wake a sleeping worker."""
         if self.worker.failure:
             raise unavailable(str(self.worker.failure), "engine_unavailable")
-        request.job, request.stage = self._settled(job), "engine"
+        request.job, request.stage = self._complete(job), "engine"
         self._open[request.id] = request
         self._hand_over(request)
 
     def drop(self, request: OpenRequest, error: RequestError | None = None) -> None:
-        """End it if it is still going. What it computed stays warm."""
+        """End a request if it is still open. What was computed for it stays in the cache."""
         if request.id in self._open:
             self._end(request, error or RequestError("The request was closed.", 499, "cancelled"))
             self.worker.send(Cancel(request.id))
 
     def hold(self, held: bool) -> None:
-        """Take no more steps after the present one, or go on."""
+        """Have the worker stop after its present step, or let it go on."""
         if held != self._held:
             self._held = held
             self.worker.send(Hold(held))
@@ -92,6 +87,7 @@ class Engine:
     def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
         self.worker.send(Policy.of(settings))
+        self.worker.retry()
 
     def status(self) -> EngineStatus:
         params, worker = self.params, self.worker
@@ -119,12 +115,10 @@ class Engine:
 
     async def close(self) -> None:
         self._drop_all(unavailable("The server shut down before this reply was complete.", "shutting_down"))
-        if self._clock:
-            self._clock.cancel()
         await self.worker.close()
         os.close(self._store_file)
 
-    # What its WorkerProcess calls.
+    # The supervisor's `Client`.
 
     def load_message(self) -> Load:
         if not self._slept:
@@ -138,22 +132,30 @@ class Engine:
             self._rows_file,
         )
 
+    def awaits_answer(self) -> bool:
+        return bool(self._open or self._in_step)
+
+    def deadline_s(self) -> float:
+        return max(self._settings.supervision.hang_s, _SLOW_STEP_FACTOR * self._expected_step_s)
+
+    def suspects(self) -> dict[OpenRequest, int]:
+        return {request: len(request.reply) for request in self._open.values() if request.id in self._in_step}
+
     def on_ready(self) -> None:
+        self._in_step, self._expected_step_s = [], 0.0
         self._slept = None  # the store is this worker's to change now
         self.worker.send(Policy.of(self._settings))
         self.worker.send(Hold(self._held))
         for request in self._open.values():
             self._hand_over(request)
 
-    def on_message(self, message: Report | Slept) -> None:
-        if isinstance(message, Slept):
-            self._slept = message
-            self._statistics.forget_usage(sum(entry.size_bytes for entry in message.entries))
-        else:
-            self._on_report(message)
-
-    def _on_report(self, report: Report) -> None:
+    def on_message(self, report: Report | Slept) -> bool:
+        if isinstance(report, Slept):
+            self._slept = report
+            self._statistics.forget_usage(sum(entry.size_bytes for entry in report.entries))
+            return False
         self._statistics.record(report, self._open)
+        made_tokens = False
         for change in report.changes:
             if not (request := self._open.get(change.request_id)):
                 continue  # it has been dropped meanwhile
@@ -161,7 +163,7 @@ class Engine:
                 case Advanced():
                     request.advance(change, report.at_s)
                     if change.tokens:
-                        self.worker.made_progress()
+                        made_tokens = True
                 case Queued():
                     request.acknowledged = True
                 case Started(_, slot, cached_tokens):
@@ -173,22 +175,20 @@ class Engine:
                 case Failed(_, cause):
                     message = f"The reply cannot go on: {cause}. Loosen its format or its sampling settings."
                     self._end(request, RequestError(message, 400, "sampling_failed"))
-        self._in_step = report.next_requests
-        patience_s = max(self._settings.supervision.hang_s, _SLOW_STEP_FACTOR * report.expected_s)
-        self.worker.set_deadline(patience_s if self._open or self._in_step else None)
+        self._in_step, self._expected_step_s = report.next_requests, report.expected_s
+        return made_tokens
 
-    def on_lost(self, cause: str, *, from_outside: bool) -> None:
-        """Every request goes on in the next worker, except one that has brought down several.
+    def on_lost(self, cause: str, culprit: OpenRequest | None) -> None:
+        """Keep every request but the culprit for the next worker.
 
-        Those in the fatal step, and those on their way in, are suspects, and the next worker runs each
-        alone. So a request is only ever failed for a step that held nobody else.
+        That worker runs those in the fatal step, and those that were on their way in, each in steps of its
+        own. So if one of them crashes it again, that one alone is blamed.
         """
         self._statistics.forget_usage()
-        in_step, self._in_step = self._in_step, []
         for request in list(self._open.values()):
-            if request.id in in_step or not request.acknowledged:
+            if request.id in self._in_step or not request.acknowledged:
                 request.suspect()
-            if request.id in in_step and request.strike(from_outside=from_outside) and len(in_step) == 1:
+            if request is culprit:
                 message = f"{cause} This request has done that several times, so it is not tried again."
                 self._end(request, unavailable(message, "engine_failed"))
             elif request.slot is not None:
@@ -197,8 +197,8 @@ class Engine:
     def on_load_failure(self, failure: HomeserveError) -> None:
         self._drop_all(unavailable(str(failure), "engine_unavailable"))
 
-    def _settled(self, job: Job) -> Job:
-        """With its reply capped, and a seed that every worker will draw from alike."""
+    def _complete(self, job: Job) -> Job:
+        """Check a job's prompt, cap its reply, and fix its seed so that every worker samples alike."""
         if not job.prompt.tokens:
             raise RequestError("The prompt is empty. Send at least one character.", param="prompt")
         if len(job.prompt.tokens) >= self.params.context_tokens:
@@ -218,12 +218,6 @@ class Engine:
     def _hand_over(self, request: OpenRequest) -> None:
         request.acknowledged = False
         self.worker.send(request.remaining_job())
-        self.worker.set_deadline(self._settings.supervision.hang_s, renew=False)
-
-    async def _watch_clock(self) -> None:
-        while True:
-            await asyncio.sleep(_TICK_S)
-            self.worker.kill_if_hung()
 
     def _end(self, request: OpenRequest, outcome: FinishReason | RequestError) -> None:
         del self._open[request.id]

@@ -48,7 +48,10 @@ class ChatModel(Model):
     def __init__(self, spec: ModelSpec, worker_module: str = WORKER_MODULE) -> None:
         super().__init__(spec)
         params = spec.sized.plan.params
-        self.vision = spec.projector and VisionPipeline(spec.file, spec.projector, params, self._changed)
+        hang_s = self.settings.supervision.hang_s
+        self.vision = spec.projector and VisionPipeline(
+            spec.file, spec.projector, params, hang_s, self._changed
+        )
         rows_file = self.vision.store.file if self.vision else -1
         self.engine = Engine(spec.file, params, self.settings, worker_module, rows_file)
         self.worker = self.engine.worker
@@ -60,7 +63,7 @@ class ChatModel(Model):
 
     @property
     def serving(self) -> bool:
-        return self._traits is not None and self.engine.worker.serving
+        return self._traits is not None and self.engine.worker.serving and not self._tokenizer.failure
 
     @property
     def state(self) -> EngineState:
@@ -69,7 +72,9 @@ class ChatModel(Model):
 
     @property
     def detail(self) -> str:
-        return super().detail or ("" if self.serving else "Reading the model's vocabulary.")
+        return super().detail or (
+            "" if self.serving else str(self._tokenizer.failure or "Reading the model's vocabulary.")
+        )
 
     @property
     def traits(self) -> ModelTraits:
@@ -79,7 +84,7 @@ class ChatModel(Model):
         return self._traits
 
     async def open(self) -> None:
-        self.engine.start(asleep=True)
+        self.worker.sleep()
         await self._read_traits()
 
     async def start(self) -> None:
@@ -87,7 +92,6 @@ class ChatModel(Model):
 
         A model that cannot be loaded raises HomeserveError; a GPU is waited for.
         """
-        self.engine.start()
         self.wake()
         try:
             await self._read_traits()
@@ -179,6 +183,8 @@ class ChatModel(Model):
     def reconfigure(self, spec: ModelSpec) -> None:
         super().reconfigure(spec)
         self.engine.reconfigure(self.settings)
+        if self.vision:
+            self.vision.encoder.reconfigure(self.settings.supervision.hang_s)
 
     def engine_status(self) -> EngineStatus:
         status = self.engine.status()

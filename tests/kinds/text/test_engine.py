@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import psutil
 import pytest
 from llguidance import LLMatcher
 
-from homeserve.kinds.request import MOST_STRIKES
+from homeserve.config.settings import Settings
+from homeserve.process.child import Child
+from homeserve.process.supervisor import MOST_STRIKES, PROBATION_TOKENS
 from homeserve.values.errors import HomeserveError, NoGpuError, RequestError
 from homeserve.values.jobs import Sampling
 from tests.support.engine import in_event_loop, job, read_all, running_engine, solo, until, words
@@ -70,14 +73,15 @@ async def test_only_the_request_that_kills_workers_fails(faulty, poison):
         assert faulty.loads() <= 5
 
 
+@pytest.mark.parametrize(("ending", "between"), [(signal.SIGKILL, 1), (signal.SIGABRT, PROBATION_TOKENS)])
 @in_event_loop
-async def test_a_lone_reply_outlasts_any_number_of_kills_from_outside(faulty):
+async def test_a_lone_reply_outlasts_any_number_of_unrelated_crashes(faulty, ending, between):
     async with faulty({"step_s": 0.01}) as engine:
         request = engine.run(job(words(20, 1), reply=1000, sampling=Sampling(ignore_eos=True)))
         for _ in range(MOST_STRIKES + 1):
             said = len(request.reply)
-            await until(lambda said=said: len(request.reply) > said + 1 and engine.worker.serving)
-            os.kill(engine.worker.pid, signal.SIGKILL)
+            await until(lambda said=said: len(request.reply) > said + between and engine.worker.serving)
+            os.kill(engine.worker.pid, ending)
             await until(lambda: not engine.worker.serving)
         await until(lambda: request.phase == "decode")
         reply = [token.id for token in request.reply]
@@ -93,6 +97,29 @@ async def test_a_hang_is_noticed_after_its_client_has_left(faulty):
         await until(lambda: request.phase == "prefill")
         engine.drop(request)
         await until(lambda: engine.status().totals.restarts == 1)
+
+
+@in_event_loop
+async def test_a_worker_that_hangs_while_unloading_gets_the_usual_deadline(faulty, caplog):
+    async with faulty({}, settings={"supervision": {"hang_s": 1}}) as engine:
+        os.kill(engine.worker.pid, signal.SIGSTOP)
+        engine.sleep()
+        await until(lambda: engine.worker.state == "sleeping")
+        assert "(no answer in 1 s) while it was unloading" in caplog.text
+
+
+@in_event_loop
+async def test_a_reload_ends_the_backoff_once_the_file_is_back(tiny_dense, tmp_path):
+    shutil.copy(tiny_dense, model := tmp_path / "model.gguf")
+    async with running_engine(model) as engine:
+        os.truncate(model, 1000)
+        os.kill(engine.worker.pid, signal.SIGKILL)
+        await until(lambda: engine.worker.failure)
+        with pytest.raises(RequestError, match="has changed"):
+            engine.run(job(words(20, 1)))
+        shutil.copy(tiny_dense, model)
+        engine.reconfigure(Settings())
+        assert await read_all(engine.run(job(words(20, 1))))
 
 
 @in_event_loop
@@ -121,7 +148,7 @@ async def test_a_gpu_that_disappears_is_reported_with_a_remedy(faulty, tmp_path)
         (tmp_path / "script.json").write_text(json.dumps({"no_gpu": True}))
         await failure_of(engine.run(job(words(20, 1))))
         await until(lambda: "device: cpu" in engine.worker.detail)
-        assert not engine.worker.serving and engine.worker.responsive
+        assert not engine.worker.serving and not Child.describe_stuck()
 
 
 @in_event_loop

@@ -83,7 +83,7 @@ async def test_a_crash_fails_only_the_request_that_caused_it(tiny_dense):
 
 @on_a_loop
 async def test_a_hang_is_ended_and_those_behind_it_are_served(tiny_dense):
-    async with started(tiny_dense, child_module=FAULTY, deadline_s=2) as tokenizer:
+    async with started(tiny_dense, child_module=FAULTY, deadline_s=4) as tokenizer:
         (hung,) = quick_children()
         error, after = await asyncio.gather(refusal(tokenizer, RawRequest("HANG")), text_of(tokenizer, HELLO))
         assert ("no answer in 2 s" in error.message, after) == (True, "user:hiassistant:")

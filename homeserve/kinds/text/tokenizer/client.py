@@ -50,10 +50,10 @@ class Tokenizer:
         self._path = model.path
         override = (template_path, _read_template(template_path)) if template_path else None
         load = LoadVocabulary(model, context_tokens, override)
-        quick = ExecutorSpec(child_module, "tokenizer", "Reading this prompt", (deadline_s / 8, deadline_s))
-        grammars = replace(quick, task="Compiling this schema", deadlines_s=(deadline_s / 2, deadline_s))
-        self._quick = SubprocessExecutor(replace(quick, gives_way=False), load)
-        self._slow = SubprocessExecutor(replace(quick, deadlines_s=(deadline_s, 2 * deadline_s)), load)
+        quick = ExecutorSpec(child_module, "tokenizer", "Reading this prompt", deadline_s / 8)
+        grammars = replace(quick, task="Compiling this schema", deadline_s=deadline_s / 4)
+        self._quick = SubprocessExecutor(replace(quick, low_priority=False), load)
+        self._slow = SubprocessExecutor(replace(quick, deadline_s=deadline_s / 2), load)
         self._spare = SubprocessExecutor(replace(grammars, idle_s=idle_s), load)
 
     @property
@@ -61,13 +61,18 @@ class Tokenizer:
         """Whether a quick request is being prepared, which takes milliseconds."""
         return bool(self._quick.semaphore)
 
+    @property
+    def failure(self) -> HomeserveError | None:
+        """Why one of the two standing children cannot be loaded, if that is so."""
+        return self._quick.worker.failure or self._slow.worker.failure
+
     async def start(self) -> ModelTraits:
-        """Raises HomeserveError if the model's vocabulary or the template is unusable."""
+        """Start the two standing children. Raises HomeserveError for a bad vocabulary or template."""
         try:
             traits: Sequence[ModelTraits] = await asyncio.gather(self._quick.start(), self._slow.start())
         except ChildError as error:
             raise HomeserveError(
-                f"Reading the vocabulary and chat template of {self._path} failed: the tokenizer {error}. "
+                f"Reading the vocabulary and chat template of {self._path} failed. {error} "
                 "Download the file again, choose another model or set `chat_template`."
             ) from None
         return traits[0]
@@ -75,29 +80,27 @@ class Tokenizer:
     async def prepare(
         self, request: TextRequest, ticket: Ticket | None = None, *, urgent: bool = False
     ) -> Prepared:
-        """The claim's size is that of the request as it arrived. Raises RequestError."""
+        """Render and tokenize a request, and check its grammar. The ticket's size is that of its body."""
         ticket = ticket or Ticket()
-        prepared: Prepared = await self._executor_for(request, ticket, urgent).ask(request, replace(ticket))
+        prepared: Prepared = await self._executor_for(request, ticket, urgent).ask(request, ticket)
         if grammar := prepared.grammar:
             small = len(grammar) <= QUICK_GRAMMAR_CHARACTERS
             executor = self._quick if urgent and small else self._executor_for_schemas(small)
             reply = prepared.reply_format
-            await executor.ask(CheckGrammar(grammar, reply.schema, reply.tools), replace(ticket))
+            await executor.ask(CheckGrammar(grammar, reply.schema, reply.tools), ticket)
         return prepared
 
     async def validate(self, values: Sequence[StrictValue], ticket: Ticket) -> None:
-        """Raises RequestError if a reply breaks a strict schema, whose patterns may take long to run."""
+        """Check a reply against its strict schemas, or raise RequestError. Their patterns may run long."""
         await self._executor_for_schemas(small=True).ask(ValidateReply(values), ticket)
 
     async def count(self, request: ChatRequest, ticket: Ticket) -> int:
-        """The prompt's tokens, whether or not they fit. Raises RequestError."""
-        tokens: int = await self._executor_for(request, ticket, False).ask(
-            CountTokens(request), replace(ticket)
-        )
+        """Count the prompt's tokens, whether or not they fit the context. Raises RequestError."""
+        tokens: int = await self._executor_for(request, ticket, False).ask(CountTokens(request), ticket)
         return tokens
 
     async def next_turn(self, chat: AnsweredChat) -> NextTurn:
-        """Nobody waits for this, so it goes last, in the child for long prompts. Raises RequestError."""
+        """Tokenize the start of a chat's next prompt. Nobody waits for it, so it has the lowest priority."""
         next_turn: NextTurn = await self._slow.ask(chat, Ticket(priority=sys.maxsize))
         return next_turn
 

@@ -26,9 +26,7 @@ from homeserve.values.pictures import Block
 T = TypeVar("T")
 
 MOST_PICTURES = 64
-_READER = ExecutorSpec(
-    "homeserve.kinds.text.vision.reader", "reader", "Decoding a picture", (20, 40), idle_s=300
-)
+_READER = ExecutorSpec("homeserve.kinds.text.vision.reader", "reader", "Decoding a picture", 10, idle_s=300)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +38,19 @@ class Measured:
 
 class VisionPipeline:
     def __init__(
-        self, model: ModelFile, projector: ModelFile, params: EngineParams, on_change: Callable[[], None]
+        self,
+        model: ModelFile,
+        projector: ModelFile,
+        params: EngineParams,
+        hang_s: float,
+        on_change: Callable[[], None],
     ) -> None:
         vision = params.vision
         assert vision
         self.store = PictureStore(vision)
-        self.encoder = PictureEncoder(LoadEncoder(model, projector, vision, params.threads, self.store.file))
+        self.encoder = PictureEncoder(
+            LoadEncoder(model, projector, vision, params.threads, self.store.file), hang_s
+        )
         self._picture_tokens, self._step_tokens = vision.picture_tokens, params.step_tokens
         self._reader = SubprocessExecutor(_READER)
         self._semaphore = PrioritySemaphore()
@@ -66,7 +71,7 @@ class VisionPipeline:
 
     @property
     def encoding(self) -> bool:
-        return self.encoder.asked and self.encoder.worker.state == "ready"
+        return self.encoder.awaits_answer() and self.encoder.worker.state == "ready"
 
     def wake(self) -> None:
         self._awake = True
