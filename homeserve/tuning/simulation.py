@@ -145,7 +145,7 @@ class SimulatedServer:
         texts: dict[object, int] = {}
         for system in {self._system(shape, texts) for shape in shapes if shape.shared_tokens}:
             prompt = Prompt((*system, 0), branch_points=(len(system),))
-            scheduler.submit(Job("", prompt, _OWNER, max_tokens=1))
+            scheduler.submit(Job("warm-up", prompt, _OWNER, max_tokens=1))
             while scheduler.waiting or scheduler.running:
                 step()
         scheduler.take_changes()
