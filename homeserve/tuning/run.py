@@ -266,8 +266,11 @@ class Tuning:
                 serving as (server, process),
             ):
                 status = await server.status()
-                measured = await plan.load.play(
-                    server, limits.slots, settings.classes, process, self._tracker.count
+                measured = await worst_case.with_full_host_caches(
+                    server,
+                    lambda: plan.load.play(
+                        server, limits.slots, settings.classes, process, self._tracker.count
+                    ),
                 )
         except StartError as error:
             outcome = "failed" if error.lacked_memory else "inconclusive"

@@ -6,6 +6,9 @@ That a model loads proves little, since scratch memory grows as the cache fills.
 import asyncio
 import base64
 import io
+import mmap
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import httpx
@@ -13,13 +16,15 @@ from PIL import Image
 
 from homeserve.client import Endpoint
 from homeserve.config.settings import ClassSettings, Settings
+from homeserve.config.units import MIB
 from homeserve.kinds.table import KINDS
 from homeserve.loadgen.metrics import Measurement
 from homeserve.loadgen.plan import LoadPlan
+from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.loadgen.workload import WORST_CASE, load_workload
 from homeserve.sizing.cache import CELL_PADDING
-from homeserve.status import ModelStatus, parse_status
+from homeserve.status import DaemonStatus, ModelStatus, parse_status
 from homeserve.tuning.launcher import StartError
 from homeserve.tuning.result import CandidateLimits, WorstCase
 from homeserve.tuning.rules import StopRules
@@ -32,6 +37,8 @@ _ENDLESS_S = 86_400.0
 _TIMEOUT_FACTOR, _LEAST_TIMEOUT_S = 3, 300.0
 _FULL_SHARE = 0.97
 _STEP_DOWN = 0.75
+_PIECE_BYTES = 64 * MIB
+"""RAM is occupied in pieces of this size, so that the screen and Ctrl-C keep working."""
 _PICTURE_SIZES = [(2048 >> halvings, 1536 >> halvings) for halvings in range(5)]
 """Picture sizes to try, from the largest that an encoder is ever given."""
 
@@ -112,6 +119,39 @@ def with_smaller_pool(limits: CandidateLimits) -> CandidateLimits | None:
     tokens = int(limits.pool * _STEP_DOWN) // CELL_PADDING * CELL_PADDING
     least = max(_SMALLEST_POOL_TOKENS, limits.slots * _LEAST_TOKENS_PER_SLOT)
     return limits.with_pool(tokens) if tokens >= least else None
+
+
+async def with_full_host_caches(server: Server, play: Callable[[], Awaitable[Measurement]]) -> Measurement:
+    """Run `play` while this process occupies as much RAM as the host caches have yet to take.
+
+    Requests would need hours of a slow box to fill them. Raise StartError if that much RAM is not free.
+    """
+    before = await server.status()
+    if not (before and (room_bytes := _host_cache_room_bytes(before))):
+        return await play()
+    if (free_bytes := before.hardware.ram.free_bytes) is not None and free_bytes < room_bytes:
+        raise StartError(
+            f"Does not fit: the host cache may take {format_bytes(room_bytes)} more of RAM, and "
+            f"{format_bytes(free_bytes)} is free. Lower `memory.host_cache_bytes`."
+        )
+    with ExitStack() as occupied:
+        for start in range(0, room_bytes, _PIECE_BYTES):
+            size_bytes = min(_PIECE_BYTES, room_bytes - start)
+            occupied.enter_context(mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+            await asyncio.sleep(0)
+        measured = await play()
+    # What the caches took meanwhile was held twice: by them, and here.
+    left_bytes = _host_cache_room_bytes(await server.status() or before)
+    if measured.least_free_ram_bytes is not None:
+        measured.least_free_ram_bytes += room_bytes - left_bytes
+    if measured.peak_ram_bytes is not None:
+        measured.peak_ram_bytes += left_bytes
+    return measured
+
+
+def _host_cache_room_bytes(status: DaemonStatus) -> int:
+    pools = [model.pool for model in status.models if model.pool] or [status.pool]
+    return sum(pool.host_limit_bytes - pool.host_bytes for pool in pools)
 
 
 async def fill_other_models(url: str) -> None:
