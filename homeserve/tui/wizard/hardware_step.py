@@ -12,6 +12,7 @@ from homeserve.hardware import Machine, read_machine
 from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
 from homeserve.install.installed import check_installed
+from homeserve.sizing.survey import with_engine_readings
 from homeserve.threads import in_thread
 from homeserve.tui.text import meter
 from homeserve.tui.wizard.step import WizardStep
@@ -93,7 +94,7 @@ class BoxStep(WizardStep):
         self._passed = False
         verdict.show()
         machine = self._machine = await in_thread(read_machine)
-        self.query_one("#facts", Prose).show(_facts(machine))
+        self.query_one("#facts", Prose).show(_facts(await in_thread(lambda: with_engine_readings(machine))))
         problem = await in_thread(lambda: check_installed(device, machine).problem)
         lines = [marked(problem, "bad") if problem else _ready(device, machine)]
         try:

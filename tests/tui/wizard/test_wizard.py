@@ -7,10 +7,13 @@ import time
 import psutil
 
 from homeserve.config import paths
+from homeserve.config.units import GIB
 from homeserve.history.store import append_records
+from homeserve.sizing import survey
 from homeserve.tui.wizard import hardware_step, model
 from homeserve.tuning import capacity
 from homeserve.tuning.objective import ReplayOptions
+from homeserve.values.engine import Device
 from tests.support import boxes
 from tests.support.hub import running_hub
 from tests.support.records import make_record
@@ -60,6 +63,17 @@ async def test_a_card_that_the_engine_cannot_use_is_named_with_the_fix(config, m
         await owner.do("c", "enter", "enter")
         assert "▌ Qwen3.5 4B" in owner.screen
     assert setup.settings.device == "cpu"
+
+
+@asynchronous
+async def test_the_engine_reads_a_card_whose_driver_reports_no_memory(config, monkeypatch):
+    arc = boxes.card(None, name="Intel Arc B580", vendor="intel")
+    found = Device("Vulkan0", arc.name, 12 * GIB, 11 * GIB, pci_address=arc.pci_address)
+    on_machine(monkeypatch, boxes.box(arc, backends=("vulkan",)))
+    monkeypatch.setattr(survey, "read_devices", lambda placement: (found,))
+    async with running_wizard(begin(config, None)) as owner:
+        assert "11.0 GiB free of 12.0 GiB" in owner.screen
+        assert "no reading" not in owner.screen
 
 
 @asynchronous
