@@ -29,6 +29,7 @@ from homeserve.values.jobs import RequestClass
 
 ProfileName = Literal["solo", "household", "throughput", "cautious"]
 PROFILE_NAMES: tuple[ProfileName, ...] = get_args(ProfileName)
+Use = Literal["voice", "chat", "documents", "photos", "code"]
 
 MAX_SLOTS = 64
 MAX_TOKENS = 2**30  # llama.cpp counts cells in 32 bits
@@ -325,6 +326,8 @@ class _Versioned(Section):
 
 class Settings(ModelSettings, _Versioned):
     profile: Annotated[ProfileName, AnyCase] = "household"
+    uses: Annotated[tuple[Annotated[Use, AnyCase], ...], Listed] = ()
+    """What was last ticked in the wizard. Nothing else reads it."""
     batching: Annotated[Literal["continuous", "static"], AnyCase] = "continuous"
     models: dict[str, FurtherModel] = {}
     listen: Listen = Listen()

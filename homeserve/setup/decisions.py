@@ -12,7 +12,7 @@ from homeserve.config import paths
 from homeserve.config.addresses import is_loopback
 from homeserve.config.dotted import flatten
 from homeserve.config.load import LoadedConfig, load_settings
-from homeserve.config.settings import Settings
+from homeserve.config.settings import Settings, Use
 from homeserve.config.write import Draft, draft_config
 from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import OverlapStats, read_overlap_stats, recorded_workload
@@ -21,7 +21,6 @@ from homeserve.setup import uses
 from homeserve.setup.offers import experts_for_the_card, file_of
 from homeserve.setup.pinned import PinnedLimits
 from homeserve.setup.sharing import Sharing
-from homeserve.setup.uses import Use
 from homeserve.sizing.estimate import Estimate
 from homeserve.tuning.capacity import BoxCapacity, check_running_daemon
 from homeserve.tuning.objective import Objective, ReplayOptions, load_objective
@@ -282,6 +281,8 @@ class Setup:
         assert self.chosen is not None, "limits are chosen first"
         settings, chosen = self.settings, self.chosen
         changes = {"model": settings.model, "profile": settings.profile, **chosen.config_changes()}
+        if self.uses and self.uses != self.present_uses:
+            changes["uses"] = [use for use in uses.USES if use in self.uses]
         if chosen.pool == self._present.settings.limits.pool:
             changes["limits.pool"] = chosen.pool  # as it was written, even if it is a full one
         if (listen := self.sharing.listen(settings.listen)) != settings.listen:

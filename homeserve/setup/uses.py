@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
 
 from homeserve.config.load import LoadedConfig
-from homeserve.config.settings import Settings
+from homeserve.config.settings import Settings, Use
 from homeserve.loadgen.workload import Workload, load_workload
 from homeserve.models.catalog import CatalogSearchModel, read_search_catalog
 from homeserve.models.companions import choose_reference
@@ -14,8 +13,6 @@ from homeserve.models.header import SERVABLE
 from homeserve.models.locate import inspect_model
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import RequestClass
-
-Use = Literal["voice", "chat", "documents", "photos", "code"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +51,15 @@ def present_embedder(settings: Settings) -> str | None:
 
 
 def present_uses(loaded: LoadedConfig) -> frozenset[Use]:
-    """Those that cost no download and no memory, and those that the config already pays for. Blocks."""
+    """The uses to tick at first: the saved ones, or else all, but none that needs a new model. Blocks."""
     uses: set[Use] = {"voice", "chat", "code"}
     if present_embedder(loaded.settings):
         uses.add("documents")
+    if loaded.settings.uses:
+        uses.intersection_update(loaded.settings.uses)
     if can_see(loaded.settings):
         uses.add("photos")
-    return frozenset(uses)
+    return frozenset(uses or {"chat"})
 
 
 def can_see(settings: Settings) -> bool:

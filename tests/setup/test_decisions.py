@@ -92,6 +92,17 @@ def test_documents_add_an_embedder_that_apps_are_told_of(tmp_path, tiny_dense, e
     assert list(rerun.settings.models) == ["all-minilm"]
 
 
+def test_a_second_run_starts_with_the_ticks_of_the_first(tmp_path, tiny_dense):
+    setup = over(tmp_path, f"model: {tiny_dense}")
+    setup.read_household()
+    for ticks in ({"voice"}, {"chat", "code"}, {"voice", "chat", "code"}):
+        setup.set_uses(ticks)
+        Handover(setup).save(decide(setup))
+        setup = Setup(setup.path, {}, setup.options)
+        setup.read_household()
+        assert setup.present_uses == ticks
+
+
 @pytest.mark.parametrize(
     ("written", "use", "projector"), [("auto", "chat", "off"), ("off", "photos", "auto")]
 )

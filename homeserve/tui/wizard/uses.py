@@ -7,8 +7,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from homeserve.config.load import load_profile
-from homeserve.config.settings import ProfileName
-from homeserve.setup.uses import USES, Use, embedders
+from homeserve.config.settings import ProfileName, Use
+from homeserve.setup.uses import USES, embedders
 from homeserve.tui.wizard.step import WizardStep
 from homeserve.tui.wizard.widgets import Item, Menu, tickable
 from homeserve.values.text import format_bytes
