@@ -87,7 +87,7 @@ def compare_with_peak(path: Path, slots: int, context_tokens: int) -> dict[str, 
 
 
 def write_large_vocabulary(path: Path) -> Path:
-    """Qwen3 0.6B's shape, hollow, with a made-up BPE vocabulary of its real size: 151,936 tokens."""
+    """Qwen3 0.6B's shape, no weights, and a made-up BPE vocabulary of its real size: 151,936 tokens."""
     words = (
         "".join(letters)
         for length in itertools.count(1)

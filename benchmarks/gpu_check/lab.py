@@ -146,8 +146,8 @@ class Lab:
 
     async def _read_free_bytes(self, section: Section) -> int:
         """As the estimate reads it, which covers every kind of card. RAM must hold the experts."""
-        hollow = write_shape("tiny-dense", self.folder / "hollow.gguf")
-        sized = await self.estimate(section, Settings(model=str(hollow), device=self.device))
+        sparse = write_shape("tiny-dense", self.folder / "sparse.gguf")
+        sized = await self.estimate(section, Settings(model=str(sparse), device=self.device))
         free = {budget["device"]: budget["free_bytes"] or 0 for budget in sized["devices"]}
         ram_bytes = free.pop(HOST)
         return int(min(sum(free.values()), ram_bytes))

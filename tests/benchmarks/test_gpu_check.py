@@ -151,7 +151,7 @@ def test_each_cards_peak_counts_from_what_others_held():
 @pytest.mark.parametrize("card_gib", [6, 8, 12, 24])
 def test_the_chosen_model_fits_the_card_with_every_slot_full(kind, card_gib, tmp_path):
     chosen = choose_model(kind, usable_bytes(card_gib * GIB))
-    path = write_shape(SHAPES[chosen.shape] | {"block_count": chosen.layers}, tmp_path / "hollow.gguf")
+    path = write_shape(SHAPES[chosen.shape] | {"block_count": chosen.layers}, tmp_path / "sparse.gguf")
     shape = read_shape(chosen.shape, inspect_model(str(path)).header)
     card, _ = survey(Settings(), shape, vram_bytes=[card_gib * GIB]).plan(Settings()).budgets
     assert not card.short_bytes

@@ -42,7 +42,7 @@ def with_small_matrices(name):
     ],
 )
 def test_the_prediction_is_what_llama_cpp_would_allocate(shape, devices, gpu, request, tmp_path):
-    model = inspect_model(str(write_shape(with_small_matrices(shape), tmp_path / "hollow.gguf")))
+    model = inspect_model(str(write_shape(with_small_matrices(shape), tmp_path / "sparse.gguf")))
     sized = estimate(Settings(**LIMITS, **request.getfixturevalue(devices).settings(**gpu)), model)
     (real,) = dry_run(model.path, [sized.params]).allocations
     uncorrected = replace(sized.planner, _calibration=None)

@@ -45,7 +45,7 @@ async def test_experts_are_cached_on_the_device(tiny_experts, one_device, tmp_pa
 def test_the_estimate_learns_whether_llama_cpp_makes_one(one_device, tmp_path, monkeypatch):
     """With no card to pin them for, most processors have Q4_0 experts rearranged, and then there is none."""
     monkeypatch.setattr(shaped, "Q8", gguf.GGMLQuantizationType.Q4_0)
-    model = inspect_model(str(shaped.write_shape("tiny-experts", tmp_path / "hollow.gguf")))
+    model = inspect_model(str(shaped.write_shape("tiny-experts", tmp_path / "sparse.gguf")))
     sized = estimate(Settings(**one_device.settings(experts_in_ram="all", expert_cache_bytes="1GiB")), model)
     all_params = [replace(sized.params, expert_cache_bytes=size) for size in (0, GIB)]
     plain, real = dry_run(model.path, all_params).allocations

@@ -116,7 +116,7 @@ async def test_a_named_model_is_refused_or_downloaded_with_progress(config, tiny
 @asynchronous
 async def test_limits_that_cannot_fit_are_refused(config, tmp_path, monkeypatch):
     on_machine(monkeypatch, boxes.box(ram_gib=12))
-    setup = begin(config, write_shape("qwen3.5-9b", tmp_path / "hollow.gguf"), **{"limits.context": 131072})
+    setup = begin(config, write_shape("qwen3.5-9b", tmp_path / "sparse.gguf"), **{"limits.context": 131072})
     setup.options = ReplayOptions(levels=(1, 4, 64))
     async with running_wizard(setup) as owner:
         await owner.do("enter", "enter", "enter", "enter")
