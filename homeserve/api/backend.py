@@ -73,11 +73,9 @@ class Backend:
 
     @property
     def detail(self) -> str:
-        return (
-            "Shutting down."
-            if self.requests.draining
-            else Child.describe_stuck() or self.models.default.detail
-        )
+        if self.requests.draining:
+            return "Shutting down."
+        return Child.describe_stuck() or self.models.default.detail
 
     @property
     def headline(self) -> str:

@@ -20,14 +20,6 @@ log = logging.getLogger(__name__)
 State = Literal["loading", "ready", "restarting", "stopping", "sleeping", "waking"]
 """A child is `stopping` on its way to sleep, and `waking` while it loads after one."""
 
-_PUBLISHED: dict[State, EngineState] = {
-    "loading": "loading",
-    "ready": "ready",
-    "restarting": "restarting",
-    "stopping": "sleeping",
-    "sleeping": "sleeping",
-    "waking": "loading",
-}
 _ASLEEP = "Asleep. The next request loads the model."
 _DETAILS = {"loading": "Loading the model.", "stopping": _ASLEEP, "sleeping": _ASLEEP, "waking": "Waking up."}
 
@@ -102,7 +94,7 @@ class Supervisor:
 
     @property
     def published_state(self) -> EngineState:
-        return _PUBLISHED[self.state]
+        return "sleeping" if self.state == "stopping" else "loading" if self.state == "waking" else self.state
 
     @property
     def detail(self) -> str:

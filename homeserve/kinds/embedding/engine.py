@@ -99,7 +99,7 @@ class EmbeddingEngine:
 
     def on_ready(self) -> None:
         self._again += self._in_flight
-        self._in_flight.clear()  # the next `hold` starts it, once it has the device
+        self._in_flight.clear()  # `hold` sends them, once this model has the device
 
     def on_message(self, computed: Computed) -> bool:
         batch = self._in_flight.popleft()

@@ -183,6 +183,7 @@ class ChatModel(Model):
     def reconfigure(self, spec: ModelSpec) -> None:
         super().reconfigure(spec)
         self.engine.reconfigure(self.settings)
+        self._tokenizer.retry()
         if self.vision:
             self.vision.encoder.reconfigure(self.settings.supervision.hang_s)
 

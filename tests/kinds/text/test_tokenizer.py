@@ -134,7 +134,10 @@ async def test_a_child_that_dies_while_idle_fails_nobody_and_a_lost_model_is_a_5
         child.kill()
         await until(lambda: quick_children() not in ([], [child]))
         assert (await refusal(tokenizer, HELLO)).status == 503
+        assert "Put the model back" in str(tokenizer.failure)
         shutil.copy(tiny_dense, model)
+        tokenizer.retry()
+        assert tokenizer.failure is None
         assert await text_of(tokenizer, RawRequest("back")) == "back"
 
 

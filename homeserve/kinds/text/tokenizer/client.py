@@ -1,4 +1,4 @@
-"""Prepares requests in child processes, since a user's text can crash or hang a tokenizer.
+"""Prepare requests in child processes, since a user's text can crash or hang a tokenizer.
 
 There are three, so that slow work never stands in front of a voice command. Starting one takes a second or
 two, so two stand ready: one for whatever is quick or urgent, and one for long prompts and floods. The third
@@ -103,6 +103,11 @@ class Tokenizer:
         """Tokenize the start of a chat's next prompt. Nobody waits for it, so it has the lowest priority."""
         next_turn: NextTurn = await self._slow.ask(chat, Ticket(priority=sys.maxsize))
         return next_turn
+
+    def retry(self) -> None:
+        """Load a failed child again now, without waiting for its backoff."""
+        for executor in self._quick, self._slow:
+            executor.worker.retry()
 
     async def close(self) -> None:
         await asyncio.gather(self._quick.close(), self._slow.close(), self._spare.close())

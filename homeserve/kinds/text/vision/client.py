@@ -6,14 +6,8 @@ from homeserve.kinds.text.vision.protocol import LoadEncoder
 from homeserve.process.executor import ExecutorSpec, SubprocessExecutor
 from homeserve.values.errors import HomeserveError
 
-_SPEC = ExecutorSpec(
-    "homeserve.kinds.text.vision.encoder",
-    "encoder",
-    "Encoding a picture",
-    0,
-    low_priority=False,
-    weights=True,
-)
+_MODULE = "homeserve.kinds.text.vision.encoder"
+_SPEC = ExecutorSpec(_MODULE, "encoder", "Encoding a picture", 0, low_priority=False, weights=True)
 _HANG_FACTOR = 20  # a picture is one call, and a large projector on a small CPU takes minutes
 
 
