@@ -29,9 +29,9 @@ class Rights(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     default_class: RequestClass | None = None
-    """None lets each request's headers and shape decide."""
+    """The class of the key's requests. None lets each request's headers and shape decide."""
     highest_class: RequestClass | None = None
-    """None sets no ceiling."""
+    """The most urgent request class that the key may use. None allows all."""
     weight: float = Field(1.0, gt=0)
     max_concurrent: int | None = Field(None, ge=1)
     admin: bool = False

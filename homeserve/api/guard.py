@@ -18,7 +18,10 @@ _REDIRECTED_PATHS = ("/", "/v1", "/chat")
 
 
 class Guard:
-    """Checks one request. Creating it removes any key from the ASGI scope, and normalizes the path."""
+    """Checks a request's host, origin and key.
+
+    Creating it removes any key from the ASGI scope, and normalizes the path.
+    """
 
     def __init__(self, gate: Gate, scope: Scope) -> None:
         self._gate = gate

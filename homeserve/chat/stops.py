@@ -53,7 +53,7 @@ class _IndentFilter:
 
     def __init__(self, least_indent: int) -> None:
         self._least_indent = least_indent
-        self._indent = least_indent  # The first line carries on from the cursor.
+        self._indent = least_indent  # the first line continues at the cursor, so it always passes
         self.hit = False
 
     def feed(self, text: str) -> str:

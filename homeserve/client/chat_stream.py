@@ -29,7 +29,7 @@ class ChunkUsage(BaseModel):
 
 
 class ChunkTimings(BaseModel):
-    """homeserve's addition. llama-server sends an object of the same name with other fields."""
+    """The queue time and pauses that homeserve reports. llama-server's `timings` has other fields."""
 
     queue_s: float | None = None
     pauses: int | None = None

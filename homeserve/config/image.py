@@ -16,7 +16,7 @@ def in_image() -> bool:
 
 
 def image_defaults() -> dict[str, object]:
-    """The image's default settings. As environment variables they would override the config file."""
+    """The image's default settings. They are not variables, since those would override the config file."""
     if not in_image():
         return {}
     return {

@@ -28,7 +28,7 @@ FLAG_KEYS = {
 }
 _DEFAULTS = Settings()
 _KEYS = [key for key, _ in flatten(_DEFAULTS.model_dump(exclude={"version", "proof"}))]
-# Each setting has a variable named after its key. A flag's shorter name comes later, and so wins.
+# Maps each environment variable to its setting. A flag's shorter name comes later, and so wins.
 VARIABLE_KEYS = {
     f"HOMESERVE_{name.replace('.', '_').upper()}": key
     for name, key in (*((key, key) for key in _KEYS), *FLAG_KEYS.items())

@@ -71,7 +71,7 @@ def user_models_dir() -> Path:
 
 
 def is_present(path: Path) -> bool:
-    """Whether a file exists. One that we may not look at counts, so that it is not silently skipped."""
+    """Whether a file exists. True also if permission is denied, so that it is not silently skipped."""
     try:
         path.stat()
     except OSError as error:

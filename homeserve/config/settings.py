@@ -44,7 +44,7 @@ def _none_for(*words: str) -> BeforeValidator:
 
 
 def _as_list(value: object) -> object:
-    """A list may be left empty, or written as one item or as `a, b`."""
+    """Read a list setting, which may be left empty, or written as one item or as `a, b`."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     if isinstance(value, int | float):
@@ -94,9 +94,9 @@ class Section(BaseModel):
 class Limits(Section):
     slots: Annotated[Count, Field(ge=1, le=MAX_SLOTS)] = 4
     context: Annotated[CacheTokens | None, OrAuto] = None
-    """None means 8,192, or the model's trained length if that is less."""
+    """The most tokens in one conversation. None means 8,192, or the model's trained length if less."""
     pool: Annotated[CacheTokens | None, OrAuto] = None
-    """None means slots × context."""
+    """The KV cache's size in tokens, shared by all slots. None means slots × context."""
     step_tokens: Annotated[Tokens, Field(ge=8, le=65_536)] = 512
     reply_tokens: ReplyCap = None
     queue_length: Annotated[Count, Field(ge=0, le=100_000)] = 64
@@ -118,7 +118,7 @@ class Gpu(Section):
     layers: Layers = "all"
     experts_in_ram: Layers = 0
     expert_cache_bytes: Annotated[Annotated[Bytes, Field(ge=0)] | None, OrAuto] = None
-    """None lets the estimate choose."""
+    """The GPU memory for caching experts that are kept in RAM. None lets the estimate choose."""
     split: Annotated[tuple[Annotated[Proportion, Field(ge=0)], ...], Listed] = ()
     remote: Annotated[tuple[Annotated[str, AfterValidator(addresses.lender)], ...], Listed] = ()
 
@@ -139,9 +139,9 @@ class Memory(Section):
     kv_type: Annotated[KvType, AnyCase] = "f16"
     headroom_bytes: Annotated[Bytes, Field(ge=0)] = 512 * MIB
     host_cache_bytes: Annotated[Annotated[Bytes, Field(ge=0)] | None, OrAuto] = None
-    """None lets the estimate choose."""
+    """The host RAM for saved KV caches of conversations. None lets the estimate choose."""
     spare_sequences: Annotated[Annotated[Count, Field(ge=0, le=64)] | None, OrAuto] = None
-    """None lets the estimate choose."""
+    """How many sequences beyond the slots keep idle conversations cached. None lets the estimate choose."""
 
 
 class SamplingSettings(Section):
@@ -220,7 +220,7 @@ DEFAULT_CLASSES: dict[RequestClass, ClassSettings] = {
 
 class Scheduling(Section):
     step_aim_s: Annotated[Period | None, OrOff] = 0.1
-    """How long a step should take while a reply is streaming. None always takes full steps."""
+    """The target duration of a step while a reply is streaming. None always takes full steps."""
     background_share: Annotated[Proportion, Field(ge=0, le=1)] = 0.2
 
 
@@ -232,7 +232,7 @@ class Swapping(Section):
     longest_wait_s: Annotated[Seconds, Field(ge=0)] = 60
     """How long a request waits for another model's replies before those are paused to load its own."""
     return_after_s: Annotated[Annotated[Seconds, Field(ge=0)] | None, OrOff] = 120
-    """How long the others must be idle before the default model comes back. None waits for a request."""
+    """How long other models must be idle before the default one is reloaded. None waits for a request."""
 
 
 class Supervision(Section):
@@ -247,18 +247,18 @@ class History(Section):
 
 
 class ProvenModel(Section):
-    """The model, device and context parameters that a worst-case replay ran with."""
+    """The model, device and engine parameters that the limits were load-tested with."""
 
     model: str
     device: str
     geometry: EngineParams | None = None
-    """None in a proof from release 0.1.0. Its draft model and projector are references, like `model`."""
+    """The engine's parameters, with the draft model and projector as references. None from release 0.1.0."""
     host_cache_set: bool = False
-    """The config fixed the host cache's size. Otherwise that varies with the free RAM."""
+    """Whether the config fixed the host cache's size. Otherwise that varies with the free RAM."""
 
 
 class Proof(ProvenModel):
-    """The record of the last worst-case replay that the limits passed, and what it ran on."""
+    """The record of the last worst-case load test that the limits passed, and what it ran on."""
 
     engine: str
     slots: Count
@@ -299,7 +299,7 @@ def _own_values(entry: ModelSettings) -> dict[str, object]:
 
 
 def _as_entry(given: object) -> object:
-    """`name: FILE` is short for `name: {model: FILE}`. A section with no lines reads as null."""
+    """Expand `name: FILE` to `name: {model: FILE}`, and treat an empty section (null) as no settings."""
     if isinstance(given, Mapping):
         return {key: value for key, value in given.items() if value is not None or key not in _MODEL_SECTIONS}
     return {"model": given} if isinstance(given, str) else given

@@ -52,12 +52,12 @@ def parse_count(value: object) -> int:
 
 
 def parse_tokens(value: object) -> int:
-    """`8k` is 8,192, as on model cards."""
+    """Parse a count of tokens. `8k` is 8,192, as on model cards."""
     return _parse_whole(value, _TOKEN_UNITS, "a whole number of tokens, such as 8192 or 8k")
 
 
 def parse_bytes(value: object) -> int:
-    """`12GiB` and `12G` count in 1,024s, `12GB` in 1,000s."""
+    """Parse a size in bytes. `12GiB` and `12G` count in 1,024s, `12GB` in 1,000s."""
     expected = "a size, such as 512MiB or 12GiB"
     if str(value).strip()[-1:].isalpha():
         return round(_parse(value, _BYTE_UNITS, expected))

@@ -49,7 +49,7 @@ class Draft:
     text: str
     """The whole file as it would be saved."""
     previous_text: str | None
-    """None when there is no file yet."""
+    """The file's text before the edit. None when there is no file yet."""
     settings: Settings
     """The settings that the new text gives, before flags and variables."""
 

@@ -1,4 +1,4 @@
-"""The doctor's checks of the model files, the engine and its driver, the fit in memory, and the proof."""
+"""The doctor's checks of the model files, the engine, the driver, memory and the saved worst-case test."""
 
 import asyncio
 from collections.abc import Iterator

@@ -50,7 +50,7 @@ class Trimming(BaseModel):
     requests: int = 0
     most_dropped_messages: int = 0
     labels: list[str] = []
-    """The labels of their owners, sorted."""
+    """The display names of those who sent these requests, sorted."""
 
 
 class Summary(BaseModel):

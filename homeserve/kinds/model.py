@@ -1,4 +1,4 @@
-"""The base of every kind of served model. It keeps the one account of the open work that needs it."""
+"""The base class of every kind of served model. It tracks the open requests that need the model."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -32,10 +32,10 @@ class ModelSpec:
     template_changed_ns: int = 0
     projector: ModelFile | None = None
     drafter: Path | None = None
-    """The file that would draft for it. It is here so that a reload notices a newly downloaded one."""
+    """The draft model's file. It is here so that a reload notices a newly downloaded one."""
 
     def runs_as(self, other: "ModelSpec") -> bool:
-        """Say whether the same processes could serve both, memory permitting."""
+        """Say whether both specs have the same files and engine settings, so that no restart is needed."""
         mine, theirs = (
             (s.file, s.projector, s.drafter, s.template_changed_ns, s.sized.settings.engine_values())
             for s in (self, other)
@@ -62,16 +62,16 @@ class Model(ABC):
         context_tokens = sized.plan.params.context_tokens
         self.listing = ModelListing.of(sized.name, sized.info.header, spec.file.path, context_tokens)
         self.on_change: Callable[[], None] = lambda: None
-        """Called when its work has changed."""
+        """Called when the model's `work` has changed."""
         self.preload = False
-        """It should be loaded even without a request."""
+        """Whether to load the model even without a request."""
         self.dismissed = False
-        """It should be unloaded when its last request ends."""
+        """Whether to unload the model when its last request ends."""
         self.admitted: set[OpenRequest] = set()
         self._admitted_classes: Counter[RequestClass] = Counter()
         self._attached: set[OpenRequest] = set()
         self._deferred: dict[OpenRequest, Callable[[], None]] = {}
-        """The requests that it holds back while it drains, and how to start each."""
+        """The requests that are held back while the model drains, and the function that starts each."""
         self._drain_priority: int | None = None
         self._load_failure = ""
 
@@ -89,12 +89,12 @@ class Model(ABC):
 
     @property
     def needs(self) -> Mapping[str, int]:
-        """The bytes of each memory that it takes, while loaded, from the room that the models share."""
+        """The bytes that the model takes of each device's shared memory while it is loaded."""
         return self.sized.needs
 
     @property
     def presence(self) -> Presence:
-        """Whether it is in memory. One that keeps failing to load counts as loaded, so none waits for it."""
+        """Whether the model is in memory. One that keeps failing counts as loaded, so nothing waits on it."""
         return "loaded" if self.worker.failure else _PRESENCES.get(self.worker.state, "loading")
 
     @property
@@ -117,7 +117,7 @@ class Model(ABC):
         self.on_change()
 
     def drop(self, request: OpenRequest) -> None:
-        """Stop computing for a request, which may still have checks to pass."""
+        """Stop computing for a request. It stays attached, since its reply may still need validating."""
         self._deferred.pop(request, None)
         self._release(request)
 
@@ -127,7 +127,7 @@ class Model(ABC):
         self.on_change()
 
     async def load(self, request: OpenRequest) -> None:
-        """Wait until it is loaded, as any request of this class would. Raises RequestError."""
+        """Load the model at this request's priority, and wait until it is ready. Raises RequestError."""
         self.dismissed, request.stage = False, "engine"
         await self._wait_for_admission(request)
         while self.worker.state != "ready":
@@ -149,7 +149,7 @@ class Model(ABC):
         self.worker.wake()
 
     def sleep(self) -> None:
-        """Free its memory. Its admitted requests go on after `wake`."""
+        """Unload the model. Its admitted requests resume after `wake`."""
         for request in self.admitted:
             request.put_aside = True
         self.worker.sleep()
@@ -226,15 +226,15 @@ class Model(ABC):
 
     @abstractmethod
     def demands(self) -> Mapping[Holder, Demand | None]:
-        """Say what each of its computing processes wants of the devices right now."""
+        """Return the devices and the priority that each of the model's processes needs right now."""
 
     @abstractmethod
     def _activity(self) -> tuple[bool, bool]:
-        """Say whether it is computing for a request, and whether that is work that an unload threw away."""
+        """Return whether it is computing for a request, and whether it is redoing work lost in an unload."""
 
     @abstractmethod
     async def open(self) -> None:
-        """Get ready to take requests, short of loading. Raises HomeserveError."""
+        """Prepare to take requests, without loading the weights. Raises HomeserveError."""
 
     @abstractmethod
     def status(self) -> ModelStatus: ...

@@ -1,4 +1,4 @@
-"""One request, from its first byte to its last check. A worker holds only what this can rebuild."""
+"""The daemon's state of one open request. A restarted worker can rebuild its own state from this."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ class OpenRequest:
         self.id = secrets.token_hex(6)
         self.owner = owner
         self.request_class = request_class
-        """A guess until the body has been read."""
+        """The request's class. It is a guess until the body has been read."""
         self.kind: RequestKind = "chat"
         self.route, self.model = route, ""
         self.stage: Stage = "reading"
@@ -33,7 +33,7 @@ class OpenRequest:
         self.slot: int | None = None
         self.arrived_at, self.arrived_s = time.time(), time.monotonic()
         self.waiting_since_s = self.arrived_s
-        """When the wait that `limits.queue_wait_s` bounds began."""
+        """When the request began to wait. `limits.queue_wait_s` counts from here."""
         self.prompt_tokens = self.output_tokens = 0
         self.dropped_messages = 0
         """How many of the oldest messages were left out so that the chat fits."""
@@ -41,13 +41,13 @@ class OpenRequest:
         self.timings = Timings()
         self.finish_reason: FinishReason | None = None
         self.answered = ""
-        """The reason that the client was given for the end of its answer. The history records only these."""
+        """The finish reason that the client was sent. The history records only such reasons."""
         self.on_end: Callable[[OpenRequest], None] = lambda _: None
         """Called when its engine is done with it."""
         self.put_aside = False
-        """Its model has been unloaded since it last started."""
+        """Whether its model has been unloaded since the request last started."""
         self.acknowledged = False
-        """The present worker has taken it in."""
+        """Whether the current worker has confirmed receiving the request."""
         self._started_s = self._first_token_s = self._last_token_s = 0.0
         self._computed_tokens = self._read_tokens = self._redo_until = self._alone_until = 0
         self._error: RequestError | None = None
@@ -60,12 +60,12 @@ class OpenRequest:
 
     @property
     def redoing(self) -> bool:
-        """Whether it is computing again what an unload threw away, and has yet to gain a token by it."""
+        """Whether the request is recomputing what an unload discarded, and has no new token yet."""
         return self.slot is not None and len(self.reply) < self._redo_until
 
     @contextmanager
     def being_served(self) -> Iterator[None]:
-        """Mark work that is done for it before it has a slot. Its wait starts afresh after that."""
+        """Suspend the queue timeout during the block, and restart it afterwards."""
         self.waiting_since_s = math.inf
         try:
             yield
@@ -123,7 +123,7 @@ class OpenRequest:
             accepted_tokens=self.timings.accepted_tokens,
         )
 
-    # The rest is for its engine.
+    # The methods below are called by the request's engine.
 
     def remaining_job(self) -> Job:
         """Return the job from which a new worker can continue the reply."""

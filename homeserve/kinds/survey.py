@@ -111,7 +111,7 @@ def _place_reserved(
     *,
     planned: bool,
 ) -> SizedModel:
-    """Plan it on the card with the most room if no chat model must swap for that, or else on the CPU."""
+    """Place an embedder or reranker on the freest card, or on the CPU if that would force a swap."""
     before, plan_model = CombinedPlan(beside), KINDS[info.header.kind].plan
     assert plan_model
     slack = before.slack()
@@ -128,7 +128,7 @@ def _place_reserved(
 
 
 def _share_slack(combined: CombinedPlan, takers: Sequence[SizedModel]) -> CombinedPlan:
-    """Split what is left of each memory evenly among these chat models, for their extras."""
+    """Split the leftover memory evenly among these chat models, for spare sequences and caches."""
     shares = {memory: max(left, 0) // max(len(takers), 1) for memory, left in combined.slack().items()}
 
     def grown(model: SizedModel) -> SizedModel:
@@ -138,7 +138,7 @@ def _share_slack(combined: CombinedPlan, takers: Sequence[SizedModel]) -> Combin
 
 
 def _replanned(model: SizedModel, free_bytes: Mapping[str, int]) -> SizedModel:
-    """Plan a model again with the extras that fit in this much memory. Its layers stay where they are."""
+    """Plan a model again with the optional caches that fit in this memory. Its layers do not move."""
     assert model.planner
     settings = model.settings.changed({"gpu.split": model.plan.params.placement.split})
     return replace(model, plan=with_free(model.planner, free_bytes).plan(settings))

@@ -22,7 +22,7 @@ class ModelKind:
 
     create: Callable[[ModelSpec], Model]
     task: str
-    """What it does, worded to follow "it cannot"."""
+    """What this kind of model does, worded to follow "it cannot"."""
     route: str
     largest_bodies: Callable[[ModelStatus], list[dict[str, object]]]
     """Requests to `route` that, sent at once, make the model use the most memory that it ever will."""

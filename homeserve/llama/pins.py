@@ -17,7 +17,10 @@ SOURCE_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23
 TAG = "b12651"
 """llama.cpp's own release of the same revision."""
 CUDA_MACHINE_CODE = ((8, 6), (8, 9), (12, 0))
-"""The cards that its CUDA builds are compiled for. Others need a driver as new as the build's CUDA."""
+"""The compute capabilities that llama.cpp's CUDA releases hold machine code for.
+
+Other cards need a driver as new as the release's CUDA.
+"""
 _UBUNTU_22, _UBUNTU_24 = (2, 34), (2, 38)  # the oldest glibc that a program built there runs on
 
 

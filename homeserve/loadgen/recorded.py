@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from homeserve.history.summary import measure_overlap
-from homeserve.loadgen.workload import LONGEST_TOKENS, RECORDED, RequestKind, Workload
+from homeserve.loadgen.workload import LONGEST_TOKENS, RECORDED, RequestTemplate, Workload
 from homeserve.values.errors import HomeserveError
 from homeserve.values.records import Record
 from homeserve.values.text import format_moment
@@ -64,7 +64,7 @@ def recorded_workload(records: Sequence[Record]) -> Workload:
             "reply_tokens": record.output_tokens,
             "at_s": round(record.arrived_at - began_at - skipped_s, 3),
         }
-        kinds.append(RequestKind.model_validate(kind))
+        kinds.append(RequestTemplate.model_validate(kind))
     description = f"The busiest stretch in the history, from {format_moment(began_at)}"
     return Workload(name=RECORDED, description=description, arrivals="scripted", requests=tuple(kinds))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from homeserve.loadgen.sample import PlannedRequest, WireMessage
 from homeserve.loadgen.text import TokenEstimator
-from homeserve.loadgen.workload import RequestKind, Workload
+from homeserve.loadgen.workload import RequestTemplate, Workload
 from homeserve.values.errors import UsageError
 
 LEAST_REPLY_TOKENS = 16
@@ -26,7 +26,7 @@ _LEAST_BURST_REQUESTS, _MOST_BURST_REQUESTS = 32, 64
 class RequestShape:
     """The lengths and arrival time of one request, before it has any text."""
 
-    kind: RequestKind
+    kind: RequestTemplate
     conversation: int
     shared_tokens: int
     turns: tuple[tuple[int, int], ...]
@@ -63,7 +63,7 @@ def draw_shapes(
     generator = random.Random(workload.seed)
     numbers = itertools.count()
 
-    def conversation(kind: RequestKind) -> list[RequestShape]:
+    def conversation(kind: RequestTemplate) -> list[RequestShape]:
         turns = [
             (generator.randint(*kind.prompt_tokens), generator.randint(*kind.reply_tokens))
             for _ in range(kind.turns)
@@ -92,7 +92,7 @@ def draw_shapes(
     return list(itertools.islice(rounds(), count))
 
 
-def _largest_scale(kind: RequestKind, estimator: TokenEstimator, context_tokens: int) -> float:
+def _largest_scale(kind: RequestTemplate, estimator: TokenEstimator, context_tokens: int) -> float:
     framing = (
         estimator.template_tokens
         + _MESSAGE_TOKENS * (2 * kind.turns - 1)
@@ -112,7 +112,7 @@ def _largest_scale(kind: RequestKind, estimator: TokenEstimator, context_tokens:
 
 
 def _fill_context(
-    kind: RequestKind,
+    kind: RequestTemplate,
     turns: list[tuple[int, int]],
     estimator: TokenEstimator,
     context_tokens: int,

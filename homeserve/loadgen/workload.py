@@ -33,7 +33,7 @@ def _parse_span(value: object) -> tuple[int, int]:
 Span = Annotated[tuple[int, int], BeforeValidator(_parse_span)]
 
 
-class RequestKind(Section):
+class RequestTemplate(Section):
     """One kind of request. Lengths leave out what the chat template adds."""
 
     name: str = ""
@@ -63,7 +63,7 @@ class Workload(Section):
     """The rate of timed arrivals at level 1; level N has N times as many. None suits it to the box."""
     wave_size: Count = Field(1, ge=1, le=100)
     """The requests in a wave at level 1; level N has N times as many."""
-    requests: tuple[RequestKind, ...] = Field(min_length=1)
+    requests: tuple[RequestTemplate, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _can_be_played(self) -> Self:

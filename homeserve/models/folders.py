@@ -63,7 +63,7 @@ def find_download(reference: HubReference) -> Path | None:
     roots = repository_folders(reference)
     named = reference.file or ("" if reference.quant else _recorded_default(roots))
     for root in roots:
-        # Accept only the preferred default: the hub may have that, even if another quantization is here.
+        # With no quantization named, accept only the first default: the hub may have it if we do not.
         file = named or choose_model(whole_files(root), reference.quant or DEFAULT_QUANTS[0])
         if file and is_whole(root / file):
             return root / file

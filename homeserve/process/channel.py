@@ -26,7 +26,7 @@ class Loaded(NamedTuple):
     allocations: list[Allocation]
     devices: list[Device]
     rewinds: bool = True
-    """Whether a chat model's memory can be cut at any token."""
+    """Whether a chat model's cache can be rolled back to any token."""
 
 
 def frame(message: object) -> bytes:

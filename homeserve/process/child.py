@@ -33,7 +33,7 @@ class ChildError(HomeserveError):
 
 
 class UpgradedError(HomeserveError):
-    """A new child would run other code than this process does."""
+    """homeserve's source has changed, so a new child would run different code from this process."""
 
 
 @functools.cache
@@ -72,7 +72,7 @@ def _options(
     connection: socket.socket, variables: Mapping[str, str], files: Sequence[int] = ()
 ) -> dict[str, Any]:
     defaults = {
-        "GGML_NO_BACKTRACE": "1",  # or an abort forks a debugger
+        "GGML_NO_BACKTRACE": "1",  # otherwise an abort forks a debugger
         "GGML_VK_KEEPALIVE": "2",  # seconds; a Radeon with no display suspends after 5, and evicts the model
         "GOMP_SPINCOUNT": "3000",  # a waiting thread soon sleeps, in case the one it waits for needs its core
         "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
@@ -146,7 +146,7 @@ class Child:
     """A long-lived child, seen from an event loop. What it writes to standard error goes to the log."""
 
     living: ClassVar[dict[int, "Child"]] = {}
-    """All that have not ended, by process id."""
+    """All children that have not ended, by process id."""
 
     def __init__(
         self, name: str, process: asyncio.subprocess.Process, line: asyncio.Transport, inbox: _Inbox
@@ -194,7 +194,7 @@ class Child:
 
     @property
     def killed_from_outside(self) -> bool:
-        """Whether another program ended it, or the kernel for want of memory."""
+        """Whether the child was killed by another program, or by the kernel for lack of memory."""
         return not self._killed_s and self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
 
     def kill(self) -> None:

@@ -20,15 +20,15 @@ class ExecutorSpec:
     module: str
     """The child's module, which calls `channel.answer_questions`."""
     name: str
-    """Such as "tokenizer", for messages and error codes."""
+    """The child's name in messages and error codes, such as "tokenizer"."""
     task: str
-    """Such as "Reading this prompt", for messages."""
+    """What the child does, worded for error messages, such as "Reading this prompt"."""
     deadline_s: float
     """The time allowed for a question's first try. Each further try gets twice as long."""
     idle_s: float | None = None
     """If set, the child starts on demand, and ends when it has been unused for this long."""
     low_priority: bool = True
-    """Whether the child leaves the CPU to the models' threads."""
+    """Whether the child runs at a low CPU priority, so that the models' threads go first."""
     weights: bool = False
     """Whether the child loads weights, which may take many minutes."""
 
@@ -42,7 +42,7 @@ class _Question:
 
 
 class SubprocessExecutor:
-    """Runs work that a client's input can crash or hang. A failure touches only the question being asked."""
+    """Runs work that a client's input can crash or hang in a child. Only the current question then fails."""
 
     def __init__(self, spec: ExecutorSpec, setup: object = (), files: tuple[int, ...] = ()) -> None:
         """Each child is sent `setup` first, and inherits the descriptors in `files`."""
@@ -65,7 +65,8 @@ class SubprocessExecutor:
 
     async def ask(self, message: object, ticket: Ticket | None = None) -> Any:
         """Wait for a turn, then return the child's answer or raise RequestError."""
-        await self.semaphore.acquire(ticket := replace(ticket or Ticket()))  # a ticket is good for one turn
+        # Copied, since a ticket can be used only once.
+        await self.semaphore.acquire(ticket := replace(ticket or Ticket()))
         question = self._question = _Question(message, ticket, asyncio.get_running_loop().create_future())
         if self._closed:
             self._finish(unavailable(*_CLOSED))

@@ -17,7 +17,7 @@ class Ticket:
 
 
 class PrioritySemaphore:
-    """The most urgent ticket goes first. Among equals, senders take turns, each in order of arrival."""
+    """Grants tickets by priority. Among equals, senders take turns, each in order of arrival."""
 
     def __init__(self, fits: Callable[[Ticket, Sequence[Ticket]], bool] = lambda _, held: not held) -> None:
         """`fits` says whether a ticket may join those that are held. By default, one is held at a time."""

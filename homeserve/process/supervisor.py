@@ -18,7 +18,7 @@ from homeserve.values.status import EngineState
 log = logging.getLogger(__name__)
 
 State = Literal["loading", "ready", "restarting", "stopping", "sleeping", "waking"]
-"""A child is `stopping` on its way to sleep, and `waking` while it loads after one."""
+"""A child's state. It is `stopping` on its way to sleep, and `waking` while it loads after sleep."""
 
 _ASLEEP = "Asleep. The next request loads the model."
 _DETAILS = {"loading": "Loading the model.", "stopping": _ASLEEP, "sleeping": _ASLEEP, "waking": "Waking up."}
@@ -28,18 +28,18 @@ PROBATION_TOKENS = 16
 _LOAD_ATTEMPTS = 3
 _LOAD_S, _LOAD_WEIGHTS_S = 120.0, 1800.0  # a large model from a slow disk
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 0.25, 60.0
-_LONGEST_DEVICE_BACKOFF_S = 4.0  # nothing announces that a driver or a lent device is back
+_LONGEST_DEVICE_BACKOFF_S = 4.0  # short, since only a retry shows that a driver or a remote device is back
 _TICK_S = 0.25
 
 
 class Client(Protocol):
-    """Gives a supervised child its work. The supervisor asks it for the facts, and makes the decisions."""
+    """The callbacks by which a `Supervisor` learns of its child's work, and reports events."""
 
     def load_message(self) -> object:
         """The first message to each new child, which answers once it has loaded, or with a HomeserveError."""
 
     def awaits_answer(self) -> bool:
-        """Whether the child has work. Only then is its silence a hang."""
+        """Whether the child has work to answer. Only then does its silence count as a hang."""
 
     def deadline_s(self) -> float:
         """How long a child that has work may stay silent."""
@@ -54,7 +54,7 @@ class Client(Protocol):
         """Take a message from the child, and say whether it brings finished work."""
 
     def on_lost(self, cause: str, culprit: Any) -> None:
-        """The child has ended, and another follows. Fail the `culprit`, which is a suspect or None."""
+        """Handle a crash or hang before the restart. Fail the `culprit` request, if there is one."""
 
     def on_load_failure(self, failure: HomeserveError) -> None:
         """Fail the work that waits, since no child can be loaded. The supervisor goes on trying."""
@@ -64,19 +64,19 @@ class Supervisor:
     def __init__(
         self, name: str, module: str, client: Client, files: Sequence[int] = (), *, weights: bool = True
     ) -> None:
-        """Each child runs `module` and inherits the descriptors in `files`. `weights`: it loads a model's."""
+        """Each child runs `module` and inherits the descriptors in `files`. `weights`: it loads a model."""
         self.state: State = "loading"
         self.loaded: Any = Loaded([], [])
         """What the last child answered to its load message."""
         self.failure: HomeserveError | None = None
-        """Why loading was given up, until a load succeeds."""
+        """The error for which loading was given up. It is cleared when a load succeeds."""
         self.restarts, self.frozen = 0, False
         self._name, self._module, self._client = name, module, client
         self._files, self._weights = files, weights
         self._child: Child | None = None
         self._task: asyncio.Task[None] | None = None
         self._running = False
-        """A child is being started, or has not been seen to end."""
+        """Whether a child is being started, or has not yet been seen to end."""
         self._wanted, self._settled, self._skip_backoff = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._backoff_s, self._failed_loads, self._first_load = _FIRST_BACKOFF_S, 0, True
         self._ready_s = 0.0
@@ -86,7 +86,7 @@ class Supervisor:
         self._hang_timer: asyncio.TimerHandle | None = None
         self._silent_s = 0.0
         self._strikes: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
-        """For each request: its strikes, and the count of its tokens at which they are forgotten."""
+        """For each request: the crashes that it was in, and the token count at which those are forgotten."""
 
     @property
     def pid(self) -> int | None:
@@ -114,7 +114,7 @@ class Supervisor:
             self._task.add_done_callback(lambda task: task.cancelled() or task.result())  # logs a bug
 
     def sleep(self, farewell: object = None) -> None:
-        """End the child until `wake`. A ready one is sent the `farewell`, if any, and ends by itself."""
+        """End the child until `wake`. A ready one is sent the `farewell` message, if any, and exits."""
         self._wanted.clear()
         self.retry()
         self._loss, self._backoff_s, self._failed_loads, self._first_load = "", _FIRST_BACKOFF_S, 0, False
@@ -138,7 +138,7 @@ class Supervisor:
             raise self.failure
 
     def send(self, message: object) -> None:
-        """Send to a child that is ready. Otherwise the message is dropped, and `on_ready` makes up for it."""
+        """Send a message if the child is ready. Otherwise drop it: the client resends in `on_ready`."""
         if self._child and self.state == "ready":
             self._child.send(message)
             self._watch_for_hang()
@@ -174,7 +174,7 @@ class Supervisor:
         self._running, self._refusal, self._hang = True, None, ""
         self._ready_s = self._silent_s = 0.0
         self._skip_backoff.clear()
-        # With huge pages a CPU step, which walks all the weights, misses fewer addresses.
+        # Huge pages mean fewer TLB misses in a CPU step, which reads all the weights.
         tunables = {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")}
         try:
             child = self._child = await Child.start(
@@ -203,11 +203,12 @@ class Supervisor:
             log.error("%s. Restarting it.", cause)
             self._loss, culprit = f"{cause}. It is being restarted.", self._blame(from_outside)
             if culprit or time.monotonic() - self._ready_s > _LONGEST_BACKOFF_S:
-                self._backoff_s = _FIRST_BACKOFF_S  # the fault is explained, or is no repeat
+                # The culprit is gone, or the child had run for a long time.
+                self._backoff_s = _FIRST_BACKOFF_S
             self._client.on_lost(f"{cause}.", culprit)
         elif not self._skip_backoff.is_set():  # a load that began before `retry` does not count
             self._failed_loads += 1
-            # What ended the last child may not have passed yet, and a load can be killed like any step.
+            # Retry a load that follows a crash or was killed from outside, since the cause may be temporary.
             passing = (self._loss or from_outside) and not isinstance(self._refusal, UpgradedError)
             if self._failed_loads >= _LOAD_ATTEMPTS or not passing:
                 self._give_up(self._refusal or ChildError(f"{cause} while loading."))
@@ -219,7 +220,9 @@ class Supervisor:
             self._backoff_s = 2 * wait_s
 
     def _blame(self, from_outside: bool) -> Any:
-        """Give each suspect a strike. Return one that was computed alone and has had its last, or None.
+        """Count a crash (a strike) against each running request. Return the one to fail, or None.
+
+        One is failed at `MOST_STRIKES`, if it was running alone.
 
         Strikes are forgotten once a request has got `PROBATION_TOKENS` further. After a kill from outside one
         token is enough, which still catches the request that runs the box out of memory.

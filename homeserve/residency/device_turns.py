@@ -10,32 +10,32 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 SPARE_TIME = sys.maxsize
-"""The priority of work that no request waits for. It gets no turns, and runs only on an unwanted device."""
+"""The priority of work that no request waits for. It runs only while no other work needs the device."""
 TURN_S = 0.25  # short enough that a reply which waits out a turn still meets its pause target
 STARVED_S = 10.0  # how long the most urgent class may keep the device to itself
-_HANDOVER_LIMIT_S = 1.0  # a step that takes longer, or a hung worker, is not waited for
+_HANDOVER_LIMIT_S = 1.0  # the longest wait for the previous process to finish its step
 
 Model = TypeVar("Model", bound=Hashable)
 
 
 class Holder(Hashable, Protocol):
     def hold(self, held: bool) -> None:
-        """Stop computing so that another process can have the device, or go on."""
+        """Pause computing so that another process can use the device, or resume if `held` is False."""
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
     priority: int
-    """The priority of its most urgent request. Lower is more urgent."""
+    """The priority of the process's most urgent request. Lower is more urgent."""
     devices: frozenset[str]
     stepping: bool = False
-    """It is in a step, which it will finish even if it is held."""
+    """Whether the process is in a step, which it finishes even if it is paused."""
 
 
 @dataclass(slots=True)
 class _Turn:
     rank: float
-    """The rank that won this turn, which its holder keeps for `TURN_S`."""
+    """The effective priority with which this turn was won. The process keeps it for `TURN_S`."""
     won_s: float
     began_s: float | None = None
 
@@ -86,7 +86,7 @@ class DeviceTurns(Generic[Model]):
 
 
 def _when_due(priority: int, rival: int, top: int, share: float) -> tuple[float, float]:
-    """Say how long to wait behind a rival of that priority, and which rank then goes ahead of it."""
+    """Return how long to wait behind a rival of that priority, and the effective priority after that."""
     if priority <= rival:
         return TURN_S, priority - 0.5
     if rival == top:

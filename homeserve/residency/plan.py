@@ -1,4 +1,4 @@
-"""Decides which models are in memory. Swapping, reloading and idle sleep are all this one pure function."""
+"""Decides which models are in memory. One pure function covers swapping, reloading and idle sleep."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,44 +14,44 @@ class Work(NamedTuple):
     """What the open requests need of one model. A lower priority is more urgent."""
 
     open: bool = False
-    """Some request uses it, though perhaps only its tokenizer."""
+    """Whether any request uses the model, even if only its tokenizer."""
     admitted: int | None = None
-    """The most urgent priority among the requests that it has taken on. They need it in memory."""
+    """The most urgent priority among the requests that need the model in memory. None if there are none."""
     running: bool = False
-    """It is computing for a request."""
+    """Whether the model is computing for a request."""
     redoing: bool = False
-    """It is computing again what its last unload threw away."""
+    """Whether the model is recomputing the KV cache that its last unload discarded."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class ModelState:
     needs: Mapping[str, int]
-    """Bytes of each memory that it takes from the room, unless it is unloaded."""
+    """The bytes that the model takes of each device's memory, unless it is unloaded."""
     presence: Presence
     work: Work = field(default_factory=Work)
     waited_s: float = 0.0
-    """How long its requests have waited for it to be given room."""
+    """How long the model's requests have waited for it to start loading."""
     stayed_s: float | None = None
-    """How long it has served since it was loaded. None until it has begun to."""
+    """How long the model has served since it was loaded. None until it has begun to."""
     idle_s: float = 0.0
     default: bool = False
     preload: bool = False
-    """It should be loaded even without a request."""
+    """Whether to load the model even without a request."""
     dismissed: bool = False
-    """It should be unloaded when its last request ends."""
+    """Whether to unload the model when its last request ends."""
     failing: bool = False
-    """It keeps trying to load, and failing."""
+    """Whether the model keeps failing to load."""
     reloadable: bool = True
-    """False if its file has been replaced or removed, so that an unload would end its requests."""
+    """Whether the model could be loaded again. False if its file has been replaced or removed."""
 
 
 @dataclass(slots=True)
 class Plan:
     load: list[ModelState] = field(default_factory=list)
     unload: dict[ModelState, Reason] = field(default_factory=dict)
-    """Their requests are put aside, and go on when they are next loaded."""
+    """The models to unload, and why. Their requests are paused until they are next loaded."""
     drain: dict[ModelState, int] = field(default_factory=dict)
-    """Each is to take on only the requests that are more urgent than this priority."""
+    """The models to drain. Each accepts only new requests more urgent than the priority given here."""
 
 
 def plan_residency(models: Sequence[ModelState], room: Mapping[str, int], settings: Settings) -> Plan:
@@ -76,7 +76,7 @@ def plan_residency(models: Sequence[ModelState], room: Mapping[str, int], settin
     staying = [model for model in present if model not in plan.unload]
 
     def make_room(newcomer: ModelState) -> list[ModelState]:
-        """Unload or drain the models that are in its way, and return the others."""
+        """Unload or drain the models that must go for `newcomer` to fit, and return the others."""
         victims = rules.victims(newcomer, staying)
         if all(rules.may_go(victim, newcomer) for victim in victims):
             plan.unload |= dict.fromkeys(victims, "room")
@@ -90,7 +90,7 @@ def plan_residency(models: Sequence[ModelState], room: Mapping[str, int], settin
     blocked = False
     for model in rules.line(models):
         if voice_is_served and model.work.admitted != rules.top and not rules.overdue(model):
-            continue  # a load would take the disk, the bus and a core from the voice command
+            continue  # a load would compete with the voice request for the disk, the bus and a core
         if rules.fits(model, holding) and rules.fits(model, staying):
             plan.load.append(model)
             holding.append(model)
@@ -108,8 +108,8 @@ class _Rules:
         self._idle_sleep_s = settings.supervision.idle_sleep_s
 
     def reason_to_leave(self, model: ModelState) -> Reason | None:
-        """Say why a model should be unloaded even if no other wants its room."""
-        if model.failing and not model.default:  # another is tried again when it is next asked for
+        """Say why a model should be unloaded even if no other needs its memory, or return None."""
+        if model.failing and not model.default:  # the next request for it tries again
             return "failed"
         if model.work.open:
             return None
@@ -132,7 +132,7 @@ class _Rules:
         return sorted((m for m in wanted if m.presence == "unloaded" and self.fits(m, ())), key=place)
 
     def victims(self, newcomer: ModelState, staying: list[ModelState]) -> list[ModelState]:
-        """Pick the models that make room. Those that may not go yet are spared first, then the busy ones."""
+        """Pick the models to unload for `newcomer`. Spare first those that may not go yet, then busy ones."""
 
         def loss(model: ModelState) -> tuple[float, ...]:
             urgency = float("-inf") if model.work.admitted is None else -model.work.admitted
@@ -146,7 +146,7 @@ class _Rules:
     def may_go(self, victim: ModelState, newcomer: ModelState) -> bool:
         """Say whether one model may be unloaded for another now."""
         wanted, serves = newcomer.work.admitted, victim.work.admitted
-        if victim.presence == "unloaded":  # this very plan loads it
+        if victim.presence == "unloaded":  # it is only about to be loaded, by this same plan
             return False
         if victim.work.open and not victim.reloadable:
             return False
@@ -168,7 +168,7 @@ class _Rules:
         return model.work.admitted is not None and model.waited_s >= self._times.longest_wait_s
 
     def fits(self, model: ModelState, others: Sequence[ModelState]) -> bool:
-        """Say whether each memory that a model needs has room for it beside the others."""
+        """Say whether a model fits beside the others on every device that it uses."""
         return all(
             size + sum(other.needs.get(name, 0) for other in others) <= self._room[name]
             for name, size in model.needs.items()

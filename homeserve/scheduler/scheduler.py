@@ -93,7 +93,10 @@ class Scheduler:
         return changes
 
     def plan(self, *, idle: bool = True) -> Plan:
-        """Admit waiting requests and plan the next step. With no requests, read ahead if `idle` is set."""
+        """Admit waiting requests and plan the next step.
+
+        With no requests and `idle` set, prefill the expected start of a chat's next prompt.
+        """
         if idle and not self._requests:
             return plan_reading_ahead(self.cache, self._traits, self._costs, self._params.step_tokens)
         if self._admission_due and self._may_admit():

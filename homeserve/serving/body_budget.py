@@ -9,9 +9,9 @@ from homeserve.process.semaphore import PrioritySemaphore, Ticket
 from homeserve.values.errors import RETRY_AFTER_S, RequestError
 
 BODIES_IN_FLIGHT = 4
-"""The whole budget, in bodies of the largest size."""
+"""The memory budget for all request bodies, as a multiple of `limits.body_bytes`."""
 SMALL_BYTES = 256 * 1024
-"""Each sender may have this much of small bodies in flight, whatever else is held."""
+"""The bytes of small bodies that each sender may have in flight even when the budget is used up."""
 BODY_WAIT_S = 30.0
 
 
@@ -35,7 +35,7 @@ class BodyBudget:
             raise busy from None
 
     def _fits(self, ticket: Ticket, held: Sequence[Ticket]) -> bool:
-        """A body may take half of what is free, so large ones always leave room for smaller ones.
+        """Whether a body fits. It may take half of what is free, which leaves room for smaller ones.
 
         A sender's further bodies also leave enough for another sender's first, however large that is.
         """
@@ -61,7 +61,7 @@ class BodyRoom:
         self._budget.semaphore.release(self.ticket)
 
     async def resize(self, size_bytes: int) -> None:
-        """Hold this many bytes instead. Growing waits for room with none held, so it cannot deadlock."""
+        """Change the bytes reserved. To grow, it releases them all before it waits, so it cannot deadlock."""
         old, self.ticket = self.ticket, replace(self.ticket, size_bytes=size_bytes)
         if size_bytes > old.size_bytes:
             self._budget.semaphore.release(old)

@@ -28,7 +28,7 @@ class _Times:
 class Coordinator:
     def __init__(self, settings: Settings) -> None:
         self.room: Mapping[str, int] = {}
-        """The bytes of each memory that the models may share."""
+        """The bytes of each device's memory that the models may share."""
         self._settings = settings
         self._models: dict[Model, _Times] = {}
         self._retired: dict[Model, Mapping[str, int]] = {}
@@ -45,7 +45,7 @@ class Coordinator:
         for model in models:
             self._models.setdefault(model, _Times())
             model.on_change = self._settle_soon
-        # The room was not planned for a retired model, which must still be able to load alone.
+        # Cap a retired model's needs at the new room, so that it can still be loaded alone.
         self._retired = {
             model: {name: min(size, room.get(name, size)) for name, size in model.needs.items()}
             for model in self._models
@@ -53,7 +53,7 @@ class Coordinator:
         }
 
     def settle(self) -> None:
-        """Load, unload and hold the models to suit the open requests, and schedule the next check."""
+        """Load, unload and pause the models to suit the open requests, and schedule the next check."""
         if self._closed:
             return
         now_s = self._loop.time()
@@ -78,7 +78,7 @@ class Coordinator:
         )
 
     async def unload(self, model: Model) -> bool:
-        """Free a model's memory and return True. If it has requests, return False: it goes when they end."""
+        """Unload a model and return True. If it has open requests, return False and unload it after them."""
         model.preload, model.dismissed = False, True
         self.settle()
         while model.presence == "unloading":
@@ -99,7 +99,7 @@ class Coordinator:
         await asyncio.gather(*self._closing, *(model.close() for model in self._models))
 
     def _settle_soon(self) -> None:
-        """Settle once the running callback returns, so that a burst of changes costs one decision."""
+        """Call `settle` after the running callback returns, so that a burst of changes costs one call."""
         self._schedule(self._loop.call_soon(self.settle))
 
     def _schedule(self, handle: asyncio.Handle) -> None:
@@ -110,7 +110,7 @@ class Coordinator:
     def _state_of(self, model: Model, now_s: float) -> ModelState:
         times, work, presence = self._models[model], model.work, model.presence
         loaded, absent = presence == "loaded", presence in ("unloading", "unloaded")
-        # A stay counts from its first step, so that each gets something done. A crash does not end it.
+        # Time in service counts from the first step, so each load does some work. Crashes do not reset it.
         serving = not absent if times.serving_s else loaded and (work.running or work.admitted is None)
         times.serving_s = (times.serving_s or now_s) if serving else None
         times.waiting_s = (times.waiting_s or now_s) if absent and work.admitted is not None else None
@@ -149,7 +149,7 @@ class Coordinator:
         model.sleep()
 
     def _share_devices(self, now_s: float) -> bool:
-        """Hold each process whose turn it is not, and say whether several want to compute."""
+        """Pause each process whose turn on a device it is not. Return whether several want to compute."""
         everyone = {holder: demand for model in self._models for holder, demand in model.demands().items()}
         demands = {holder: d for holder, d in everyone.items() if d and d.priority != SPARE_TIME}
         share = self._settings.scheduling.background_share

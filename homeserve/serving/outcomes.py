@@ -63,7 +63,8 @@ def log_record(request_id: str, record: Record, *, name_model: bool) -> None:
         )
     else:
         line += f" after {record.total_s:.2f} s"
-    usual = logging.INFO if record.kind == "chat" else logging.DEBUG  # a file is thousands of requests
+    # Indexing one file sends thousands of embedding requests.
+    usual = logging.INFO if record.kind == "chat" else logging.DEBUG
     level = usual if record.outcome in ("completed", "cancelled") else logging.WARNING
     log.log(level, "%s%s %s", request_id, f" for {record.model}:" if name_model else "", line)
 

@@ -30,7 +30,7 @@ class Pulled:
     saved: Draft | None = None
     """The edit to the config, or None if the model was in it already."""
     changes: dict[str, object] = field(default_factory=dict)
-    """The settings that make it fit: fewer slots, or its experts in RAM."""
+    """The changes to the settings that make the model fit: fewer slots, or its experts in RAM."""
 
     @contextmanager
     def undone_on_failure(self) -> Iterator[None]:

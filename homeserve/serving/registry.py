@@ -31,7 +31,7 @@ class ModelSet:
     settings: Settings
     combined: CombinedPlan
     specs: Sequence[ModelSpec]
-    """The default model's comes first."""
+    """The spec of each model, the default one first."""
 
 
 class Models:
@@ -56,7 +56,7 @@ class Models:
         return model
 
     def find(self, name: str) -> Model | None:
-        """Find a model by its name or an alias, either of which may be followed by a class."""
+        """Find a model by its name or an alias, with or without a request class as suffix (`:voice`)."""
         stem, _, suffix = (wanted := canonical(name)).rpartition(":")
         return self._by_name.get(wanted) or (
             self._by_name.get(canonical(stem)) if suffix in REQUEST_CLASSES else None
@@ -75,7 +75,7 @@ class Models:
         return self.default
 
     def resolve_embedder(self, name: str, kind: Kind) -> EmbeddingModel:
-        """Find the very model that is named. Another's vectors would spoil a stored index unnoticed."""
+        """Find an embedder or reranker by name, with no fallback: other vectors would spoil an index."""
         offered = [model for model in self if isinstance(model, EmbeddingModel) and model.kind == kind]
         unnamed = not name and kind == "reranking" and len(offered) == 1  # scores are not stored
         model = offered[0] if unnamed else self.find(name)
@@ -101,14 +101,14 @@ class Models:
         return await self._coordinator.unload(model)
 
     async def start(self) -> None:
-        """Return once the default model serves. The others that fit beside it then load by themselves."""
+        """Start the default model and wait until it serves. Others that fit then load in the background."""
         await self.default.start()
         await _open(further := self._served[1:])
         self.started = True
         self._preload(further)
 
     async def replace(self, model_set: ModelSet) -> list[Model]:
-        """Serve this set from now on, and return the models that are new. All or nothing.
+        """Switch to this set of models, or fail and change nothing. Return the models that are new.
 
         A model that has been changed or removed finishes the requests that it has.
         """

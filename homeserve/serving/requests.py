@@ -20,7 +20,7 @@ from homeserve.values.errors import RETRY_AFTER_S, RequestError, unavailable
 from homeserve.values.records import Record
 
 _TICK_S = 0.25
-_TEXT_SHARE = 8  # a sender that is at its limit may still have an eighth of it in chats
+_TEXT_SHARE = 8  # a sender at its limit of open requests may still use 1/8 of that limit for chats
 _BURST_REQUESTS, _BURST_GAP_S = 32, 0.002
 # A client that hangs up and resends can arrive just before its last request is seen to end.
 _CAP_GRACE_POLLS, _CAP_POLL_S = 10, 0.025
@@ -31,13 +31,13 @@ class OpenRequests:
         self.settings = settings
         self.draining = False
         self.observers: list[Callable[[Record], None]] = []
-        """Each is given the record of every request that closes."""
+        """Callbacks that are given the record of every request that closes."""
         self._gate = gate
         self._most_per_sender = most_per_sender
         self._open: dict[OpenRequest, Caller] = {}
         self._models: dict[OpenRequest, Model] = {}
         self._by_sender: Counter[tuple[str, bool]] = Counter()
-        """How many are open, by sender and by whether they ask for text."""
+        """The number of open requests, by sender and by whether they are chat requests."""
         self._bodies = BodyBudget(settings.limits)
         self._burst = asyncio.Lock()
         self._watch: asyncio.Task[None] | None = None
@@ -50,7 +50,7 @@ class OpenRequests:
 
     @asynccontextmanager
     async def open(self, request: OpenRequest, caller: Caller) -> AsyncIterator[None]:
-        """Count a request for the length of the block, then close and record it.
+        """Admit a request and track it as open during the block, then close and record it.
 
         Whatever goes wrong comes out as a RequestError: a limit, a cancellation, or a failure in the block.
         """
@@ -107,7 +107,7 @@ class OpenRequests:
         return found is not None
 
     async def drain(self) -> None:
-        """Take nothing new, and give the open requests until the deadline. Cancelling cuts that short."""
+        """Refuse new requests, and let open ones run until the deadline. Cancelling cuts the wait short."""
         self.draining = True
         deadline_s = time.monotonic() + self.settings.supervision.drain_s
         try:
@@ -125,7 +125,7 @@ class OpenRequests:
             raise unavailable("The server is shutting down. Try again when it is back.", "shutting_down")
         sender, wants_text = share = request.owner.sender, request.kind == "chat"
         self._check_share(sender, wants_text)
-        if wants_text:  # a file's chunks come all at once, and wait in a queue of their own
+        if wants_text:  # embedding requests come in bursts, and are limited by their own queue
             await self._check_key_cap(caller, sender)
         self._open[request] = caller
         self._by_sender[share] += 1
@@ -149,7 +149,7 @@ class OpenRequests:
         log_record(request.id, record, name_model=bool(model and not model.is_default))
 
     def _check_share(self, sender: str, wants_text: bool) -> None:
-        """Refuse a sender with too many requests open. One whose embeddings fill its share can chat."""
+        """Refuse a sender with too many requests open. If those are embeddings, it may still chat."""
         texts, chunks, most = (
             self._by_sender[sender, True],
             self._by_sender[sender, False],
@@ -186,7 +186,8 @@ class OpenRequests:
                     request.cancel(revoked_key() if request.stage == "reading" else _cancelled())
                 elif (
                     request.phase == "waiting"
-                    and request.kind == "chat"  # a file's last chunk waits for all the others
+                    # Embeddings do not time out, since a file's last chunk waits for all the others.
+                    and request.kind == "chat"
                     and request.stage != "reading"
                     and now_s - request.waiting_since_s > limit_s
                 ):

@@ -1,4 +1,4 @@
-"""`homeserve setup --prove`: run the worst case on the config's own limits, and save only `proof`."""
+"""`homeserve setup --prove`: load-test the config's limits on the worst case, and save only the result."""
 
 from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
@@ -17,7 +17,7 @@ from homeserve.values.errors import HomeserveError
 
 
 class ConfigProof:
-    """Proves the limits in a config. Call `run`, then `save`. Any step may raise HomeserveError."""
+    """Load-tests a config's limits. Call `run`, then `save`. Any step may raise HomeserveError."""
 
     def __init__(self, loaded: LoadedConfig, progress: Progress) -> None:
         """Check that the limits can fit, then download the models. Blocks."""
@@ -43,7 +43,7 @@ class ConfigProof:
         self._run = tuning.result.worst_cases[-1]
 
     def save(self) -> list[str]:
-        """Save the proof and return lines to print. Raise if it failed, which removes any old proof.
+        """Save the passed test as `proof` and return lines to print. If it failed, remove `proof` and raise.
 
         An inconclusive run also raises, but leaves the config alone.
         """

@@ -32,10 +32,11 @@ from homeserve.tuning.run import Tuning
 from homeserve.values.errors import HomeserveError
 
 _SAVED_IF_CHANGED = (
-    *("device", "threads", "batching", "projector", "models.", "gpu.", "memory."),  # the limits need these
-    "listen.port",  # apps are given this
+    # The limits were sized with these.
+    *("device", "threads", "batching", "projector", "models.", "gpu.", "memory."),
+    "listen.port",  # apps are told this port
 )
-"""Settings that are written to the file whenever they differ from it, even through a flag or a variable."""
+"""Settings that are saved whenever they differ from the file, even if a flag or a variable set them."""
 
 
 class Setup:
@@ -51,7 +52,7 @@ class Setup:
         self.loaded: LoadedConfig = load_settings(self.path, self._changes, missing_ok=True)
         self._present = load_settings(self.path, missing_ok=True)
         self.uses: frozenset[Use] | None = None
-        """What the box is for. While it is None, every kind of request is replayed and no model is added."""
+        """What the box is used for. While None, the benchmark has every kind of request and adds no model."""
         self.present_uses: frozenset[Use] = frozenset()
         self.present_embedder: str | None = None
         self.embedder = uses.embedders()[0].name
@@ -104,7 +105,7 @@ class Setup:
         same = now.profile == present.profile and file_of(now.model) == file_of(present.model)
         return self._from_file if same else self._from_flags
 
-    # The household
+    # Uses and request history
 
     def read_household(self) -> None:
         """Read the current uses, embedder and request history. Blocks. A damaged history is ignored."""
@@ -143,7 +144,7 @@ class Setup:
 
     def read_box(self, model: str) -> BoxCapacity:
         """Size a model on this box, without choosing it yet: `use_box` does that. Blocks."""
-        # Every model can have an f16 cache, and the planner then answers for any other.
+        # Size with an f16 cache, which every model supports. The planner derives other types from it.
         changes = self._changes | {"model": model, "memory.kv_type": "f16"}
         if file_of(model) == file_of(self.settings.model):
             changes["model"] = self.settings.model  # as the owner wrote it
@@ -172,7 +173,7 @@ class Setup:
 
     @property
     def limits(self) -> CandidateLimits:
-        """The limits so far: the pinned ones, and the most that fits for the rest."""
+        """The limits so far: those that the owner set, and the largest that fit for the rest."""
         usual = self.objective.start_slots
         rare = self.overlap.enough_slots if self.overlap and self.overlap.rarely_overlap else usual
         return self.pinned.limits(self.box, self.objective, min(usual, rare))
@@ -187,7 +188,7 @@ class Setup:
             self.forget_measurements()
 
     def give_up_unfit_limits(self) -> str | None:
-        """Unpin the file's limits if they do not fit, and return a warning. For `setup --yes`."""
+        """Drop the config file's limits if they do not fit, and return a warning. For `setup --yes`."""
         if self.pinned == self._from_flags or (estimate := self.estimate()).fits:
             return None
         self.pin(self._from_flags)
@@ -208,7 +209,7 @@ class Setup:
         self.pin(self.pinned.fixed_at(params.slots, params.context_tokens, params.pool_tokens))
         return f"{advice.title}: {advice.price}."
 
-    # The replay and the proof
+    # The benchmark (`replay`) and the worst-case load test (`prove`)
 
     def check_box_is_free(self) -> str | None:
         """Raise if the owner's daemon holds the GPU. Return a warning if it is otherwise awake. Blocks."""
@@ -232,16 +233,16 @@ class Setup:
 
     @property
     def recommended_slots(self) -> int | None:
-        """The slots that the replay recommends, or None if it was skipped."""
+        """The number of slots that the benchmark recommends, or None if it was skipped."""
         return choose_slots(self.tuning.result, self.objective) if self.tuning else None
 
     @property
     def default_slots(self) -> int:
-        """The slots to preselect: the pinned number, else the replay's, else the estimate's."""
+        """The number of slots to preselect: the owner's, else the benchmark's, else the memory estimate's."""
         return self.pinned.slots or self.recommended_slots or self.limits.slots
 
     def choose(self, slots: int) -> Recommendation:
-        """Return the limits for these slots. Raise if they do not fit, or failed the worst case."""
+        """Return the limits for these slots. Raise if they do not fit, or failed the worst-case load test."""
         tuning = self.tuning or self.new_tuning()
         if runs := [run for run in tuning.result.worst_cases if run.limits.slots == slots]:
             if runs[-1].outcome == "failed":
@@ -254,7 +255,7 @@ class Setup:
         return self._with_standing_proof(tuning.explain(self.limits))
 
     def _with_standing_proof(self, choice: Recommendation) -> Recommendation:
-        """Mark the choice as proven if the config's existing proof still covers it."""
+        """Mark the choice as tested if the load test that the config records still covers it."""
         box, proof = self.box, self._present.settings.proof
         if proof is None:
             return choice
@@ -266,7 +267,7 @@ class Setup:
         return choice.model_copy(update={"proven": True, "proof": proof, "reasons": reasons})
 
     async def prove(self, slots: int) -> Recommendation:
-        """Run the worst case, lowering the limits until they pass. Raise if even the lowest fail."""
+        """Run the worst-case load test, lowering the limits until they pass. Raise if the lowest fail."""
         tuning = self.tuning or self.new_tuning()
         await tuning.probe()
         return self.choose((await tuning.prove(self.choose(slots).limits)).slots)
@@ -284,7 +285,7 @@ class Setup:
         if self.uses and self.uses != self.present_uses:
             changes["uses"] = [use for use in uses.USES if use in self.uses]
         if chosen.pool == self._present.settings.limits.pool:
-            changes["limits.pool"] = chosen.pool  # as it was written, even if it is a full one
+            changes["limits.pool"] = chosen.pool  # keep an explicit pool, even if it equals slots × context
         if (listen := self.sharing.listen(settings.listen)) != settings.listen:
             changes["listen.host"] = listen.host
         meant = dict(flatten(draft_config(self.path, changes).settings.model_dump()))

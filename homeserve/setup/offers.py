@@ -1,4 +1,4 @@
-"""The models that setup offers, each rated by how well it fits this box, and the files a choice lacks."""
+"""The models that setup offers, each rated by how well it fits this box, and the files left to download."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -133,7 +133,10 @@ def _wanted_tokens(shape: Shape, settings: Settings) -> int:
 
 
 def _is_slow(planner: Planner) -> bool:
-    """A reply needs only a few experts. A prompt needs them all, and a CPU reads prompts slowly."""
+    """Whether the model would run from RAM, with too many weights to read for each token.
+
+    On an integrated GPU only the active experts count. On a CPU all do, since it prefills slowly.
+    """
     shape = planner.shape
     experts_bytes = sum(shape.weights.expert_bytes)
     if planner.cards and shape.experts:

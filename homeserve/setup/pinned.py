@@ -1,4 +1,4 @@
-"""The limits that the owner has pinned in the file, by a flag or in the wizard. Setup finds the rest."""
+"""The limits that the owner has set (pinned) in the file, by a flag or in the wizard. Setup finds others."""
 
 import os
 from dataclasses import dataclass, replace
@@ -67,7 +67,7 @@ class PinnedLimits:
 
 
 def trade_context(limits: CandidateLimits, longest_tokens: int) -> CandidateLimits | None:
-    """Switch the same pool between a long context that slots share and a short one that never pauses."""
+    """Keep the pool, and switch between a long context that slots share and an equal part for each slot."""
     if limits.shares_pool:
         context = limits.pool // limits.slots // CELL_PADDING * CELL_PADDING
         other = {"context": context, "pool": limits.slots * context}

@@ -1,4 +1,4 @@
-"""What the box is used for, which decides the replay's requests, the embedder and the projector."""
+"""What the box is used for, which decides the benchmark's requests, the embedder and the projector."""
 
 from collections.abc import Collection
 from contextlib import suppress

@@ -221,7 +221,7 @@ class Tuning:
         one_static = options.quick and plan.scale < 1
         if one_static:
             plan = self._plan(speed, context_tokens, [*levels, levels[-1]])
-        # With the same arrivals at every level, a missed target is a reason for more slots and not for fewer.
+        # With scripted arrivals a missed target calls for more slots, so the sweep must not stop at one.
         all_levels = options.all_levels or plan.workload.arrivals == "scripted"
         # The time spent loading the model does not count against the deadline.
         loading_s = self._start_s * (len(levels) * (2 - one_static) + 1)

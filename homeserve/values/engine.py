@@ -9,7 +9,7 @@ DraftKind = Literal["model", "gemma4", "eagle3"]
 SIDE_TOKENS = 1024
 """The most tokens of one request that a drafter's own cache holds."""
 OPENING_TOKENS, RECENT_TOKENS = 4, 256
-"""How many of a request's first tokens, and of its last, a drafter reads when it starts from nothing."""
+"""How many of a request's first and last tokens a drafter reads to fill its empty cache."""
 EAGLE_TAPS = 3
 """How many of the model's layers EAGLE-3 reads."""
 _SMALL_STEP_TOKENS = 64
@@ -54,7 +54,7 @@ class Vision:
     """The parameters of the picture encoder, a process that runs beside the worker."""
 
     projector: str
-    """Its file or reference, in any form that the `model` setting takes."""
+    """The vision projector's file or reference, in any form that the `model` setting takes."""
     picture_tokens: int
     """The most tokens that a picture is scaled to. A projector that cuts it into tiles may make more."""
     row_bytes: int

@@ -35,7 +35,7 @@ class ToolSyntax(ABC):
     """What stands between two calls."""
     one_call_a_turn = False
     has_headers = False
-    """A call has a message header of its own, in place of the answer's."""
+    """Whether each tool call is a message with its own header, rather than a part of the answer."""
 
     @abstractmethod
     def read_calls(self, scanner: Scanner, tools: Tools) -> Steps[list[ToolCall]]:

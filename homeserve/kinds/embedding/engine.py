@@ -14,9 +14,9 @@ from homeserve.values.status import EngineTotals
 
 EMBEDDER_MODULE = "homeserve.kinds.embedding.embedder"
 _BATCHES_IN_FLIGHT = 2  # so that the child never waits for the daemon
-_BATCH_AIM_S = 0.1  # a search waits for the batches in flight
+_BATCH_AIM_S = 0.1  # a batch's target duration; short, since a search waits for the batches in flight
 _BATCH_RANGE_CHARACTERS = (1024, 256 * 1024)
-_TOKENS_PER_HANG = 512  # a long input cannot be split, so it gets `hang_s` for each so many tokens
+_TOKENS_PER_HANG = 512  # the hang timeout is `hang_s` for each so many tokens of context
 
 
 class EmbeddingEngine:
@@ -30,7 +30,7 @@ class EmbeddingEngine:
         self._load = load
         self._in_flight: deque[list[Item]] = deque()
         self._again: deque[list[Item]] = deque()
-        """Batches that a lost child left unanswered."""
+        """Batches to send again, since the child died before answering them."""
         self._batch_characters = _BATCH_RANGE_CHARACTERS[0]
         self._totals = EngineTotals()
 
@@ -54,7 +54,7 @@ class EmbeddingEngine:
             self._end(task, error or RequestError("The request was closed.", 499, "cancelled"))
 
     def hold(self, held: bool) -> None:
-        """Stop computing, or go on. A pass may take seconds and cannot be split, so the child is frozen."""
+        """Pause or resume computing. A pass may take seconds and cannot be split, so this uses SIGSTOP."""
         self.worker.freeze(held)
         self.feed()
 
@@ -99,7 +99,7 @@ class EmbeddingEngine:
 
     def on_ready(self) -> None:
         self._again += self._in_flight
-        self._in_flight.clear()  # `hold` sends them, once this model has the device
+        self._in_flight.clear()  # `hold` resends them when this model gets its turn on the device
 
     def on_message(self, computed: Computed) -> bool:
         batch = self._in_flight.popleft()
@@ -114,7 +114,7 @@ class EmbeddingEngine:
         return True
 
     def on_lost(self, cause: str, culprit: OpenRequest | None) -> None:
-        """Try the inputs of the fatal batch again one by one, so that only the one at fault is blamed."""
+        """Retry the inputs of the batch that crashed one by one, so that only the one at fault is failed."""
         batch = self._in_flight.popleft() if self._in_flight else []
         self._again.extendleft([item] for item in batch)
         if culprit:

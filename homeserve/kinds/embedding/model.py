@@ -23,7 +23,7 @@ class EmbeddingModel(Model):
 
     @property
     def needs(self) -> Mapping[str, int]:
-        """It takes none of the shared room, since the memory plan always keeps a place for it."""
+        """The shared memory that it takes: none, since the memory plan reserves its memory separately."""
         return {}
 
     @property
@@ -32,7 +32,7 @@ class EmbeddingModel(Model):
         return self.listing.architecture in ("qwen3", "qwen3vl")
 
     def awaited_by(self, owner: Owner) -> int:
-        """Count this owner's open requests that are more urgent than a document."""
+        """Count this owner's open requests whose class is more urgent than the `document` class."""
         classes, counts = self.settings.classes, self.engine.queue.open_by_line
         urgent = (name for name, wanted in classes.items() if wanted.priority < classes["document"].priority)
         return sum(counts[owner.id, name] for name in urgent)
@@ -58,7 +58,7 @@ class EmbeddingModel(Model):
         return self.engine.running > 0, False
 
     async def open(self) -> None:
-        """There is nothing to prepare, since its child does its own tokenizing."""
+        """Do nothing: the child does its own tokenizing, so there is nothing to prepare."""
 
     def demands(self) -> dict[Holder, Demand | None]:
         priority = self.work.admitted if self.worker.state == "ready" else None

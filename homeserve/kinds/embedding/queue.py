@@ -42,7 +42,7 @@ class Item(NamedTuple):
 
 
 class EmbeddingQueue:
-    """A round-robin queue. Each owner has a line for each request class, and lines take turns by input.
+    """A round-robin queue. It takes one input in turn from each pair of owner and request class.
 
     So a search overtakes a file that is being indexed, even the same owner's, and nobody is starved.
     """

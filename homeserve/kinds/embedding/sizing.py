@@ -19,7 +19,7 @@ _INPUTS_PER_PASS = 64
 def plan_embedder(
     settings: Settings, model: ModelInfo, box: Planner, card: Device | None = None, *, planned: bool = False
 ) -> MemoryPlan:
-    """Measure it with a dry run, which blocks. A card that is only `planned` is measured on the CPU."""
+    """Plan an embedder's memory by a blocking dry run, on the CPU if its card is only `planned`."""
     params = _params(settings, model, box, card)
     shape, reranks = read_shape(model.name, model.header), model.header.kind == "reranking"
     with dry_run_file(model) as path:

@@ -23,7 +23,7 @@ from homeserve.values.status import EngineStatus
 log = logging.getLogger(__name__)
 
 WORKER_MODULE = "homeserve.kinds.text.worker"
-_SLOW_STEP_FACTOR = 10  # a step that is expected to be long may take this many times as long
+_SLOW_STEP_FACTOR = 10  # the hang timeout allows a long step this many times its expected duration
 
 
 class Engine:
@@ -72,13 +72,13 @@ class Engine:
             self.worker.send(Cancel(request.id))
 
     def hold(self, held: bool) -> None:
-        """Have the worker stop after its present step, or let it go on."""
+        """Pause the worker after its current step, or resume it."""
         if held != self._held:
             self._held = held
             self.worker.send(Hold(held))
 
     def sleep(self) -> None:
-        """Free the device. Warm conversations stay in host RAM, and open requests wait for `worker.wake`."""
+        """Unload the model. Cached conversations stay in host RAM; open requests wait for `worker.wake`."""
         self.worker.sleep(Sleep())
         for request in self._open.values():
             if request.slot is not None:
@@ -143,7 +143,7 @@ class Engine:
 
     def on_ready(self) -> None:
         self._in_step, self._expected_step_s = [], 0.0
-        self._slept = None  # the store is this worker's to change now
+        self._slept = None  # the new worker now changes the host cache, so this index is stale
         self.worker.send(Policy.of(self._settings))
         self.worker.send(Hold(self._held))
         for request in self._open.values():

@@ -40,7 +40,7 @@ class TextOrder:
     max_tokens: int | None
     one_off: bool
     size_bytes: int
-    """The size of its body, which is a fair guide to how long tokenizing will take."""
+    """The size of the request's body, which is a fair guide to how long tokenizing will take."""
     drafts: bool = True
 
 
@@ -125,11 +125,11 @@ class ChatModel(Model):
         return prepared
 
     def expect_next_turn(self, open_request: OpenRequest, reply: Message) -> None:
-        """Have a finished chat's next turn read ahead, if the cache would not cover it."""
+        """Queue a prefill of the start of a finished chat's next prompt, if the cache would not cover it."""
         request = self._chats.pop(open_request, None)
         if not request or (self.worker.loaded.rewinds and not self.traits.rewrites_turns):
             return
-        # A short reply is read again in no time, but a round of tool calls is rewritten from its start.
+        # A short reply is quick to prefill again, but a round of tool calls is rewritten from its start.
         if len(open_request.reply) >= WORTH_KEEPING_TOKENS or request.messages[-1].role == "tool":
             cut_short = open_request.finish_reason == "length"
             self._next_turns.add(open_request, AnsweredChat(request, reply, cut_short))

@@ -16,11 +16,12 @@ from homeserve.kinds.text.protocol import ReadAhead
 from homeserve.kinds.text.tokenizer.client import Tokenizer
 from homeserve.values.errors import RequestError
 
-_QUIET_S = 0.25  # an agent's next request often comes sooner, and then nothing need be rendered
+# The delay before a prefill; an agent's next request often comes sooner, and makes it needless.
+_QUIET_S = 0.25
 
 
 class NextTurns:
-    """Queues finished chats to be read ahead. That is not a request, and never keeps a model loaded."""
+    """Queues finished chats to have their next prompts prefilled. This never keeps a model loaded."""
 
     def __init__(self, tokenizer: Tokenizer, engine: Engine, busy: Callable[[], bool]) -> None:
         self._tokenizer = tokenizer

@@ -48,7 +48,7 @@ class Hold(NamedTuple):
 
 
 class ReadAhead(NamedTuple):
-    """Compute the start of this chat's next prompt when idle. Nothing is reported."""
+    """Tells the worker to prefill the start of a chat's next prompt when idle. It sends no answer."""
 
     request_id: str
     next_turn: NextTurn

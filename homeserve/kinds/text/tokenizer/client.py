@@ -30,7 +30,8 @@ from homeserve.values.errors import ConfigError, HomeserveError
 from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS, NextTurn
 
 _QUICK_BYTES, _QUICK_BYTES_IF_URGENT = 32 * 1024, 256 * 1024
-_QUICK_MESSAGES = 256  # Some templates take time in the square of this.
+# Rendering time is quadratic in the messages for some templates.
+_QUICK_MESSAGES = 256
 _QUICK_BACKLOG = 8
 _IDLE_S = 1800
 _MAX_TEMPLATE_BYTES = 1024**2
@@ -63,11 +64,11 @@ class Tokenizer:
 
     @property
     def failure(self) -> HomeserveError | None:
-        """Why one of the two standing children cannot be loaded, if that is so."""
+        """Why one of the two permanent children cannot be loaded, or None."""
         return self._quick.worker.failure or self._slow.worker.failure
 
     async def start(self) -> ModelTraits:
-        """Start the two standing children. Raises HomeserveError for a bad vocabulary or template."""
+        """Start the two permanent children. Raises HomeserveError for a bad vocabulary or template."""
         try:
             traits: Sequence[ModelTraits] = await asyncio.gather(self._quick.start(), self._slow.start())
         except ChildError as error:

@@ -12,7 +12,7 @@ _HANG_FACTOR = 20  # a picture is one call, and a large projector on a small CPU
 
 
 class PictureEncoder(SubprocessExecutor):
-    """Answers `LayOut` and `Encode`. It takes memory on the device, so its owner wakes it, not a question."""
+    """The child that answers `LayOut` and `Encode`. It takes device memory, so asking never starts it."""
 
     def __init__(self, load: LoadEncoder, hang_s: float) -> None:
         super().__init__(_SPEC, load, (load.rows_file,))

@@ -62,7 +62,7 @@ class VisionPipeline:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._awake, self._on_change = False, on_change
         self.redoing = False
-        """An unload interrupted the picture that the encoder has now, so it is being encoded again."""
+        """Whether the current picture is being encoded again, because an unload interrupted it."""
 
     @property
     def priority(self) -> int | None:
@@ -82,7 +82,7 @@ class VisionPipeline:
         self.encoder.worker.sleep()
 
     async def measure(self, request: ChatRequest, owner: str, ticket: Ticket) -> Measured:
-        """Find each picture's tokens. A bad one is refused if it is being asked about, else left out."""
+        """Find each picture's tokens. A bad one is refused in the message being answered, else left out."""
         answered = answered_message(request.messages)
         asked_about = answered.images if answered else ()
         if len(asked_about) > MOST_PICTURES:

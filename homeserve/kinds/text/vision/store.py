@@ -14,7 +14,7 @@ _ALIGNMENT_ROWS = mmap.ALLOCATIONGRANULARITY  # so that each picture's pages are
 _MOST_PICTURES = 4096
 
 Key = tuple[str, bytes]
-"""An owner and a file's hash. With the hash alone, a quick answer would reveal another's picture."""
+"""A picture's cache key: its owner and its hash. A shared cache would leak pictures through timing."""
 
 
 @dataclass(eq=False, slots=True)

@@ -1,4 +1,4 @@
-"""Hold a reply to an llguidance grammar."""
+"""Constrain a reply to an llguidance grammar."""
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer

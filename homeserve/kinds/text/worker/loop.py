@@ -14,8 +14,8 @@ from homeserve.values.engine import EngineParams
 from homeserve.values.jobs import Job
 
 _GATHER_POLL_S = 0.002  # while the scheduler waits for more requests to batch with
-_HEARTBEAT_S = 0.5  # between reports while the worker is on hold, or a grammar compiles
-_QUIET_S = 1.0  # how long the worker is idle before it does its chores
+_HEARTBEAT_S = 0.5  # between reports while the worker is paused, or a grammar compiles
+_QUIET_S = 1.0  # how long the worker is idle before it checks and saves its cache
 
 
 class Asleep(Exception):
@@ -82,7 +82,7 @@ class Loop:
         self.scheduler.apply(plan, self._last_result)
 
     def _same_requests_as_last_step(self, plan: Plan) -> bool:
-        """If so, the report can wait: should this step crash, the daemon already knows whom to suspect."""
+        """Whether this step has the same requests as the last, so the daemon knows whom a crash involves."""
         names = {chunk.request_id for chunk in plan.chunks}
         return bool(names) and names == {chunk.request_id for chunk in self._last_plan.chunks}
 
@@ -114,7 +114,7 @@ class Loop:
         return command
 
     def _do_chores(self) -> bool:
-        """Check the ledger against llama.cpp, and save one cached conversation to the host store.
+        """Check our count of KV cells against llama.cpp, and save one cached conversation to host RAM.
 
         Saving it now spares a later request the wait. Returns whether there may be more to save.
         """

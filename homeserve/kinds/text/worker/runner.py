@@ -49,7 +49,7 @@ class LlamaRunner:
 
     def __init__(self, model_path: Path, params: EngineParams) -> None:
         self.devices = list(open_devices(params.placement).values())
-        # Building this holds Python's lock for up to a second. At any later time that would stall a reply.
+        # Build the grammar tokenizer now: it holds the GIL for up to a second, which would stall a reply.
         with ThreadPoolExecutor(1) as beside:
             grammar_tokenizer = beside.submit(load_grammar_tokenizer, model_path)
             context = self._context = Context(
@@ -142,7 +142,7 @@ class LlamaRunner:
         return True
 
     def _check_grant(self, params: EngineParams) -> None:
-        """Never serve with less than was asked for, or from another place."""
+        """Raise if the weights missed the expected GPU, or llama.cpp gave a smaller cache than asked for."""
         on_cards = sum(found.weights_bytes for found in self.allocations if found.device != HOST)
         if params.placement.offloads and params.placement.gpu_layers != 0 and not on_cards:
             raise NoGpuError(

@@ -1,4 +1,4 @@
-"""Run a few steps while loading: they compile a GPU's kernels, weigh the state, and start the cost model."""
+"""Run a few steps while loading, to compile GPU kernels and measure the state's size and step costs."""
 
 import time
 
@@ -35,7 +35,7 @@ def read_traits(context: Context, params: EngineParams) -> MemoryTraits:
 
 
 def measure_costs(context: Context, params: EngineParams, traits: MemoryTraits) -> StepCosts:
-    """A CPU learns its costs while it serves. A GPU runs every size now, so no request meets a compile."""
+    """Time some steps to start the cost model. A GPU runs every size, to compile its kernels now."""
     most = min(params.step_tokens, params.context_tokens)
     rows = min(_PROBE_ROWS, most)
     steps = [_chunks([1]), _chunks([rows], outputs=min(params.outputs, rows))]

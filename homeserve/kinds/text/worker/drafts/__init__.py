@@ -1,1 +1,1 @@
-"""Sources of drafts for speculative decoding. Each offers drafts, and the scheduler takes those that pay."""
+"""Sources of drafts for speculative decoding. The scheduler takes those offers that save time."""

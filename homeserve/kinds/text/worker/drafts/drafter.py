@@ -19,7 +19,7 @@ from homeserve.values.engine import EngineParams
 MOST_TOKENS = 7
 _PRIOR = 0.9  # optimistic, so that drafting gets tried
 _DECLINED_WEIGHT = 0.04  # a declined offer counts this much as a success, so that drafting is tried again
-_USUAL_TRIES = 300  # a few replies' worth
+_USUAL_TRIES = 300  # the overall acceptance rate averages about this many tokens, a few replies' worth
 _FIRST, _LATER = 0, 1  # rated apart, since a head drafts its first token from the model's own hidden row
 
 
@@ -41,7 +41,7 @@ class _Guess:
         return (usual + self.acceptance.chance(kind, usual)) / 2
 
     def learn(self) -> None:
-        """Compare the draft with what the model went on to write."""
+        """Update the acceptance rates by comparing the draft with what the model went on to write."""
         if not self.tokens:
             self.acceptance.record(_FIRST, self.chance(_FIRST), 1, _DECLINED_WEIGHT)
         written = self.request.tokens[self.start : self.start + len(self.tokens)]
@@ -63,7 +63,7 @@ class Drafter(ABC):
 
     name: str
     hidden: HiddenRows | None = None
-    """None for a drafter that reads only tokens."""
+    """The model's hidden states that a head reads. None for a drafter that reads only tokens."""
 
     def __init__(self, context: Context, params: EngineParams) -> None:
         self._context = context

@@ -16,7 +16,7 @@ _MOST_TOKENS = 31
 _LONGEST_MATCH = 16
 _PRIORS = (0.2, 0.35, 0.5, 0.7, 0.85, 0.9)  # for matches of 1, 2, 3 to 4, 5 to 8, 9 to 16, and more
 _OWNERS, _OWNER_TOKENS = 64, 8192
-_OWNER_TRIES = 200  # several replies' worth
+_OWNER_TRIES = 200  # an owner's acceptance rate averages about this many tokens, several replies' worth
 _LEANING_RATE = 0.25
 _SUREST = 0.99
 _BORDER = -1  # between texts
@@ -27,7 +27,7 @@ _Kind = tuple[int, bool]
 
 @dataclass(slots=True)
 class _Owner:
-    """One owner's replies and rates. They are never shared, since a reply's speed would reveal them."""
+    """One owner's replies and acceptance rates. Sharing them would leak the replies through timing."""
 
     replies: list[int] = field(default_factory=list)
     acceptance: Acceptance = field(default_factory=lambda: Acceptance(_OWNER_TRIES))

@@ -26,7 +26,7 @@ class _Window:
 
 
 class WindowedDrafter(Drafter):
-    """Drafts go into a second sequence for each slot, since a recurrent cache could not roll them back."""
+    """A drafter with its own cache. Drafts use a second sequence, as a recurrent cache cannot roll back."""
 
     _first_index = 0
     """The index of the first token of a request that it reads."""
