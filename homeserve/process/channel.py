@@ -127,7 +127,7 @@ def answer_questions(start: Callable[[Any], Answerer]) -> None:
                 )
             except RequestError as error:
                 parent.send(error)
-            del question  # it may be megabytes
+            del question  # free it while idle, since it may be megabytes
 
 
 def log_to_parent(level: Literal["warning", "error"], text: str) -> None:

@@ -7,7 +7,7 @@ _MFD_CLOEXEC = 1
 
 
 def memory_file(name: str) -> int:
-    """Create one and return its descriptor. This uses libc, as some Pythons lack `os.memfd_create`."""
+    """Create a file in RAM and return its descriptor. Uses libc, as some Pythons lack `os.memfd_create`."""
     if (file := int(ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return file

@@ -1,4 +1,4 @@
-"""A semaphore that serves its waiters by priority, for scarce things in front of the scheduler."""
+"""A semaphore that serves its waiters by priority, for the tokenizers, pictures and request bodies."""
 
 import asyncio
 import itertools
@@ -11,7 +11,7 @@ class Ticket:
     """One request for the resource, which is either held or waiting."""
 
     priority: int = 0
-    """Lower is more urgent."""
+    """The ticket's priority. Lower is more urgent."""
     sender: str = ""
     size_bytes: int = 0
 

@@ -237,7 +237,8 @@ class Supervisor:
         return None
 
     def _give_up(self, failure: HomeserveError) -> None:
-        if not self._first_load and str(failure) != str(self.failure):  # `wait_ready` raises the first
+        # The first load's failure is not logged, since `wait_ready` raises it.
+        if not self._first_load and str(failure) != str(self.failure):
             log.error("%s", failure)
         self.failure, self._first_load = failure, False
         self._settled.set()

@@ -107,7 +107,8 @@ def _changes_to_fit(settings: Settings, name: str, held: Held | None) -> dict[st
     combined = plan_models(settings, released=held)
     (added,) = (model for model in combined.models if model.entry == name)
     if (planner := added.planner) and planner.loads is False and not (held and planner.cards):
-        raise HomeserveError(f"{name} was not added. {planner.notes[-1]}")  # a full card can fail a dry run
+        # The dry run failed, as it can on a full card.
+        raise HomeserveError(f"{name} was not added. {planner.notes[-1]}")
     if combined.fits:
         return {}
     if added.planner and not (usual := combined.estimate(added)).fits:

@@ -16,7 +16,8 @@ from homeserve.kinds.embedding.embedder.inputs import Encoded
 
 class Segments:
     def __init__(self, words: gguf.ReaderTensor, difference: NDArray[np.float32]) -> None:
-        self._words, self._type = words.data.copy(), words.tensor_type  # the file may be overwritten
+        # Copied, since the file may be overwritten.
+        self._words, self._type = words.data.copy(), words.tensor_type
         self._difference = difference
 
     @classmethod

@@ -64,4 +64,4 @@ class CountTokens:
 
 
 Question = TextRequest | CheckGrammar | ValidateReply | CountTokens | AnsweredChat
-"""Answered with Prepared, True, a number or a NextTurn, or with a RequestError."""
+"""Any message that a tokenizer child answers: with Prepared, True, a count, NextTurn or RequestError."""

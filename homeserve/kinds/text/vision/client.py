@@ -8,7 +8,8 @@ from homeserve.values.errors import HomeserveError
 
 _MODULE = "homeserve.kinds.text.vision.encoder"
 _SPEC = ExecutorSpec(_MODULE, "encoder", "Encoding a picture", 0, low_priority=False, weights=True)
-_HANG_FACTOR = 20  # a picture is one call, and a large projector on a small CPU takes minutes
+# The encoder's timeout, in units of `hang_s`. A large projector on a small CPU takes minutes.
+_HANG_FACTOR = 20
 
 
 class PictureEncoder(SubprocessExecutor):

@@ -149,7 +149,7 @@ class VisionPipeline:
         return picture
 
     async def _encode(self, request: OpenRequest, picture: Picture, file: bytes, ticket: Ticket) -> None:
-        if picture in self.store.encoded:  # for a request that was ahead of this one
+        if picture in self.store.encoded:  # an earlier request encoded it while this one waited
             return
         pixels = await self._reader.ask(ReadPicture(file), replace(ticket))
         self.store.make_room(picture.rows, [each for _, held in self._in_use.values() for each in held])

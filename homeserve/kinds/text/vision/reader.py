@@ -13,7 +13,8 @@ from homeserve.process.channel import answer_questions
 from homeserve.values.errors import RequestError
 from homeserve.values.pictures import Pixels
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")  # some of Pillow's others start programs
+# Only these, since some of Pillow's other decoders start programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")
 _MOST_PIXELS = 65_000_000
 _KEPT_PIXELS = 2048 * 1536
 _MOST_ASPECT = 50
@@ -95,7 +96,8 @@ class Reader:
 
     def __init__(self, _: object) -> None:
         Image.MAX_IMAGE_PIXELS = None  # `_opened` has its own limit, with a better message
-        warnings.simplefilter("ignore")  # they may quote the file
+        # Pillow's warnings may quote the file.
+        warnings.simplefilter("ignore")
 
     def answer(self, question: ReadPicture) -> Pixels:
         if question.size_only:

@@ -10,7 +10,7 @@ from homeserve.process.memory_file import memory_file
 from homeserve.values.engine import Vision
 from homeserve.values.pictures import Block, Layout
 
-_ALIGNMENT_ROWS = mmap.ALLOCATIONGRANULARITY  # so that each picture's pages are its own
+_ALIGNMENT_ROWS = mmap.ALLOCATIONGRANULARITY  # aligned, so that no two pictures share a page
 _MOST_PICTURES = 4096
 
 Key = tuple[str, bytes]
@@ -38,7 +38,7 @@ class PictureStore:
         self.encoded: set[Picture] = set()
         self._vision = vision
         self._known: OrderedDict[Key, Picture] = OrderedDict()
-        """The least recently used first."""
+        """The pictures in the cache, least recently used first."""
         self._next_row = 0
 
     def find(self, key: Key) -> Picture | None:

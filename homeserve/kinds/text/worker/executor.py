@@ -18,7 +18,7 @@ from homeserve.values.engine import EngineParams
 from homeserve.values.errors import HomeserveError
 from homeserve.values.jobs import QUICK_GRAMMAR_CHARACTERS, Job, Token
 
-_LOSS_INTERVAL_S = 60.0  # losing the cache twice within this is a fault, not an accident
+_LOSS_INTERVAL_S = 60.0  # losing the cache twice within this time counts as a fault
 _NICENESS = 10
 
 

@@ -8,8 +8,9 @@ from homeserve.scheduler.plan import Chunk, MemoryTraits
 from homeserve.values.engine import EngineParams
 
 _PROBE_ROWS = 64
-_GPU_RUNS = 3  # the first of a shape compiles its kernels, and CUDA captures a graph in the second
-_REPEAT_BELOW_S = 0.25  # where a step is slower than this, neither matters
+# Runs of each shape: the first compiles its kernels, and CUDA captures a graph in the second.
+_GPU_RUNS = 3
+_REPEAT_BELOW_S = 0.25  # a step slower than this is run only twice, since those costs hardly add to it
 
 
 def read_traits(context: Context, params: EngineParams) -> MemoryTraits:

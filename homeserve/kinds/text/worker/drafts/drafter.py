@@ -17,10 +17,11 @@ from homeserve.scheduler.request import Request
 from homeserve.values.engine import EngineParams
 
 MOST_TOKENS = 7
-_PRIOR = 0.9  # optimistic, so that drafting gets tried
+_PRIOR = 0.9  # the initial acceptance rate; optimistic, so that drafting gets tried
 _DECLINED_WEIGHT = 0.04  # a declined offer counts this much as a success, so that drafting is tried again
 _USUAL_TRIES = 300  # the overall acceptance rate averages about this many tokens, a few replies' worth
-_FIRST, _LATER = 0, 1  # rated apart, since a head drafts its first token from the model's own hidden row
+# First and later tokens have separate rates, as only the first is drafted from the model's own state.
+_FIRST, _LATER = 0, 1
 
 
 @dataclass(slots=True)

@@ -58,7 +58,7 @@ class Eagle(WindowedDrafter):
 
     name = "EAGLE-3"
     hidden: HiddenRows
-    _first_index = 1  # it was not trained on a token with no row before it
+    _first_index = 1  # skip token 0: the head was not trained on a token with no row before it
 
     def __init__(self, context: Context, model: Context, params: EngineParams) -> None:
         self.hidden = HiddenRows(

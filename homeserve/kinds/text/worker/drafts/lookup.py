@@ -14,12 +14,13 @@ from homeserve.scheduler.request import Request
 
 _MOST_TOKENS = 31
 _LONGEST_MATCH = 16
-_PRIORS = (0.2, 0.35, 0.5, 0.7, 0.85, 0.9)  # for matches of 1, 2, 3 to 4, 5 to 8, 9 to 16, and more
+# Initial acceptance rates for matches of 1, 2, 3 to 4, 5 to 8, 9 to 16, and more tokens.
+_PRIORS = (0.2, 0.35, 0.5, 0.7, 0.85, 0.9)
 _OWNERS, _OWNER_TOKENS = 64, 8192
 _OWNER_TRIES = 200  # an owner's acceptance rate averages about this many tokens, several replies' worth
 _LEANING_RATE = 0.25
 _SUREST = 0.99
-_BORDER = -1  # between texts
+_BORDER = -1  # a token that separates texts
 
 _Kind = tuple[int, bool]
 """A kind of match: its length as an index of `_PRIORS`, and whether an equal match continued differently."""
@@ -48,7 +49,7 @@ class _Text:
     disputed: bool = False
     """Whether another match of that length continued differently."""
     leaning: float = 0.0
-    """How much more this reply copies than its owner's usually do, in log odds."""
+    """How much likelier this reply's drafts are to be accepted than its owner's usually are, in log odds."""
 
     def kinds(self) -> Iterator[_Kind]:
         """Yield the kind of match for each token of the guess. Each token lengthens the match by one."""
@@ -120,6 +121,7 @@ def _continuation(tokens: NDArray[np.int64]) -> tuple[list[int], int, bool]:
     ends = ends[::-1][:_LONGEST_MATCH]
     followers = tokens[ends + 1].tolist()
     votes = Counter(followers)
-    first = ends[followers.index(votes.most_common(1)[0][0])] + 1  # the latest of the commonest
+    # The latest match with the commonest next token.
+    first = ends[followers.index(votes.most_common(1)[0][0])] + 1
     guess: list[int] = tokens[first : first + _MOST_TOKENS].tolist()
     return guess[: next((at for at, token in enumerate(guess) if token < 0), None)], matched, len(votes) > 1
