@@ -169,12 +169,16 @@ class Model(ABC):
         return self.settings.classes[request.request_class].priority
 
     def _start(self, request: OpenRequest, submit: Callable[[], None]) -> None:
-        """Admit a request and `submit` it to the engine, unless it must wait while the model drains."""
+        """Call `submit` and admit a request until it ends or is dropped. While draining, do that later."""
         if self._defers(request):
             self._deferred[request], request.stage = submit, "engine"
-        else:
-            submit()
-            self._admit(request)
+            return
+        submit()
+        if request not in self.admitted:
+            self.admitted.add(request)
+            self._admitted_classes[request.request_class] += 1
+            request.on_end = self._release
+        self.on_change()
 
     async def _wait_for_admission(self, request: OpenRequest) -> None:
         admitted = asyncio.Event()
@@ -184,14 +188,6 @@ class Model(ABC):
     def _defers(self, request: OpenRequest) -> bool:
         limit = self._drain_priority
         return limit is not None and request not in self.admitted and self.priority_of(request) >= limit
-
-    def _admit(self, request: OpenRequest) -> None:
-        """Note that a request needs the model in memory, until it ends or is dropped."""
-        if request not in self.admitted:
-            self.admitted.add(request)
-            self._admitted_classes[request.request_class] += 1
-            request.on_end = self._release
-        self.on_change()
 
     def _release(self, request: OpenRequest) -> None:
         if request in self.admitted:
