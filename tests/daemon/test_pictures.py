@@ -175,7 +175,7 @@ def test_unloading_frees_the_encoder_and_a_picture_wakes_it(seer):
 def test_a_model_does_not_fall_asleep_while_a_picture_is_encoded(seer, threads):
     ask(seer, asking_about("Look", FIRST))
     (encoder := child(seer, "vision.encoder")).suspend()
-    waiting = threads.submit(ask, seer, asking_about("Look", saved(noise(7))))
+    waiting = threads.submit(ask, seer, asking_about("Look", saved(noise(30))))  # new to this daemon
     seer.wait_for(lambda: seer.status()["requests"])
     seer.write_config({"supervision": {"idle_sleep_s": 0.1}})
     seer.reload()

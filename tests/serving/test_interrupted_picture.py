@@ -25,11 +25,11 @@ async def test_a_picture_that_an_unload_interrupted_is_protected_while_it_is_red
     encoder, on_ready = model.vision.encoder, model.vision.encoder.on_ready
 
     def unload_the_first_time():
-        on_ready()
         if model.vision.encoding:
             redoing.append(model.work.redoing)
             if len(redoing) == 1:
                 model.sleep()
+        on_ready()  # only now, or the child could answer before it is killed
 
     async def load_only_once_asked():
         while not encoder.awaits_answer():
