@@ -194,7 +194,10 @@ def _warnings(decisions: Setup) -> Iterable[str]:
     if advised and chosen.slots == decisions.pinned.slots != advised:
         yield f"Your slots are kept, though the replay recommends {counted(advised, 'slot')}. See --afresh."
     if chosen.keeps_up is False:
-        yield "This box misses the latency targets with this model, though the limits saved are safe."
+        yield (
+            f"This box misses the latency targets when busy: with {counted(chosen.slots, 'slot')}, "
+            f"{chosen.goodput:.0%} of requests were on time. The limits saved are safe."
+        )
     if not chosen.proven:
         again = " Run `homeserve setup --prove` to prove them." if decisions.options.quick else ""
         yield f"The limits are unproven: they have not passed the worst case.{again}"

@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from homeserve.config.settings import ClassSettings
 from homeserve.loadgen.sample import Sample
 from homeserve.values.jobs import REQUEST_CLASSES, RequestClass
 from homeserve.values.records import percentiles
-from homeserve.values.status import StepView
 
 ClassTargets = Mapping[RequestClass, ClassSettings]
 Percentile = Literal["p50", "p95", "p99"]
@@ -74,7 +73,6 @@ class Peaks(BaseModel):
     least_free_ram_bytes: int | None = None
     least_free_vram_bytes: int | None = None
     restarts: int | None = None
-    steps: list[StepView] = []
 
 
 class Measurement(Figures):
@@ -92,8 +90,6 @@ class Measurement(Figures):
     engine_restarts: int | None
     classes: dict[RequestClass, Figures]
     samples: list[Sample]
-    steps: list[StepView] = Field([], exclude=True)
-    """The engine's steps during the run, if the server reports them. Too many to print."""
 
 
 def spread(values: Iterable[float | None]) -> SampledSpread | None:
@@ -186,5 +182,4 @@ def measure(
         engine_restarts=peaks.restarts,
         classes=classes,
         samples=list(samples),
-        steps=peaks.steps,
     )

@@ -19,7 +19,6 @@ _USABLE_CONTEXT = 0.9
 _FILLED_CONTEXT = 0.985
 """The share of a context to fill. Token estimates are off by about 1%, and too long a prompt is refused."""
 _ASK_FOR_BREVITY = ". Answer in a few words."
-_LEAST_BURST_REQUESTS, _MOST_BURST_REQUESTS = 32, 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,34 +166,13 @@ def write_script(shapes: Sequence[RequestShape], estimator: TokenEstimator, salt
     )
 
 
-def arrival_times(count: int, rate_per_s: float, seed: int) -> list[float]:
-    """Return Poisson arrival times with exactly this mean rate. Another rate scales the same pattern."""
-    generator = random.Random(seed)
-    moments = sorted(generator.random() for _ in range(count))
-    return [(moment - moments[0]) * count / rate_per_s for moment in moments]
-
-
 def with_poisson_arrivals(
     requests: Sequence[PlannedRequest], rate_per_s: float, seed: int = 1
 ) -> list[PlannedRequest]:
-    times_s = arrival_times(len(requests), rate_per_s, seed)
-    return [replace(request, at_s=at_s) for request, at_s in zip(requests, times_s, strict=True)]
-
-
-def bursts(
-    workload: Workload, rate_per_s: float, estimator: TokenEstimator, context_tokens: int, wave_size: int = 1
-) -> Iterator[list[RequestShape]]:
-    """Yield an endless, deterministic series of bursts: shuffled rounds of the workload at random times.
-
-    Requests arrive `wave_size` at a time. A scripted workload keeps its own times in every burst.
-    """
-    scripted, count = workload.arrivals == "scripted", workload.round_requests
-    if not scripted:
-        count = min(count * math.ceil(_LEAST_BURST_REQUESTS / count), _MOST_BURST_REQUESTS)
-    while True:
-        shapes = draw_shapes(workload, count, estimator, context_tokens=context_tokens)
-        if not scripted:
-            times_s = arrival_times(math.ceil(count / wave_size), rate_per_s / wave_size, workload.seed)
-            shapes = [replace(shape, at_s=times_s[n // wave_size]) for n, shape in enumerate(shapes)]
-        yield shapes
-        workload = workload.model_copy(update={"seed": workload.seed + 1})
+    """Give the requests Poisson arrival times with this mean rate. Another rate scales the same pattern."""
+    generator = random.Random(seed)
+    moments = sorted(generator.random() for _ in requests)
+    return [
+        replace(request, at_s=(moment - moments[0]) * len(requests) / rate_per_s)
+        for request, moment in zip(requests, moments, strict=True)
+    ]

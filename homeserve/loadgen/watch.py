@@ -84,8 +84,6 @@ async def watch_peaks(server: Server, process: LocalProcess) -> AsyncIterator[Pe
         if first and (status := await server.status()):
             _update_peaks(peaks, status, process)
             peaks.restarts = status.totals.restarts - first.totals.restarts
-            seen = peaks.steps[-1].number if peaks.steps else first.totals.steps
-            peaks.steps += [step for step in status.steps if step.number > seen]
 
     async def keep_reading() -> None:
         wait_s = INTERVAL_S / 8  # sooner at first, since a fast box may be done within one interval

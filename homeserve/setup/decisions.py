@@ -26,9 +26,9 @@ from homeserve.tuning.capacity import BoxCapacity, check_running_daemon
 from homeserve.tuning.objective import Objective, ReplayOptions, load_objective
 from homeserve.tuning.progress import OnProgress, ReplayProgress
 from homeserve.tuning.proof import current_proof, differences
-from homeserve.tuning.recommend import choose_slots
 from homeserve.tuning.result import CandidateLimits, Recommendation
 from homeserve.tuning.run import Tuning
+from homeserve.tuning.slots import choose_slots
 from homeserve.values.errors import HomeserveError
 
 _SAVED_IF_CHANGED = (
@@ -234,7 +234,8 @@ class Setup:
     @property
     def recommended_slots(self) -> int | None:
         """The number of slots that the benchmark recommends, or None if it was skipped."""
-        return choose_slots(self.tuning.result, self.objective) if self.tuning else None
+        chosen = choose_slots(self.tuning.result, self.objective) if self.tuning else None
+        return chosen.slots if chosen else None
 
     @property
     def default_slots(self) -> int:

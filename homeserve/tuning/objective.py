@@ -22,15 +22,13 @@ QUICK_BUDGET_S = 45.0
 class Objective(Section):
     prefer: Literal["reply_speed", "latency", "throughput", "headroom"]
     start_slots: Count = Field(ge=1)
-    """The number of slots to recommend, unless another does better by more than the noise."""
+    """The usual number of slots: the most to recommend, unless the levels show a need for more."""
     context_tokens: Tokens = Field(ge=16)
     """The context to recommend, if it fits and this box can prefill it within `worst_case_s`."""
     least_context_tokens: Tokens = Field(ge=16)
     """The context is not cut below this for the sake of more slots or a shorter worst case."""
     worst_case_s: Seconds = Field(600, gt=0)
     """Limits the pool, and with it the context, to the tokens that this box can prefill in this time."""
-    requests_per_minute: Number = Field(20, gt=0)
-    """The rate of requests in a simulated burst. It is lowered on a box that is too slow for it."""
     target_slack: Number = Field(1, ge=1)
     """A p95 may be this many times its class's target."""
     reading_tokens_per_s: Number = Field(5, gt=0)
@@ -74,5 +72,6 @@ class ReplayOptions:
     @property
     def played(self) -> WorkloadSummary:
         return WorkloadSummary(
-            **self.workload.model_dump(include={"name", "description", "arrivals", "seed"})
+            **self.workload.model_dump(include={"name", "description", "arrivals", "seed"}),
+            fills_context=self.workload.fills_context,
         )

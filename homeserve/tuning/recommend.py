@@ -1,74 +1,18 @@
-"""Choose the slots and the step size from a replay's results, and explain the limits in sentences."""
+"""Choose the step size from a replay's results, and explain the limits in sentences."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from homeserve.loadgen.speed import ServerSpeed
 from homeserve.tuning.caveats import batching_pays, describe_batching
 from homeserve.tuning.objective import Objective
-from homeserve.tuning.result import (
-    GOOD_SHARE,
-    MEMORY_RULES,
-    CandidateLimits,
-    Demand,
-    Recommendation,
-    ReplayResult,
-)
+from homeserve.tuning.result import GOOD_SHARE, CandidateLimits, Recommendation, ReplayResult
+from homeserve.tuning.slots import SlotChoice, choose_slots
 from homeserve.values.text import counted, format_bytes, format_duration, format_forecast, format_rate
 
 _LEAST_STEP_TOKENS = 64  # below this a CPU's attention is not tiled, and a GPU's pass is wasted
 _APP_PROMPT_TOKENS = {"Open WebUI": 6_600, "coding agents": 12_000}
 """The tokens that each app's instructions and tools take, before the user's first message."""
 _APP_PROMPT_MARGIN = 1.2
-
-
-def candidates(result: ReplayResult, objective: Objective) -> list[CandidateLimits]:
-    """Return the limits worth comparing: with enough context, and below any level that failed."""
-    if not any(level.completed and not level.engine_restarts for level in result.levels):
-        return []
-    breaches = [
-        *(each for level in result.levels for each in level.breaches),
-        *filter(None, [result.stopped_by]),
-    ]
-    broken = min(
-        (each.concurrency for each in breaches if each.rule in (*MEMORY_RULES, "errors")), default=math.inf
-    )
-    first, *others = (fit.limits for fit in result.fits if fit.limits)
-    least_tokens = min(objective.least_context_tokens, first.context)
-    # The first is always kept, since the worst case will shrink its pool until it is safe.
-    return [first, *(each for each in others if each.slots < broken and each.context >= least_tokens)]
-
-
-def choose_slots(result: ReplayResult, objective: Objective) -> int | None:
-    """Pick the number of slots: the objective's usual one, unless another did clearly better.
-
-    Return None if nothing could be served.
-    """
-    slots = [limits.slots for limits in candidates(result, objective)]
-    if objective.prefer == "headroom":
-        slots = [each for each in slots if each <= objective.start_slots]
-    if not slots:
-        return None
-    usual = objective.start_slots
-    if result.cannot_judge is None and result.demand:
-        if objective.prefer == "throughput" and result.demand.rate_per_minute:
-            return _fewest_near_the_highest_total(result, slots)
-        if objective.prefer != "reply_speed":  # sharing never speeds up one reply
-            slots = [
-                each.slots for each in result.demand.trials if each.near_best and each.slots in slots
-            ] or slots
-            # Scripted arrivals are the whole demand, so take the fewest slots that serve them.
-            usual = usual if result.demand.rate_per_minute else 1
-    return min(slots, key=lambda each: abs(math.log(each / usual)))
-
-
-def _fewest_near_the_highest_total(result: ReplayResult, slots: Sequence[int]) -> int:
-    played = [level for level in result.levels if level.concurrency in slots]
-    totals = {
-        level.concurrency: level.output_tokens_per_s or 0
-        for level in [each for each in played if each.meets_targets] or played
-    }
-    return next(each for each, total in totals.items() if total * (1 + result.noise) >= max(totals.values()))
 
 
 def choose_step_tokens(objective: Objective, speed: ServerSpeed, most_tokens: int) -> int:
@@ -89,8 +33,8 @@ def recommend(
     """Make a recommendation of these limits, with reasons. They may be the owner's choice, not ours."""
     chosen = choose_slots(result, objective)
     reasons = [
-        *(_why_these_slots(result, objective, chosen) if chosen == limits.slots else ()),
-        *_compare_with_chosen(result, limits.slots, chosen),
+        *(_why_these_slots(result, chosen) if chosen and chosen.slots == limits.slots else ()),
+        *_compare_with_chosen(result, limits.slots, chosen.slots if chosen else None),
         *describe_batching(result),
         *_why_this_context(result, limits, speed),
         *_why_this_pool(limits),
@@ -98,65 +42,36 @@ def recommend(
         _whether_proven(result, limits),
     ]
     level, worst_case = result.level(limits.slots), result.worst_case(limits)
-    trial = result.demand.trial(limits.slots) if result.demand else None
     return Recommendation(
         **dict(limits),
         reasons=reasons,
         meets_targets=level.meets_targets if level else None,
         batching_pays=batching_pays(result),
-        goodput=trial.goodput if trial else None,
+        goodput=level.goodput if level else None,
         proven=bool(worst_case and worst_case.outcome == "passed"),
         proof=worst_case.proof if worst_case else None,
     )
 
 
-def describe_demand(demand: Demand) -> str:
-    if demand.rate_per_minute is None:
-        return "these arrivals"
-    return f"busy spells of {format_rate(demand.rate_per_minute)} requests a minute"
-
-
-def _why_these_slots(result: ReplayResult, objective: Objective, slots: int) -> Iterator[str]:
-    name, demand, stop = counted(slots, "slot"), result.demand, result.stopped_by
-    trial = demand.trial(slots) if demand else None
-    if demand is None or trial is None or result.cannot_judge:
-        start = "starts from" if slots == objective.start_slots else "comes nearest to its usual number with"
-        yield (
-            f"This replay cannot judge the slots: {result.cannot_judge}. "
-            f"The {result.profile} objective {start} {name}, which it keeps."
-        )
-    else:
-        others = [f"{each.goodput:.0%} with {each.slots}" for each in demand.trials if each is not trial]
-        yield (
-            f"With {name}, {trial.goodput:.0%} of requests are on time in {describe_demand(demand)}"
-            + (f", against {', '.join(others)}." if others else ".")
-        )
-        if why := _what_decided(demand, objective, slots):
-            yield why
-        if max(each.goodput for each in demand.trials) < GOOD_SHARE:
+def _why_these_slots(result: ReplayResult, chosen: SlotChoice) -> Iterator[str]:
+    yield chosen.reason
+    level, stop = result.level(chosen.slots), result.stopped_by
+    if level and not chosen.cannot_judge:
+        if max(each.goodput for each in result.levels) < GOOD_SHARE:
             yield (
                 f"No number of slots keeps {GOOD_SHARE:.0%} on time. A smaller model or quantization would "
                 "be faster; or relax the targets under `classes`."
+            )
+        lower = [each for each in result.levels if each.concurrency < chosen.slots]
+        if result.workload.arrivals != "scripted" and any(each.goodput > level.goodput for each in lower):
+            yield (
+                "Fewer slots were more often on time, but had fewer people asking. With as many, the others "
+                "would have had to queue."
             )
     if stop and result.level(stop.concurrency):
         yield f"No level above {stop.concurrency} was played. {stop.reason}"
     elif stop:
         yield f"Level {stop.concurrency} was not played. {stop.reason}"
-
-
-def _what_decided(demand: Demand, objective: Objective, slots: int) -> str | None:
-    if objective.prefer == "reply_speed":
-        return "A reply is fastest when it has the box to itself."
-    if objective.prefer == "throughput" and demand.rate_per_minute:
-        return "No other number wrote more tokens a second, beyond the noise."
-    if objective.prefer == "headroom" and slots < demand.trials[-1].slots:
-        return "More slots would leave less memory free."
-    if sum(trial.near_best for trial in demand.trials) == 1:
-        return None
-    usual = "the nearest to the usual number" if slots != objective.start_slots else "the usual number"
-    return (
-        f"Of those within the noise of the best, that is {usual if demand.rate_per_minute else 'the fewest'}."
-    )
 
 
 def _compare_with_chosen(result: ReplayResult, slots: int, chosen: int | None) -> Iterator[str]:
@@ -166,12 +81,11 @@ def _compare_with_chosen(result: ReplayResult, slots: int, chosen: int | None) -
         yield f"Speed with {name} was not measured."
     if chosen in (None, slots):
         return
-    changes, best, demand = [], result.level(chosen), result.demand
-    if demand and (ours := demand.trial(slots)) and (theirs := demand.trial(chosen)):
-        alike = ", which is within the noise" if ours.near_best and theirs.near_best else ""
-        changes.append(f"on time {theirs.goodput:.0%} → {ours.goodput:.0%} of requests{alike}")
+    changes, best = [], result.level(chosen)
+    if slots < chosen:
+        changes.append(f"people queue once {slots + 1} ask at once")
     if level and best and (new := level.reply_tokens_per_s) and (old := best.reply_tokens_per_s):
-        changes.append(f"one reply {format_rate(old)} → {format_rate(new)} tokens/s with every slot busy")
+        changes.append(f"one reply {format_rate(old)} → {format_rate(new)} tokens/s")
     fits = result.fit(chosen), result.fit(slots)
     if len(sizes := [format_bytes(fit.budget_bytes) for fit in fits if fit and fit.budget_bytes]) == len(
         fits

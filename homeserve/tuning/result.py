@@ -89,7 +89,7 @@ class Level(Measurement):
 
 
 class Trial(BaseModel):
-    """How well one number of slots served the requests of a `Demand`."""
+    """How many requests were on time with one number of slots."""
 
     slots: int
     goodput: float
@@ -100,17 +100,15 @@ class Trial(BaseModel):
 
 
 class Demand(BaseModel):
-    """The comparison of slots: the same requests at the same moments, given to each number of them."""
+    """The share of requests on time with each number of slots, as the levels measured it."""
 
     simulated: bool
-    """True if simulated on this box's measured step costs, False if taken from the levels' real runs."""
+    """True only in older saved replays, whose trials were simulated."""
     requests: int
+    """The requests of level 1."""
     rate_per_minute: float | None
-    """The rate at which the requests arrived. None for scripted arrivals."""
+    """The rate of timed arrivals at level 1. None for other arrivals."""
     trials: list[Trial]
-
-    def trial(self, slots: int) -> Trial | None:
-        return next((trial for trial in self.trials if trial.slots == slots), None)
 
 
 class WorstCase(BaseModel):
@@ -129,7 +127,7 @@ class Recommendation(CandidateLimits, frozen=True):
     batching_pays: bool | None
     """Whether batching raised throughput. None if that was not measured, or is too close to call."""
     goodput: float | None = None
-    """The share of requests on time in the comparison of slots. None if there was no comparison."""
+    """The share of requests on time at the level with these slots. None if it was not played."""
     proven: bool = False
     proof: Proof | None = None
 
@@ -141,7 +139,7 @@ class Recommendation(CandidateLimits, frozen=True):
 
     @property
     def keeps_up(self) -> bool | None:
-        return self.meets_targets if self.goodput is None else self.goodput >= GOOD_SHARE
+        return None if self.goodput is None else self.goodput >= GOOD_SHARE
 
     def config_changes(self) -> dict[str, object]:
         """Return the changes that save these limits. A full pool stays `auto`; any old proof is replaced."""
@@ -156,6 +154,7 @@ class WorkloadSummary(BaseModel):
     description: str
     arrivals: str
     seed: int
+    fills_context: bool = False
     scale: float = 1.0
     rate_per_minute: float | None = None
     """The rate of timed arrivals at level 1."""
@@ -184,7 +183,7 @@ class ReplayResult(BaseModel):
     stopped_by: Breach | None = None
     demand: Demand | None = None
     cannot_judge: str | None = None
-    """Why the slots could not be compared, so that the objective's usual number is recommended."""
+    """Why the levels could not decide the slots, so that the objective's usual number is recommended."""
     worst_cases: list[WorstCase] = []
     recommendation: Recommendation | None = None
     notes: list[str] = []

@@ -9,23 +9,21 @@ from homeserve.config.settings import Settings
 from homeserve.loadgen.plan import LoadPlan, make_plan
 from homeserve.loadgen.server import Server
 from homeserve.loadgen.speed import ServerSpeed, measure_speed
-from homeserve.loadgen.watch import LocalProcess, watch_peaks
+from homeserve.loadgen.watch import LocalProcess
 from homeserve.loadgen.workload import RECORDED
 from homeserve.tuning import recommend, worst_case
 from homeserve.tuning.capacity import BoxCapacity, ContextGoal
 from homeserve.tuning.caveats import describe_caveats
-from homeserve.tuning.demand import SIMULATING_SHARE, SlotComparison
 from homeserve.tuning.launcher import Launcher, StartError, private_daemon, private_server
 from homeserve.tuning.objective import ReplayOptions, load_objective
 from homeserve.tuning.progress import OnProgress, ProgressTracker
 from homeserve.tuning.proof import current_proof
-from homeserve.tuning.recommend import choose_slots
 from homeserve.tuning.result import CandidateLimits, Fit, Recommendation, ReplayResult, WorstCase
 from homeserve.tuning.rules import StopRules
+from homeserve.tuning.slots import choose_slots, measured_demand
 from homeserve.tuning.sweep import Batching, ConcurrencySweep
 from homeserve.tuning.worst_case import fill_other_models
 from homeserve.values.errors import HomeserveError
-from homeserve.values.status import StepView
 from homeserve.values.text import counted, format_forecast
 
 _PROBE_CONTEXT_TOKENS = 16_384
@@ -57,7 +55,6 @@ class Tuning:
         self._rules = StopRules(self._objective, settings.classes, settings.memory.headroom_bytes)
         self._tracker: ProgressTracker  # a new one for each `measure` and `prove`
         self._speed: ServerSpeed | None = None
-        self._probe_steps: list[StepView] = []
         self._start_s = 0.0
         self.result = ReplayResult(
             quick=options.quick,
@@ -87,21 +84,21 @@ class Tuning:
             self.result.fits = [self._fit(each) for each in self._options.levels]
 
     async def measure(self) -> ReplayResult:
-        """Run the sweep, compare the slots, and recommend limits. Raise if not even one slot is served."""
+        """Run the sweep and recommend limits. Raise if not even one slot is served."""
         result = self.result
-        result.cannot_judge = "it was stopped before its end"
         async with self._timed():
             try:
                 speed = await self._measure_speed(quick=self._options.quick)
                 result.fits = [self._fit(each) for each in self._options.levels]
                 await self._sweep(speed)
-                demand = SlotComparison(result, self._box, self._options, self._objective, speed.estimator)
-                async with self._tracker.stage("Trying the same demand on each number of slots"):
-                    result.cannot_judge = await demand.run(self._probe_steps)
             finally:
                 result.notes += describe_caveats(result)
-                chosen = choose_slots(result, self._objective)
-                result.recommendation = self.choose(chosen) if chosen else None
+                result.demand = measured_demand(result)
+                if chosen := choose_slots(result, self._objective):
+                    result.cannot_judge, result.recommendation = (
+                        chosen.cannot_judge,
+                        self.choose(chosen.slots),
+                    )
         if result.recommendation is None:
             reason = result.stopped_by.reason if result.stopped_by else ""
             raise HomeserveError(f"Not even one slot could be served. {reason} Try `homeserve doctor`.")
@@ -185,12 +182,11 @@ class Tuning:
         settings, began_s = self._box.settings_for(limits).for_model(None), self._tracker.elapsed_s
         async with (
             self._tracker.stage("Loading the model and measuring its speed"),
-            self._serving(settings, self._options.timeout_s) as (server, process),
+            self._serving(settings, self._options.timeout_s) as (server, _),
         ):
             self._start_s = self._tracker.elapsed_s - began_s
-            async with watch_peaks(server, process) as seen:
-                speed = await measure_speed(server, int(limits.context * 0.8), quick=quick)
-        self.result.depth_measured, self._probe_steps = speed.depth_s is not None, seen.steps
+            speed = await measure_speed(server, int(limits.context * 0.8), quick=quick)
+        self.result.depth_measured = speed.depth_s is not None
         self._speed = speed.with_depth_cost(self._box.planner.shape.attention_cost_ratio)
         return self._speed
 
@@ -205,9 +201,7 @@ class Tuning:
 
     def _plan(self, speed: ServerSpeed, context_tokens: int, plays: Sequence[int]) -> LoadPlan:
         options = self._options
-        left_s = (
-            options.budget_s * (1 - SIMULATING_SHARE) - self._tracker.elapsed_s - len(plays) * self._start_s
-        )
+        left_s = options.budget_s - self._tracker.elapsed_s - len(plays) * self._start_s
         budget_s = max(left_s, options.budget_s / 4)
         return make_plan(
             options.workload, speed, plays, budget_s, context_tokens=context_tokens, quick=options.quick

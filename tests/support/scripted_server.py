@@ -63,8 +63,6 @@ class ScriptedServer:
     restarts: int = 0
     held: list = field(default_factory=list)
     _free_slots: object = None
-    _steps: list = field(default_factory=list)
-    _steps_told: int = 0
 
     async def serve(self, reader, writer):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
@@ -92,34 +90,16 @@ class ScriptedServer:
             self.held.append(prompt)
             try:
                 writer.write(_STREAM_HEAD)
-                await self._step(prompt * self.prompt_token_s, [("prefill", prompt, prompt)])
+                await asyncio.sleep(prompt * self.prompt_token_s)
                 if sum(self.held) > self.dies_above_tokens:
                     self.restarts += 1
                     return _send(writer, {"error": {"message": "The engine was ended by SIGKILL."}}, b"")
                 for _ in range(output):
-                    decodes = [("decode", 1, tokens) for tokens in self.held]
-                    await self._step(self.reply_token_s(len(decodes)), decodes)
+                    await asyncio.sleep(self.reply_token_s(len(self.held)))
                     _send(writer, chunk("word "))
                 return _send(writer, chunk(finish="length"), usage(prompt, output), b"")
             finally:
                 self.held.remove(prompt)
-
-    async def _step(self, duration_s, work):
-        await asyncio.sleep(duration_s)
-        self._steps.append((duration_s, work))
-
-    def _new_steps(self):
-        """Only a few, since each costs real time."""
-        told, self._steps_told = self._steps_told, len(self._steps)
-        alike = {"slot": 0, "request_id": "", "request_class": "chat"}
-        return [
-            {
-                "number": number,
-                "duration_s": duration_s,
-                "work": [{**alike, "phase": p, "tokens": n, "computed_tokens": all_} for p, n, all_ in work],
-            }
-            for number, (duration_s, work) in enumerate(self._steps[told:][:40], told + 1)
-        ]
 
     def status(self):
         held = sum(self.held)
@@ -131,8 +111,7 @@ class ScriptedServer:
             "pool_tokens": self.slots * self.context,
             "pid": os.getpid(),
             "pool": {**pool, "host_bytes": 0, "host_limit_bytes": 0},
-            "steps": self._new_steps(),
-            "totals": {"restarts": self.restarts, "steps": len(self._steps)},
+            "totals": {"restarts": self.restarts},
             "hardware": {"ram": {"free_bytes": self.free_ram_bytes(held)}},
             **self.more_status,
         }

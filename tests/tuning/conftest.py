@@ -7,6 +7,4 @@ from tests.support.scripted_box import ScriptedBox
 def bench(tiny_dense, monkeypatch):
     # Each reading costs real time, and these engines run for minutes of scripted time.
     monkeypatch.setattr("homeserve.loadgen.watch.INTERVAL_S", 1.6)
-    monkeypatch.setattr("homeserve.tuning.demand._BURST_COUNTS", range(2, 4))
-    monkeypatch.setattr("homeserve.tuning.simulation._TRAINING_STEPS", 300)
     return lambda model=tiny_dense, **arguments: ScriptedBox(model, **arguments)

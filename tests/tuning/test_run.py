@@ -63,7 +63,7 @@ def test_a_quick_run_of_the_history_invents_no_refusals_and_keeps_its_minute(ben
     result = run.run()
     assert result.elapsed_s < 60
     assert min(settings.limits.queue_length for settings in run.launched[1:]) >= 70
-    assert (result.demand.simulated, result.demand.requests % 70) == (True, 0)
+    assert result.cannot_judge is None
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_quick_run_of_the_history_invents_no_refusals_and_keeps_its_minute(ben
             2,
         ),
         ("first_token", {"engine": {"prompt_token_s": 0.07}, "minutes": 20}, 4),
-        ("reading_speed", {"engine": {"reply_token_s": lambda streams: 0.25 if streams > 2 else 0.05}}, 4),
+        ("reading_speed", {"engine": {"reply_token_s": lambda streams: 0.25 if streams > 2 else 0.05}}, 2),
         (
             "p95_time",
             {
@@ -95,7 +95,7 @@ def test_a_quick_run_of_the_history_invents_no_refusals_and_keeps_its_minute(ben
     ],
 )
 def test_each_rule_ends_the_levels_and_is_named(bench, rule, arguments, slots):
-    """Only a level that broke is ruled out. Slowness with every slot busy is no verdict on the slots."""
+    """A level is ruled out if it broke or its replies lost their pace, but not for a long wait."""
     result = bench(**arguments).run()
     assert (result.stopped_by.rule, result.stopped_by.concurrency) == (rule, 4)
     assert 8 not in levels(result)

@@ -41,7 +41,7 @@ GLOSSARY = {
     "first word": "The wait before an answer begins. 19 of 20 requests waited no longer than this.",
     "on time": (
         "The share of requests that were as quick as their kind should be, such as 1 s to the first word for "
-        "voice. Every number of slots is given the same busy spell."
+        "voice. A row with more slots had more requests to serve, unless your own history was played."
     ),
     "p95": "19 of 20 requests took no longer than the p95, and half no longer than the p50.",
     "class": "A kind of request, with its own urgency: voice, chat, code, document or background.",

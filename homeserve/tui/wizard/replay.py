@@ -47,10 +47,9 @@ _CHARTS: dict[str, Callable[[Measurement], float | None]] = {
 def level_line(result: ReplayResult, slots: int, limits: CandidateLimits | None = None) -> Text:
     """Draw the table row for a number of slots, with `limits` or else those that the replay used."""
     fit, level = result.fit(slots), result.level(slots)
-    trial = result.demand.trial(slots) if result.demand else None
     missing = on_time = Text(MISSING, "muted")
-    if trial:
-        on_time = Text(f"{trial.goodput:.0%}", "good" if trial.goodput >= GOOD_SHARE else "warn")
+    if level:
+        on_time = Text(f"{level.goodput:.0%}", "good" if level.goodput >= GOOD_SHARE else "warn")
     limits = limits or (fit.limits if fit else None)
     sizes = map(format_tokens, (limits.context, limits.pool)) if limits else (missing, missing)
     speeds = (level.output_tokens_per_s, level.reply_tokens_per_s) if level else (None, None)

@@ -46,7 +46,7 @@ class SaveStep(WizardStep):
         if not chosen.proven:
             return f"{chosen.limits}, unproven: the worst case has not passed.", "warn"
         if chosen.keeps_up is False:
-            return f"{chosen.limits}, proven to fit, but slower than the targets.", "warn"
+            return f"{chosen.limits}, proven to fit, but slow when busy.", "warn"
         return f"{chosen.limits}, proven.", "good"
 
     def _preview(self) -> None:

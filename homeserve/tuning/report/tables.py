@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from homeserve.loadgen.metrics import Figures, Measurement, Percentile, SampledSpread
 from homeserve.loadgen.sample import Sample
-from homeserve.tuning.recommend import describe_demand
 from homeserve.tuning.result import ReplayResult
 from homeserve.values.text import MISSING, format_bytes, format_duration, format_forecast, format_rate, inert
 
@@ -103,29 +102,6 @@ def throughput_table(result: ReplayResult) -> Table:
     return _by_level(result, "Throughput, in tokens a second", columns, rows, about)
 
 
-def demand_table(result: ReplayResult) -> Table:
-    demand = result.demand
-    if demand is None:
-        return Table("", (), ())
-    names = list(demand.trials[0].goodput_by_class)
-    rows = [
-        [
-            str(trial.slots),
-            f"{trial.goodput:.0%}{' ≈' if trial.near_best else '  '}",
-            MISSING if trial.ttft_p95_s is None else f"{_seconds(trial.ttft_p95_s)} s",
-            *(f"{trial.goodput_by_class[name]:.0%}" for name in names),
-        ]
-        for trial in demand.trials
-    ]
-    how = "simulated at full length on this box's measured speed" if demand.simulated else "as played above"
-    about = (
-        f"A slot answers one request at a time. Each row got the same {demand.requests} requests, in "
-        f"{describe_demand(demand)}, {how}. ≈ marks those within the noise of the best."
-    )
-    columns = ["slots", "on time  ", "p95 first token", *names]
-    return _by_slots(result, "The same demand on each number of slots", columns, rows, about)
-
-
 def static_table(result: ReplayResult) -> Table:
     figures: dict[str, Callable[[Measurement], str]] = {
         "total tokens/s": lambda play: _rate(play.output_tokens_per_s),
@@ -199,15 +175,7 @@ def context_table(result: ReplayResult) -> Table:
 
 
 def summary_tables(result: ReplayResult) -> list[Table]:
-    makers = (
-        throughput_table,
-        latency_table,
-        class_table,
-        static_table,
-        load_table,
-        demand_table,
-        context_table,
-    )
+    makers = (throughput_table, latency_table, class_table, static_table, load_table, context_table)
     return [table for make in makers if (table := make(result)).rows]
 
 
