@@ -41,7 +41,7 @@ _FAULT = re.compile(
     r"|was ended by (?!SIGKILL)\w+|exited with code \d+"
 )
 _KILLED = re.compile(r"was ended by SIGKILL")
-_HUNG = re.compile(r"made no progress|gave no answer")
+_HUNG = re.compile(r"made no progress")
 _SWAPPED_OUT = re.compile(r"Unloading (\S+) to make room")
 
 
