@@ -21,7 +21,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.soak.cases import GROUPS, Answer, Case, is_near_tie, make_cases, solo_answers
-from benchmarks.soak.events import Events
+from benchmarks.soak.events import CHILD_KINDS, Events
 from benchmarks.soak.leaks import MemoryGrowth, find_leaks, own_files
 from benchmarks.soak.models import MAIN, SECOND, Models
 from benchmarks.soak.traffic import CLIENTS, Traffic
@@ -60,7 +60,7 @@ async def soak(
             await traffic.send_round(min(_LARGEST_ROUND, max(arguments.requests // 8, 1)))
             await asyncio.to_thread(memory.sample)
 
-        disturbing = asyncio.create_task(events.run(disturbed, **counts))
+        disturbing = asyncio.create_task(events.run(disturbed, arguments.frozen, **counts))
         while not disturbing.done() or traffic.outcomes.total() < disturbed:
             await send_round()
         await disturbing
@@ -142,6 +142,7 @@ def main() -> int:
     parser.add_argument("--requests", type=int, default=50_000, help="more are sent if the events need them")
     parser.add_argument("--kills", type=int, default=50, help="10 reach every kind of child")
     parser.add_argument("--freezes", type=int, default=12, help="6 reach every kind of child")
+    parser.add_argument("--frozen", nargs="+", choices=CHILD_KINDS, default=CHILD_KINDS, help="who is frozen")
     parser.add_argument("--reloads", type=int, default=21, help="3 reach every model")
     parser.add_argument("--visits", type=int, default=20, help="how often the second chat model is asked")
     parser.add_argument("--distinct", type=int, default=300, help="how many different requests are repeated")

@@ -47,11 +47,13 @@ class Events:
         self.misses: list[str] = []
         self._daemon, self._traffic, self._rng = daemon, traffic, rng
 
-    async def run(self, requests: int, *, kills: int, freezes: int, reloads: int, visits: int) -> None:
+    async def run(
+        self, requests: int, frozen: Sequence[str], *, kills: int, freezes: int, reloads: int, visits: int
+    ) -> None:
         """Spread the events over this many requests. Faults, reloads and swaps may overlap each other."""
         half_workers = (kind for other in cycle(CHILD_KINDS[1:]) for kind in ("worker", other))
         faults: list[Event] = [partial(self._kill, kind) for kind in islice(half_workers, kills)]
-        faults += [partial(self._freeze, kind) for kind in islice(cycle(CHILD_KINDS), freezes)]
+        faults += [partial(self._freeze, kind) for kind in islice(cycle(frozen), freezes)]
         self._rng.shuffle(faults)
         reloading = [partial(self._reload, model) for model in islice(cycle(RELOADED), reloads)]
         series = faults, reloading, [self._visit] * visits
