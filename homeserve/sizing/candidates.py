@@ -128,14 +128,12 @@ def find_candidates(combined: CombinedPlan) -> Iterator[Candidate]:
             yield Candidate(
                 found.name, found.kind, reference, found.source, found.file_bytes, stay, found.problem
             )
-    listed: list[tuple[CatalogModel, Kind, Shape | None]] = [
-        (m, "chat", sketch_shape(m)) for m in read_catalog()
-    ]
-    listed += [(model, model.kind, None) for model in read_search_catalog()]
-    for model, kind, shape in listed:
+    listed: list[tuple[CatalogModel, Kind, Shape | None, int]]
+    listed = [(model, "chat", sketch_shape(model), model.bytes_with_drafter) for model in read_catalog()]
+    listed += [(model, model.kind, None, model.file_bytes) for model in read_search_catalog()]
+    for model, kind, shape, size_bytes in listed:
         if not ((path := local_path(model.reference)) and path.resolve() in seen):
             name = catalog_name(model)
-            size_bytes = model.bytes_with_drafter if isinstance(model, CatalogChatModel) else model.file_bytes
             yield Candidate(name, kind, name, "catalog", size_bytes, _stay(combined, shape, size_bytes))
 
 
@@ -157,16 +155,9 @@ def _stay(combined: CombinedPlan, shape: Shape | None, file_bytes: int) -> Stay 
     assert default.planner
     local = tuple(card for card in default.planner.cards if not card.lender)
     planner = Planner(shape, default.planner.host, local, default.planner.card_names)
+    entry = default.settings.changed({"models.new.model": shape.name}).for_model("new")
     for slots in SLOTS_TO_TRY:
-        entry = {
-            "model": shape.name,
-            "limits.slots": slots,
-            "memory.spare_sequences": 0,
-            "memory.host_cache_bytes": 0,
-        }
-        own = default.settings.changed(
-            {f"models.new.{key}": value for key, value in entry.items()}
-        ).for_model("new")
+        own = entry.changed({"limits.slots": slots, "memory": {"spare_sequences": 0, "host_cache_bytes": 0}})
         own = own.changed(move_experts(planner, own))
         if not (plan := planner.plan(own)).checked:
             return None

@@ -95,24 +95,6 @@ def survey_box(
     return box
 
 
-def with_engine_readings(machine: Machine) -> Machine:
-    """Ask llama.cpp for the memory of each card whose driver does not report it, as Intel's does not."""
-    found: dict[str | None, dict[str, int | None]] = {}
-    unread = [card for card in machine.cards if card.free_bytes is None and not card.unified]
-    if machine.backends and unread:
-        with suppress(HomeserveError):  # the check of the engine says what is wrong
-            for device in read_devices(Placement(gpu=True)):
-                found[device.pci_address] = {
-                    "total_bytes": device.total_bytes,
-                    "free_bytes": device.free_bytes,
-                }
-    cards = (
-        card.model_copy(update=found.get(card.pci_address)) if card in unread else card
-        for card in machine.cards
-    )
-    return machine.model_copy(update={"cards": tuple(cards)})
-
-
 def _survey(
     settings: Settings,
     model: ModelInfo | Shape,

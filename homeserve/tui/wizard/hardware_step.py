@@ -1,6 +1,6 @@
 """The wizard's first step: show the hardware, and check that the engine can use it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from rich.table import Table
@@ -8,15 +8,17 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from homeserve.hardware import Machine, read_machine
+from homeserve.config.settings import Settings
+from homeserve.hardware import Card, Machine, Ram, read_machine
 from homeserve.hardware.build import describe_build
 from homeserve.hardware.device import choose_device
 from homeserve.install.installed import check_installed
-from homeserve.sizing.survey import with_engine_readings
+from homeserve.sizing.survey import survey_box
 from homeserve.threads import in_thread
 from homeserve.tui.text import meter
 from homeserve.tui.wizard.step import WizardStep
 from homeserve.tui.wizard.widgets import Page, Prose, marked, plain
+from homeserve.values.engine import Device
 from homeserve.values.errors import HomeserveError
 from homeserve.values.text import counted, format_bytes
 
@@ -94,7 +96,9 @@ class BoxStep(WizardStep):
         self._passed = False
         verdict.show()
         machine = self._machine = await in_thread(read_machine)
-        self.query_one("#facts", Prose).show(_facts(await in_thread(lambda: with_engine_readings(machine))))
+        self.query_one("#facts", Prose).show(
+            _facts(machine, await in_thread(lambda: survey_box(Settings(), machine).cards))
+        )
         problem = await in_thread(lambda: check_installed(device, machine).problem)
         lines = [marked(problem, "bad") if problem else _ready(device, machine)]
         try:
@@ -118,7 +122,8 @@ def _ready(device: str, machine: Machine) -> Text:
     )
 
 
-def _free(free_bytes: int | None, total_bytes: int | None) -> Text:
+def _free(memory: Card | Device | Ram) -> Text:
+    free_bytes, total_bytes = memory.free_bytes, memory.total_bytes
     if free_bytes is None or not total_bytes:
         return Text("no reading of its memory", "warn")
     bar = meter([(free_bytes, "good")], total_bytes, 20)
@@ -127,23 +132,22 @@ def _free(free_bytes: int | None, total_bytes: int | None) -> Text:
     )
 
 
-def _rows(machine: Machine) -> Iterator[tuple[str, Text]]:
+def _rows(machine: Machine, devices: Sequence[Device]) -> Iterator[tuple[str, Text]]:
+    """`devices` has the engine's readings of the cards whose drivers give none, such as Intel's."""
     for card in machine.cards:
+        vram = next((d for d in devices if d.pci_address and d.pci_address == card.pci_address), card)
         yield "GPU", plain(card.name, "bold")
-        yield (
-            "VRAM",
-            Text("shares the box's RAM") if card.unified else _free(card.free_bytes, card.total_bytes),
-        )
+        yield "VRAM", Text("shares the box's RAM") if card.unified else _free(vram)
     if not machine.cards:
         yield "GPU", Text("none found")
     cores = f"  {counted(machine.cpu.cores, 'core')}" if machine.cpu.cores else ""
     yield "CPU", Text.assemble(plain(machine.cpu.name or "unknown"), (cores, "muted"))
-    yield "RAM", _free(machine.ram.free_bytes, machine.ram.total_bytes)
+    yield "RAM", _free(machine.ram)
     yield "Engine", Text(f"llama.cpp, {describe_build(machine)} build")
 
 
-def _facts(machine: Machine) -> Table:
+def _facts(machine: Machine, devices: Sequence[Device]) -> Table:
     table = Table.grid(padding=(0, 2))
-    for name, value in _rows(machine):
+    for name, value in _rows(machine, devices):
         table.add_row(Text(name, "muted"), value)
     return table
