@@ -87,7 +87,6 @@ def find_misses(traffic: Traffic, events: Events, log: str, arguments: argparse.
         "the chat models did not swap both ways": arguments.visits and not swapped_out >= {MAIN, SECOND},
         "children died unkilled": len(_KILLED.findall(log)) > events.killed.total(),
         "children hung unfrozen": hangs > events.frozen_children,
-        "no frozen child was taken for hung": arguments.freezes and not hangs,
     }
     return [
         *sorted(traffic.outcomes.keys() - _GOOD_OUTCOMES),

@@ -40,7 +40,7 @@ class Events:
     def __init__(self, daemon: Daemon, traffic: Traffic, rng: random.Random) -> None:
         self.killed: Counter[str] = Counter()
         self.replaced: Counter[str] = Counter()
-        """For each kind of child, the freezes that the daemon ended by killing the child."""
+        """For each kind of child, the freezes that the daemon logged as a hang."""
         self.reloaded: Counter[str] = Counter()
         """For each model, the reloads after which the daemon said that it had changed."""
         self.frozen_children = 0
@@ -78,6 +78,17 @@ class Events:
             await asyncio.sleep(0.05)
 
     async def _freeze(self, kind: str) -> None:
+        """Freeze this kind until the log names a hang. A swap or a reload may end a frozen child first."""
+        hang = f"The {'engine' if kind == 'worker' else kind} made no progress"
+        before = self._daemon.log().count(hang)
+        for _ in self._tries(f"no frozen {kind} was taken for hung"):
+            await self._stop_until_ended(kind)
+            await asyncio.sleep(0.5)  # for the log
+            if self._daemon.log().count(hang) > before:
+                self.replaced[kind] += 1
+                return
+
+    async def _stop_until_ended(self, kind: str) -> None:
         """Stop every child of this kind until the daemon has ended one. An idle one is never missed."""
         for _ in self._tries(f"no {kind} to freeze"):
             if children := self._children(kind, _LOADED_AFTER_S):
@@ -92,7 +103,7 @@ class Events:
                     child.suspend()  # again and again, since the daemon also stops and continues some
                 await asyncio.sleep(0.005)
         except psutil.NoSuchProcess:
-            self.replaced[kind] += 1
+            pass
         finally:
             for child in children:
                 with suppress(psutil.NoSuchProcess):
