@@ -81,7 +81,8 @@ class ChooseStep(WizardStep):
             self.say()
             return
         verdict = verdict_line(self.setup.box.estimate(option.limits))
-        reasons.show(verdict, draw_sentences([*self._since_memory(option), *option.reasons]))
+        why_these_slots, *others = option.reasons
+        reasons.show(verdict, draw_sentences([why_these_slots, *self._since_memory(option), *others]))
         if option.proven:
             self.say(f"{option.limits} passed the worst case.", "good")
         elif seconds := self._tuning.worst_case_s(option.limits):

@@ -29,8 +29,8 @@ _OTHER = ModelOffer(
 class ModelStep(WizardStep):
     NAME = "Model"
     INTRO = (
-        "One model answers everyone. A larger one answers better, but more slowly, and leaves less room for "
-        "conversations."
+        "This model answers unless an app names another. A larger one answers better, but more slowly, and "
+        "leaves less room for conversations."
     )
     TERMS = (
         "model",
