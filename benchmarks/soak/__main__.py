@@ -31,7 +31,7 @@ SHAPES = ("dense", "window", "hybrid")
 _LARGEST_ROUND = 500
 _DISTURBED_SHARE = 0.75
 """The events fall in this first part, so that the last worker lives long enough to show a leak."""
-_GOOD_OUTCOMES = {"equal", "near_tie", "too_long", "hung_up", "queue_full"}
+_GOOD_OUTCOMES = {"equal", "new_picture", "near_tie", "too_long", "hung_up", "queue_full"}
 _NEAR_TIE_LOGITS = {"window": 0.002}
 """This shape is inexact even in f32, because llama.cpp looks its GELU up in an f16 table."""
 _MOST_NEAR_TIES = 10

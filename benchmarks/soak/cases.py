@@ -61,10 +61,10 @@ class Case:
 def make_cases(count: int, rng: random.Random) -> list[Case]:
     """About this many, and at least one of each group."""
     sizes = {group: math.ceil(count * percent / 100) for group, percent in GROUPS.items()}
-    return [Case(group, _make_body(group, rng)) for group, size in sizes.items() for _ in range(size)]
+    return [Case(group, make_body(group, rng)) for group, size in sizes.items() for _ in range(size)]
 
 
-def _make_body(group: str, rng: random.Random) -> dict[str, Any]:
+def make_body(group: str, rng: random.Random) -> dict[str, Any]:
     if group == "embedding":
         inputs = [_letters(rng.choice([4, 24, 110]), rng) for _ in range(rng.randint(1, 4))]
         return {"model": EMBEDDER, "input": inputs}

@@ -97,6 +97,9 @@ class Events:
         else:
             return
         self.frozen_children += len(children)
+        work = (
+            [asyncio.create_task(self._traffic.send_new_picture())] if kind in ("encoder", "reader") else []
+        )
         try:
             for _ in self._tries(f"a frozen {kind} was never replaced"):
                 for child in children:
@@ -108,6 +111,7 @@ class Events:
             for child in children:
                 with suppress(psutil.NoSuchProcess):
                     child.resume()
+        await asyncio.gather(*work)
 
     async def _reload(self, model: str) -> None:
         self._daemon.write_config(other_limits(model, self.reloaded[model] + 1))

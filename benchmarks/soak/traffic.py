@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import httpx
 
-from benchmarks.soak.cases import Answer, Case, read_answer
+from benchmarks.soak.cases import Answer, Case, make_body, read_answer
 from homeserve.values.jobs import REQUEST_CLASSES
 
 CLIENTS = 8
@@ -37,6 +37,13 @@ class Traffic:
     def visit_second_model(self) -> None:
         """Send half of the next few requests to the second model, so that both chat models have work."""
         self._visit_left = _VISIT_REQUESTS
+
+    async def send_new_picture(self) -> None:
+        """Give the reader and the encoder work. The cases' own pictures are soon all cached."""
+        case, answer = Case("picture", make_body("picture", self._rng)), Answer("queue_full")
+        while answer.ending == "queue_full":
+            answer = read_answer(await self._client.post(case.path, json=case.body))
+        self.outcomes["new_picture" if answer.completed else answer.ending] += 1
 
     async def wait_until_answered(self, count: int) -> None:
         while self.outcomes.total() < count:
