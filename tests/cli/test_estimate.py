@@ -18,7 +18,7 @@ EIGHT_B = ["--layers", "32", "--kv-heads", "8", "--head-dim", "128"]
 
 @pytest.fixture
 def run(capsys, monkeypatch):
-    for module in ("sizing.survey", "sizing.model_survey", "cli.estimate"):
+    for module in ("sizing.survey", "kinds.survey", "cli.estimate"):
         monkeypatch.setattr(f"homeserve.{module}.read_machine", box)
     monkeypatch.setenv("COLUMNS", "80")
 

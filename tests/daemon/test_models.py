@@ -99,8 +99,9 @@ def test_a_chat_overtakes_a_backlog_after_any_swap_and_after_a_reload(swapping):
         return sum(request["output_tokens"] for request in swapping.status()["requests"])
 
     with ExitStack() as stack:
-        for _ in range(8):
-            stack.enter_context(unread_request(swapping, saying("long", model="coder:background")))
+        job = saying("long", model="coder:background")
+        for _ in range(16):  # with drafts, this repetitive backlog would be over before the last chat
+            stack.enter_context(unread_request(swapping, job, headers={"X-Homeserve-Speculation": "off"}))
         for model in ("talker", "talker", "coder"):
             before = written()
             swapping.wait_for(lambda before=before: written() > before)

@@ -6,7 +6,7 @@ from homeserve.client import Endpoint
 from homeserve.config.load import load_settings
 from homeserve.config.units import GIB
 from homeserve.loadgen.server import Server
-from homeserve.loadgen.watch import LocalProcess, watching
+from homeserve.loadgen.watch import LocalProcess, watch_peaks
 from homeserve.tuning.capacity import check_running_daemon
 from homeserve.values.errors import HomeserveError
 from tests.support.scripted_server import URL, ScriptedServer, simulate
@@ -42,7 +42,7 @@ def test_a_service_that_leaves_the_gpu_free_is_only_a_caveat(monkeypatch):
 
 def test_peak_vram_is_that_of_the_card_in_use():
     async def watch():
-        async with Server(URL) as server, watching(server, LocalProcess(cards=["0000:01:00.0"])) as peaks:
+        async with Server(URL) as server, watch_peaks(server, LocalProcess(cards=["0000:01:00.0"])) as peaks:
             return peaks
 
     peaks = simulate(ScriptedServer(is_homeserve=True, more_status=ON_A_CARD), watch())
