@@ -74,7 +74,7 @@ def _options(
     defaults = {
         "GGML_NO_BACKTRACE": "1",  # otherwise an abort forks a debugger
         "GGML_VK_KEEPALIVE": "2",  # seconds; a Radeon with no display suspends after 5, and evicts the model
-        "GOMP_SPINCOUNT": "3000",  # a waiting thread soon sleeps, in case the one it waits for needs its core
+        "GOMP_SPINCOUNT": "30000",  # a waiting thread sleeps within 1 ms, in case another needs its core
         "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
     }
     imports = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -127,7 +127,11 @@ def test_no_ordinary_file_is_marked(tmp_path, shape):
 
 @pytest.mark.parametrize(
     ("name", "offered"),
-    [("qwen3.5:9b", "Qwen3.5-9B-MTP"), ("qwen3.5:27b-q8_0", "Qwen3.5-27B"), ("mine:latest", "Qwen3.5-2B-MTP")],
+    [
+        ("qwen3.5:9b", "Qwen3.5-9B-MTP"),
+        ("qwen3.5:27b-q8_0", "Qwen3.5-27B"),
+        ("mine:latest", "Qwen3.5-2B-MTP"),
+    ],
 )
 def test_a_file_that_only_ollama_loads_is_marked_with_its_equivalent(store, tmp_path, name, offered):
     put_in_ollama(write_shape(THREE_SECTIONS, tmp_path / "m.gguf", Vocabulary()), store, name)

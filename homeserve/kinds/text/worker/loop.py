@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from homeserve.kinds.text.protocol import Cancel, Command, Hold, ReadAhead, Report, Sleep, Step, Usage
 from homeserve.kinds.text.worker.executor import Executor, Runner
 from homeserve.process.channel import log_to_parent
-from homeserve.scheduler.plan import Failed, Finished, Plan, Result
+from homeserve.scheduler.plan import Advanced, Failed, Finished, Plan, Result
 from homeserve.scheduler.policy import Policy
 from homeserve.scheduler.scheduler import Scheduler
 from homeserve.values.engine import EngineParams
@@ -15,6 +15,7 @@ from homeserve.values.jobs import Job
 
 _GATHER_POLL_S = 0.002  # while the scheduler waits for more requests to batch with
 _HEARTBEAT_S = 0.5  # between reports while the worker is paused, or a grammar compiles
+_REPORT_INTERVAL_S = 0.05  # the longest that a CPU's reports are gathered, which no reader notices
 _QUIET_S = 1.0  # how long the worker is idle before it checks and saves its cache
 
 
@@ -58,7 +59,8 @@ class Loop:
         self._clock = clock
         self._failures: list[Failed] = []
         self._last_plan, self._last_result = Plan([], []), Result()
-        self._began_s = clock()
+        self._began_s = self._sent_s = clock()
+        self._unsent: list[Report] = []
         self._chores_due, self._held = True, False
 
     def step(self) -> None:
@@ -67,17 +69,21 @@ class Loop:
         A GPU stands idle from `finish` until the next `launch`, so whatever can wait is done after that.
         """
         self._listen()
-        if not (overlapped := self._executor.overlaps):
-            self.scheduler.learn_costs()
+        overlapped = self._executor.overlaps
+        if not overlapped and self._last_result.runner_s > _REPORT_INTERVAL_S:
+            self.scheduler.learn_costs()  # before planning, since a slow step is worth planning well
         plan = Plan([], []) if self._held else self.scheduler.plan(idle=not self._executor.preparing)
         planned_s = self._clock()
-        report_first = not (overlapped and self._same_requests_as_last_step(plan))
-        if report_first:
+        steady = self._same_requests_as_last_step(plan)
+        if overlapped and steady:
+            self._executor.launch(plan)
             self._announce(plan, planned_s)
-        self._executor.launch(plan)
-        if not report_first:
+            self._catch_up()
+        else:
             self._announce(plan, planned_s)
-        self.scheduler.learn_costs()
+            if not (steady and self._report_can_wait()):
+                self._catch_up()
+            self._executor.launch(plan)
         self._last_result = self._executor.finish()
         self.scheduler.apply(plan, self._last_result)
 
@@ -85,6 +91,23 @@ class Loop:
         """Whether this step has the same requests as the last, so the daemon knows whom a crash involves."""
         names = {chunk.request_id for chunk in plan.chunks}
         return bool(names) and names == {chunk.request_id for chunk in self._last_plan.chunks}
+
+    def _report_can_wait(self) -> bool:
+        """Whether the newest report only continues replies, and the next step will end soon enough.
+
+        On a CPU the daemon takes a core from the model each time that it wakes, so it is woken less often.
+        """
+        report = self._unsent[-1]
+        return report.at_s + report.expected_s < self._sent_s + _REPORT_INTERVAL_S and all(
+            isinstance(change, Advanced) and change.phase == "decode" for change in report.changes
+        )
+
+    def _catch_up(self) -> None:
+        """Send the gathered reports, and teach the cost model what their steps took."""
+        while self._unsent:
+            self._sent_s = self._unsent[0].at_s
+            self._connection.send(self._unsent.pop(0))
+        self.scheduler.learn_costs()
 
     def _listen(self) -> None:
         """Carry out the commands that have arrived. If there is nothing to compute, wait for one."""
@@ -129,6 +152,7 @@ class Loop:
             case Job():
                 if command.alone:  # replaying its grammar may be what killed the last worker
                     self._report(None, [command.id], 0.0)
+                    self._catch_up()
                 self._executor.prepare(command)
                 self._submit_prepared()
             case Cancel(request_id):
@@ -141,11 +165,12 @@ class Loop:
             case ReadAhead(request_id, next_turn):
                 self.scheduler.cache.expect_turn(request_id, next_turn)
             case Sleep():
+                self._catch_up()
                 self._runner.rearrange(self.scheduler.save_for_sleep())
                 raise Asleep
 
     def _announce(self, plan: Plan, now_s: float) -> None:
-        """Tell the daemon what the last step did, and which requests are in this one."""
+        """Write the report of what the last step did, and of which requests are in this one."""
         last, result = self._last_plan, self._last_result
         served = last.chunks and not last.reads_ahead
         step = Step(now_s - self._began_s, result.runner_s, last.over_target) if served else None
@@ -160,4 +185,4 @@ class Loop:
                 self._executor.forget(change.request_id)
         cache = self.scheduler.cache
         usage = Usage(cache.active_cells, cache.used_cells, cache.store.used_bytes)
-        self._connection.send(Report(self._clock(), step, changes, usage, next_requests, expected_s))
+        self._unsent.append(Report(self._clock(), step, changes, usage, next_requests, expected_s))
