@@ -1,6 +1,7 @@
 """llama.cpp's contexts: one kind that writes text, and one that pools each input into a vector."""
 
 import ctypes
+import functools
 import itertools
 import mmap
 from dataclasses import replace
@@ -11,7 +12,7 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from homeserve.llama.native.library import Pointer, take_error
+from homeserve.llama.native.library import Handle, Pointer, take_error, unbound
 from homeserve.llama.native.memory import allocations
 from homeserve.llama.native.model import create_context, create_pooling_context, load_model
 from homeserve.llama.native.threads import fit_threads
@@ -24,6 +25,7 @@ from homeserve.values.pictures import Block
 Rows = NDArray[np.float32]
 
 _NO_FREE_CELLS = 1
+_wait_for_logits = unbound("llama_get_logits", Handle, Handle)  # bound to return a plain address
 
 
 class CacheFullError(HomeserveError):
@@ -62,11 +64,8 @@ class Context:
 
     def wait(self, chunks: list[Chunk]) -> list[Rows]:
         """Wait for the launched chunks and return their logits, which are valid until the next launch."""
-        llama_cpp.llama_synchronize(self.pointer)
-        ends = list(itertools.accumulate(chunk.outputs for chunk in chunks))
-        address = llama_cpp.llama_get_logits(self.pointer) if ends[-1] else None
-        rows = _view(address, ends[-1], self.vocabulary_size)
-        return [rows[end - chunk.outputs : end] for chunk, end in zip(chunks, ends, strict=True)]
+        outputs = tuple(chunk.outputs for chunk in chunks)
+        return _split_view(_wait_for_logits(self.pointer), outputs, self.vocabulary_size)
 
     def compute_picture(self, chunk: Chunk, block: Block, rows: Rows) -> None:
         """Compute a chunk of a picture, from its embedding `rows` and not from tokens."""
@@ -235,6 +234,13 @@ class Batch:
     def _point_at(self, **arrays: NDArray[Any]) -> None:
         for name, array in arrays.items():
             setattr(self._struct, name, array.ctypes.data_as(type(getattr(self._struct, name))))
+
+
+@functools.lru_cache(256)
+def _split_view(address: int | None, counts: tuple[int, ...], width: int) -> list[Rows]:
+    """Views of `counts` rows each. They are cached, since the device would stand idle while they are made."""
+    rows = _view(ctypes.cast(address or 0, ctypes.POINTER(ctypes.c_float)), sum(counts), width)
+    return [rows[end - count : end] for count, end in zip(counts, itertools.accumulate(counts), strict=True)]
 
 
 def _view(floats: Pointer, rows: int, width: int) -> Rows:

@@ -73,7 +73,7 @@ def test_output_that_is_not_a_number_fails_the_request(top_k, size):
 
 
 @given(st.integers(256, 150_000), st.integers(1, 256), st.sampled_from([0, 0.5, 0.999]), st.integers(0, 99))
-def test_the_lanes_find_the_best_tokens(size, count, masked, seed):
+def test_the_groups_find_the_best_tokens(size, count, masked, seed):
     rng = np.random.default_rng(seed)
     logits = rng.standard_normal(size, np.float32)
     logits[rng.random(size) < masked] = -np.inf

@@ -19,7 +19,7 @@ Logits = NDArray[np.float32]
 Tokens = NDArray[np.intp]
 
 _GREEDY_TEMPERATURE = 1e-3  # dividing by less only risks an overflow
-_GROUP_TOKENS = 32
+_GROUP_TOKENS = 64
 _NEGLIGIBLE_LOGITS = 30.0  # tokens this far below the best are in practice never drawn
 _MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
 _MASK = 2**64 - 1
@@ -111,7 +111,8 @@ class Sampler:
         settings = self._settings
         if settings.logit_bias:
             logits[self._biased] += self._bias
-        logits[self._banned] = -math.inf
+        if len(self._banned):
+            logits[self._banned] = -math.inf
         if settings.repeat_penalty != 1:
             recent = list(set(self._recent))
             seen = logits[recent]
@@ -182,23 +183,21 @@ def log_softmax(logits: Logits) -> Logits:
 
 
 def top_tokens(logits: Logits, count: int) -> Tokens:
-    """The best `count` tokens, best first. A logit that is NaN counts as the best of all."""
-    tokens = _unsorted_top(logits, count)
-    return tokens[logits[tokens].argsort()[::-1]]
+    """The best `count` tokens, best first. A logit that is NaN counts as the best of all.
 
-
-def _unsorted_top(values: Logits, count: int) -> Tokens:
-    """Find the indexes of the `count` largest values, many times faster than partitioning them all.
-
-    Split the values into small groups. The largest values all lie in the groups with the largest maxima, and
-    finding those groups is the same problem again, at a fraction of the size.
+    The logits are split into small groups. The best tokens all lie in the groups with the largest maxima, so
+    only those are partitioned, which is many times faster than partitioning all.
     """
-    if len(values) <= 2 * _GROUP_TOKENS * count:
-        return values.argpartition(-count)[-count:]
-    groups, offsets, left_over = _grouping(len(values))
-    maxima = values[: groups * _GROUP_TOKENS].reshape(_GROUP_TOKENS, groups).max(axis=0)
-    indexes: Tokens = np.concatenate((offsets + _unsorted_top(maxima, count), left_over), axis=None)
-    return indexes.take(values[indexes].argpartition(-count)[-count:])
+    groups, offsets, left_over = _grouping(len(logits))
+    if groups > count:
+        maxima = logits[: groups * _GROUP_TOKENS].reshape(_GROUP_TOKENS, groups).max(axis=0)
+        tokens: Tokens = np.concatenate(
+            (offsets + maxima.argpartition(-count)[-count:], left_over), axis=None
+        )
+    else:
+        tokens = np.arange(len(logits))
+    tokens = tokens.take(logits.take(tokens).argpartition(-count)[-count:])
+    return tokens.take(logits.take(tokens).argsort()[::-1])
 
 
 @functools.cache
