@@ -22,14 +22,20 @@ projector: auto
 speculation: auto
 # More names for model lists, such as the ones your apps used with Ollama.
 aliases: []
+# The system prompt of a chat that brings none. null takes the one that an Ollama model has, and "" is none.
+system: null
+# Turns that open every chat, such as [{role: user, content: Hi}, {role: assistant, content: Hello}]. null takes Ollama's.
+messages: null
 
 # Further models, by the name that apps ask for. Each may chat, embed or rerank.
 # docs/models.md#several-models lists the settings that each may have.
 models:
   # search: {model: all-minilm}
   # coder: {model: ~/models/coder.gguf, limits: {slots: 1, context: 32k}}
+  # homework: {model: starter, system: Give hints.} # Names on one file share its memory.
 
-# Used when a request leaves a value out. auto takes the model file's general.sampling.*, or else the value in brackets.
+# Used when a request leaves a value out. auto takes an Ollama model's PARAMETER, or else the model file's
+# general.sampling.*, or else the value in brackets.
 sampling:
   temperature: auto # (0.8) 0 always takes the likeliest token.
   top_k: auto # (40) 0 turns it off.
@@ -40,6 +46,9 @@ sampling:
   repeat_last_n: auto # (64) How many of the latest tokens repeat_penalty looks at. -1 is all.
   presence_penalty: auto # (0)
   frequency_penalty: auto # (0)
+  seed: auto # (a new one for each request)
+  stop: auto # (none) Text that ends a reply, such as ["User:"]. A request's own list replaces it.
+  max_tokens: auto # (none) A reply's length, unless the request names one. limits.reply_tokens holds even then.
 
 limits:
   slots: 4 # Requests answered at once, up to 64.

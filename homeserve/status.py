@@ -19,6 +19,8 @@ class ModelStatus(BaseModel):
     kind: Kind
     default: bool
     aliases: list[str]
+    presets: list[str] = Field(default_factory=list)
+    """Every name of the config that this one worker serves, its own first."""
     state: EngineState
     """A model that is not loaded is `sleeping`."""
     detail: str
@@ -64,7 +66,13 @@ class DaemonStatus(EngineStatus):
     @property
     def own_requests(self) -> list[RequestView]:
         """The default model's requests, and those whose model is not known yet."""
-        return [view for view in self.requests if view.model in ("", self.model)]
+        names = ("", self.model, *(self.models[0].presets if self.models else ()))
+        return [view for view in self.requests if view.model in names]
+
+    @property
+    def further_names(self) -> list[str]:
+        """The name of every preset but the default one."""
+        return [name for model in self.models for name in model.presets or [model.name]][1:]
 
     def held(self) -> Held:
         """The memory that the daemon holds now. Only models that have a worker count on the cards."""

@@ -48,7 +48,7 @@ class Backend:
         self.parser = BodyParser()
         self.port = settings.listen.port  # the daemon puts the real one in place of a 0
         self.version = version("homeserve")
-        self.metrics = Metrics([model.name for model in models])
+        self.metrics = Metrics([preset.name for preset in models.presets])
         requests.observers += recorder.record, self._observe
         self._recorder = recorder
         self._started_at = time.monotonic()
@@ -79,19 +79,19 @@ class Backend:
 
     @property
     def headline(self) -> str:
-        names = ", ".join(model.name for model in self.models)
+        names = ", ".join(preset.name for preset in self.models.presets)
         return f"Serving {names} on {http_url(self.settings.listen.host, self.port)}"
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
         self.requests.reconfigure(settings)
-        for model in self.models:
-            self.metrics.add_model(model.name)
+        for preset in self.models.presets:
+            self.metrics.add_model(preset.name)
         self._recorder.keep_requests = settings.history.requests
 
     async def status(self) -> DaemonStatus:
         hardware = await self._read_hardware()
-        engine, own_names = self.models.default.engine_status(), ("", self.models.default.name)
+        engine, own_names = self.models.default.engine_status(), ("", *self.models.default.sized.presets)
         requests = [request.view() for request in self.requests if request.kind == "chat"]
         before_engine = sum(r.stage in ("reading", "tokenizing") and r.model in own_names for r in requests)
         return DaemonStatus(

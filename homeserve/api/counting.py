@@ -21,12 +21,13 @@ class _CountHandler(WorkHandler):
     async def _serve(self, send: Send) -> str:
         request = self._open_request
         async with self._body(self._read) as asked:
-            assert isinstance(asked.request, ChatRequest)
-            model = self._backend.models.resolve(asked.model)
-            self._backend.requests.assign(request, model)
+            preset = self._backend.models.resolve(asked.model)
+            self._backend.requests.assign(request, preset)
+            model, chat = preset.model, asked.request and preset.applied_to(asked.request)
+            assert isinstance(chat, ChatRequest)
             with self._watching_client():
                 ticket = Ticket(model.priority_of(request), request.owner.sender, self._body_bytes)
-                tokens = await model.count_tokens(asked.request, ticket)
+                tokens = await model.count_tokens(chat, ticket)
         await send_json(send, self._headers(), {**self._fixed, "input_tokens": tokens})
         return ""  # a count is not recorded: it would skew the replies' figures, and be replayed as one
 

@@ -42,6 +42,8 @@ class ApiRequest:
     """After decoding for this long, end the reply at the next line break. 0 sets no deadline."""
     unload: bool = False
     """If `request` is None, unload the model instead of loading it."""
+    cleared: tuple[str, ...] = ()
+    """Which of a preset's `stop` and `max_tokens` the request replaces, even if with nothing."""
 
 
 @dataclass(frozen=True, slots=True)

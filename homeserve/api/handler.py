@@ -24,6 +24,7 @@ from homeserve.kinds.model import Model
 from homeserve.kinds.request import OpenRequest
 from homeserve.kinds.text.model import ChatModel, TextOrder
 from homeserve.serving.outcomes import hung_up
+from homeserve.serving.presets import Preset
 from homeserve.values.errors import RequestError
 
 KEEP_ALIVE_S = 5.0
@@ -120,48 +121,51 @@ class TextHandler(WorkHandler):
         async with self._body(self._read) as asked:
             if asked.request is None:
                 return await self._load_or_unload(asked, send)
-            model = self._model_for(asked.model)
-            self._backend.requests.assign(open_request, model)
+            preset = self._preset_for(asked.model)
+            self._backend.requests.assign(open_request, preset)
             self._ignored = asked.ignored
-            writer = self._writer = self._writer_for(asked, model, send)
+            writer = self._writer = self._writer_for(asked, preset, send)
             with self._watching_client():
-                reader = await self._submit(model, asked, asked.request)
+                reader = await self._submit(preset, asked, asked.request)
         del asked
         try:
             with self._watching_client():
-                await self._relay(reader, writer, model)
+                await self._relay(reader, writer, preset.model)
         finally:
             open_request.output_tokens = reader.parser.token_count
         return reader.parser.finish_reason
 
-    def _model_for(self, name: str) -> ChatModel:
+    def _preset_for(self, name: str) -> Preset[ChatModel]:
         return self._backend.models.resolve(name)
 
     async def _load_or_unload(self, asked: ApiRequest, send: Send) -> str:
         open_request, models = self._open_request, self._backend.models
-        model = models.find(asked.model) or models.default
-        open_request.model = model.name
+        preset = models.find(asked.model) or models.default_preset
+        open_request.model, model = preset.name, preset.model
         if not asked.unload:
-            self._backend.requests.assign(open_request, model)
+            self._backend.requests.assign(open_request, preset)
             self._backend.requests.join_queue(open_request)
         with self._watching_client():
             await (models.unload(model) if asked.unload else models.load(model, open_request))
-        writer = self._writer_for(asked, model, send)
+        writer = self._writer_for(asked, preset, send)
         await writer.open(self._headers(), 0)
         await writer.end([], Ending("stop", 0, 0, open_request.age_s, open_request.timings))
         return "stop"
 
-    def _writer_for(self, asked: ApiRequest, model: Model, send: Send) -> Writer:
-        formatter = asked.formatter(self._open_request.id, model.name)
+    def _writer_for(self, asked: ApiRequest, preset: Preset[Model], send: Send) -> Writer:
+        formatter = asked.formatter(self._open_request.id, preset.name)
         return (StreamWriter if asked.stream else WholeWriter)(formatter, send)
 
-    async def _submit(self, model: ChatModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
-        open_request, call, settings = self._open_request, self._call, model.settings
+    async def _submit(
+        self, preset: Preset[ChatModel], asked: ApiRequest, request: TextRequest
+    ) -> ReplyReader:
+        open_request, call, model, settings = self._open_request, self._call, preset.model, preset.settings
         warm_up = asked.max_tokens == 0
         found = classify(
             request, asked.model, call.http.headers, call.caller, settings.classes, warm_up=warm_up
         )
         open_request.request_class = found.request_class
+        request = preset.applied_to(request, asked.cleared)
         if isinstance(request, ChatRequest):
             request = replace(
                 request,
@@ -173,9 +177,10 @@ class TextHandler(WorkHandler):
         self._backend.requests.join_queue(open_request)
         sampling = resolve_sampling(asked.sampling, settings.sampling, model.listing.metadata)
         drafts = call.http.headers.get(SPECULATION_HEADER, "").lower() != "off"
-        order = TextOrder(request, sampling, asked.max_tokens, found.one_off, self._body_bytes, drafts)
+        max_tokens = preset.reply_tokens(asked.max_tokens, asked.cleared)
+        order = TextOrder(request, sampling, max_tokens, found.one_off, self._body_bytes, drafts)
         prepared = await model.submit(open_request, order)
-        open_request.dropped_messages = prepared.dropped_messages
+        open_request.dropped_messages = preset.dropped_of_sent(prepared.dropped_messages)
         return ReplyReader(open_request, prepared, asked, model)
 
     async def _relay(self, reader: ReplyReader, writer: Writer, model: ChatModel) -> None:

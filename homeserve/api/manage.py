@@ -15,10 +15,12 @@ from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
 from homeserve.kinds.model import Model
 from homeserve.models.errors import MissingFileError
+from homeserve.serving.presets import Preset
+from homeserve.serving.registry import Models
 from homeserve.values.errors import RETRY_AFTER_S, HomeserveError, RequestError
-from homeserve.values.jobs import REQUEST_CLASSES
 
 _SMALL_BODY_BYTES = 64 * 1024
+_PICKED_CLASSES = ("voice", "document")
 
 
 class AboutModel(Body):
@@ -34,17 +36,19 @@ async def read_about_model(call: Call) -> AboutModel:
     )
 
 
-def listed_names(model: Model, caller: Caller) -> list[str]:
-    """The names to list a model under: its own first, since apps preselect that, and then its aliases.
+def listed(models: Models, caller: Caller) -> list[Preset[Model]]:
+    """The presets that this caller's lists of models show, the default one first."""
+    return models.presets
 
-    The default model is also listed as NAME:CLASS, for each class that this caller may use.
+
+def listed_names(preset: Preset[Model], caller: Caller) -> list[str]:
+    """The names to list a preset under: its own first, since apps preselect that, and then its aliases.
+
+    A key for voice also gets the default one as NAME:CLASS, because Home Assistant picks names from a list.
     """
-    classes = model.settings.classes
-    ceiling = classes[caller.highest_class].priority if caller.highest_class else model.settings.top_priority
-    allowed = (name for name in REQUEST_CLASSES if model.is_default and classes[name].priority >= ceiling)
-    return list(
-        dict.fromkeys([model.name, *(f"{model.name}:{name}" for name in allowed), *model.settings.aliases])
-    )
+    for_voice = preset.is_default and "voice" in (caller.default_class, caller.highest_class)
+    with_class = [f"{preset.name}:{name}" for name in _PICKED_CLASSES if for_voice]
+    return list(dict.fromkeys([preset.name, *with_class, *preset.settings.aliases]))
 
 
 @contextmanager
@@ -67,9 +71,10 @@ async def _unload(call: Call) -> Json:
     served, name = call.backend.models, (await read_about_model(call)).model
     found = served.find(name)
     if name and not found:
-        message = f"No model is named {name[:100]!r}. There are {', '.join(model.name for model in served)}."
+        names = ", ".join(preset.name for preset in served.presets)
+        message = f"No model is named {name[:100]!r}. There are {names}."
         raise RequestError(message, 404, "model_not_found", param="model")
-    chosen = [found] if found else list(served)
+    chosen = [found.model] if found else list(served)
     freed = await asyncio.gather(*map(served.unload, chosen))
     return {
         "unloaded": [model.name for model, free in zip(chosen, freed, strict=True) if free],

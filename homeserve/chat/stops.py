@@ -2,10 +2,7 @@
 
 from homeserve.chat.scanner import first_match, settled_length
 from homeserve.values.errors import RequestError
-
-# Matching runs for every token on the daemon's event loop, so its cost is bounded.
-MAX_STOPS = 64
-MAX_STOP_CHARS = 256
+from homeserve.values.jobs import MAX_STOP_CHARS, MAX_STOPS
 
 
 def checked_stops(stops: tuple[str, ...]) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ COMMANDS = {
     "Models": {
         "models": "List the models that are served, and others that would fit",
         "pull": "Fetch a model and add it to those that are served",
+        "remove": "Take a model out of those that are served",
         "unload": "Free a model's memory until it is next asked for",
         "reload": "Have the daemon read its config again",
     },
@@ -50,6 +51,7 @@ _COMMAND_HINTS = {
     "start": f"`homeserve serve` runs the daemon here, and {_SYSTEMCTL.format('start')} as a service.",
     "restart": f"`homeserve reload` applies the config, and {_SYSTEMCTL.format('restart')} starts afresh.",
     "run": '`homeserve ask "Hello"` gets an answer, and `homeserve serve` runs the daemon.',
+    "rm": "`homeserve remove NAME` takes a model out of the config.",
     "list": "`homeserve models` lists the models.",
     "ps": "`homeserve status` says what is loaded and who is being served.",
 }

@@ -79,7 +79,7 @@ def _home_assistant(server: Connection) -> list[Instruction]:
         ),
         Instruction("Or, in the Ollama integration:", {"URL": server.keyed_url}),
         Instruction(
-            "Then choose the model of each:",
+            "Then choose the model of each (a key with --highest-class voice is offered these names):",
             {"Conversation agent": f"{server.model}:voice", "AI task": f"{server.model}:document"},
         ),
         Instruction(
@@ -294,7 +294,9 @@ def _model_step(server: Connection) -> Instruction:
 
 
 APPS = {
-    "home-assistant": App("Home Assistant", _home_assistant, least_context_tokens=8192),
+    "home-assistant": App(
+        "Home Assistant", _home_assistant, highest_class="voice", least_context_tokens=8192
+    ),
     "open-webui": App(
         "Open WebUI",
         _open_webui,

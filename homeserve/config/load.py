@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from homeserve.config import paths
 from homeserve.config.documents import Document, explain_errors, read_document
 from homeserve.config.dotted import flatten, merged, with_changes
+from homeserve.config.fields import Version
 from homeserve.config.image import image_defaults
 from homeserve.config.paths import packaged_dir
-from homeserve.config.settings import PROFILE_NAMES, Section, Settings, Version
+from homeserve.config.settings import PROFILE_NAMES, Section, Settings
 from homeserve.values.errors import ConfigError, UsageError
 
 FLAG_KEYS = {
@@ -37,7 +38,7 @@ _SECTIONS = {name for name, default in _DEFAULTS if isinstance(default, Section 
 
 
 class Profile(Section):
-    """One of the four presets that a config can name with `profile:`."""
+    """One of the four sets of defaults that a config can name with `profile:`."""
 
     version: Version
     summary: str

@@ -21,8 +21,25 @@ from pydantic import (
 from homeserve.config import addresses
 from homeserve.config.documents import explain_errors
 from homeserve.config.dotted import flatten, with_changes
+from homeserve.config.fields import (
+    MAX_TOKENS,
+    AnyCase,
+    CacheTokens,
+    Devices,
+    Layers,
+    Listed,
+    OrAuto,
+    OrOff,
+    Penalty,
+    Period,
+    ReplyCap,
+    Share,
+    Stops,
+    Version,
+    lowered,
+)
 from homeserve.config.model_names import check_names
-from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens, parse_count
+from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens
 from homeserve.values.engine import EngineParams, KvType
 from homeserve.values.errors import ConfigError
 from homeserve.values.jobs import RequestClass
@@ -32,57 +49,6 @@ PROFILE_NAMES: tuple[ProfileName, ...] = get_args(ProfileName)
 Use = Literal["voice", "chat", "documents", "photos", "code"]
 
 MAX_SLOTS = 64
-MAX_TOKENS = 2**30  # llama.cpp counts cells in 32 bits
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _none_for(*words: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: None if _lower(value) in words else value)
-
-
-def _as_list(value: object) -> object:
-    """Read a list setting, which may be left empty, or written as one item or as `a, b`."""
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",") if item.strip()]
-    if isinstance(value, int | float):
-        return [value]
-    return [] if value is None else value
-
-
-def _layer_count(value: object) -> int | str:
-    if _lower(value) == "all":
-        return "all"
-    if not str(value).strip().isdecimal():
-        raise ValueError("expected a number of layers, or all")
-    return int(str(value))
-
-
-def _device(value: object) -> object:
-    if isinstance(value, list):
-        return ",".join(map(str, value))
-    return _lower(value) if _lower(value) in ("auto", "cpu") else value
-
-
-def _version(value: object) -> int:
-    if parse_count(value) != 1:
-        raise ValueError("this homeserve reads version 1; upgrade it to read a newer file")
-    return 1
-
-
-AnyCase = BeforeValidator(_lower)
-Listed = BeforeValidator(_as_list)
-OrAuto = _none_for("auto")
-OrOff = _none_for("off", "none", "never")
-Version = Annotated[Literal[1], BeforeValidator(_version)]
-Layers = Annotated[int | Literal["all"], BeforeValidator(_layer_count)]
-Period = Annotated[Seconds, Field(gt=0)]
-CacheTokens = Annotated[Tokens, Field(ge=16, le=MAX_TOKENS)]
-ReplyCap = Annotated[Annotated[Tokens, Field(ge=1, le=MAX_TOKENS)] | None, OrOff]
-Share = Annotated[Annotated[Proportion, Field(ge=0, le=1)] | None, OrAuto]
-Penalty = Annotated[Annotated[Number, Field(ge=-2, le=2)] | None, OrAuto]
 
 
 class Section(BaseModel):
@@ -145,7 +111,7 @@ class Memory(Section):
 
 
 class SamplingSettings(Section):
-    """Sampling defaults for requests. None falls back on the GGUF's value, and then on homeserve's."""
+    """Defaults for requests. None falls back on the Modelfile's value, the GGUF's, and then homeserve's."""
 
     temperature: Annotated[Annotated[Number, Field(ge=0, le=100)] | None, OrAuto] = None
     top_k: Annotated[Annotated[Count, Field(ge=0, lt=2**31)] | None, OrAuto] = None
@@ -156,6 +122,14 @@ class SamplingSettings(Section):
     repeat_last_n: Annotated[Annotated[Tokens, Field(ge=-1, le=MAX_TOKENS)] | None, OrAuto] = None
     presence_penalty: Penalty = None
     frequency_penalty: Penalty = None
+    seed: Annotated[Annotated[Count, Field(ge=0)] | None, OrAuto] = None
+    stop: Annotated[Stops | None, OrAuto] = None
+    max_tokens: Annotated[Annotated[Tokens, Field(ge=1, le=MAX_TOKENS)] | None, OrAuto] = None
+
+
+class ExampleMessage(Section):
+    role: Annotated[Literal["system", "user", "assistant"], AnyCase]
+    content: str
 
 
 class DraftModel(Section):
@@ -167,7 +141,7 @@ def _projector(value: object) -> object:
     word = (
         {True: "auto", False: "off", None: "off"}.get(value)
         if isinstance(value, bool | None)
-        else _lower(value)
+        else lowered(value)
     )
     return "off" if word == "none" else word if word in ("auto", "off") else value
 
@@ -176,7 +150,7 @@ def _speculation(value: object) -> object:
     """Parse `speculation`: `auto`, `off` (or a boolean for either), or a draft model."""
     if isinstance(value, Mapping):
         return DraftModel.model_validate(value)
-    word = {True: "auto", False: "off"}.get(value) if isinstance(value, bool) else _lower(value)
+    word = {True: "auto", False: "off"}.get(value) if isinstance(value, bool) else lowered(value)
     if word not in ("auto", "off") and not isinstance(value, DraftModel):
         raise ValueError("expected auto, off, or {draft_model: MODEL}")
     return word
@@ -272,7 +246,7 @@ class ModelSettings(Section):
     """One model's settings: the default model's are at the top level, the others' under `models`."""
 
     model: Annotated[str, Field(min_length=1)] = "starter"
-    device: Annotated[str, Field(min_length=1), BeforeValidator(_device)] = "auto"
+    device: Devices = "auto"
     """`auto`, `cpu`, or cards separated by commas."""
     threads: Annotated[Annotated[Count, Field(ge=1, le=512)] | None, OrAuto] = None
     chat_template: Path | None = None
@@ -280,6 +254,10 @@ class ModelSettings(Section):
     """The vision projector: `auto`, `off`, or a reference like `model`."""
     speculation: Annotated[Literal["auto", "off"] | DraftModel, BeforeValidator(_speculation)] = "auto"
     aliases: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed] = ()
+    system: str | None = None
+    """The system prompt of a chat that brings none. None takes the Modelfile's, as `messages` does."""
+    messages: tuple[ExampleMessage, ...] | None = None
+    """The turns that every chat opens with, after its system prompt."""
     sampling: SamplingSettings = SamplingSettings()
     limits: Limits = Limits()
     gpu: Gpu = Gpu()
@@ -290,8 +268,12 @@ _INHERITED = ("device", "threads", "limits.reply_tokens")
 """Keys that an entry of `models` inherits from the top level. All others start from their defaults."""
 _SHARED = ("limits.queue_length", "limits.queue_wait_s", "limits.body_bytes", "memory.headroom_bytes")
 """Keys that are in a model's sections, but apply to the whole server."""
-_LIVE = ("aliases", "sampling", "limits.reply_tokens", *_SHARED)
-"""Keys that a reload applies to a running model. A change to any other restarts the model."""
+_LIVE = ("model", "aliases", "system", "messages", "sampling", "limits.reply_tokens", *_SHARED)
+"""Keys that no worker is started with. `model` is one, since different references may name one file."""
+
+
+def _is_live(key: str) -> bool:
+    return key in _LIVE or key.partition(".")[0] in _LIVE
 
 
 def _own_values(entry: ModelSettings) -> dict[str, object]:
@@ -355,10 +337,27 @@ class Settings(ModelSettings, _Versioned):
         """`for_model` for every model by name, the default one first."""
         return {name: self.for_model(name) for name in (None, *self.models)}
 
+    def alias_owners(self) -> dict[str, str]:
+        """Map each alias to its model's name, or to the words "the default model"."""
+        each: dict[str, ModelSettings] = {"the default model": self, **self.models}
+        return {alias: name for name, own in each.items() for alias in own.aliases}
+
     def engine_values(self) -> dict[str, object]:
         """The settings that this model's processes are started with, so that a change needs a restart."""
         values = flatten(self.model_dump(include={*ModelSettings.model_fields, "batching"}))
-        return {key: value for key, value in values if not {key, key.partition(".")[0]} & {*_LIVE}}
+        return {key: value for key, value in values if not _is_live(key)}
+
+    def asked_of_engine(self, name: str) -> dict[str, object]:
+        """The `engine_values` that this entry of `models` sets or inherits, and its chat template.
+
+        It leaves the others open, and so takes those of a model whose worker it shares.
+        """
+        asked = {*_own_values(self.models[name]), *_INHERITED, "chat_template"}
+        return {key: value for key, value in self.for_model(name).engine_values().items() if key in asked}
+
+    def engine_values_set_in(self, name: str) -> dict[str, object]:
+        """The `engine_values` that this entry of `models` sets itself."""
+        return {key: value for key, value in _own_values(self.models[name]).items() if not _is_live(key)}
 
     @field_validator("models")
     @classmethod

@@ -2,8 +2,8 @@
 
 import difflib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -68,6 +68,18 @@ class Draft:
                 )
             return _write(self)
 
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """Restore the saved file if the block fails, since a refused config would stop the next start."""
+        try:
+            yield
+        except HomeserveError as refusal:
+            try:
+                replace(self, text=self.previous_text or "", previous_text=self.text).save()
+            except HomeserveError:  # as when another command has changed the file since
+                raise HomeserveError(f"{refusal} Undo the change in {self.path}.") from None
+            raise
+
 
 def edit_config(
     path: Path, changes_to: Callable[[Settings], Mapping[str, object]], *, model: str | None = None
@@ -75,6 +87,19 @@ def edit_config(
     """Edit and save under one lock. `changes_to` gets the file's settings and returns the changes."""
     with _saving(path):
         draft = draft_config(path, changes_to(draft_config(path, {}).settings), model=model)
+        _write(draft)
+    return draft
+
+
+def remove_entry(path: Path, name: str, handed_on: Mapping[str, Mapping[str, object]]) -> Draft:
+    """Take an entry out of `models`, and save. `handed_on` has the changes to make in other entries."""
+    with _saving(path):
+        previous = yaml_text.read_text(path)
+        text = yaml_edit.without(previous, "models", name)
+        _check_only_removed(Document.parse(previous, path), text, name)
+        for entry, changes in handed_on.items():
+            text = _edited(path, text, changes, entry)
+        draft = Draft(path, text, previous, resolve(Document.parse(text, path), {}, {}))
         _write(draft)
     return draft
 
@@ -111,7 +136,11 @@ def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None
     With `model`, the changes are made in that entry of `models`, which is added if need be.
     """
     previous = _text_of(path)
-    text = _NEW_FILE if previous is None else previous
+    text = _edited(path, _NEW_FILE if previous is None else previous, changes, model)
+    return Draft(path, text, previous, resolve(Document.parse(text, path), {}, {}))
+
+
+def _edited(path: Path, text: str, changes: Mapping[str, object], model: str | None) -> str:
     original = Document.parse(text, path)
     if not isinstance(original.data, dict):
         resolve(original, {}, {})  # raises, saying what a config looks like
@@ -124,7 +153,7 @@ def draft_config(path: Path, changes: Mapping[str, object], *, model: str | None
         if not _already_says(original, ".".join(place), value):
             text = _with_value(text, place, value)
             _check_only_changed(original, text, [".".join(place) for place in wanted])
-    return Draft(path, text, previous, resolve(Document.parse(text, path), {}, {}))
+    return text
 
 
 def _short_form(document: Document, name: str) -> str | None:
@@ -183,7 +212,21 @@ def _check_only_changed(original: Document, text: str, wanted: Collection[str]) 
     except ConfigError:
         intact = False
     if not intact:
-        raise HomeserveError(
-            f"{original.path} uses YAML that cannot be edited safely, such as anchors. "
-            "Write those values out in full, or save elsewhere with --config."
-        )
+        raise _unsafe_to_edit(original.path)
+
+
+def _check_only_removed(original: Document, text: str, name: str) -> None:
+    before = resolve(original, {}, {})
+    others = {entry: own for entry, own in before.models.items() if entry != name}
+    with suppress(ConfigError):
+        after = resolve(Document.parse(text, original.path), {}, {})
+        if dict(after) == dict(before) | {"models": others}:
+            return
+    raise _unsafe_to_edit(original.path)
+
+
+def _unsafe_to_edit(path: Path) -> HomeserveError:
+    return HomeserveError(
+        f"{path} uses YAML that cannot be edited safely, such as anchors. "
+        "Write those values out in full, or save elsewhere with --config."
+    )

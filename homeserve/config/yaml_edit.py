@@ -1,5 +1,6 @@
-"""Change one value in YAML text, leaving every other character, comments included, where it is."""
+"""Change or remove one value in YAML text, leaving every other character, comments included, where it is."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -31,6 +32,26 @@ def with_value(text: str, key: Sequence[str], value: object, comments: Mapping[s
         lines = _block(key, depth + 1, value, label.start_mark.column + _INDENT, comments)
         return f"{head}{rest_of_line}\n{lines}{tail}"
     return text
+
+
+def without(text: str, section: str, name: str) -> str:
+    """Remove an entry of a top-level section, with the comments inside it. Those above it stay."""
+    text = text if text.endswith("\n") else text + "\n"
+    root = yaml.compose(text, yaml.SafeLoader)
+    assert root
+    entries = next((node for label, node in root.value if label.value == section), None)
+    labels = [label.value for label, _ in entries.value] if entries else []
+    if not entries or name not in labels:  # it is merged in from an anchor
+        return text
+    label, child = entries.value[index := labels.index(name)]
+    start, end = label.start_mark.index, _end(child)
+    if not entries.flow_style:
+        start, end = text.rfind("\n", 0, start) + 1, text.index("\n", end - 1) + 1
+    elif comma := re.match(r"\s*, *", text[end:]):
+        end += comma.end()
+    elif index and (comma := re.search(r", *$", text[:start])):
+        start = comma.start()
+    return text[:start] + text[end:]
 
 
 def _with_items(text: str, after_colon: int, items: yaml.SequenceNode, value: object) -> str:

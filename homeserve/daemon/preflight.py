@@ -9,12 +9,13 @@ from pathlib import Path
 from homeserve.config.settings import Settings
 from homeserve.hardware.build import require_engine
 from homeserve.kinds.model import ModelSpec
-from homeserve.kinds.survey import inspect_models, naming, plan_models
+from homeserve.kinds.survey import inspect_models, naming, plan_models, shared_workers
 from homeserve.models.companions import choose_drafter, fetch_with_companions, missing_drafter_note
 from homeserve.models.header import SERVABLE
 from homeserve.models.locate import STARTER, STARTER_NOTICE, ModelInfo, inspect_model, local_path
 from homeserve.models.model_file import ModelFile
 from homeserve.models.progress import Progress, terminal_progress, to_each
+from homeserve.models.sharing import files_of
 from homeserve.serving.registry import ModelSet
 from homeserve.sizing.combined import CombinedPlan, SizedModel
 from homeserve.values.engine import Held
@@ -34,7 +35,8 @@ def preflight(
     with terminal_progress() as show:
         infos = inspect_models(settings, to_each(show, on_progress))
     kept = _unchanged(running, settings, infos) if running else {}
-    if running and len(kept) == len(infos) == len(running.specs) and _same_headroom(running, settings):
+    all_kept = running and len(kept) == len(shared_workers(settings, infos)) == len(running.specs)
+    if running and all_kept and _same_headroom(running, settings):
         return _model_set(settings, CombinedPlan(tuple(kept.values())))
     combined = plan_models(settings, released=held, quick=True, inspected=infos).keeping(kept)
     if not combined.fits:
@@ -54,13 +56,18 @@ def preflight(
 def _unchanged(
     running: ModelSet, settings: Settings, infos: Mapping[str | None, ModelInfo]
 ) -> dict[str | None, SizedModel]:
-    old = {spec.sized.entry: spec for spec in running.specs}
-    present = (
-        replace(old[entry].sized, info=info, settings=settings.for_model(entry))
-        for entry, info in infos.items()
-        if info.path and entry in old
-    )
-    return {model.entry: model for model in present if _spec(model).runs_as(old[model.entry])}
+    """Find the models that can go on as they are. They are known by their files, so a name may change."""
+    kept: dict[str | None, SizedModel] = {}
+    unclaimed = list(running.specs)
+    for entry, shared_with in shared_workers(settings, infos).items():
+        own, info = settings.for_model(entry), infos[entry]
+        for old in (spec for spec in unclaimed if spec.file.path == info.path):
+            model = replace(old.sized, entry=entry, info=info, settings=own, shared_with=shared_with)
+            if _spec(model).runs_as(old) and files_of(own)[1] == files_of(old.sized.settings)[1]:
+                kept[entry] = model
+                unclaimed.remove(old)
+                break
+    return kept
 
 
 def _same_headroom(running: ModelSet, settings: Settings) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 from homeserve.config.image import in_image
+from homeserve.config.model_names import canonical
 from homeserve.config.settings import Settings
 from homeserve.doctor.findings import Finding, failure, note, ok, warning
 from homeserve.doctor.symptoms import sent_by
@@ -102,8 +103,8 @@ def check_served(status: DaemonStatus) -> Iterator[Finding]:
 
 
 def check_all_are_served(status: DaemonStatus, settings: Settings) -> Iterator[Finding]:
-    served = {model.name for model in status.models[1:]}
-    if different := sorted(served ^ set(settings.models)):
+    wanted = {name for name in settings.models if canonical(name) != canonical(status.model)}
+    if different := sorted(wanted ^ set(status.further_names)):
         yield warning("model", f"The daemon and the config differ over {', '.join(different)}.", RELOAD)
 
 

@@ -14,7 +14,6 @@ _MIXTURES = {11: "Q3_K_S", 12: "Q3_K_M", 13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M
 
 @dataclass(frozen=True, slots=True)
 class ModelListing:
-    name: str
     context_tokens: int
     """The most that one conversation may hold on this server, which may be less than the trained length."""
     architecture: str
@@ -26,11 +25,10 @@ class ModelListing:
     """The header's strings and numbers about the model, without the tokenizer's."""
 
     @classmethod
-    def of(cls, name: str, header: Header, path: Path, context_tokens: int) -> Self:
+    def of(cls, header: Header, path: Path, context_tokens: int) -> Self:
         prefixes = ("general.", f"{header.architecture}.")
         file_type = header.metadata.get("general.file_type")
         return cls(
-            name=name,
             context_tokens=context_tokens,
             architecture=header.architecture,
             parameters=sum(math.prod(tensor.shape) for tensor in header.tensors),

@@ -58,9 +58,9 @@ class Model(ABC):
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, sized = spec, spec.sized
-        self.name, self.kind, self.settings = sized.name, sized.kind, sized.settings
+        self.kind, self.settings = sized.kind, sized.settings
         context_tokens = sized.plan.params.context_tokens
-        self.listing = ModelListing.of(sized.name, sized.info.header, spec.file.path, context_tokens)
+        self.listing = ModelListing.of(sized.info.header, spec.file.path, context_tokens)
         self.on_change: Callable[[], None] = lambda: None
         """Called when the model's `work` has changed."""
         self.preload = False
@@ -78,6 +78,11 @@ class Model(ABC):
     @property
     def sized(self) -> SizedModel:
         return self.spec.sized
+
+    @property
+    def name(self) -> str:
+        """The name of the first preset that it serves."""
+        return self.sized.name
 
     @property
     def sees(self) -> bool:
@@ -112,7 +117,7 @@ class Model(ABC):
 
     def attach(self, request: OpenRequest) -> None:
         """Count a request as this model's. No reload closes the model before `detach`."""
-        request.model = self.name
+        request.served_by = self.name
         self._attached.add(request)
         self.on_change()
 
@@ -206,6 +211,7 @@ class Model(ABC):
                 "kind": self.kind,
                 "default": self.is_default,
                 "aliases": self.settings.aliases,
+                "presets": list(self.sized.presets),
                 "state": self.state,
                 "detail": self.detail,
                 "failed": bool(self._load_failure or self.worker.failure),

@@ -28,6 +28,9 @@ class OpenRequest:
         """The request's class. It is a guess until the body has been read."""
         self.kind: RequestKind = "chat"
         self.route, self.model = route, ""
+        """`model` is the name of its preset, once its body has been read."""
+        self.served_by = ""
+        """The name of the model that computes it, which other presets may share."""
         self.stage: Stage = "reading"
         self.phase: Phase = "waiting"
         self.slot: int | None = None

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from homeserve.config.model_names import check_names
+from homeserve.config.model_names import canonical, check_names
 from homeserve.config.settings import Settings
 from homeserve.hardware import Machine, read_machine
 from homeserve.kinds.table import KINDS
 from homeserve.models.header import CHAT, SERVABLE
 from homeserve.models.locate import ModelInfo, inspect_model
 from homeserve.models.progress import Progress
+from homeserve.models.sharing import group_by_worker, identity
 from homeserve.sizing.combined import CombinedPlan, SizedModel, memory_of, with_free
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.survey import survey
@@ -29,30 +30,31 @@ def plan_models(
 ) -> CombinedPlan:
     """Plan the memory of all the models in the settings. Nothing is downloaded. Raises HomeserveError.
 
-    The chat models are planned first, with no optional extras. Each other one goes on a card that still
-    has room, or else on the CPU. What is left is split evenly for spare sequences and host caches, and the
-    rest goes to expert caches, so that no extra ever causes a swap. `inspected` gives headers that were
-    already read. The other arguments are passed to `survey`.
+    Names that share a worker are planned once. The chat models are planned first, with no optional extras.
+    Each other one goes on a card that still has room, or else on the CPU. What is left is split evenly for
+    spare sequences and host caches, and the rest goes to expert caches, so that no extra ever causes a swap.
+    `inspected` gives headers that were already read. The other arguments are passed to `survey`.
     """
-    machine, each = machine or read_machine(), settings.each_model()
     infos = inspected or inspect_models(settings)
+    shared_with = shared_workers(settings, infos)
+    machine, each = machine or read_machine(), {entry: settings.for_model(entry) for entry in shared_with}
 
     def read_box(own: Settings, info: ModelInfo) -> Planner:
-        may_skip = quick and not settings.models
+        may_skip = quick and len(each) == 1
         return survey(own, info, machine, vram_bytes=vram_bytes, released=released, quick=may_skip)
 
     models: dict[str | None, SizedModel] = {}
-    for entry in (entry for entry, info in infos.items() if not KINDS[info.header.kind].plan):
+    for entry in (entry for entry in each if not KINDS[infos[entry].header.kind].plan):
         with naming(entry):
             planner = read_box(each[entry], infos[entry])
             plan, devices = planner.plan(each[entry]), (*planner.cards, planner.host)
         models[entry] = SizedModel(entry, infos[entry], each[entry], plan, devices, planner)
-    if not settings.models:
-        return CombinedPlan((models[None],))
+    if len(each) == 1:
+        return CombinedPlan((replace(models[None], shared_with=shared_with[None]),))
 
     models = {entry: _replanned(model, dict.fromkeys(model.budgets, 0)) for entry, model in models.items()}
     default = models[None]
-    for entry in (entry for entry in settings.models if entry not in models):
+    for entry in (entry for entry in settings.models if entry in each and entry not in models):
         own, box = each[entry], default.planner
         with naming(entry):
             if box is None or own.device != settings.device:
@@ -62,10 +64,27 @@ def plan_models(
             beside = tuple(models.values())
             models[entry] = _place_reserved(entry, infos[entry], own, box, beside, planned=bool(vram_bytes))
 
-    least = CombinedPlan(tuple(models[entry] for entry in each))
+    least = CombinedPlan(tuple(replace(models[entry], shared_with=shared_with[entry]) for entry in each))
     combined = _share_slack(least, least.chat_models)
     caching_experts = [each for each in combined.chat_models if each.plan.params.placement.ram_expert_layers]
     return _share_slack(combined, caching_experts)
+
+
+def shared_workers(
+    settings: Settings, infos: Mapping[str | None, ModelInfo]
+) -> dict[str | None, dict[str, ModelInfo]]:
+    """Map each entry that gets a worker to its `SizedModel.shared_with`."""
+    return {
+        first: {entry: infos[entry] for entry in later if not _repeats_default(settings, entry, infos[None])}
+        for first, later in group_by_worker(settings).items()
+    }
+
+
+def _repeats_default(settings: Settings, entry: str, default: ModelInfo) -> bool:
+    """Whether an entry only names the default model again, as when one that was pulled is made default."""
+    own = settings.models[entry]
+    same_name = canonical(entry) == canonical(default.name)
+    return same_name and own.model_fields_set == {"model"} and identity(own.model) == identity(settings.model)
 
 
 def inspect_models(settings: Settings, progress: Progress | None = None) -> dict[str | None, ModelInfo]:
@@ -85,7 +104,8 @@ def inspect_entry(entry: str | None, own: Settings, progress: Progress | None = 
 def check_model_names(settings: Settings, infos: Mapping[str | None, ModelInfo]) -> None:
     """Refuse a name that clashes with the default model's, which is known only once its file is read."""
     try:
-        aliases = {name: entry.aliases for name, entry in settings.models.items()}
+        further = (name for name in settings.models if not _repeats_default(settings, name, infos[None]))
+        aliases = {name: settings.models[name].aliases for name in further}
         check_names((infos[None].name, *settings.aliases), aliases)
     except ValueError as error:
         raise ConfigError(f"`models`: {error}.") from None

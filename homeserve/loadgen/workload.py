@@ -6,8 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from homeserve.config.documents import read_document
+from homeserve.config.fields import AnyCase, Version
 from homeserve.config.paths import packaged_dir
-from homeserve.config.settings import AnyCase, Section, Version
+from homeserve.config.settings import Section
 from homeserve.config.units import Count, Number, Seconds, Tokens, parse_tokens
 from homeserve.values.errors import ConfigError, UsageError
 from homeserve.values.jobs import RequestClass

@@ -9,7 +9,8 @@ from typing import Literal
 import platformdirs
 
 from homeserve.config.documents import read_document
-from homeserve.config.settings import Section, Version
+from homeserve.config.fields import Version
+from homeserve.config.settings import Section
 from homeserve.config.units import Bytes, Count
 from homeserve.models.folders import find_download, repository_folders
 from homeserve.models.header import Header

@@ -28,6 +28,11 @@ class PossibleModel:
     source: str
     """The program whose folder it is in, such as `Ollama` or `LM Studio`."""
 
+    @property
+    def reference(self) -> str:
+        """What to write as `model`. Ollama's models go by name, since several may share one file."""
+        return self.name if self.source == "Ollama" else str(self.path)
+
 
 @dataclass(frozen=True)
 class FoundModel(PossibleModel):
@@ -42,13 +47,16 @@ class FoundModel(PossibleModel):
 
 def find_models(kinds: Collection[Kind] = CHAT) -> list[FoundModel]:
     """List the complete, readable models of `kinds` in the usual folders, once each, sorted by name."""
-    found: dict[Path, FoundModel] = {}
+    found: dict[str, FoundModel] = {}
+    files: set[Path] = set()
     for candidate in candidates():
         with suppress(ModelError, OSError, RuntimeError):  # resolve() raises the last on a loop of links
-            if (real_path := candidate.path.resolve()) not in found:
+            real_path, in_ollama = candidate.path.resolve(), candidate.source == "Ollama"
+            if in_ollama or real_path not in files:
+                files.add(real_path)
                 header = read_header(candidate.path)
                 check_kind(candidate.path, header, kinds)
-                found[real_path] = FoundModel(
+                found[candidate.reference] = FoundModel(
                     candidate.name,
                     candidate.path,
                     candidate.source,
@@ -75,7 +83,7 @@ def suggest_model(missing: Path) -> str:
     """Word the advice for a model that was not found, with the closest known name if there is one."""
     known = {name.lower(): model.name for name, model in catalog_names().items()}
     for model in (*candidates(), *gguf_files("", missing.parent, depth=1)):
-        known[model.name.lower()] = model.name if model.source == "Ollama" else str(model.path)
+        known[model.name.lower()] = model.reference
     close = difflib.get_close_matches(model_name(missing.name).lower(), known, n=1, cutoff=0.7)
     advice = f"Did you mean {known[close[0]]}?" if close else f"A model is {FORMS}."
     if missing.suffix != ".gguf" and (closed := ollama.unreadable_store()):

@@ -7,7 +7,7 @@ import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from homeserve.config import paths
@@ -18,6 +18,7 @@ from homeserve.models.discover import explain_ollama_only, suggest_model
 from homeserve.models.errors import MissingFileError, ModelError, OllamaOnlyError
 from homeserve.models.folders import find_download
 from homeserve.models.header import CHAT, Header, Kind, check_kind, model_name, read_header
+from homeserve.models.modelfile import Modelfile
 from homeserve.models.ollama import OllamaModel
 from homeserve.models.progress import Progress, no_progress
 from homeserve.models.reference import MAIN, HubReference, parse_reference
@@ -36,8 +37,12 @@ class ModelInfo:
     header: Header
     path: Path | None
     """The first shard. None while the model is not on this machine."""
-    notes: tuple[str, ...] = ()
-    """Notes about the model to show to the user."""
+    modelfile: Modelfile = field(default_factory=Modelfile)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Notes about the model to show to the user."""
+        return self.modelfile.notes(self.name)
 
     @property
     def file_bytes(self) -> int:
@@ -51,7 +56,7 @@ def resolve(ref: str) -> Origin:
         return RECIPES[STARTER]
     if paths.is_model_path(ref):
         path = paths.absolute(ref)
-        return ollama.find_by_blob(path) or path
+        return ollama.find_by_path(path) or path
     if in_ollama := ollama.find_by_name(ref):
         return in_ollama
     listed = find_in_catalog(ollama.full_name(ref))
@@ -150,8 +155,8 @@ def _inspect_local(ref: str, origin: Origin, path: Path) -> ModelInfo:
             raise ModelError(f"{error} Deleting the file makes homeserve fetch it again.") from None
         raise
     name = origin.name if isinstance(origin, Recipe | OllamaModel) else model_name(path.name)
-    notes = origin.notes() if isinstance(origin, OllamaModel) else ()
-    return ModelInfo(name, header, path.with_name(next(iter(header.shards))), notes)
+    modelfile = Modelfile.of(origin) if isinstance(origin, OllamaModel) else Modelfile()
+    return ModelInfo(name, header, path.with_name(next(iter(header.shards))), modelfile)
 
 
 def _checked(model: ModelInfo, source: object, kinds: Collection[Kind]) -> ModelInfo:

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +34,6 @@ MANIFEST_FOLDERS = ("manifests-v2", "manifests")
 _STORE_SETTING = re.compile(
     r"""^\s*Environment\s*=.*?(["']?)OLLAMA_MODELS=(?:(["'])(.+?)\2|(.+))""", re.MULTILINE
 )
-_DROPPED_LAYERS = {"system": "system prompt", "adapter": "LoRA adapter", "messages": "opening messages"}
 _OWN_ARCHITECTURES = (
     *("deepseekocr", "glm4moelite", "glmocr", "gptoss"),
     *("mllama", "nemotron_h_omni", "olmo3", "qwen25vl"),
@@ -46,20 +45,18 @@ class OllamaModel:
     name: str
     layers: Mapping[str, Path]
     """Its blobs, by what they hold: `model`, `projector`, `system`, `params` and so on."""
+    manifest: Path
+    derived: bool = False
+    """Whether a Modelfile made it from another of Ollama's models."""
 
     @property
     def path(self) -> Path:
         return self.layers["model"]
 
-    def notes(self) -> tuple[str, ...]:
-        """Tell the user which of Ollama's additions (system prompt, parameters) homeserve does not use."""
-        dropped = [what for layer, what in _DROPPED_LAYERS.items() if layer in self.layers]
-        with suppress(OSError, ValueError, LookupError, AttributeError):
-            settings = json.loads(self.layers["params"].read_bytes())
-            dropped += [f"{key} {value}" for key, value in settings.items() if key != "stop"]
-        if not dropped:
-            return ()
-        return (f"Only the weights of Ollama's {self.name} are used, not its {', '.join(dropped)}.",)
+    @property
+    def additions(self) -> tuple[bool, int]:
+        """A key that sorts a base model before the custom ones that were made from it."""
+        return self.derived, len(self.layers)
 
 
 def stores() -> list[Path]:
@@ -86,8 +83,12 @@ def unreadable_store() -> Path | None:
 
 
 def all_models() -> Iterator[OllamaModel]:
-    for store in stores():
-        yield from models_in(store)
+    """Yield each name once, from the first store that has it."""
+    seen = set()
+    for model in itertools.chain.from_iterable(map(models_in, stores())):
+        if model.name.lower() not in seen:
+            seen.add(model.name.lower())
+            yield model
 
 
 def models_in(store: Path) -> Iterator[OllamaModel]:
@@ -96,15 +97,20 @@ def models_in(store: Path) -> Iterator[OllamaModel]:
     for folder in MANIFEST_FOLDERS:
         for manifest in files_under(store / folder, depth=4):
             with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-                *parts, tag = manifest.relative_to(store / folder).parts
-                name = full_name(unquote(f"{'/'.join(parts)}:{tag}"))  # a host's port is written as %3A
-                if name.lower() not in seen and "model" in (layers := _layers(store, manifest)):
+                name = _name_of(manifest.relative_to(store / folder).parts)
+                if name.lower() not in seen:
+                    model = _read_manifest(name, store, manifest)
                     seen.add(name.lower())
-                    yield OllamaModel(name, layers)
+                    yield model
 
 
-def _layers(store: Path, manifest: Path) -> dict[str, Path]:
-    """Map a manifest's layer types to their blobs. Of builds for several runners, prefer llama.cpp's."""
+def _name_of(manifest_parts: Sequence[str]) -> str:
+    *parts, tag = manifest_parts
+    return full_name(unquote(f"{'/'.join(parts)}:{tag}"))  # a host's port is written as %3A
+
+
+def _read_manifest(name: str, store: Path, manifest: Path) -> OllamaModel:
+    """Raises LookupError if it has no GGUF weights. Of builds for several runners, prefer llama.cpp's."""
 
     def blob(entry: Mapping[str, str]) -> Path:
         return store / "blobs" / entry["digest"].replace(":", "-")
@@ -113,13 +119,23 @@ def _layers(store: Path, manifest: Path) -> dict[str, Path]:
     if builds := content.get("manifests"):
         present = {build.get("runner"): blob(build) for build in builds if blob(build).exists()}
         content = json.loads((present.get("llamacpp") or present["ggml"]).read_bytes())
-    return {layer["mediaType"].removeprefix(LAYER_PREFIX): blob(layer) for layer in content["layers"]}
+    layers = {layer["mediaType"].removeprefix(LAYER_PREFIX): layer for layer in content["layers"]}
+    derived = bool(re.fullmatch(r"\w[\w./-]*:[\w.-]+", layers["model"].get("from", "")))  # or else a file
+    return OllamaModel(name, {kind: blob(layer) for kind, layer in layers.items()}, manifest, derived)
 
 
-def manifest_folders_of(blob: Path) -> list[Path]:
-    """The folders that must be readable to look up a blob's name. Newer manifests link into `blobs`."""
-    newer, older = (blob.parent.parent / folder for folder in MANIFEST_FOLDERS)
-    return ([newer, blob.parent] if newer.is_dir() else []) + ([older] if older.is_dir() else [])
+def _store_of(path: Path) -> Path | None:
+    """The store that this would be a blob or a manifest of."""
+    if path.parent.name == "blobs":
+        return path.parent.parent
+    return next((folder.parent for folder in path.parents[3:4] if folder.name in MANIFEST_FOLDERS), None)
+
+
+def folders_of(path: Path) -> list[Path]:
+    """The folders that must be readable to load the model of a blob or a manifest. None for other files."""
+    store = _store_of(path)
+    manifests = [store / name for name in MANIFEST_FOLDERS if store and (store / name).is_dir()]
+    return [*manifests, store / "blobs"] if store and manifests else []
 
 
 def full_name(name: str) -> str:
@@ -133,10 +149,13 @@ def find_by_name(name: str) -> OllamaModel | None:
     return next((model for model in all_models() if model.name.lower() == wanted), None)
 
 
-def find_by_blob(path: Path) -> OllamaModel | None:
-    if path.parent.name != "blobs":
+def find_by_path(path: Path) -> OllamaModel | None:
+    """Find the model of a manifest, or the plainest of the models whose weights a blob holds."""
+    if not (store := _store_of(path)):
         return None
-    return next((model for model in models_in(path.parent.parent) if model.path == path), None)
+    name = _name_of(path.parts[-4:])  # a manifest goes by this, since an upgrade of Ollama may move it
+    found = (model for model in models_in(store) if model.path == path or model.name == name)
+    return min(found, key=lambda model: model.additions, default=None)
 
 
 def ollama_only_reason(header: Header) -> str | None:

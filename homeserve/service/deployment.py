@@ -13,9 +13,11 @@ from homeserve.config.dotted import flatten
 from homeserve.config.load import resolve
 from homeserve.config.settings import Settings
 from homeserve.config.write import draft_config
+from homeserve.models import locate
 from homeserve.models.companions import choose_drafter, choose_reference
 from homeserve.models.header import shard_names
 from homeserve.models.locate import STARTER, local_path
+from homeserve.models.ollama import OllamaModel
 from homeserve.service.host import Scope, current_user
 from homeserve.values.errors import ConfigError, HomeserveError
 
@@ -43,7 +45,8 @@ class Deployment:
 
     @property
     def files(self) -> list[Path]:
-        shards = [model.with_name(name) for model in self.model_paths for name in shard_names(model.name)]
+        weights = (local_path(str(path)) or path for path in self.model_paths)  # one may be a manifest
+        shards = [model.with_name(name) for model in weights for name in shard_names(model.name)]
         templates = (own.chat_template for own in self.settings.each_model().values())
         companions = (
             path for own in self.settings.each_model().values() for path in _companions(own).values()
@@ -97,6 +100,8 @@ def _portable_text(source: Path) -> str:
     for name, own in settings.each_model().items():
         # A download that the owner already has is named by its path, or the service would fetch it again.
         model = None if own.model == STARTER else local_path(own.model)
+        if isinstance(origin := locate.resolve(own.model), OllamaModel):
+            model = origin.manifest  # the weights' path would lose its name and its Modelfile
         named = {("model",): model, ("chat_template",): own.chat_template} | _companions(own)
         if own.projector == "auto":  # it will be found beside the model, and may be left out
             named.pop(("projector",), None)

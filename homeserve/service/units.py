@@ -97,7 +97,7 @@ def render_unit(deployment: Deployment) -> str:
 def bound_paths(deployment: Deployment) -> list[Path]:
     needed = [*program_paths(), *deployment.files]
     for model in deployment.model_paths:
-        needed += ollama.manifest_folders_of(model)
+        needed += ollama.folders_of(model)
     return hidden_paths(needed)
 
 

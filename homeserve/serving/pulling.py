@@ -1,9 +1,8 @@
 """Fetch a model and add it to the config, for `homeserve pull` and for Ollama's `/api/pull`. This blocks."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from homeserve.config import paths
@@ -13,11 +12,15 @@ from homeserve.config.model_names import canonical, is_valid, suggest_name
 from homeserve.config.settings import Settings
 from homeserve.config.write import Draft, draft_config, edit_config
 from homeserve.kinds.survey import plan_models
+from homeserve.models import ollama
 from homeserve.models.companions import fetch_with_companions
+from homeserve.models.discover import find_models
 from homeserve.models.header import SERVABLE, Kind
-from homeserve.models.locate import inspect_model, local_path
+from homeserve.models.locate import inspect_model
 from homeserve.models.progress import Progress
+from homeserve.models.sharing import identity
 from homeserve.sizing.candidates import SLOTS_TO_TRY, move_experts
+from homeserve.sizing.combined import CombinedPlan, SizedModel
 from homeserve.sizing.estimate import Estimate
 from homeserve.values.engine import Held
 from homeserve.values.errors import HomeserveError
@@ -30,65 +33,96 @@ class Pulled:
     saved: Draft | None = None
     """The edit to the config, or None if the model was in it already."""
     changes: dict[str, object] = field(default_factory=dict)
-    """The changes to the settings that make the model fit: fewer slots, or its experts in RAM."""
+    """The settings that it was given: its context in Ollama, and whatever makes it fit."""
+    notes: tuple[str, ...] = ()
 
-    @contextmanager
-    def undone_on_failure(self) -> Iterator[None]:
-        """Restore the config if the block fails, since a refused config would stop the next start."""
-        try:
-            yield
-        except HomeserveError as refusal:
-            if draft := self.saved:
-                try:
-                    replace(draft, text=draft.previous_text or "", previous_text=draft.text).save()
-                except HomeserveError:  # as when another command has changed the file since
-                    raise HomeserveError(f"{refusal} Remove {self.name} from {draft.path}.") from None
-            raise
+    def undone_on_failure(self) -> AbstractContextManager[None]:
+        return self.saved.undone_on_failure() if self.saved else nullcontext()
 
 
 def pull_model(
-    loaded: LoadedConfig, reference: str, name: str | None, progress: Progress, held: Held | None
+    loaded: LoadedConfig,
+    reference: str,
+    name: str | None,
+    progress: Progress,
+    held: Held | None,
+    *,
+    may_be_default: bool = False,
 ) -> Pulled:
-    """Check that a model can be served, then download it and add it. Raises HomeserveError."""
+    """Check that a model can be served, then download it and add it. Raises HomeserveError.
+
+    With `may_be_default`, a chat model becomes the default one if the config names none.
+    """
     reference = load_settings(loaded.path, {"model": reference}, missing_ok=True).settings.model
     info, path = inspect_model(reference, SERVABLE, progress), loaded.path or paths.config_path(None)
+    if info.modelfile.has_adapter:
+        raise HomeserveError(
+            f"{info.name} was not added. It has an ADAPTER, which homeserve cannot load, so it would answer "
+            "like its base model. Merge the two with llama.cpp's llama-export-lora, and pull that file."
+        )
     plain = reference.removesuffix(":latest")
-    name = name or (plain if is_valid(plain) and "/" not in plain else None)  # as apps knew it in Ollama
-    for entry, own in loaded.settings.each_model().items():
-        same_file = own.model == reference or (info.path and local_path(own.model) == info.path)
-        names = [entry or info.name, *own.aliases]
-        if same_file and (name is None or canonical(name) in map(canonical, names)):
-            fetch_with_companions(own, progress, top_up=True)
-            return Pulled(names[0], info.header.kind)
-        if same_file and name == plain:  # another name for it, and no reason to load it twice
-            fetch_with_companions(own, progress, top_up=True)
-            return Pulled(plain, info.header.kind, _add_alias(path, entry, plain))
+    as_known = is_valid(plain) and ("/" not in plain or ollama.full_name(plain) == info.name)
+    name = name or (plain if as_known else None)  # as apps knew it in Ollama
+    if present := _find_present(loaded, reference, name, as_alias=name == plain):
+        entry, own_name, saved = present
+        fetch_with_companions(loaded.settings.for_model(entry), progress, top_up=True)
+        return Pulled(own_name, info.header.kind, saved, notes=info.notes)
     name = name or suggest_name(info.name)
+    unchosen = "model" not in loaded.settings.model_fields_set
+    entry = None if may_be_default and unchosen and info.header.kind == "chat" else name
     _check_name_is_free(loaded.settings, name, path)
     _check_writable(path)
-    draft = draft_config(path, {"model": reference}, model=name)
-    changes = _changes_to_fit(
-        resolve(Document.parse(draft.text, path), os.environ, loaded.overrides), name, held
-    )
+    changes, notes = _fit(loaded, path, entry, reference, held)
     fetch_with_companions(Settings(model=reference), progress, top_up=True)
 
     def new_entry(current: Settings) -> dict[str, object]:
         _check_name_is_free(current, name, path)  # again, since the download may have taken hours
         return {"model": reference, **changes}
 
-    return Pulled(name, info.header.kind, edit_config(path, new_entry, model=name), changes)
+    saved = edit_config(path, new_entry, model=entry)
+    return Pulled(name, info.header.kind, saved, changes, (*notes, *info.notes))
 
 
-def _add_alias(path: Path, entry: str | None, alias: str) -> Draft:
-    return edit_config(
-        path, lambda current: {"aliases": [*current.each_model()[entry].aliases, alias]}, model=entry
-    )
+def ollamas_models() -> list[str]:
+    """The names in Ollama's stores: chat models first, and a base model before those made from it."""
+    chat_names = {model.name for model in find_models() if not model.problem}
+    found = sorted(ollama.all_models(), key=lambda m: (m.name not in chat_names, m.additions, m.name))
+    if closed := not found and ollama.unreadable_store():
+        raise HomeserveError(
+            f"This user may not read Ollama's models in {closed}: join the group that owns it."
+        )
+    if not found:
+        raise HomeserveError("No models of Ollama's were found. Set OLLAMA_MODELS to its `models` folder.")
+    return [model.name for model in found]
+
+
+def _find_present(
+    loaded: LoadedConfig, reference: str, name: str | None, *, as_alias: bool
+) -> tuple[str | None, str, Draft | None] | None:
+    """Find this very model in the config under `name`, or under any if that is None or may be an alias.
+
+    Return its entry, the name to report, and the edit that added the alias.
+    """
+    settings, wanted = loaded.settings, identity(reference)
+    same = {entry: own for entry, own in settings.each_model().items() if identity(own.model) == wanted}
+    for entry, own in same.items():
+        names = [entry or inspect_model(own.model).name, *own.aliases]
+        if name is None or canonical(name) in map(canonical, names):
+            return entry, names[0], None
+    if not (same and name and as_alias):
+        return None
+    entry, path = next(iter(same)), loaded.path or paths.config_path(None)
+    _check_name_is_free(settings, name, path)
+    saved = edit_config(path, lambda now: {"aliases": [*now.for_model(entry).aliases, name]}, model=entry)
+    return entry, name, saved
 
 
 def _check_name_is_free(settings: Settings, name: str, path: Path) -> None:
-    if taken := next((key for key in settings.models if canonical(key) == canonical(name)), None):
+    holders = {key: own.model for key, own in settings.models.items()}
+    holders |= {alias: f"an alias of {owner}" for alias, owner in settings.alias_owners().items()}
+    if taken := next((key for key in holders if canonical(key) == canonical(name)), None):
         raise HomeserveError(
-            f"The name {taken} is taken by {settings.models[taken].model}. Choose another with --as, "
+            f"The name {taken} is taken by {holders[taken]}. Choose another with --as, "
             f"or change that line of {path} and run `homeserve reload`."
         )
 
@@ -102,10 +136,33 @@ def _check_writable(path: Path) -> None:
         )
 
 
-def _changes_to_fit(settings: Settings, name: str, held: Held | None) -> dict[str, object]:
+def _fit(
+    loaded: LoadedConfig, path: Path, entry: str | None, reference: str, held: Held | None
+) -> tuple[dict[str, object], tuple[str, ...]]:
+    """Choose a new entry's settings, with its context in Ollama if that fits. Also return notes on it."""
+
+    def planned(changes: dict[str, object]) -> tuple[CombinedPlan, SizedModel]:
+        draft = draft_config(path, {"model": reference, **changes}, model=entry)
+        settings = resolve(Document.parse(draft.text, path), os.environ, loaded.overrides)
+        combined = plan_models(settings, released=held)
+        return combined, next((m for m in combined.models if entry in m.presets), combined.default)
+
+    combined, added = planned({})
+    name = entry or added.name
+    if (tokens := added.short_of_num_ctx(name)) and (entry or not loaded.settings.limits.context):
+        longer: dict[str, object] = {"limits.context": tokens}
+        with suppress(HomeserveError):
+            return longer | _changes_to_fit(*planned(longer), name, held), ()
+    notes = tuple(filter(None, [added.num_ctx_note(name)]))
+    if added.entry != entry:  # it takes no memory of its own
+        return {}, (f"It shares its worker and its weights with {added.name}.", *notes)
+    return _changes_to_fit(combined, added, name, held), notes
+
+
+def _changes_to_fit(
+    combined: CombinedPlan, added: SizedModel, name: str, held: Held | None
+) -> dict[str, object]:
     """Find the settings that make a new model fit. Fewer slots are tried first, then experts in RAM."""
-    combined = plan_models(settings, released=held)
-    (added,) = (model for model in combined.models if model.entry == name)
     if (planner := added.planner) and planner.loads is False and not (held and planner.cards):
         # The dry run failed, as it can on a full card.
         raise HomeserveError(f"{name} was not added. {planner.notes[-1]}")

@@ -1,9 +1,10 @@
-"""Keeps the list of served models, replaces it on a reload, and finds a model by name."""
+"""Keeps the list of served models, replaces it on a reload, and finds a preset by name."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from homeserve.config.model_names import canonical, is_valid
 from homeserve.config.settings import Settings
@@ -16,6 +17,7 @@ from homeserve.kinds.text.engine import WORKER_MODULE
 from homeserve.kinds.text.model import ChatModel
 from homeserve.models.header import KIND_NAMES, Kind
 from homeserve.serving.coordinator import Coordinator
+from homeserve.serving.presets import Preset
 from homeserve.sizing.combined import CombinedPlan
 from homeserve.values.errors import HomeserveError, RequestError, unavailable
 from homeserve.values.jobs import REQUEST_CLASSES
@@ -55,35 +57,39 @@ class Models:
         assert isinstance(model, ChatModel)
         return model
 
-    def find(self, name: str) -> Model | None:
-        """Find a model by its name or an alias, with or without a request class as suffix (`:voice`)."""
+    @property
+    def default_preset(self) -> Preset[ChatModel]:
+        return cast(Preset[ChatModel], self.presets[0])
+
+    def find(self, name: str) -> Preset[Model] | None:
+        """Find a preset by its name or an alias, with or without a request class as suffix (`:voice`)."""
         stem, _, suffix = (wanted := canonical(name)).rpartition(":")
         return self._by_name.get(wanted) or (
             self._by_name.get(canonical(stem)) if suffix in REQUEST_CLASSES else None
         )
 
-    def resolve(self, name: str) -> ChatModel:
+    def resolve(self, name: str) -> Preset[ChatModel]:
         """Find a chat model. An unknown name means the default one, since many apps insist on their own."""
-        model = self.find(name)
-        if isinstance(model, ChatModel):
-            return model
-        if model:
-            raise _wrong_kind(model, "chat", self.default.name)
+        preset = self.find(name)
+        if preset and isinstance(preset.model, ChatModel):
+            return cast(Preset[ChatModel], preset)
+        if preset:
+            raise _wrong_kind(preset, "chat", self.default.name)
         has_room = name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES
         if has_room and is_valid(name) and name not in _PLACEHOLDERS:
             self.unknown_names[name] += 1
-        return self.default
+        return self.default_preset
 
-    def resolve_embedder(self, name: str, kind: Kind) -> EmbeddingModel:
+    def resolve_embedder(self, name: str, kind: Kind) -> Preset[EmbeddingModel]:
         """Find an embedder or reranker by name, with no fallback: other vectors would spoil an index."""
-        offered = [model for model in self if isinstance(model, EmbeddingModel) and model.kind == kind]
+        offered = [preset for preset in self.presets if preset.model.kind == kind]
         unnamed = not name and kind == "reranking" and len(offered) == 1  # scores are not stored
-        model = offered[0] if unnamed else self.find(name)
-        if isinstance(model, EmbeddingModel) and model.kind == kind:
-            return model
+        preset = offered[0] if unnamed else self.find(name)
+        if preset in offered:
+            return cast(Preset[EmbeddingModel], preset)
         names = " or ".join(other.name for other in offered)
-        if model and offered:
-            raise _wrong_kind(model, kind, names)
+        if preset and offered:
+            raise _wrong_kind(preset, kind, names)
         cure = f"Ask for {names}, or add this name to its `aliases` if it is that very model."
         cure = cure if offered else KINDS[kind].how_to_add
         message = f"No {kind} model here is named {name[:100]!r}. {cure}"
@@ -112,11 +118,10 @@ class Models:
 
         A model that has been changed or removed finishes the requests that it has.
         """
-        running = {model.sized.entry: model for model in self}
-        served = [
-            old if (old := running.get(spec.sized.entry)) and _runs_as(old, spec) else self._create(spec)
-            for spec in model_set.specs
-        ]
+        served: list[Model] = []
+        for spec in model_set.specs:
+            same = (old for old in self if old not in served and _runs_as(old, spec))
+            served.append(next(same, None) or self._create(spec))
         new = [model for model in served if model not in self._served]
         try:
             if not self.started and set(served) != set(self._served):
@@ -146,9 +151,9 @@ class Models:
             model.reconfigure(spec)
         self._coordinator.configure(model_set.settings, model_set.combined.room, served)
         self.model_set, self._served = model_set, served
-        self._by_name = {
-            canonical(n): model for model in served for n in (*model.settings.aliases, model.name)
-        }
+        self.presets = _presets(model_set.settings, served)
+        """Every name of the config, in its order. The default one is first."""
+        self._by_name = {canonical(n): p for p in self.presets for n in (*p.settings.aliases, p.name)}
         self.unknown_names = Counter(
             {n: count for n, count in self.unknown_names.items() if not self.find(n)}
         )
@@ -157,6 +162,15 @@ class Models:
         for model in models:
             model.preload = model.sized in self.model_set.combined.residents
         self._coordinator.settle()
+
+
+def _presets(settings: Settings, served: Sequence[Model]) -> list[Preset[Model]]:
+    found: dict[str | None, Preset[Model]] = {}
+    for model in served:
+        for entry, info in ((model.sized.entry, model.sized.info), *model.sized.shared_with.items()):
+            own = info.modelfile.beneath(settings.for_model(entry))
+            found[entry] = Preset(entry or info.name, own, model, is_default=entry is None)
+    return [found[entry] for entry in (None, *settings.models) if entry in found]
 
 
 async def _open(models: Sequence[Model]) -> None:
@@ -171,7 +185,7 @@ def _runs_as(model: Model, spec: ModelSpec) -> bool:
     return model.spec.runs_as(spec) and model.sized.plan.params == spec.sized.plan.params
 
 
-def _wrong_kind(model: Model, wanted: Kind, instead: str) -> RequestError:
+def _wrong_kind(preset: Preset[Model], wanted: Kind, instead: str) -> RequestError:
     task = KINDS[wanted].task
-    message = f"{model.name} is {KIND_NAMES[model.kind]}, so it cannot {task}. Ask for {instead}."
+    message = f"{preset.name} is {KIND_NAMES[preset.model.kind]}, so it cannot {task}. Ask for {instead}."
     return RequestError(message, 400, "wrong_model_kind", param="model")

@@ -16,6 +16,7 @@ from homeserve.kinds.model import Model
 from homeserve.kinds.request import OpenRequest
 from homeserve.serving.body_budget import BodyBudget, BodyRoom
 from homeserve.serving.outcomes import as_request_error, log_record, record_of
+from homeserve.serving.presets import Preset
 from homeserve.values.errors import RETRY_AFTER_S, RequestError, unavailable
 from homeserve.values.records import Record
 
@@ -35,7 +36,7 @@ class OpenRequests:
         self._gate = gate
         self._most_per_sender = most_per_sender
         self._open: dict[OpenRequest, Caller] = {}
-        self._models: dict[OpenRequest, Model] = {}
+        self._presets: dict[OpenRequest, Preset[Model]] = {}
         self._by_sender: Counter[tuple[str, bool]] = Counter()
         """The number of open requests, by sender and by whether they are chat requests."""
         self._bodies = BodyBudget(settings.limits)
@@ -64,16 +65,16 @@ class OpenRequests:
             if request.answered:
                 self._record(request, None)
         finally:
-            if model := self._models.pop(request, None):
-                model.detach(request)
+            if preset := self._presets.pop(request, None):
+                preset.model.detach(request)
 
     def room_for_body(self, request: OpenRequest) -> BodyRoom:
         return BodyRoom(self._bodies, self._priority(request), request.owner.sender)
 
-    def assign(self, request: OpenRequest, model: Model) -> None:
+    def assign(self, request: OpenRequest, preset: Preset[Model]) -> None:
         """Attach a request to its model until it closes. Call this as soon as the name is resolved."""
-        self._models[request] = model
-        model.attach(request)
+        request.model, self._presets[request] = preset.name, preset
+        preset.model.attach(request)
 
     def join_queue(self, request: OpenRequest) -> None:
         """Give an assigned request a place in its model's queue, or raise a 429. Its class must be known.
@@ -82,8 +83,8 @@ class OpenRequests:
         above, and as many again, shared, for other people and classes behind the sender that filled it.
         """
         self._gate.check_still_valid(self._open[request])
-        model, slots = request.model, self._models[request].sized.plan.params.slots
-        queued = [o for o in self._open if o.model == model and o.stage in ("tokenizing", "engine")]
+        model, slots = request.served_by, self._presets[request].model.sized.plan.params.slots
+        queued = [o for o in self._open if o.served_by == model and o.stage in ("tokenizing", "engine")]
         excess = len(queued) - slots - self.settings.limits.queue_length
         if excess >= 0:
             owner, priority = request.owner, self._priority(request)
@@ -143,10 +144,10 @@ class OpenRequests:
                 del self._by_sender[share]
 
     def _record(self, request: OpenRequest, error: RequestError | None) -> None:
-        record, model = record_of(request, error), self._models.get(request)
+        record, preset = record_of(request, error), self._presets.get(request)
         for observe in self.observers:
             observe(record)
-        log_record(request.id, record, name_model=bool(model and not model.is_default))
+        log_record(request.id, record, name_model=bool(preset and not preset.is_default))
 
     def _check_share(self, sender: str, wants_text: bool) -> None:
         """Refuse a sender with too many requests open. If those are embeddings, it may still chat."""

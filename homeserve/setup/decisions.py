@@ -17,8 +17,9 @@ from homeserve.config.write import Draft, draft_config
 from homeserve.history.store import read_records
 from homeserve.loadgen.recorded import OverlapStats, read_overlap_stats, recorded_workload
 from homeserve.loadgen.workload import Workload
+from homeserve.models.sharing import file_of, identity
 from homeserve.setup import uses
-from homeserve.setup.offers import experts_for_the_card, file_of
+from homeserve.setup.offers import experts_for_the_card
 from homeserve.setup.pinned import PinnedLimits
 from homeserve.setup.sharing import Sharing
 from homeserve.sizing.estimate import Estimate
@@ -146,9 +147,9 @@ class Setup:
         """Size a model on this box, without choosing it yet: `use_box` does that. Blocks."""
         # Size with an f16 cache, which every model supports. The planner derives other types from it.
         changes = self._changes | {"model": model, "memory.kv_type": "f16"}
-        if file_of(model) == file_of(self.settings.model):
+        if identity(model) == identity(self.settings.model):
             changes["model"] = self.settings.model  # as the owner wrote it
-        else:
+        elif file_of(model) != file_of(self.settings.model):
             changes["gpu.experts_in_ram"] = None  # the current value was for another model
         box = BoxCapacity.read(load_settings(self.path, changes, missing_ok=True).settings)
         if moved := experts_for_the_card(box.planner, box.settings):

@@ -13,7 +13,9 @@ from homeserve.models.companions import PROJECTOR, choose_drafter, choose_refere
 from homeserve.models.discover import find_models
 from homeserve.models.errors import OllamaOnlyError
 from homeserve.models.header import DRAFTING
-from homeserve.models.locate import STARTER, ModelInfo, inspect_model, local_path
+from homeserve.models.locate import STARTER, ModelInfo, inspect_model, local_path, resolve
+from homeserve.models.ollama import OllamaModel, find_by_path
+from homeserve.models.sharing import identity
 from homeserve.setup.uses import can_see
 from homeserve.sizing.candidates import move_experts, sketch_shape
 from homeserve.sizing.planner import Planner
@@ -46,6 +48,8 @@ class ModelOffer:
     fit: str = ""
     sees: bool = False
     """Whether the model has a projector and the settings let it be used."""
+    custom: bool = False
+    """Whether Ollama has a plainer model on the same weights."""
 
 
 def list_offers(settings: Settings, machine: Machine, named: bool) -> list[ModelOffer]:
@@ -53,14 +57,14 @@ def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Model
     settings = settings.changed({"limits.slots": 1, "limits.pool": None, "memory.kv_type": "f16"})
     box = survey_box(settings, machine)
     catalog = list(_from_catalog(settings, box))
-    own = {str(model.path): f"From {model.source}: {model.path}" for model in find_models()}
+    own = {model.reference: f"From {model.source}: {model.path}" for model in find_models()}
     if named:
         own = {settings.model: f"Your present choice: {settings.model}"} | own
     here: dict[str, ModelOffer] = {}
-    listed = {file_of(offer.reference) for offer in catalog} | {file_of(STARTER)}
+    listed = {identity(offer.reference) for offer in catalog} | {identity(STARTER)}
     for reference, about in own.items():
-        if (file := file_of(reference)) not in listed:
-            here.setdefault(file, _from_box(reference, about, settings, box))
+        if (model := identity(reference)) not in listed:
+            here.setdefault(model, _from_box(reference, about, settings, box))
     starter = ModelOffer(
         STARTER, "Starter (SmolLM2 135M)", "starter", "Only proves the set-up: its answers are poor."
     )
@@ -70,21 +74,13 @@ def list_offers(settings: Settings, machine: Machine, named: bool) -> list[Model
 def default_offer(offers: list[ModelOffer], settings: Settings, named: bool) -> ModelOffer:
     """Pick the owner's model, else the largest with ample room, preferring vision and then a local file."""
     if named:
-        return next(offer for offer in offers if file_of(offer.reference) == file_of(settings.model))
+        return next(offer for offer in offers if identity(offer.reference) == identity(settings.model))
     suitable = (offer for offer in offers if offer.room == "ample")
     return max(
         suitable,
-        key=lambda offer: (offer.sees, offer.place == "here", offer.file_bytes or 0),
+        key=lambda offer: (offer.sees, offer.place == "here", offer.file_bytes or 0, not offer.custom),
         default=offers[-1],
     )
-
-
-def file_of(reference: str) -> str:
-    """Resolve a model reference to its file, so that two names of one model compare equal."""
-    with suppress(HomeserveError, OSError, RuntimeError):
-        if path := local_path(reference):
-            return str(path.resolve())
-    return reference
 
 
 def _from_catalog(settings: Settings, box: Planner) -> Iterator[ModelOffer]:
@@ -114,8 +110,10 @@ def _from_box(reference: str, about: str, settings: Settings, box: Planner) -> M
         return ModelOffer(reference, error.name, "here", str(error), None, "none", "only Ollama can load it")
     except HomeserveError as error:
         return ModelOffer(reference, short, "here", str(error), None, "none", "cannot be read")
+    custom = isinstance(origin := resolve(reference), OllamaModel) and origin != find_by_path(origin.path)
     sees = can_see(settings.changed({"model": reference}))
-    return ModelOffer(reference, model.name, "here", about, model.file_bytes, *mark, sees=sees)
+    about = "\n".join((about, *model.notes))
+    return ModelOffer(reference, model.name, "here", about, model.file_bytes, *mark, sees=sees, custom=custom)
 
 
 def experts_for_the_card(planner: Planner, settings: Settings) -> dict[str, object]:

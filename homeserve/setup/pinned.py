@@ -6,8 +6,8 @@ from typing import Self
 
 from homeserve.config.documents import Document
 from homeserve.config.dotted import flatten
+from homeserve.config.fields import MAX_TOKENS
 from homeserve.config.load import VARIABLE_KEYS, LoadedConfig
-from homeserve.config.settings import MAX_TOKENS
 from homeserve.sizing.cache import CELL_PADDING
 from homeserve.tuning.capacity import BoxCapacity, ContextGoal
 from homeserve.tuning.objective import Objective

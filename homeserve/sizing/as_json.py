@@ -74,6 +74,7 @@ def _model(combined: CombinedPlan, model: SizedModel) -> dict[str, object]:
         "default": model.entry is None,
         "model": model.settings.model,
         "aliases": model.settings.aliases,
+        "presets": list(model.presets),
         "place": model.place,
         "slots": params.slots if model.is_chat else None,
         "context": params.context_tokens,

@@ -10,7 +10,7 @@ from homeserve.config.units import MIB
 from homeserve.models.catalog import CatalogChatModel, CatalogModel, read_catalog, read_search_catalog
 from homeserve.models.discover import FoundModel, find_models
 from homeserve.models.header import SERVABLE, Kind, read_header
-from homeserve.models.locate import local_path
+from homeserve.models.sharing import file_of
 from homeserve.sizing.combined import CombinedPlan, SizedModel, Stay
 from homeserve.sizing.planner import Planner
 from homeserve.sizing.remedies import advise
@@ -116,23 +116,26 @@ def room_for(shape: Shape, settings: Settings, box: Planner) -> Room:
 def find_candidates(combined: CombinedPlan) -> Iterator[Candidate]:
     """List the models on this box, then the catalog's, leaving out those that are served."""
     combined = CombinedPlan(tuple(map(_without_auto_expert_cache, combined.models)))
-    seen = {model.info.path.resolve() for model in combined.models if model.info.path}
+    served = {info.name for model in combined.models for info in model.presets.values()}
+    loaded = {file_of(model.settings.model): model for model in reversed(combined.models)}
+    seen = set(loaded)
     for found in find_models(SERVABLE):
-        if found.path.resolve() not in seen:
-            seen.add(found.path.resolve())
-            stay = None
-            with suppress(HomeserveError):
+        seen.add(file := file_of(found.reference))
+        if file in loaded and (found.name in served or found.source != "Ollama"):
+            continue
+        stay = combined.stay(loaded[file]) if file in loaded else None
+        with suppress(HomeserveError):
+            if not (stay or found.problem):
                 shape = read_shape(found.name, read_header(found.path)) if found.kind == "chat" else None
-                stay = None if found.problem else _stay(combined, shape, found.file_bytes)
-            reference = found.name if found.source == "Ollama" else str(found.path)
-            yield Candidate(
-                found.name, found.kind, reference, found.source, found.file_bytes, stay, found.problem
-            )
+                stay = _stay(combined, shape, found.file_bytes)
+        yield Candidate(
+            found.name, found.kind, found.reference, found.source, found.file_bytes, stay, found.problem
+        )
     listed: list[tuple[CatalogModel, Kind, Shape | None, int]]
     listed = [(model, "chat", sketch_shape(model), model.bytes_with_drafter) for model in read_catalog()]
     listed += [(model, model.kind, None, model.file_bytes) for model in read_search_catalog()]
     for model, kind, shape, size_bytes in listed:
-        if not ((path := local_path(model.reference)) and path.resolve() in seen):
+        if file_of(model.reference) not in seen:
             name = catalog_name(model)
             yield Candidate(name, kind, name, "catalog", size_bytes, _stay(combined, shape, size_bytes))
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -43,7 +43,7 @@ def with_free(planner: Planner, free_bytes: Mapping[str, int]) -> Planner:
 
 @dataclass(frozen=True, eq=False)
 class SizedModel:
-    """One model of the config, with its memory plan."""
+    """A model that gets a worker, with its memory plan. The first entry that uses it names it."""
 
     entry: str | None
     """Its key under `models`. None for the default model."""
@@ -56,10 +56,31 @@ class SizedModel:
     """Only a chat model has one."""
     notes: tuple[str, ...] = ()
     """Remarks on an embedder, each to be printed after its name. A chat model's are in its `Estimate`."""
+    shared_with: Mapping[str, ModelInfo] = field(default_factory=dict)
+    """The later entries of `models` that it also serves, with what each one's `model` names."""
 
     @property
     def name(self) -> str:
         return self.entry or self.info.name
+
+    @property
+    def presets(self) -> dict[str, ModelInfo]:
+        """Every name that it serves, its own first."""
+        return {self.name: self.info, **self.shared_with}
+
+    def short_of_num_ctx(self, name: str) -> int | None:
+        """The context that this preset had in Ollama, if that was longer than this chat model's."""
+        wanted = self.presets[name].modelfile.context_tokens
+        wanted = min(wanted, self.info.header.trained_tokens or wanted)
+        return wanted if self.is_chat and wanted > self.plan.params.context_tokens else None
+
+    def num_ctx_note(self, name: str) -> str | None:
+        if not (tokens := self.short_of_num_ctx(name)):
+            return None
+        return (
+            f"{name} has a context of {self.plan.params.context_tokens:,} tokens here, and had {tokens:,} in "
+            "Ollama (`num_ctx`). `limits.context` raises it, if memory allows."
+        )
 
     @property
     def kind(self) -> Kind:
@@ -125,6 +146,10 @@ class CombinedPlan:
     def default(self) -> SizedModel:
         return self.models[0]
 
+    @property
+    def has_several_names(self) -> bool:
+        return bool(self.models[1:] or self.default.shared_with)
+
     @cached_property
     def chat_models(self) -> tuple[SizedModel, ...]:
         return tuple(model for model in self.models if model.is_chat)
@@ -185,6 +210,7 @@ class CombinedPlan:
     @property
     def sharing_notes(self) -> tuple[str, ...]:
         notes = [f"{model.name} {note}" for model in self.models for note in model.notes]
+        notes += filter(None, (model.num_ctx_note(name) for model in self.models for name in model.presets))
         if self.fits and not self.fits_together:
             notes.append("The chat models do not all fit at once, so they are swapped as they are asked for.")
         return tuple(notes)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from homeserve.config.settings import MAX_TOKENS
+from homeserve.config.fields import MAX_TOKENS
 from homeserve.models.header import Header
 from homeserve.sizing import architectures
 from homeserve.sizing.architectures import Attention, Stack, count, per_layer

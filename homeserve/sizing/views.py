@@ -236,12 +236,14 @@ def models_table(combined: CombinedPlan, states: Mapping[str, str] | None = None
             Text(*_STAYS[combined.stay(model)]),
             *([states.get(model.name, "not served")] if states else []),
         )
+        for name in model.shared_with:
+            table.add_row(Text(inert(f"  {name}")), "preset", "", Text("shared", "muted"))
     return table
 
 
 def whole_estimate(estimate: Estimate, combined: CombinedPlan | None, width: int) -> Group:
     """All that `estimate` prints: the default model in detail, then all models if there are several."""
-    several = _combined_sections(combined, width) if combined and combined.models[1:] else ()
+    several = _combined_sections(combined, width) if combined and combined.has_several_names else ()
     return Group(*_model_sections(estimate, width), *several)
 
 

@@ -45,8 +45,10 @@ _PICTURE_SIZES = [(2048 >> halvings, 1536 >> halvings) for halvings in range(5)]
 
 def stress_settings(settings: Settings) -> Settings:
     """Change the settings so that steps are full, which takes most memory, and no reply ends early."""
+    bare = {"system": "", "messages": (), "sampling": {"stop": ()}}  # a prompt would overfill the context
     return settings.changed(
-        {
+        bare
+        | {
             "batching": "continuous",
             "scheduling.step_aim_s": None,
             "swapping.least_stay_s": 0,

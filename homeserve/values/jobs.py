@@ -13,6 +13,8 @@ FinishReason = Literal["stop", "length"]
 
 PERSON_SEPARATOR = "/"
 """Separates a front end's key from the person who uses it, in an owner's id and label. Key names lack it."""
+MAX_STOPS, MAX_STOP_CHARS = 64, 256
+"""Stop strings are matched for every token on the daemon's event loop, so their cost is bounded."""
 QUICK_GRAMMAR_CHARACTERS = 16_384
 """A grammar up to this size compiles in milliseconds."""
 

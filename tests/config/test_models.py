@@ -6,8 +6,8 @@ import yaml
 from homeserve.config.load import load_settings
 from homeserve.config.settings import Limits, Settings
 from homeserve.config.units import GIB
-from homeserve.config.write import draft_config
-from homeserve.values.errors import ConfigError
+from homeserve.config.write import draft_config, remove_entry
+from homeserve.values.errors import ConfigError, HomeserveError
 
 HOUSE = """\
 model: big.gguf
@@ -95,3 +95,37 @@ def test_adding_a_model_keeps_the_rest_of_the_file(tmp_path, name, models):
     assert (added.model, added.limits.slots, added.threads) == ("/new.gguf", 1, 2)
     assert draft.settings.limits == Settings().limits
     assert all(line in draft.text for line in path.read_text().splitlines() if line != "models: {}")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("models:\n  x.1: a # goes\n  # Of b.\n  b: b # stays\n", "models:\n  # Of b.\n  b: b # stays\n"),
+        (
+            "models:\n  x.1:\n    model: a\n    # goes\n    system: |\n      Hi\n# Next.\n",
+            "models:\n# Next.\n",
+        ),
+        ("models:\n  b: b\n  'x.1': {model: a,\n    aliases: c}", "models:\n  b: b\n"),
+        ("models: {x.1: a, b: b} # stays\n", "models: {b: b} # stays\n"),
+        ("models: {b: b, x.1: {model: a}}\n", "models: {b: b}\n"),
+        ("models: {x.1: a}\n", "models: {}\n"),
+    ],
+)
+def test_removing_a_model_keeps_the_rest_of_the_file(tmp_path, before, after):
+    (path := tmp_path / "config.yaml").write_text(f"# Ours.\nthreads: 2 # by hand\n{before}")
+    remove_entry(path, "x.1", {})
+    assert path.read_text() == f"# Ours.\nthreads: 2 # by hand\n{after}"
+
+
+def test_a_model_that_an_anchor_refers_to_is_not_removed(tmp_path):
+    (path := tmp_path / "config.yaml").write_text(text := "models:\n  a: &first {model: a}\n  b: *first\n")
+    with pytest.raises(HomeserveError, match="anchors"):
+        remove_entry(path, "a", {})
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("written", "read"), [('["\\n", " Q:"]', ("\n", " Q:")), ("Well, no", ("Well, no",))]
+)
+def test_stop_strings_keep_their_spaces_and_commas(load, written, read):
+    assert load(f"sampling:\n  stop: {written}\n").sampling.stop == read

@@ -13,6 +13,7 @@ from homeserve.access import KeyStore, Rights
 from homeserve.config.settings import Settings
 from homeserve.history.store import read_records
 from homeserve.kinds.survey import plan_models
+from homeserve.setup.connecting import rights_for
 from tests.daemon.conftest import VOCABULARY, scripted_daemon
 from tests.support.boxes import box
 from tests.support.daemon import DEFAULTS, merged
@@ -254,8 +255,10 @@ def test_only_an_admin_changes_the_models_and_a_key_is_listed_what_it_may_use(to
     def names(key, route):
         return [model["name"] for model in together.http.get(f"/k/{key}{route}").json()["models"]]
 
-    assert names(child, "/api/tags")[:3] == ["talker:latest", "talker:document", "talker:background"]
-    assert "talker:voice" in names(webui, "/api/ps") and "talker:document" not in names(child, "/api/ps")
+    once, for_voice = names(child, "/api/tags"), keys.add("speakers", rights_for("home-assistant"))
+    assert once == names(webui, "/api/tags") and sum(name.startswith("talker") for name in once) == 1
+    assert names(for_voice, "/api/tags") == [once[0], "talker:voice", "talker:document", *once[1:]]
+    assert "new:latest" in names(webui, "/api/ps") and "new:latest" not in names(child, "/api/ps")
     statuses = [
         together.http.post(f"/k/{child}{route}", json={"model": name}).status_code
         for route, name in (

@@ -98,7 +98,7 @@ def test_only_an_empty_request_unloads_and_none_resizes_or_re_times(daemon, clie
 
 def test_the_routes_that_describe_the_model(daemon, client):
     names = [model.model for model in client.list().models]
-    assert (names[0], names[1], names[-1]) == ("talker:latest", "talker:voice", "llama3.2:latest")
+    assert names == ["talker:latest", "llama3.2:latest"]
     shown = client.show("llama3.2")
     assert shown.modelinfo[f"{shown.details.family}.context_length"] == 6144
     assert {"completion", "tools", "thinking"} <= set(shown.capabilities)

@@ -1,14 +1,20 @@
+import json
 import os
 
 import pytest
 
 from homeserve.config import paths
+from homeserve.config.settings import Settings
 from homeserve.models import ollama
 from homeserve.models.discover import find_models
 from homeserve.models.errors import ModelError, OllamaOnlyError
 from homeserve.models.header import read_header
 from homeserve.models.locate import fetch_model, inspect_model, local_path
+from homeserve.service.deployment import read_deployment
+from homeserve.service.host import Scope
+from homeserve.setup.offers import default_offer, list_offers
 from tests.support import shaped
+from tests.support.boxes import box
 from tests.support.shaped import SHAPES, Vocabulary, write_shape
 from tests.support.stores import put_in_newer_ollama, put_in_ollama
 
@@ -41,7 +47,7 @@ def test_the_newer_store_is_read_and_wins_over_the_older(store, tiny_dense, name
 
     assert [(model.name, model.path) for model in ollama.all_models()] == [(name, blob)]
     assert local_path(name) == blob
-    assert {folder.name for folder in ollama.manifest_folders_of(blob)} == {
+    assert {folder.name for folder in ollama.folders_of(blob)} == {
         "manifests",
         "manifests-v2",
         "blobs",
@@ -82,14 +88,74 @@ def test_a_store_that_is_closed_to_this_user_is_named(store, monkeypatch):
         inspect_model("mistral")
 
 
-def test_what_a_modelfile_adds_is_not_dropped_in_silence(store, tiny_dense):
-    put_in_ollama(tiny_dense, store, "base:1b", params='{"stop": ["x"]}')
-    put_in_ollama(tiny_dense, store, "mario:latest", system="Be Mario.", adapter="x", params='{"top_k": 5}')
+def test_what_cannot_be_carried_over_is_named(store, tiny_dense):
+    put_in_ollama(tiny_dense, store, "base:1b", params='{"stop": ["x"], "num_ctx": 64}', system="Be good.")
+    params = '{"top_k": 5, "mirostat": 2, "top_p": 7}'
+    put_in_ollama(tiny_dense, store, "mario:latest", template="{{ .System }}", adapter="x", params=params)
 
     assert inspect_model("base:1b").notes == ()
     assert inspect_model("mario").notes == (
-        "Only the weights of Ollama's mario:latest are used, not its system prompt, LoRA adapter, top_k 5.",
+        "Not carried over from Ollama's mario:latest: ADAPTER, PARAMETER mirostat 2, PARAMETER top_p 7, "
+        "TEMPLATE (the chat template in the model's file is used).",
     )
+
+
+@pytest.mark.parametrize("put", [put_in_ollama, put_in_newer_ollama])
+def test_the_config_beats_the_modelfile_value_by_value(store, tiny_dense, put):
+    params = {"temperature": 0, "top_k": -1, "seed": -1, "num_predict": 24, "stop": ["\n", " a, b"]}
+    messages = [{"role": "user", "content": " Hi"}]
+    put(
+        tiny_dense,
+        store,
+        "pip:latest",
+        system="Pip. ",
+        params=json.dumps(params),
+        messages=json.dumps(messages),
+    )
+    modelfile = inspect_model("pip").modelfile
+
+    plain = modelfile.beneath(Settings()).model_dump(mode="json", exclude_none=True)
+    assert (plain["system"], plain["messages"]) == ("Pip. ", messages)
+    assert plain["sampling"] == {"temperature": 0, "top_k": 0, "max_tokens": 24, "stop": ["\n", " a, b"]}
+    own = modelfile.beneath(Settings(system="", messages=[], sampling={"stop": [], "temperature": 1}))
+    assert (own.system, own.messages, own.sampling.stop) == ("", (), ())
+    assert (own.sampling.temperature, own.sampling.max_tokens) == (1, 24)
+
+
+@pytest.mark.parametrize(
+    "layer", [{"params": "{"}, {"params": "[1]"}, {"messages": '[{"role": "king", "content": ""}]'}, {}]
+)
+def test_a_damaged_modelfile_never_becomes_the_plain_model(store, tiny_dense, layer):
+    put_in_ollama(tiny_dense, store, "pip:latest", system="Pip.", **layer)
+    if not layer:
+        ollama.find_by_name("pip").layers["system"].unlink()
+
+    with pytest.raises(ModelError, match="The Modelfile of Ollama's pip:latest cannot be read"):
+        inspect_model("pip")
+
+
+def test_models_that_share_weights_are_each_offered_by_name(store, tiny_dense):
+    blob = put_in_ollama(tiny_dense, store, "homework:latest", system="Give hints.")
+    put_in_ollama(tiny_dense, store, "smol:1b")
+    offers = [offer for offer in list_offers(Settings(), box(ram_gib=8), False) if offer.place == "here"]
+
+    assert [offer.reference for offer in offers] == ["homework:latest", "smol:1b"]
+    assert default_offer(offers, Settings(), False).reference == inspect_model(str(blob)).name == "smol:1b"
+
+
+@pytest.mark.parametrize("put", [put_in_ollama, put_in_newer_ollama])
+def test_the_system_service_gets_a_custom_model_with_its_modelfile(
+    store, tiny_dense, tmp_path, monkeypatch, put
+):
+    put(tiny_dense, store, "base:1b")
+    blob = put(tiny_dense, store, "pip:latest", system="Pip.")
+    (config := tmp_path / "config.yaml").write_text("model: pip\n")
+    deployment = read_deployment(Scope.SYSTEM, config)
+    monkeypatch.setenv("HOME", str(tmp_path))  # the service has a home of its own
+
+    found = inspect_model(deployment.settings.model)
+    assert (found.name, found.modelfile.system, deployment.files) == ("pip:latest", "Pip.", [blob])
+    assert store / "blobs" in ollama.folders_of(*deployment.model_paths)
 
 
 @pytest.mark.parametrize(

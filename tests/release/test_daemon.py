@@ -158,7 +158,7 @@ def test_the_released_config_is_in_force(daemon):
     assert status["pool"]["host_limit_bytes"] == 32 * 1024**2
     for name, targets in config["classes"].items():
         assert targets.items() <= status["classes"][name].items()
-    names = [model["id"] for model in daemon.http.get("/v1/models").json()["data"]]
+    names = [model["id"] for model in daemon.http.get("/v1/models", headers=bearer("kitchen")).json()["data"]]
     assert {MODEL_NAME, f"{MODEL_NAME}:voice", *config["aliases"]} <= set(names)
     template = daemon.http.post("/api/show", json={"model": MODEL_NAME}).json()["template"]
     assert template.strip() == (RELEASE / "template.jinja").read_text().strip()

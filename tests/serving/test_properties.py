@@ -125,7 +125,7 @@ async def test_one_sender_never_locks_another_out(rng):
         async with requests.open(request, Caller(owner)):
             with requests.room_for_body(request) as room:
                 await room.resize(size_bytes)
-                requests.assign(request, box.served[0])
+                requests.assign(request, box.served[0].preset)
                 if not stay_s or rng.random() < 0.5:  # the others are still being uploaded
                     requests.join_queue(request)
                 await asyncio.sleep(stay_s)

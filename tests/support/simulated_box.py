@@ -13,6 +13,7 @@ from homeserve.kinds.request import OpenRequest
 from homeserve.residency.device_turns import Demand
 from homeserve.scheduler.plan import Advanced
 from homeserve.serving.coordinator import Coordinator
+from homeserve.serving.presets import Preset
 from homeserve.serving.requests import OpenRequests
 from homeserve.values.errors import unavailable
 from homeserve.values.jobs import Owner, Token
@@ -66,6 +67,7 @@ class SimulatedModel(Model):
         self.worker = SimpleNamespace(state="sleeping", failure=None, sleep=lambda: None)
         self.size, self.warm, self.file_replaced, self.closed = size, warm, False, False
         self._box, self._computed, self._task, self._held = box, {}, None, False
+        self.preset = Preset(self.name, box.settings, self, default)
         box.created.append(self)
 
     def submit(self, request):
@@ -149,7 +151,7 @@ class SimulatedBox:
         request, model, arrived_s = OpenRequest(Owner(sender), request_class), self.served[index], now_s()
         request.prompt_tokens, request.output_tokens, request.losses = prompt_tokens, reply_tokens, []
         async with self.requests.open(request, Caller(request.owner)):
-            self.requests.assign(request, model)
+            self.requests.assign(request, model.preset)
             self.requests.join_queue(request)
             await asyncio.sleep(STEP_S)
             model.submit(request)

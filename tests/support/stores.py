@@ -26,9 +26,9 @@ def put_in_ollama(model, store, name, **other_layers):
     return blob
 
 
-def put_in_newer_ollama(model, store, name, runner=None):
+def put_in_newer_ollama(model, store, name, runner=None, **other_layers):
     """As Ollama 0.40 does: a link to a manifest among the blobs, which with `runner` lists several builds."""
-    blob = put_in_ollama(model, store, "staging:tag")
+    blob = put_in_ollama(model, store, "staging:tag", **other_layers)
     manifest = (staged := store / "manifests/registry.ollama.ai/library/staging/tag").read_bytes()
     staged.unlink()
 

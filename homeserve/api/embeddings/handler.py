@@ -41,8 +41,9 @@ class _EmbeddingHandler(WorkHandler):
     async def _serve(self, send: Send) -> str:
         request = self._open_request
         async with self._body(self._route.read) as asked:  # from here on, the model's queue bounds it
-            model = self._backend.models.resolve_embedder(asked.model, self._route.kind)
-            self._backend.requests.assign(request, model)
+            preset = self._backend.models.resolve_embedder(asked.model, self._route.kind)
+            self._backend.requests.assign(request, preset)
+        model = preset.model
         was_loaded = model.presence == "loaded"
         call, awaited = self._call, self._is_awaited(asked, model)
         request.request_class = classify_texts(
@@ -53,7 +54,7 @@ class _EmbeddingHandler(WorkHandler):
         load_s = 0.0 if was_loaded else request.timings.queue_s
         figures = request.prompt_tokens, request.age_s, load_s
         await self._send(
-            self._route.word(Answer(asked, model.name, values, *figures, model.gives_probabilities)), send
+            self._route.word(Answer(asked, preset.name, values, *figures, model.gives_probabilities)), send
         )
         return "stop"
 

@@ -128,7 +128,8 @@ def resolve_sampling(
     asked: Mapping[str, Any], configured: SamplingSettings, metadata: Mapping[str, object]
 ) -> Sampling:
     """Take each sampling value from the request, else the config, else the GGUF, else our default."""
-    return Sampling(**{**_recommended(metadata), **configured.model_dump(exclude_none=True), **asked})
+    preset = configured.model_dump(include=set(Sampling.__slots__), exclude_none=True)
+    return Sampling(**{**_recommended(metadata), **preset, **asked})
 
 
 def _recommended(metadata: Mapping[str, object]) -> dict[str, Any]:

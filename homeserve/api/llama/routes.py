@@ -13,6 +13,7 @@ from homeserve.api.llama.replies import ContentFormatter, error_body
 from homeserve.api.manage import health
 from homeserve.api.routing import Call, Dialect, Json, Route
 from homeserve.kinds.text.model import ChatModel
+from homeserve.serving.presets import Preset
 from homeserve.values.errors import RequestError
 from homeserve.values.jobs import Timings
 
@@ -20,19 +21,19 @@ _BUSY_CODES = ("queue_full", "queue_timeout", "key_limit_reached")
 
 
 class _InfillHandler(TextHandler):
-    def _model_for(self, name: str) -> ChatModel:
+    def _preset_for(self, name: str) -> Preset[ChatModel]:
         """The named model, or else the first that can fill in the middle: editors often name none."""
         models = self._backend.models
         able = (model for model in models if isinstance(model, ChatModel) and model.traits.fills_in_middle)
-        return (None if models.find(name) else next(able, None)) or models.resolve(name)
+        return models.resolve(name if models.find(name) else next((model.name for model in able), name))
 
     def _refusal(self, error: RequestError) -> Response:
         """When busy, send an empty completion instead of an error, which an editor would show in a pop-up."""
         if error.code not in _BUSY_CODES:
             return super()._refusal(error)
-        listing = self._backend.models.resolve(self._open_request.model).listing
-        nothing = Ending("length", 0, 0, 0.0, Timings(), context_tokens=listing.context_tokens)
-        body = ContentFormatter(self._open_request.id, listing.name).whole((), nothing)
+        preset = self._backend.models.resolve(self._open_request.model)
+        nothing = Ending("length", 0, 0, 0.0, Timings(), context_tokens=preset.model.listing.context_tokens)
+        body = ContentFormatter(self._open_request.id, preset.name).whole((), nothing)
         return Response(
             encode(body), headers={"x-homeserve-refused": error.code}, media_type="application/json"
         )
@@ -43,17 +44,17 @@ async def _infill(call: Call) -> ASGIApp:
 
 
 async def _props(call: Call) -> Json:
-    model = call.backend.models.resolve(call.http.query_params.get("model", ""))
-    listing = model.listing
-    sampling = asdict(resolve_sampling({}, model.settings.sampling, listing.metadata))
+    preset = call.backend.models.resolve(call.http.query_params.get("model", ""))
+    model, listing = preset.model, preset.model.listing
+    sampling = asdict(resolve_sampling({}, preset.settings.sampling, listing.metadata))
     params = {name: value for name, value in sampling.items() if isinstance(value, int | float)}
     # These are always supported: homeserve works around a template that lacks them.
     abilities = ("tools", "tool_calls", "parallel_tool_calls", "system_role")
     return {
         "default_generation_settings": {"n_ctx": listing.context_tokens, "params": params},
         "total_slots": model.settings.limits.slots,
-        "model_alias": listing.name,
-        "model_path": listing.name,  # Clients show only the last part, and the real path is private.
+        "model_alias": preset.name,
+        "model_path": preset.name,  # Clients show only the last part, and the real path is private.
         "modalities": {"vision": model.sees, "audio": False, "video": False},
         "chat_template": model.traits.template,
         "chat_template_caps": {f"supports_{ability}": True for ability in abilities},

@@ -1,6 +1,8 @@
 """The models, as Ollama's `tags`, `ps` and `show` describe them."""
 
 import hashlib
+import json
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -11,6 +13,8 @@ from homeserve.api.routing import Json
 from homeserve.kinds.listing import ModelListing
 from homeserve.kinds.model import Model
 from homeserve.kinds.text.model import ChatModel
+from homeserve.models.modelfile import PARAMETER_NAMES
+from homeserve.serving.presets import Preset
 from homeserve.values.engine import HOST
 from homeserve.values.errors import RequestError
 
@@ -20,12 +24,15 @@ API_VERSION = "0.12.0"
 _NEVER = timedelta(days=100 * 365)
 
 
-def tags(model: Model, caller: Caller) -> list[Json]:
+def tags(preset: Preset[Model], caller: Caller) -> list[Json]:
+    model = preset.model
     about = {"modified_at": timestamp(model.listing.modified_at), "capabilities": _capabilities(model)}
-    return [_entry(model.listing, name) | about for name in _tagged_names(model, caller)]
+    return [_entry(model.listing, name) | about for name in _tagged_names(preset, caller)]
 
 
-def loaded(model: Model, caller: Caller, expires_in_s: float | None) -> list[Json]:
+def loaded(
+    model: Model, presets: Iterable[Preset[Model]], caller: Caller, expires_in_s: float | None
+) -> list[Json]:
     """A model's rows in `/api/ps`: one per name for a front end, whose picker marks them, or else one."""
     allocations = model.worker.loaded.allocations
     remaining = (
@@ -37,15 +44,15 @@ def loaded(model: Model, caller: Caller, expires_in_s: float | None) -> list[Jso
         "context_length": model.listing.context_tokens,
         "expires_at": timestamp(datetime.now(UTC) + remaining),
     }
-    names = _tagged_names(model, caller)
+    names = [name for preset in presets if preset.model is model for name in _tagged_names(preset, caller)]
     return [_entry(model.listing, name) | about for name in (names if caller.front_end else names[:1])]
 
 
-def show(model: Model) -> Json:
-    listing = model.listing
-    return {
+def show(preset: Preset[Model]) -> Json:
+    model, listing = preset.model, preset.model.listing
+    return preset.settings.model_dump(include={"system", "messages"}, exclude_none=True) | {
         "template": model.traits.template if isinstance(model, ChatModel) else "",
-        "parameters": f"num_ctx {listing.context_tokens}",
+        "parameters": _parameters(preset),
         "details": _details(listing),
         "model_info": {
             **listing.metadata,
@@ -57,6 +64,15 @@ def show(model: Model) -> Json:
     }
 
 
+def _parameters(preset: Preset[Model]) -> str:
+    """Write a preset's sampling as the lines of a Modelfile, with one line for each stop string."""
+    values = preset.settings.sampling.model_dump(exclude_none=True)
+    stops = [("stop", stop) for stop in values.pop("stop", ())]
+    named = ((PARAMETER_NAMES.get(name, name), value) for name, value in values.items())
+    lines = [("num_ctx", preset.model.listing.context_tokens), *named, *stops]
+    return "\n".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in lines)
+
+
 def _capabilities(model: Model) -> list[str]:
     if not isinstance(model, ChatModel):
         return [model.kind]
@@ -66,8 +82,8 @@ def _capabilities(model: Model) -> list[str]:
     return [name for name, present in offered.items() if present]
 
 
-def _tagged_names(model: Model, caller: Caller) -> list[str]:
-    return list(dict.fromkeys(map(_tagged, listed_names(model, caller))))
+def _tagged_names(preset: Preset[Model], caller: Caller) -> list[str]:
+    return list(dict.fromkeys(map(_tagged, listed_names(preset, caller))))
 
 
 def _tagged(name: str) -> str:

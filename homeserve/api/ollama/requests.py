@@ -22,6 +22,7 @@ from homeserve.api.routing import not_offered
 from homeserve.chat.requests import Message, Role, TextRequest
 
 _ZERO_DURATION = re.compile(r"[0.]+[a-z]*")
+_CLEARING = {"stop": "stop", "n_predict": "max_tokens"}  # `stop: []` and `num_predict: -1` beat a Modelfile
 _TURN: tuple[Role, Role] = ("user", "assistant")
 
 
@@ -61,7 +62,8 @@ class CommonFields(bodies.ChatFields):
     def api_request(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
         done_reason = None if request else self.done_reason_without_text()
         asked = self.neutral(request, partial(formatter, asked_for=self.model, done_reason=done_reason))
-        return replace(asked, unload=done_reason == "unload")
+        cleared = tuple(name for field, name in _CLEARING.items() if field in self.options.model_fields_set)
+        return replace(asked, unload=done_reason == "unload", cleared=cleared)
 
     def done_reason_without_text(self) -> Literal["load", "unload"]:
         return "unload" if _ZERO_DURATION.fullmatch(str(self.keep_alive)) else "load"

@@ -1,7 +1,7 @@
 """Ollama's dialect."""
 
 from homeserve.api.handler import writing_text
-from homeserve.api.manage import read_about_model
+from homeserve.api.manage import listed, read_about_model
 from homeserve.api.ollama import models, requests
 from homeserve.api.ollama.pull import pull
 from homeserve.api.ollama.replies import error_body
@@ -9,18 +9,22 @@ from homeserve.api.routing import Call, Dialect, Json, Route
 
 
 async def _tags(call: Call) -> Json:
-    return {"models": [tag for model in call.backend.models for tag in models.tags(model, call.caller)]}
+    presets = listed(call.backend.models, call.caller)
+    return {"models": [tag for preset in presets for tag in models.tags(preset, call.caller)]}
 
 
 async def _ps(call: Call) -> Json:
-    served = call.backend.models
+    served, caller = call.backend.models, call.caller
+    presets = listed(served, caller)
     ready = (model for model in served if model.state == "ready")
-    return {"models": [row for m in ready for row in models.loaded(m, call.caller, served.expires_in_s(m))]}
+    return {
+        "models": [row for m in ready for row in models.loaded(m, presets, caller, served.expires_in_s(m))]
+    }
 
 
 async def _show(call: Call) -> Json:
     served = call.backend.models
-    return models.show(served.find((await read_about_model(call)).model) or served.default)
+    return models.show(served.find((await read_about_model(call)).model) or served.default_preset)
 
 
 async def _version(call: Call) -> Json:

@@ -1,7 +1,7 @@
 """The routes of OpenAI's API, and its model list."""
 
 from homeserve.api.handler import writing_text
-from homeserve.api.manage import listed_names
+from homeserve.api.manage import listed, listed_names
 from homeserve.api.openai import requests
 from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
@@ -23,16 +23,15 @@ def _entry(model: Model, name: str) -> Json:
 
 
 async def _list_models(call: Call) -> Json:
-    entries = [
-        _entry(model, name) for model in call.backend.models for name in listed_names(model, call.caller)
-    ]
+    presets = listed(call.backend.models, call.caller)
+    entries = [_entry(preset.model, name) for preset in presets for name in listed_names(preset, call.caller)]
     return {"object": "list", "data": entries}
 
 
 async def _describe_model(call: Call) -> Json:
     name = call.http.path_params["id"]
     served = call.backend.models
-    return _entry(served.find(name) or served.default, name)
+    return _entry((served.find(name) or served.default_preset).model, name)
 
 
 OPENAI = Dialect(

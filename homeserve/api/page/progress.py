@@ -49,14 +49,15 @@ class Progress:
         if worker.state == "restarting" or (worker.state == "loading" and worker.restarts):
             return "restarting"
         displaced = self._model.state == "sleeping" and any(
-            other.stage == "engine" and other.model != self._model.name for other in self._backend.requests
+            other.stage == "engine" and other.served_by != self._model.name
+            for other in self._backend.requests
         )
         return "swapping" if displaced else "loading"
 
     def _is_ahead(self, other: OpenRequest) -> bool:
         """Whether `other` is queued ahead, by class and arrival. It is a guess: fair share counts too."""
         mine = self._open_request
-        queued = other.model == mine.model and other.phase in ("waiting", "paused")
+        queued = other.served_by == mine.served_by and other.phase in ("waiting", "paused")
         return queued and (self._priority(other), other.arrived_s) < (self._priority(mine), mine.arrived_s)
 
     def _priority(self, request: OpenRequest) -> int:

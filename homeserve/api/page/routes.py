@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from homeserve.api.dialect import encode
+from homeserve.api.manage import listed
 from homeserve.api.openai import requests
 from homeserve.api.openai.replies import error_body
 from homeserve.api.page.stream import PageHandler
@@ -76,17 +77,18 @@ def _file_routes() -> list[Route]:
 
 async def _session(call: Call) -> Response:
     backend, key = call.backend, call.caller.key
+    presets = listed(backend.models, call.caller)
     session = {
         "person": key.name if key else "",
-        "models": [_entry(model) for model in backend.models if isinstance(model, ChatModel)],
+        "models": [_entry(each.name, each.model) for each in presets if isinstance(each.model, ChatModel)],
         "body_bytes": backend.settings.limits.body_bytes,
     }
     return Response(encode(session), headers={"Cache-Control": "no-store"}, media_type="application/json")
 
 
-def _entry(model: ChatModel) -> Json:
+def _entry(name: str, model: ChatModel) -> Json:
     """Describe a model for the page's picker. Raises RequestError while the daemon is starting."""
-    return {"name": model.name, "thinks": model.traits.thinks, "sees": model.sees}
+    return {"name": name, "thinks": model.traits.thinks, "sees": model.sees}
 
 
 async def _reply(call: Call) -> ASGIApp:

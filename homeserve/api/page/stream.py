@@ -17,6 +17,7 @@ from homeserve.chat.events import Event
 from homeserve.chat.requests import ChatRequest, TextRequest
 from homeserve.kinds.model import Model
 from homeserve.kinds.text.model import ChatModel
+from homeserve.serving.presets import Preset
 from homeserve.threads import in_thread
 
 if TYPE_CHECKING:
@@ -31,16 +32,18 @@ _MOST_PARSING_SHARE = 0.05
 class PageHandler(TextHandler):
     _beat_s = _BEAT_S
 
-    def _writer_for(self, asked: ApiRequest, model: Model, send: Send) -> Writer:
-        progress = Progress(self._open_request, model, self._backend)
-        return PageWriter(asked.formatter(self._open_request.id, model.name), send, progress)
+    def _writer_for(self, asked: ApiRequest, preset: Preset[Model], send: Send) -> Writer:
+        progress = Progress(self._open_request, preset.model, self._backend)
+        return PageWriter(asked.formatter(self._open_request.id, preset.name), send, progress)
 
-    async def _submit(self, model: ChatModel, asked: ApiRequest, request: TextRequest) -> ReplyReader:
+    async def _submit(
+        self, preset: Preset[ChatModel], asked: ApiRequest, request: TextRequest
+    ) -> ReplyReader:
         # Open the stream early: a photo can take minutes on a CPU, and the page would time out.
         if isinstance(request, ChatRequest) and any(message.images for message in request.messages):
             assert self._writer
             await self._writer.open(self._headers(), 0)
-        return await super()._submit(model, asked, request)
+        return await super()._submit(preset, asked, request)
 
 
 class PageWriter(StreamWriter):

@@ -204,11 +204,7 @@ class Engine:
         if len(job.prompt.tokens) >= self.params.context_tokens:
             raise context_exceeded(len(job.prompt.tokens), self.params.context_tokens)
         settings, seed = self._settings, job.sampling.seed
-        caps = (
-            job.max_tokens,
-            settings.classes[job.request_class].reply_tokens,
-            settings.limits.reply_tokens,
-        )
+        caps = (job.max_tokens, settings.classes[job.request_class].reply_tokens)
         return replace(
             job,
             max_tokens=min((max(cap, 1) for cap in caps if cap is not None), default=None),

@@ -19,8 +19,11 @@ _PHASES: dict[Phase, tuple[str, str]] = {
 def in_display_order(status: DaemonStatus) -> list[RequestView]:
     """Sort the requests for the table. The default model's come first, in the order of their slots."""
 
+    served_by = {name: model.name for model in status.models for name in model.presets}
+
     def place(view: RequestView) -> tuple[object, ...]:
-        further = view.model if view.model != status.model and view.slot is not None else ""
+        model = served_by.get(view.model, view.model)
+        further = model if model != status.model and view.slot is not None else ""
         return view.slot is None, further, view.slot or 0, view.phase == "waiting", -view.age_s
 
     return sorted(status.requests, key=place)
@@ -39,7 +42,8 @@ def requests_caption(status: DaemonStatus) -> str:
 def draw_requests(status: DaemonStatus, selected_id: str | None, width: int, height: int) -> list[Text]:
     if not status.requests:
         return _draw_empty(status, width, height)
-    columns = _columns(width, with_model=any(model.kind == "chat" for model in status.models[1:]))
+    chat_names = sum(len(model.presets) or 1 for model in status.models if model.kind == "chat")
+    columns = _columns(width, with_model=chat_names > 1)
     views = in_display_order(status)
     lines = [_draw_request(view, columns) for view in views]
     cursor = next((index for index, view in enumerate(views) if view.id == selected_id), None)

@@ -9,7 +9,7 @@ from homeserve.tui.top.header import STATE_TITLES, draw_headline, draw_models, w
 from homeserve.tui.top.recent import cache_hits, draw_latency, draw_people, draw_refusals
 from homeserve.tui.top.requests import draw_requests, requests_caption
 from homeserve.tui.top.speed import drafts_caption
-from homeserve.values.text import counted
+from homeserve.values.text import counted, inert
 
 _ALL = 10**6
 """A height so large that no panel is cut short."""
@@ -21,8 +21,8 @@ def draw_report(status: DaemonStatus, width: int) -> list[Text]:
     def section(title: str, caption: str, body: list[Text]) -> None:
         lines.extend([Text(), Text.assemble((title, "bold"), (f"  {caption}", "muted")), *body])
 
-    if status.models[1:]:
-        section("Models", "", draw_models(status.models, width, _ALL))
+    if status.further_names:
+        section("Models", "", [*draw_models(status.models, width, _ALL), *_sharing(status)])
     if status.requests:
         pace = sum(view.tokens_per_s or 0 for view in status.requests if view.phase == "decode")
         caption = f"{requests_caption(status)} · {count(pace)} tok/s written"
@@ -40,3 +40,10 @@ def draw_report(status: DaemonStatus, width: int) -> list[Text]:
     if recent.rejections or recent.failures:
         section("Refused and failed", "", draw_refusals(recent, width, _ALL))
     return lines
+
+
+def _sharing(status: DaemonStatus) -> list[Text]:
+    shared = (model for model in status.models if model.presets[1:])
+    return [
+        Text(inert(f"{each.name} also serves {', '.join(each.presets[1:])}."), "muted") for each in shared
+    ]

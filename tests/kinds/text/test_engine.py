@@ -176,7 +176,7 @@ async def test_it_stays_asleep_and_one_load_serves_all_who_wake_it(faulty):
 
 @in_event_loop
 async def test_replies_are_capped_and_oversized_prompts_refused(tiny_dense):
-    settings = {"limits": {"reply_tokens": 20}, "classes": {"voice": {"reply_tokens": 5}}}
+    settings = {"classes": {"chat": {"reply_tokens": 20}, "voice": {"reply_tokens": 5}}}
     async with running_engine(tiny_dense, context_tokens=100, settings=settings) as engine:
         jobs = [job(words(10, 1), None), job(words(10, 1), 50, "voice"), job(words(97, 1), 50)]
         assert [len(await read_all(engine.run(each))) for each in jobs] == [20, 5, 3]
