@@ -33,19 +33,21 @@ def ask(
         typer.Option("--class", metavar="CLASS", help="voice, chat, code, document or background."),
     ] = None,
     name: Annotated[
-        str, typer.Option("--model", metavar="NAME", help="One of `homeserve models`.", show_default=False)
-    ] = "homeserve",
+        str | None, typer.Option("--model", metavar="NAME", help="One of `homeserve models`.")
+    ] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The longest reply.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Stream one answer from the daemon. Only the answer goes to standard output."""
     messages = [{"role": "system", "content": system}] if system else []
     messages.append({"role": "user", "content": _question(text)})
-    body = {"model": name, "messages": messages, "max_tokens": max_tokens}
+    body = {"model": name or "homeserve", "messages": messages, "max_tokens": max_tokens}
     headers = {"Content-Type": "application/json"}
     if request_class:
         headers["X-Homeserve-Class"] = _checked_class(request_class)
     endpoint = flags.endpoint()
+    if name:
+        _check_is_served(endpoint, name)
     if as_json:
         with endpoint.translating_errors(), endpoint.client(None) as client:
             response = client.post("/v1/chat/completions", content=json.dumps(body), headers=headers)
@@ -67,6 +69,14 @@ def _checked_class(name: str) -> str:
     if name.lower() not in REQUEST_CLASSES:
         raise UsageError(f"--class is {name!r}. Use one of {', '.join(REQUEST_CLASSES)}.")
     return name
+
+
+def _check_is_served(endpoint: Endpoint, name: str) -> None:
+    """Refuse a name that no model has, since the default model would answer in its place."""
+    with endpoint.translating_errors(), endpoint.client() as client:
+        response = client.post("/api/show", content=json.dumps({"model": name}))
+    if "model_not_found" in response.text:
+        endpoint.check(response)
 
 
 def _choices(endpoint: Endpoint, body: object, headers: dict[str, str]) -> Iterator[ChunkChoice]:

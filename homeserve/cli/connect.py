@@ -9,7 +9,7 @@ import typer
 
 from homeserve.access import KeyStore
 from homeserve.cli.key import add_key
-from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.cli.options import WITH_URL, Flags, JsonFlag, refuse_unused, takes
 from homeserve.client import Endpoint
 from homeserve.client.apps import APPS, Connection, Instruction
 from homeserve.client.reach import (
@@ -52,11 +52,15 @@ def connect(
 ) -> None:
     """Print the settings to paste into an app. Give --url if it goes through a reverse proxy."""
     name = app_name(typed)
+    if flags.url:
+        refuse_unused(WITH_URL, container=container)
+    if new_key:
+        refuse_unused("with --new-key", api_key=flags.typed_api_key)
     loaded = flags.load()
     status = running_daemon(loaded)
     listen = effective_listen(loaded.settings.listen, status)
     addresses = reach(listen.host, listen.port)
-    shut_out = container and not flags.url and addresses.container is None
+    shut_out = container and addresses.container is None
     if flags.url:
         url = Endpoint.remote(flags.url).url
     elif container:

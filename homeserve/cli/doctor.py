@@ -8,7 +8,16 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from homeserve.cli.options import SERVER_FLAGS, SETTINGS_FLAGS, Flags, JsonFlag, takes
+from homeserve.cli.options import (
+    SERVER_FLAGS,
+    SETTINGS_FLAGS,
+    WITH_URL,
+    Flags,
+    JsonFlag,
+    decimal,
+    refuse_unused,
+    takes,
+)
 from homeserve.client import Endpoint
 from homeserve.doctor.examine import examine, examine_remote
 from homeserve.doctor.findings import Finding, Severity, failure
@@ -31,11 +40,13 @@ _MARKS: dict[Severity, tuple[str, str]] = {
 @takes(*SETTINGS_FLAGS, *SERVER_FLAGS)
 def doctor(
     flags: Flags,
-    hours: Annotated[float, typer.Option(metavar="N", help="How much history to draw on.")] = 24,
+    hours: Annotated[
+        float | None, typer.Option(metavar="N", parser=decimal, help="How much history to draw on. Else 24.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check the set-up, and explain slow or refused requests. Changes nothing. Exits 1 on a failure."""
-    if not hours > 0:
+    if hours is not None and not hours > 0:
         raise UsageError(f"--hours is {hours:g}: expected a number above 0.")
     console = terminal_console()
     findings = []
@@ -54,8 +65,9 @@ def doctor(
         raise typer.Exit(ConfigError.exit_code if "config" in failed else 1)
 
 
-def _examine(flags: Flags, hours: float) -> Iterator[Finding]:
+def _examine(flags: Flags, hours: float | None) -> Iterator[Finding]:
     if flags.url:
+        refuse_unused(WITH_URL, hours=hours)
         return examine_remote(flags.endpoint())
     try:
         loaded = flags.load(quiet=True)
@@ -63,7 +75,7 @@ def _examine(flags: Flags, hours: float) -> Iterator[Finding]:
         return iter(
             [failure("config", str(error), "Mend that, and run the doctor again for the other checks.")]
         )
-    return examine(loaded, Endpoint.local(loaded, flags.api_key), hours)
+    return examine(loaded, Endpoint.local(loaded, flags.api_key), hours or 24)
 
 
 def _print(console: Console, finding: Finding) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.cli.options import Flags, JsonFlag, refuse_unused, takes
 from homeserve.config import paths
 from homeserve.config.load import LoadedConfig
 from homeserve.config.settings import Settings
@@ -64,6 +64,10 @@ def estimate(
     """Say what fits in memory. Exits with 1 if these limits do not."""
     if model_argument and flags.model and model_argument != flags.model:
         raise UsageError("Name the model once: as the argument, or with --model.")
+    if list_models:
+        one_model = {"model": model_argument or flags.model, "weights": weights, "pool": flags.pool}
+        refuse_unused("with --list", **one_model, layers=layers, kv_heads=kv_heads, head_dim=head_dim)
+        refuse_unused("with --list", threads=flags.threads, batching=flags.batching)
     shape = _typed_shape(layers, kv_heads, head_dim, weights)
     if shape and (model_argument or flags.model):
         raise UsageError("Give a model, or --layers, --kv-heads and --head-dim, but not both.")
@@ -72,7 +76,7 @@ def estimate(
     loaded = flags.load({"model": model_argument, "memory.headroom_bytes": headroom_bytes})
     settings, held, combined = loaded.settings, held_by_daemon(loaded), None
     if list_models:
-        _list_models(settings, vram_bytes, held, as_json)
+        _list_models(settings, settings.limits.context if flags.context else None, vram_bytes, held, as_json)
         return
     if shape:
         result = Estimate(survey(settings, shape, vram_bytes=vram_bytes, released=held), settings)
@@ -135,7 +139,9 @@ def daemon_status(loaded: LoadedConfig) -> "DaemonStatus | None":
         return None
 
 
-def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, as_json: bool) -> None:
+def _list_models(
+    settings: Settings, context_tokens: int | None, vram_bytes: list[int], held: Held | None, as_json: bool
+) -> None:
     from homeserve.models.catalog import read_catalog
     from homeserve.models.discover import find_models
     from homeserve.sizing.candidates import catalog_name, found_shape, room_for, sketch_shape
@@ -143,7 +149,7 @@ def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, a
     box = survey_box(settings.for_model(None), read_machine(), vram_bytes=vram_bytes, released=held)
 
     def room(shape: Shape | None) -> "Room | None":
-        return room_for(shape, settings, box) if shape else None
+        return room_for(shape, settings, box, context_tokens) if shape else None
 
     found = [(model, room(found_shape(model))) for model in find_models()]
     listed = [(model, room(sketch_shape(model))) for model in read_catalog()]
@@ -160,7 +166,8 @@ def _list_models(settings: Settings, vram_bytes: list[int], held: Held | None, a
         print(json.dumps(body, indent=2, default=str))
         return
     where = " + ".join(map(format_bytes, vram_bytes)) + " of VRAM" if vram_bytes else "this box"
-    print(f"Each by itself on {where}, with {counted(settings.limits.slots, 'slot')} sharing one context.\n")
+    context = f"a context of {context_tokens:,} tokens, or its longest" if context_tokens else "one context"
+    print(f"Each by itself on {where}, with {counted(settings.limits.slots, 'slot')} sharing {context}.\n")
     for model, fit in found:
         facts = f"{model.architecture}, {model.tensor_type}, {format_bytes(model.file_bytes)}, {model.source}"
         print(inert(f"{model.name}  ({facts})"), inert(f"  {model.path}"), sep="\n")

@@ -10,6 +10,7 @@ A command names the ones it takes, and receives them as one argument:
 
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,14 +20,33 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 import typer
 
 from homeserve.config.load import FLAG_KEYS, LoadedConfig, load_settings
+from homeserve.config.units import check_unambiguous
+from homeserve.values.errors import UsageError
 
 if TYPE_CHECKING:
     from homeserve.client import Endpoint
 
 SETTINGS_FLAGS = ("config", *FLAG_KEYS)
 SERVER_FLAGS = ("config", "host", "port", "url", "api_key")
+WITH_URL = "with --url or HOMESERVE_URL"
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+def decimal(text: str) -> float:
+    """Parse a flag's number, for `typer.Option(parser=decimal)`. Unlike `float`, it refuses `3.600`."""
+    try:
+        check_unambiguous(text)
+        return float(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def refuse_unused(when: str, **values: object) -> None:
+    """Raise UsageError if any of these flags was given, since it would have no effect `when`."""
+    given = [name for name, value in values.items() if value is not None and value is not False]
+    if names := " and ".join(f"--{name.replace('_', '-')}" for name in given):
+        raise UsageError(f"{names} would have no effect {when}. Leave {'them' if given[1:] else 'it'} out.")
 
 
 def _option(name: str, metavar: str, text: str, panel: str = "Settings", variable: str | None = None) -> Any:
@@ -73,6 +93,11 @@ class Flags:
         """The settings given as flags, keyed like "limits.slots"."""
         return {key: value for flag, key in FLAG_KEYS.items() if (value := getattr(self, flag)) is not None}
 
+    @property
+    def typed_api_key(self) -> str | None:
+        """The key, if it came from the command line. One in the environment is there for every command."""
+        return None if self.api_key == os.environ.get("HOMESERVE_API_KEY") else self.api_key
+
     def load(
         self, more: Mapping[str, object] | None = None, *, quiet: bool = False, missing_ok: bool = False
     ) -> LoadedConfig:
@@ -88,6 +113,9 @@ class Flags:
         from homeserve.client import Endpoint  # httpx is slow to import, and most commands never need it
 
         if self.url:
+            refuse_unused(WITH_URL, **{flag: getattr(self, flag) for flag in FLAG_KEYS})
+            if self.config:
+                print(f"{self.config} is not read {WITH_URL}.", file=sys.stderr)
             return Endpoint.remote(self.url, self.api_key)
         return Endpoint.local(self.load(quiet=quiet), self.api_key)
 

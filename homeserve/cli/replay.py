@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.cli.options import WITH_URL, Flags, JsonFlag, decimal, refuse_unused, takes
 from homeserve.config.load import LoadedConfig, load_settings
 from homeserve.config.settings import MAX_SLOTS
 from homeserve.history.store import read_records
@@ -48,6 +48,12 @@ def _flag(name: str, text: str, metavar: str | None = None, panel: str = "What t
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
+def _number(name: str, text: str, metavar: str = "N") -> Any:
+    return typer.Option(
+        name, metavar=metavar, help=text, parser=decimal, rich_help_panel="What to play", show_default=False
+    )
+
+
 _WORKLOAD_HELP = f"A YAML file, or one of {', '.join([*shipped_workloads(), RECORDED])}. Else household."
 
 
@@ -57,16 +63,16 @@ def replay(
     flags: Flags,
     workload: Annotated[str, _flag("--workload", _WORKLOAD_HELP, "NAME")] = "household",
     arrivals: Annotated[ArrivalsFlag | None, _flag("--arrivals", "closed, timed or waves.", "HOW")] = None,
-    rate: Annotated[float | None, _flag("--rate", "Timed arrivals a minute, times the level.", "N")] = None,
+    rate: Annotated[float | None, _number("--rate", "Timed arrivals a minute, times the level.")] = None,
     profile: Annotated[
         str | None, _flag("--profile", "solo, household, throughput or cautious.", "NAME")
     ] = None,
     levels: Annotated[str | None, _flag("--levels", "Else 1,2,4,8. Level 1 always runs.", "N,N")] = None,
     all_levels: Annotated[bool, _flag("--all-levels", "Go on wherever memory allows.")] = False,
     quick: Annotated[bool, _flag("--quick", "Under a minute, with no worst case: unproven.")] = False,
-    minutes: Annotated[float | None, _flag("--minutes", "Time for the levels. Else 5.", "N")] = None,
+    minutes: Annotated[float | None, _number("--minutes", "Time for the levels. Else 5.")] = None,
     timeout: Annotated[
-        float, _flag("--timeout", "For one request. Else 300.", "SECONDS")
+        float, _number("--timeout", "For one request. Else 300.", "SECONDS")
     ] = REQUEST_TIMEOUT_S,
     report: Annotated[
         Path | None, _flag("--report", "Write a page with charts.", "FILE.html", "Output")
@@ -94,6 +100,8 @@ def replay(
         minutes=minutes,
         timeout_s=timeout,
     )
+    if flags.url and played.arrivals == "scripted" and options.levels[1:]:
+        refuse_unused(f"{WITH_URL} on a scripted workload", levels=levels, slots=flags.slots)
     display = ProgressDisplay()
     job: Tuning | RemoteReplay
     if flags.url:
@@ -115,6 +123,7 @@ def replay(
 
 def _load(flags: Flags, profile: str | None) -> LoadedConfig:
     if not flags.url:
+        refuse_unused("without --url", api_key=flags.typed_api_key)
         return flags.load({"profile": profile})
     for name in ("pool", "kv_type", "threads"):
         if getattr(flags, name):
@@ -160,6 +169,8 @@ def _parse_levels(text: str | None, most_slots: int | None) -> tuple[int, ...]:
     ):
         raise UsageError(f"--levels is {text!r}: expected numbers from 1 to {MAX_SLOTS}, such as 1,2,4,8.")
     levels = {1, *map(int, words)}
+    if text and most_slots and max(levels) > most_slots:
+        raise UsageError(f"--levels goes up to {max(levels)}, but --slots is {most_slots}. Change one.")
     if most_slots:
         levels = {most_slots, *(level for level in levels if level < most_slots)}
     return tuple(sorted(levels))

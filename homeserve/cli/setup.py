@@ -14,7 +14,7 @@ import psutil
 import typer
 
 from homeserve.cli.invite import print_invitation
-from homeserve.cli.options import Flags, takes
+from homeserve.cli.options import Flags, decimal, refuse_unused, takes
 from homeserve.cli.replay import until_interrupted
 from homeserve.client import Endpoint
 from homeserve.hardware import read_machine
@@ -59,9 +59,12 @@ def setup(
         bool, typer.Option("--afresh", help="Find new limits, whatever the config has.")
     ] = False,
     minutes: Annotated[
-        float | None, typer.Option("--minutes", metavar="N", help="Time for the replay's levels. Else 5.")
+        float | None,
+        typer.Option("--minutes", metavar="N", parser=decimal, help="Time for the replay's levels. Else 5."),
     ] = None,
-    shade: Annotated[Shade, typer.Option("--theme", help="Ctrl+T switches it while running.")] = "dark",
+    shade: Annotated[
+        Shade | None, typer.Option("--theme", help="Else dark. Ctrl+T switches it while running.")
+    ] = None,
     uses: Annotated[list[str] | None, _answer("--use", "USES", f"Any of {', '.join(USES)}.")] = None,
     profile: Annotated[
         str | None, _answer("--profile", "NAME", "solo, household, throughput or cautious.")
@@ -80,6 +83,10 @@ def setup(
     """Choose a model, measure and prove its limits, and let people and apps in, step by step."""
     if minutes is not None and not (math.isfinite(minutes) and minutes >= 0.01):
         raise UsageError(f"--minutes is {minutes:g}: expected a number of at least 0.01.")
+    if yes or prove:
+        refuse_unused("without the wizard's screen", theme=shade)
+    if yes and not (people or apps):
+        refuse_unused("without --invite or --app", url=url)
     shares = any((reach, people, apps, url))
     if prove:
         if any((flags.overrides, quick, afresh, minutes, uses, profile, shares, start)):
@@ -110,7 +117,7 @@ def setup(
     if yes:
         _unattended(Handover(decisions), start)
     else:
-        _guided(Handover(decisions), shade)
+        _guided(Handover(decisions), shade or "dark")
 
 
 def _one_of(known: Collection[Word], typed: str, flag: str) -> Word:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from homeserve.cli.options import SERVER_FLAGS, Flags, takes
+from homeserve.cli.options import SERVER_FLAGS, Flags, decimal, takes
 from homeserve.tui.roles import Shade
 from homeserve.tui.top.app import TopApp
 from homeserve.values.errors import UsageError
@@ -18,7 +18,8 @@ app = typer.Typer()
 def top(
     flags: Flags,
     interval_s: Annotated[
-        float, typer.Option("--interval", metavar="SECONDS", help="The time between readings.")
+        float,
+        typer.Option("--interval", metavar="SECONDS", parser=decimal, help="The time between readings."),
     ] = 1.0,
     shade: Annotated[Shade, typer.Option("--theme", help="Ctrl+T switches it while running.")] = "dark",
 ) -> None:

@@ -26,6 +26,16 @@ _EXPECTED = {
     "string_too_short": "some text",
     "path_type": "a path",
 }
+_OUR_NAMES = {
+    "keep_alive": "idle_sleep_s",
+    "num_ctx": "context",
+    "num_predict": "max_tokens",
+    "num_parallel": "slots",
+    "num_batch": "step_tokens",
+    "num_gpu": "layers",
+    "num_thread": "threads",
+}
+"""The names that people know from Ollama, and the key that does the same here."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,9 +131,12 @@ def _unknown_key(location: Location, model: type[BaseModel]) -> str:
     problem = f"unknown key `{dotted((*parent, name))}`."
     if ":" in name or "=" in name:
         return f"{problem} Write `key: value`, with a space after the colon."
+    if name.isdecimal():
+        return f"{problem} Between braces a comma ends a value, so write the number without one."
     known = list(_keys(model, ()))
     siblings = [key[-1] for key in known if _fits(key[:-1], section) and key[-1] != "*"]
     word = name.lower().replace("-", "_")
+    word = _OUR_NAMES.get(word, word)
     # A valid key in the wrong section is likelier than a typo, so look for that first. Inside a named entry,
     # such as one of `models`, prefer that entry's own keys.
     own = [(*section[:2], *key[2:]) for key in known if key[:2] == (*section[:1], "*") and section[1:]]

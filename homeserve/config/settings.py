@@ -39,7 +39,7 @@ from homeserve.config.fields import (
     lowered,
 )
 from homeserve.config.model_names import check_names
-from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Seconds, Tokens
+from homeserve.config.units import MIB, Bytes, Count, Number, Proportion, Rate, Seconds, Tokens
 from homeserve.values.engine import EngineParams, KvType
 from homeserve.values.errors import ConfigError
 from homeserve.values.jobs import RequestClass
@@ -161,7 +161,7 @@ class ClassSettings(Section):
     """Lower is more urgent."""
     first_token_s: Annotated[Period | None, OrOff] = None
     pause_s: Annotated[Period | None, OrOff] = None
-    pace_tokens_per_s: Annotated[Annotated[Number, Field(gt=0)] | None, OrOff] = None
+    pace_tokens_per_s: Annotated[Annotated[Rate, Field(gt=0)] | None, OrOff] = None
     done_s: Annotated[Period | None, OrOff] = None
     reply_tokens: ReplyCap = None
 

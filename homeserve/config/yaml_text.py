@@ -34,7 +34,8 @@ for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"-?(0|[1-9][0-9]{0,30})",
-    "float": r"-?[0-9]{1,30}\.[0-9]{1,30}",
+    # `16.000` stays text, so that units.py can see that its point may mark thousands.
+    "float": r"-?(?![1-9][0-9]{0,2}\.[0-9]{2}0$)[0-9]{1,30}\.[0-9]{1,30}",
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)

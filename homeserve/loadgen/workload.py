@@ -9,7 +9,7 @@ from homeserve.config.documents import read_document
 from homeserve.config.fields import AnyCase, Version
 from homeserve.config.paths import packaged_dir
 from homeserve.config.settings import Section
-from homeserve.config.units import Count, Number, Seconds, Tokens, parse_tokens
+from homeserve.config.units import Count, Rate, Seconds, Tokens, parse_tokens
 from homeserve.values.errors import ConfigError, UsageError
 from homeserve.values.jobs import RequestClass
 
@@ -32,12 +32,13 @@ def _parse_span(value: object) -> tuple[int, int]:
 
 
 Span = Annotated[tuple[int, int], BeforeValidator(_parse_span)]
+Label = Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]
 
 
 class RequestTemplate(Section):
     """One kind of request. Lengths leave out what the chat template adds."""
 
-    name: str = ""
+    name: Label = ""
     request_class: Annotated[RequestClass, AnyCase] = Field("chat", alias="class")
     count: Count = Field(1, ge=1, le=1000)
     """The number of conversations of this kind in one round (one pass over all the kinds)."""
@@ -56,11 +57,11 @@ class RequestTemplate(Section):
 
 class Workload(Section):
     version: Version = 1
-    name: str = ""
-    description: str = ""
+    name: Label = ""
+    description: Label = ""
     seed: Count = 1
     arrivals: Annotated[Arrivals, AnyCase] = "closed"
-    rate_per_minute: Number | None = Field(None, ge=0.01)
+    rate_per_minute: Rate | None = Field(None, ge=0.01)
     """The rate of timed arrivals at level 1; level N has N times as many. None suits it to the box."""
     wave_size: Count = Field(1, ge=1, le=100)
     """The requests in a wave at level 1; level N has N times as many."""

@@ -46,7 +46,7 @@ class Room:
 
     verdict: Literal["fits", "experts_in_ram", "partly_in_ram", "too_large", "unknown"]
     context_tokens: int | None = None
-    """The longest context that fits, up to 32k."""
+    """The longest context that fits, up to `--context` or else 32k."""
 
     def __str__(self) -> str:
         context = f"a context of {self.context_tokens or 0:,} tokens"
@@ -97,17 +97,21 @@ def move_experts(planner: Planner, settings: Settings) -> dict[str, object]:
     return {"gpu.experts_in_ram": fitting[len(fitting) // 2]} if fitting else {}
 
 
-def room_for(shape: Shape, settings: Settings, box: Planner) -> Room:
-    """Say how it fits as the only model, with the slots and cache type of `settings`. No dry run is made."""
+def room_for(shape: Shape, settings: Settings, box: Planner, context_tokens: int | None = None) -> Room:
+    """Say how it fits as the only model, with the slots and cache type of `settings`. No dry run is made.
+
+    Without `context_tokens`, any useful context will do.
+    """
     kv_type = settings.memory.kv_type if shape.cache.supports(settings.memory.kv_type) else "f16"
-    least = min(_USEFUL_TOKENS, shape.trained_tokens or _USEFUL_TOKENS)
+    wanted, most = context_tokens or _USEFUL_TOKENS, context_tokens or _AMPLE_TOKENS
+    least = min(wanted, shape.trained_tokens or wanted)
     plain = {"speculation": "off", "gpu.layers": "all", "gpu.experts_in_ram": 0, "memory.kv_type": kv_type}
     own = settings.for_model(None).changed({**plain, "limits.context": least, "limits.pool": least})
     planner = replace(box, shape=shape)
     if not planner.plan(own).checked:
         return Room("unknown")
     if (moved := move_experts(planner, own)) or planner.plan(own).fits:
-        tokens = largest_context(planner, own.changed(moved), own.limits.slots, _AMPLE_TOKENS, alone=True)
+        tokens = largest_context(planner, own.changed(moved), own.limits.slots, most, alone=True)
         return Room("experts_in_ram" if moved else "fits", tokens)
     spills = any(key.startswith("gpu.") for advice in advise(planner, own) for key in advice.changes)
     return Room("partly_in_ram" if spills else "too_large")

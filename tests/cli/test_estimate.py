@@ -110,6 +110,11 @@ def test_the_list_says_which_models_fit_a_card(run, tmp_path, monkeypatch):
     ]
     assert 0 < fitting[0] < fitting[1]
     assert "only with part of it in RAM" in run("--list", "--vram", "6GB")[1]
+    tight, ample = (
+        run("--list", "--vram", size, "--context", "64k", "--json")[1] for size in ("8GB", "24GB")
+    )
+    assert ample["models"][0]["room"] == {"verdict": "fits", "context_tokens": 65536}
+    assert tight["models"][0]["room"]["verdict"] != "fits"
 
 
 @pytest.mark.parametrize(

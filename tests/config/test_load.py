@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -111,7 +112,15 @@ def test_a_partial_class_merges_over_the_defaults(load):
         ("classes:\n  voice:\n    pause: 1", 3, "`classes.voice.pause_s`"),
         ("zzz: 1", 1, "The keys here are version, model"),
         ("limits: {slots:4}", 1, "space after the colon"),
-        ("limits: {context: 8,192}", 1, "limits"),
+        ("limits: {context: 8,192}", 1, "write the number without one"),
+        ("limits: {context: 16,000}", 1, "write the number without one"),
+        ("limits:\n  context: 16.000", 2, "is '16.000': expected 16000 or 16,"),
+        ("supervision: {idle_sleep_s: 3.600}", 1, "expected 3600 or 3.6,"),
+        ("keep_alive: 5m", 1, "Write `idle_sleep_s:` indented under `supervision:`"),
+        ("num_ctx: 8192", 1, "Write `context:` indented under `limits:`"),
+        ("sampling:\n  num_predict: 99", 2, "`sampling.max_tokens`"),
+        ("limits:\n  num_ctx: 8192", 2, "Did you mean `limits.context`?"),
+        ("models:\n  coder: {model: x, num_ctx: 8192}", 2, "`models.coder.limits.context`"),
         ("limits:\n  slots: 0", 2, "is 0: expected at least 1"),
         ("limits:\n  slots: true", 2, "expected a whole number"),
         ("limits:\n  slots:", 2, "is empty"),
@@ -164,6 +173,18 @@ def test_any_value_is_refused_clearly_or_gives_settings_that_round_trip(key, val
         assert key.partition(".")[0] in str(error)
     else:
         assert Settings.model_validate(settings.model_dump()) == settings
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_no_setting_takes_a_point_that_may_mark_thousands_for_a_fraction(load, key):
+    """Unless the thousands are out of its range, or it is text."""
+
+    def read(typed):
+        with suppress(ConfigError):
+            return load(": {".join(key.split(".")) + f": {typed}" + "}" * key.count("."))
+
+    if key != "gpu.split":  # only the ratio of its numbers counts
+        assert not (read("16000") and read("16") and read("16.000") == read("16"))
 
 
 def test_a_bad_flag_is_a_wrong_call_and_a_bad_variable_a_bad_config(load, monkeypatch):

@@ -18,6 +18,10 @@ from homeserve.config import units
         (units.parse_seconds, "500ms", 0.5),
         (units.parse_seconds, "10 min", 600),
         (units.parse_share, "20%", 0.2),
+        (units.parse_bytes, "1.500 GiB", 3 * 2**29),
+        (units.parse_seconds, "1.125", 1.125),
+        (units.parse_seconds, "0.500", 0.5),
+        (units.parse_number, "1.100", 1.1),
     ],
 )
 def test_quantities_mean_what_people_mean(parse, typed, meant):
@@ -30,4 +34,21 @@ def test_quantities_mean_what_people_mean(parse, typed, meant):
 )
 def test_what_is_unclear_is_refused_not_guessed(parse, typed):
     with pytest.raises(ValueError, match="expected"):
+        parse(typed)
+
+
+@pytest.mark.parametrize(
+    ("parse", "typed", "readings"),
+    [
+        (units.parse_count, "50.000", "50000 or 50,"),
+        (units.parse_tokens, "16.000", "16000 or 16,"),
+        (units.parse_tokens, "1.500k", "1500 or 1.5,"),
+        (units.parse_bytes, "64.000", "64000 or 64,"),
+        (units.parse_bytes, "2.048 MiB", "2048 or 2.048,"),
+        (units.parse_seconds, " 3.600s", "3600 or 3.6,"),
+        (units.parse_rate, "1.200", "1200 or 1.2,"),
+    ],
+)
+def test_a_point_that_may_mark_thousands_is_refused_with_both_readings(parse, typed, readings):
+    with pytest.raises(ValueError, match=readings):
         parse(typed)

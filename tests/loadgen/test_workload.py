@@ -99,7 +99,9 @@ def test_a_replay_sizes_itself_to_the_box(prefill, decode, count, shortened):
 def test_a_workload_may_be_typed_loosely(tmp_path):
     path = tmp_path / "mine.yaml"
     path.write_bytes(
-        'requests:\r\n- {class: Voice, prompt_tokens: ["20", 1k], reply_tokens: 8}\r\n'.encode("utf-16")
+        'description:\r\nrequests:\r\n- {name: , class: Voice, prompt_tokens: ["20", 1k], reply_tokens: 8}\r\n'.encode(
+            "utf-16"
+        )
     )
     workload = load_workload(str(path))
     assert (workload.name, workload.requests[0].prompt_tokens) == ("mine", (20, 1024))
@@ -115,6 +117,7 @@ def test_a_workload_may_be_typed_loosely(tmp_path):
         ("requests:\n- {prompt_tokens: 5, reply_tokens: 5, clas: voice}", "Did you mean .*class`"),
         ("requests:\n- {prompt_tokens: 5, reply_tokens: 5, at_s: 3}", "arrivals: scripted"),
         ("requests:\n- {prompt_tokens: 5, reply_tokens: 5, count: 900, turns: 9}", "at most 2,000"),
+        ("requests:\n- {prompt_tokens: [1.000, 2.000], reply_tokens: 5}", "expected 1000 or 1,"),
         ("requests: []", "`requests`: expected at least 1 item"),
         ("", "requests"),
         ("requests: [", "line"),
