@@ -116,8 +116,11 @@ class Gate:
             self._refresh_keys()
         return bool(self._keys)
 
-    def identify(self, secret: str | None, address: str) -> Caller:
-        """Return the caller of a TCP request, by its key or its address, or raise a 401."""
+    def identify(self, secret: str | None, address: str, arrival: hosts.Arrival = "direct") -> Caller:
+        """Return the caller of a TCP request, by its key or its address, or raise a 401.
+
+        Loopback is open until the first key, but not to a proxy's visitors, who arrive from there too.
+        """
         self._refresh_keys()
         # Looked up by hash, so the time taken says nothing about any secret.
         if secret and (key := self._keys.get(digest(secret))):
@@ -125,16 +128,17 @@ class Gate:
                 raise revoked_key()
             return _holder_of(key)
         client = parse_ip(address)
-        open_loopback = not self._keys_required and is_loopback(address)
+        open_loopback = not self._keys_required and is_loopback(address) and arrival != "proxied"
         keyless = open_loopback or (client and any(client in network for network in self._keyless))
         # Many clients insist on sending some key, so one that is plainly not ours counts as none.
         if keyless and not (secret or "").startswith(SECRET_PREFIX):
-            return Caller(Owner(f"address:{client}", str(client)), admin=open_loopback)
+            return Caller(
+                Owner(f"address:{client}", str(client)), admin=open_loopback and arrival == "direct"
+            )
         if secret:
             raise _unauthorized("This key is not known here.")
-        raise _unauthorized(
-            "A key is needed: send `Authorization: Bearer KEY`, or start the path with /k/KEY."
-        )
+        needed = "A key is needed through a proxy" if arrival == "proxied" else "A key is needed"
+        raise _unauthorized(f"{needed}: send `Authorization: Bearer KEY`, or start the path with /k/KEY.")
 
     def check_still_valid(self, caller: Caller) -> None:
         """Raise a 401 if the caller's key has been revoked since `identify`, as during a slow upload."""

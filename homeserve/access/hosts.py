@@ -1,13 +1,32 @@
-"""Recognize this machine's own names and addresses, and the origins of desktop apps."""
+"""Recognize this machine's own names and addresses, a proxy's requests, and the origins of desktop apps."""
 
 import socket
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 from homeserve.config.addresses import WEB_SCHEMES, host_of, is_loopback, parse_ip
 
 _FIXED_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
 # Nobody can register a name under these, so a web page cannot point one at this box.
 _HOME_DOMAINS = ("local", "lan", "home", "home.arpa", "internal", "localdomain")
+_FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip")
+
+Arrival = Literal["direct", "unsure", "proxied"]
+"""Whether a request came straight from its client, or through a proxy."""
+
+
+def arrival_of(headers: Mapping[str, str], http_version: str, port: int | None) -> Arrival:
+    """Tell from a request's headers, which have lower-case names, whether a proxy brought it to this port.
+
+    Most proxies say so. nginx does not unless told to, but it then speaks HTTP/1.0 or passes on the
+    visitor's Host, whereas a program on this box names loopback and our own port.
+    """
+    if any(name.startswith("x-forwarded-") or name in _FORWARDING_HEADERS for name in headers):
+        return "proxied"
+    host = headers.get("host", "")
+    own_address = is_loopback(host_of(host) or "") and (port == 80 or host.endswith(f":{port}"))
+    return "direct" if own_address and http_version != "1.0" else "unsure"
 
 
 def own_names(etc: Path = Path("/etc")) -> frozenset[str]:

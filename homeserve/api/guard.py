@@ -9,6 +9,7 @@ from starlette.types import Message, Scope, Send
 
 from homeserve.access import Caller, Gate
 from homeserve.access.gate import ANYONE, SOCKET_CALLER
+from homeserve.access.hosts import arrival_of
 from homeserve.api.routing import Access
 from homeserve.values.errors import RequestError
 
@@ -30,6 +31,10 @@ class Guard:
         self._secret = _take_secret(scope)
         _drop_stray_slashes(scope)
         self._headers = Headers(scope=scope)
+        server = scope.get("server") or ("", 0)
+        self._arrival = arrival_of(self._headers, scope["http_version"], server[1])
+        # A Unix socket is told by its lack of a port, since TCP too can lack a `client`.
+        self._by_socket = server[1] is None and self._arrival != "proxied"
         self._cors: dict[str, str] = {}
 
     def redirect_browser(self) -> Response | None:
@@ -57,32 +62,27 @@ class Guard:
             self._gate.check_preflight(origin)
             self._cors = _cors_headers(origin)
             return _preflight_response(self._headers)
-        if not _came_by_socket(self._scope):
+        if not self._by_socket:
             self._gate.check_host(host, self._secret)
         if origin is not None and self._gate.check_origin(origin, host, self._secret):
             self._cors = _cors_headers(origin)
         return None
 
     def authorize(self, access: Access) -> Caller:
-        if _came_by_socket(self._scope):
+        if self._by_socket:
             return SOCKET_CALLER
         if access in ("page", "public"):
             return ANYONE
         caller = self._identify()
         if access != "user" and not (caller.admin or (access == "monitor" and caller.monitor)):
-            lesser = " or --monitor" if access == "monitor" else ""
-            raise RequestError(
-                f"This needs an admin key (`homeserve key add NAME --admin`{lesser}), or a command run on "
-                "the box.",
-                403,
-                "admin_required",
-            )
+            raise admin_required("This", " or --monitor" if access == "monitor" else "")
         name = unquote(self._headers.get("x-openwebui-user-name", ""))
         return caller.on_behalf_of(self._headers.get("x-openwebui-user-id", ""), name)
 
     def _identify(self) -> Caller:
         try:
-            return self._gate.identify(self._secret, (self._scope.get("client") or ("",))[0])
+            address = (self._scope.get("client") or ("",))[0]
+            return self._gate.identify(self._secret, address, self._arrival)
         except RequestError as error:
             if error.status != 401 or not self._headers.get("user-agent", "").startswith("ollama/"):
                 raise
@@ -100,10 +100,9 @@ class Guard:
         return send_with_cors if self._cors else send
 
 
-def _came_by_socket(scope: Scope) -> bool:
-    """Whether the request came by Unix socket. It checks `server`, as TCP too can lack a `client`."""
-    server = scope.get("server")
-    return server is not None and server[1] is None
+def admin_required(action: str, lesser_right: str = "") -> RequestError:
+    key = f"an admin key (`homeserve key add NAME --admin`{lesser_right})"
+    return RequestError(f"{action} needs {key}, or a command run on the box.", 403, "admin_required")
 
 
 def _take_secret(scope: Scope) -> str | None:

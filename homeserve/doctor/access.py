@@ -6,6 +6,7 @@ import socket
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import psutil
@@ -22,6 +23,7 @@ from homeserve.service.state import ServiceState
 from homeserve.status import DaemonStatus
 from homeserve.values.errors import HomeserveError
 
+_LOOPBACK = ("127.0.0.1", "::1")
 _JOIN_GROUP = "Join the service's group (`sudo usermod -aG homeserve $USER`) and log in again."
 
 
@@ -61,19 +63,34 @@ def check_permissions(loaded: LoadedConfig, service: ServiceState | None) -> Ite
 
 
 def check_keys(loaded: LoadedConfig) -> Finding:
+    """Say which keys are in force, and who gets in without one."""
     listen = loaded.settings.listen
     try:
         keys = KeyStore(loaded.state_dir).read()
         check_exposure(listen, keys)
     except HomeserveError as error:
         return failure("keys", str(error))
-    active = [key.name for key in keys if key.revoked_at is None]
-    if active:
-        return ok("keys", f"Apps need a key, on this box too. In force: {', '.join(active)}.")
-    if keys and not listen.keyless_addresses:
+    active = ", ".join(key.name for key in keys if key.revoked_at is None)
+    keyless = ", ".join(listen.keyless_addresses)
+    if keys and not (active or keyless):
         return warning("keys", "Every key is revoked, so no app gets in.", "Run `homeserve key add NAME`.")
-    allowed = ", ".join(listen.keyless_addresses)
-    return ok("keys", f"None in force. Without a key, apps get in only from {allowed or 'this box'}.")
+    places = [*([] if keys else ["this box, as admins"]), *filter(None, [keyless])]
+    said = f"In force: {active}." if active else "None in force."
+    said += (
+        f" Without a key, apps get in from {', and from '.join(places)}."
+        if places
+        else " Apps need one, on this box too."
+    )
+    if any(ip_address(own) in ip_network(listed) for listed in listen.keyless_addresses for own in _LOOPBACK):
+        said += " So does every visitor of a proxy on this box."
+        fix = "Take loopback out of `listen.keyless_addresses`, and give each app a key."
+    elif not keys:
+        said += " A proxy on this box lets its visitors in too, unless it sends X-Forwarded-For."
+        fix = "Run `homeserve key add NAME`."
+    else:
+        return ok("keys", said)
+    # A public name is the only sign in the config that there is a proxy.
+    return warning("keys", said, fix) if listen.allowed_hosts else ok("keys", said)
 
 
 def _permission_problems(loaded: LoadedConfig, service: ServiceState | None) -> Iterator[Finding]:

@@ -102,7 +102,7 @@ def explain_rejections(summary: Summary) -> Iterator[Finding]:
                 )
                 message = f"{number:,} of {summary.requests:,} {verb}: {cause} ({reason})."
                 findings.append(warning("rejections", message + sent_by(summary.senders, reason), *fixes))
-    yield from findings or [ok("rejections", "Nothing was refused.")]
+    yield from findings or [ok("rejections", "No chat was refused.")]
 
 
 def sent_by(senders: Mapping[str, list[str]], reason: str) -> str:

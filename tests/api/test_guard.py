@@ -62,6 +62,36 @@ def test_loopback_is_open_until_the_first_key_and_stays_shut_after_the_last(guar
     ] * 4
 
 
+@pytest.mark.parametrize("header", ["X-Forwarded-For", "X-Forwarded-Proto", "Forwarded", "X-Real-IP", "Via"])
+def test_a_proxys_visitor_needs_a_key_even_before_the_first(guarded, store, header):
+    proxied = {"headers": {header: TABLET}}
+    refusal = ask(guarded(), **proxied)
+    assert refusal.status_code == 401 and "through a proxy" in refusal.text
+    assert ask(guarded(), "/health", **proxied).status_code == 200
+    guard = guarded(keyless_addresses=LOOPBACK)
+    assert [ask(guard, path, **proxied).status_code for path in ("/v1/models", "/status")] == [200, 403]
+    assert ask(guarded(), "/status", key=store.add("owner", Rights(admin=True)), **proxied).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "scope", "statuses"),
+    [
+        ({"Host": "[::1]:11435"}, {}, [200, 200]),
+        ({"Host": "llm.example.org"}, {}, [200, 403]),
+        ({"Host": "localhost"}, {}, [200, 403]),
+        ({"Host": "localhost:8443"}, {}, [200, 403]),
+        ({}, {"http_version": "1.0"}, [200, 403]),
+        ({}, {"server": ("homeserve.sock", None), "client": None}, [200, 200]),
+        ({"X-Forwarded-For": TABLET}, {"server": ("homeserve.sock", None), "client": None}, [401, 401]),
+    ],
+)
+def test_only_a_request_with_no_sign_of_a_proxy_is_admin(guarded, headers, scope, statuses):
+    def guard(given, *channels):
+        return guarded(allowed_hosts="llm.example.org")(given | scope, *channels)
+
+    assert [ask(guard, path, headers=headers).status_code for path in ("/v1/models", "/status")] == statuses
+
+
 def test_listening_beyond_loopback_needs_keys_or_named_addresses(guarded, store):
     with pytest.raises(ConfigError, match=r"homeserve key add.*keyless_addresses"):
         guarded(host="0.0.0.0")

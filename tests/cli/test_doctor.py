@@ -89,6 +89,19 @@ def test_limits_that_cannot_fit_and_a_template_that_cannot_render(doctor, tiny_d
     assert found["fit"].startswith("failure: Does not fit") and "limits.context" in found["fit"]
 
 
+def test_it_says_who_gets_in_without_a_key(doctor, capsys):
+    def keys(**listen):
+        return doctor(listen=listen)[1]["keys"]
+
+    assert keys().startswith("ok") and "from this box, as admins" in keys()
+    assert keys(allowed_hosts="llm.example.org").startswith("warning")
+    assert main(["key", "add", "kitchen"]) == 0
+    capsys.readouterr()
+    assert keys(allowed_hosts="llm.example.org").startswith("ok: In force: kitchen. Apps need one")
+    assert "get in from 192.0.2.0/24." in keys(keyless_addresses="192.0.2.0/24")
+    assert "So does every visitor" in keys(allowed_hosts="llm.example.org", keyless_addresses="127.0.0.0/8")
+
+
 def test_a_state_folder_that_is_a_file_and_a_network_without_keys(doctor, tmp_path, monkeypatch):
     assert "homeserve key add" in doctor(listen={"host": "0.0.0.0"})[1]["keys"]
     (tmp_path / "file").touch()
