@@ -98,11 +98,8 @@ def test_a_replay_sizes_itself_to_the_box(prefill, decode, count, shortened):
 
 def test_a_workload_may_be_typed_loosely(tmp_path):
     path = tmp_path / "mine.yaml"
-    path.write_bytes(
-        'description:\r\nrequests:\r\n- {name: , class: Voice, prompt_tokens: ["20", 1k], reply_tokens: 8}\r\n'.encode(
-            "utf-16"
-        )
-    )
+    request = '{name: , class: Voice, prompt_tokens: ["20", 1k], reply_tokens: 8}'
+    path.write_bytes(f"description:\r\nrequests:\r\n- {request}\r\n".encode("utf-16"))
     workload = load_workload(str(path))
     assert (workload.name, workload.requests[0].prompt_tokens) == ("mine", (20, 1024))
 

@@ -22,11 +22,11 @@ erf = np.vectorize(math.erf, otypes=[np.float32])
 def split_words(text):
     """Lower case without accents; punctuation marks and Chinese characters are words of their own."""
     spaced = ""
-    for character in unicodedata.normalize("NFD", text.lower()):
+    for character in unicodedata.normalize("NFD", "".join(map(str.lower, text))):
         category = unicodedata.category(character)
         if category[0] == "P" or character in string.punctuation or IDEOGRAPH.match(character):
             spaced += f" {character} "
-        elif character.isspace() or (category != "Mn" and category[0] != "C"):
+        elif character in "\t\n\r" or (category not in ("Mn", "Cc", "Cf", "Co") and character != "\ufffd"):
             spaced += character
     return spaced.split()
 
@@ -34,7 +34,8 @@ def split_words(text):
 class Bert:
     def __init__(self, folder):
         self.config = json.loads((folder / "config.json").read_bytes())
-        self.ids = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+        tokenizer = json.loads((folder / "tokenizer.json").read_bytes())["model"]
+        self.ids, self.longest_word = tokenizer["vocab"], tokenizer["max_input_chars_per_word"]
         self.weights = {
             name.removeprefix("bert."): np.asarray(tensor.mmap_bytes()).view(np.float32).reshape(tensor.shape)
             for name, tensor in SafetensorsLocal(folder / "model.safetensors").tensors.items()
@@ -61,7 +62,7 @@ class Bert:
         pieces, mark = [], ""
         while word:
             end = next((n for n in range(len(word), 0, -1) if mark + word[:n] in self.ids), None)
-            if end is None:
+            if end is None or len(word) > self.longest_word:
                 return [self.ids["[UNK]"]]
             pieces.append(self.ids[mark + word[:end]])
             word, mark = word[end:], "##"

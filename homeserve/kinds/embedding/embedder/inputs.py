@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from homeserve.kinds.embedding.embedder.word_pieces import WordPieces
 from homeserve.kinds.embedding.protocol import Input
 from homeserve.llama.native.vocabulary import LlamaVocab
 
@@ -20,6 +21,7 @@ class Encoded(NamedTuple):
 class InputEncoder:
     def __init__(self, vocab: LlamaVocab, context_tokens: int, reranks: bool) -> None:
         self._vocab = vocab
+        self._tokenize = WordPieces(vocab).tokenize if vocab.word_pieces else vocab.tokenize
         self._context_tokens = context_tokens
         self._layout = self._read_layout(reranks)
         """The fixed tokens of each input, with placeholders for the query and the document."""
@@ -61,7 +63,7 @@ class InputEncoder:
         """Tokenize the text, or only enough of its start to overfill the context if it is very long."""
         characters = _AMPLE_CHARACTERS_PER_TOKEN * self._context_tokens
         while True:
-            tokens = self._vocab.tokenize(text[:characters]) if text else []
+            tokens = self._tokenize(text[:characters]) if text else []
             if characters >= len(text) or len(tokens) > 2 * self._context_tokens:
                 return tokens
             characters *= 4
