@@ -221,7 +221,8 @@ def ollama_command(environment: Path) -> None:
             expect(len(json.loads(ollama("run", "all-minilm", "Hello"))) == 384, "run embeds")
             expect(len(ollama("ps").splitlines()) == 4, "ps has a row for each")
             worker_pid = daemon.status()["worker_pid"]
-            ollama("stop", name)
+            expect("needs an admin key" in ollama("stop", name), "an ordinary key may not unload")
+            ollama("stop", name, key=admin)
             expect(name not in ollama("ps") and not psutil.pid_exists(worker_pid), "stop frees the memory")
             expect("Paris" in ollama("run", name, QUESTION), "run loads it again")
 

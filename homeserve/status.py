@@ -61,7 +61,7 @@ class DaemonStatus(EngineStatus):
     """What the daemon and its children hold, without the files they map."""
     models: list[ModelStatus] = Field(default_factory=list)
     unknown_names: dict[str, int] = Field(default_factory=dict)
-    """Names that no model has, and how often each has reached the default model."""
+    """Names that no model has, and how often each has been asked for."""
 
     @property
     def own_requests(self) -> list[RequestView]:

@@ -41,7 +41,7 @@ class ApiRequest:
     line_deadline_s: float = 0.0
     """After decoding for this long, end the reply at the next line break. 0 sets no deadline."""
     unload: bool = False
-    """If `request` is None, unload the model instead of loading it."""
+    """Unload the model after the reply. If `request` is None, do so instead of loading it."""
     cleared: tuple[str, ...] = ()
     """Which of a preset's `stop` and `max_tokens` the request replaces, even if with nothing."""
 

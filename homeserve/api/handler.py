@@ -15,6 +15,8 @@ from homeserve.api.body import read_body
 from homeserve.api.classify import classify, guess_class
 from homeserve.api.dialect import ApiRequest, Ending, gather
 from homeserve.api.fields.sampling import resolve_sampling
+from homeserve.api.guard import admin_required
+from homeserve.api.manage import check_name
 from homeserve.api.reader import ReplyReader
 from homeserve.api.routing import Call, Handler
 from homeserve.api.writers import StreamWriter, WholeWriter, Writer
@@ -46,6 +48,7 @@ class WorkHandler(ABC):
         guess = guess_class(call.http.headers, call.caller, call.backend.settings.classes)
         self._open_request = OpenRequest(call.caller.owner, guess, call.http.scope["path"])
         self._body_bytes = 0
+        self._ignored: tuple[str, ...] = ()
         self._writer: Writer | None = None
 
     @abstractmethod
@@ -99,6 +102,13 @@ class WorkHandler(ABC):
             else:
                 return self._open_request.cancel(hung_up())
 
+    async def _unload_afterwards(self, model: Model) -> None:
+        """Obey an admin's `keep_alive: 0`. Anyone else's is ignored, since it would hold up everyone."""
+        if self._call.caller.admin:
+            await self._backend.models.unload(model)
+        else:
+            self._ignored = ("keep_alive", *self._ignored)
+
     def _headers(self) -> dict[str, str]:
         return {"x-request-id": self._open_request.id, "x-homeserve-class": self._open_request.request_class}
 
@@ -107,7 +117,6 @@ class TextHandler(WorkHandler):
     def __init__(self, call: Call, read: Callable[[Any], ApiRequest]) -> None:
         super().__init__(call)
         self._read = read
-        self._ignored: tuple[str, ...] = ()
 
     def _headers(self) -> dict[str, str]:
         remarks = {
@@ -119,6 +128,7 @@ class TextHandler(WorkHandler):
     async def _serve(self, send: Send) -> str:
         open_request = self._open_request
         async with self._body(self._read) as asked:
+            check_name(self._call, asked.model)
             if asked.request is None:
                 return await self._load_or_unload(asked, send)
             preset = self._preset_for(asked.model)
@@ -127,6 +137,8 @@ class TextHandler(WorkHandler):
             writer = self._writer = self._writer_for(asked, preset, send)
             with self._watching_client():
                 reader = await self._submit(preset, asked, asked.request)
+            if asked.unload:
+                await self._unload_afterwards(preset.model)
         del asked
         try:
             with self._watching_client():
@@ -142,6 +154,9 @@ class TextHandler(WorkHandler):
         open_request, models = self._open_request, self._backend.models
         preset = models.find(asked.model) or models.default_preset
         open_request.model, model = preset.name, preset.model
+        self._ignored = asked.ignored
+        if asked.unload and not self._call.caller.admin:
+            raise admin_required("Unloading a model for everyone")
         if not asked.unload:
             self._backend.requests.assign(open_request, preset)
             self._backend.requests.join_queue(open_request)

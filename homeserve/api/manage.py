@@ -13,6 +13,7 @@ from homeserve.api.body import Body, parse_json, read_body, validate
 from homeserve.api.dialect import encode
 from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
+from homeserve.config.model_names import is_placeholder, is_valid
 from homeserve.kinds.model import Model
 from homeserve.models.errors import MissingFileError
 from homeserve.serving.presets import Preset
@@ -49,6 +50,22 @@ def listed_names(preset: Preset[Model], caller: Caller) -> list[str]:
     for_voice = preset.is_default and "voice" in (caller.default_class, caller.highest_class)
     with_class = [f"{preset.name}:{name}" for name in _PICKED_CLASSES if for_voice]
     return list(dict.fromkeys([preset.name, *with_class, *preset.settings.aliases]))
+
+
+def check_name(call: Call, name: str) -> None:
+    """Raise a 404 if no model has this name and the dialect lets no other answer for it."""
+    models = call.backend.models
+    if not call.dialect.exact_names or models.find(name) or is_placeholder(name):
+        return
+    models.count_unknown(name)
+    names = ", ".join(preset.name for preset in listed(models, call.caller))
+    # It opens with Ollama's own words, which apps look for.
+    message = (
+        f"model {name[:100]!r} not found. Ask for one of these: {names}. To have one answer to this name, "
+        f"the server's owner adds `aliases: [{name if is_valid(name) else 'NAME'}]` to it in the config, and "
+        "runs `homeserve reload`."
+    )
+    raise RequestError(message, 404, "model_not_found", param="model")
 
 
 @contextmanager

@@ -59,6 +59,8 @@ class Dialect:
     """The path prefixes for which a 404 takes this dialect's error shape. The longest match wins."""
     routes: Sequence[Route]
     error_body: Callable[[RequestError], Json]
+    exact_names: bool = False
+    """Whether an unknown model is a 404. Otherwise the default model answers."""
 
     def error_response(self, error: RequestError) -> Response:
         headers = {}

@@ -287,8 +287,8 @@ def _ollama(server: Connection) -> list[Instruction]:
 
 def _model_step(server: Connection) -> Instruction:
     return Instruction(
-        "Any model name works. End it in :voice, :code, :document or :background to choose a class, or send "
-        "the header. Allow a timeout of several minutes for long prompts.",
+        "Use a name that `homeserve models` lists. End it in :voice, :code, :document or :background to "
+        "choose a class, or send the header. Allow a timeout of several minutes for long prompts.",
         {"Model": server.model, "Header": "X-Homeserve-Class: chat"},
     )
 

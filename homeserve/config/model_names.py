@@ -3,14 +3,28 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from homeserve.values.jobs import REQUEST_CLASSES
+
 MOST_FURTHER_MODELS = 16
 """The limit on entries in `models`. Each chat model costs a tokenizer process, loaded or not."""
 
 _NAME = re.compile(r"\w(?:[\w.:/+@-]{0,198}\w)?")
+_PLACEHOLDERS = ("", "homeserve", "default", "any")
 
 
 def canonical(name: str) -> str:
     return name.strip().lower().removesuffix(":latest")
+
+
+def without_class(name: str) -> str:
+    """The canonical name, less a request class that ends it, as in `NAME:voice`."""
+    stem, _, suffix = (whole := canonical(name)).rpartition(":")
+    return canonical(stem) if suffix in REQUEST_CLASSES else whole
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether a name only says that the default model will do, as in our own commands and examples."""
+    return without_class(name) in _PLACEHOLDERS
 
 
 def is_valid(name: str) -> bool:

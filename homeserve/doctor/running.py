@@ -96,7 +96,8 @@ def check_served(status: DaemonStatus) -> Iterator[Finding]:
         names = ", ".join(f"{name} ({counted(requests, 'request')})" for name, requests in asked)
         yield note(
             "model",
-            f"Apps asked for names that no model has, and {status.model} answered: {names}.",
+            f"Apps asked for names that no model has: {names}. Ollama's clients got a 404, and the others an "
+            f"answer from {status.model}.",
             "To serve the model that an app means, run `homeserve pull NAME`.",
             f"If {status.model} will do, add the name to `aliases`.",
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from homeserve.config.model_names import canonical, is_valid
+from homeserve.config.model_names import canonical, is_placeholder, is_valid, without_class
 from homeserve.config.settings import Settings
 from homeserve.kinds.embedding.model import EmbeddingModel
 from homeserve.kinds.model import Model, ModelSpec
@@ -15,15 +15,15 @@ from homeserve.kinds.survey import naming
 from homeserve.kinds.table import KINDS
 from homeserve.kinds.text.engine import WORKER_MODULE
 from homeserve.kinds.text.model import ChatModel
+from homeserve.models.catalog import find_by_file
 from homeserve.models.header import KIND_NAMES, Kind
 from homeserve.serving.coordinator import Coordinator
 from homeserve.serving.presets import Preset
+from homeserve.sizing.candidates import catalog_name
 from homeserve.sizing.combined import CombinedPlan
 from homeserve.values.errors import HomeserveError, RequestError, unavailable
-from homeserve.values.jobs import REQUEST_CLASSES
 
 _MOST_UNKNOWN_NAMES = 32
-_PLACEHOLDERS = ("homeserve", "default", "any")  # what our own commands and examples send
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +63,13 @@ class Models:
 
     def find(self, name: str) -> Preset[Model] | None:
         """Find a preset by its name or an alias, with or without a request class as suffix (`:voice`)."""
-        stem, _, suffix = (wanted := canonical(name)).rpartition(":")
-        return self._by_name.get(wanted) or (
-            self._by_name.get(canonical(stem)) if suffix in REQUEST_CLASSES else None
-        )
+        return self._by_name.get(canonical(name)) or self._by_name.get(without_class(name))
+
+    def count_unknown(self, name: str) -> None:
+        """Count a request for a name that no model has, so that the doctor can tell the owner."""
+        has_room = name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES
+        if has_room and is_valid(name) and not is_placeholder(name):
+            self.unknown_names[name] += 1
 
     def resolve(self, name: str) -> Preset[ChatModel]:
         """Find a chat model. An unknown name means the default one, since many apps insist on their own."""
@@ -75,9 +78,7 @@ class Models:
             return cast(Preset[ChatModel], preset)
         if preset:
             raise _wrong_kind(preset, "chat", self.default.name)
-        has_room = name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES
-        if has_room and is_valid(name) and name not in _PLACEHOLDERS:
-            self.unknown_names[name] += 1
+        self.count_unknown(name)
         return self.default_preset
 
     def resolve_embedder(self, name: str, kind: Kind) -> Preset[EmbeddingModel]:
@@ -153,7 +154,8 @@ class Models:
         self.model_set, self._served = model_set, served
         self.presets = _presets(model_set.settings, served)
         """Every name of the config, in its order. The default one is first."""
-        self._by_name = {canonical(n): p for p in self.presets for n in (*p.settings.aliases, p.name)}
+        self._by_name = {canonical(n): self.presets[0] for n in _source_names(self.default)}
+        self._by_name |= {canonical(n): p for p in self.presets for n in (*p.settings.aliases, p.name)}
         self.unknown_names = Counter(
             {n: count for n, count in self.unknown_names.items() if not self.find(n)}
         )
@@ -171,6 +173,13 @@ def _presets(settings: Settings, served: Sequence[Model]) -> list[Preset[Model]]
             own = info.modelfile.beneath(settings.for_model(entry))
             found[entry] = Preset(entry or info.name, own, model, is_default=entry is None)
     return [found[entry] for entry in (None, *settings.models) if entry in found]
+
+
+def _source_names(model: Model) -> list[str]:
+    """The names that a model is fetched by, such as `qwen3.5:9b`. Apps that come from Ollama send these."""
+    listed = find_by_file(model.spec.file.path)
+    names = (model.settings.model, *((catalog_name(listed), *listed.aliases) if listed else ()))
+    return [name for name in names if is_valid(name)]
 
 
 async def _open(models: Sequence[Model]) -> None:

@@ -81,7 +81,7 @@ def test_home_assistants_voice_command(daemon):
 def test_karakeep_over_ollama(daemon):
     body = shape("karakeep_ollama_generate")["body"]
     options = {**body["options"], "logit_bias": favouring("]", "}", '"')}
-    lines = lines_of(send(daemon, "karakeep_ollama_generate", options=options))
+    lines = lines_of(send(daemon, "karakeep_ollama_generate", model="talker", options=options))
     assert list(json.loads("".join(line["response"] for line in lines))) == ["tags"]
     assert lines[-1]["prompt_eval_count"] > len("user:assistant:" + body["prompt"])  # the template
     assert daemon.status()["context"] == 6144

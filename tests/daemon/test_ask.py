@@ -1,6 +1,11 @@
 import json
 
 
+def test_a_model_that_is_not_there_is_refused(daemon):
+    done = daemon.run("ask", "Well?", "--model", "coder")
+    assert (done.returncode, done.stdout) == (1, "") and "Ask for one of these: talker" in done.stderr
+
+
 def test_only_the_answer_goes_to_standard_output_and_it_cannot_drive_the_terminal(daemon):
     daemon.script(
         replies={"system:Be brief.<|turn|>user:Read \nthe lease": "<think>Hm</think>No\x1b[2J pets."}

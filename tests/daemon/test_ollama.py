@@ -2,9 +2,15 @@
 
 import json
 import re
+import shutil
 
 import ollama
 import pytest
+
+from homeserve.models.catalog import find_in_catalog
+from homeserve.models.folders import repository_folders
+from tests.daemon.conftest import scripted_daemon
+from tests.support.wire import CHAT, saying, send_input
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -83,10 +89,11 @@ def test_context_carries_a_conversation_from_one_generate_to_the_next(daemon, cl
         client.generate("any", "Where am I?", context=[1, 2, 3])
 
 
-def test_only_an_empty_request_unloads_and_none_resizes_or_re_times(daemon, client):
+def test_an_empty_request_loads_or_unloads_and_none_resizes_or_re_times(daemon, client):
     before = daemon.status()["worker_pid"]
     assert client.generate("any", keep_alive="1ms").done_reason == "load"
-    client.chat("other", HELLO, options={"num_ctx": 131072, "num_predict": 1}, keep_alive="0s")
+    asked = saying("Hello", options={"num_ctx": 131072, "num_predict": 1}, keep_alive="1ms")
+    assert "keep_alive" in daemon.http.post("/api/chat", json=asked).headers["x-homeserve-ignored"]
     assert [daemon.status()[field] for field in ("state", "worker_pid", "context")] == ["ready", before, 6144]
 
     assert [part.done_reason for part in client.chat("any", [], keep_alive=0, stream=True)] == ["unload"]
@@ -94,6 +101,49 @@ def test_only_an_empty_request_unloads_and_none_resizes_or_re_times(daemon, clie
     assert client.generate("llama3.2").done_reason == "load"
     assert [model.model for model in client.ps().models] == ["talker:latest"]
     assert {client.pull(name).status for name in ("talker", "talker:voice", "llama3.2:latest")} == {"success"}
+
+
+def test_only_an_admin_unloads_a_model_for_everyone(daemon, client):
+    client.generate("talker")
+    before, no_admin = daemon.status()["worker_pid"], {"Host": "localhost:8443"}
+    refusal = daemon.http.post("/api/generate", json={"model": "talker", "keep_alive": 0}, headers=no_admin)
+    assert (refusal.status_code, refusal.json()["code"]) == (403, "admin_required")
+    reply = send_input(daemon.http, "keep-alive-zero-with-prompt", headers=no_admin)
+    assert reply.json()["done"] and reply.headers["x-homeserve-ignored"] == "keep_alive"
+    assert send_input(daemon.admin, "unknown-name-unloads-default").status_code == 404
+    client.generate("talker", "Hi", options={"num_predict": 1})
+    assert daemon.status()["worker_pid"] == before
+
+    reply = send_input(daemon.admin, "keep-alive-zero-with-prompt")
+    assert reply.json()["eval_count"] and "x-homeserve-ignored" not in reply.headers
+    daemon.wait_for(lambda: not client.ps().models)
+    assert client.generate("talker").done_reason == "load"
+
+
+def test_an_unknown_model_is_a_404_here_and_the_default_under_its_true_name_elsewhere(daemon, client):
+    refusal = send_input(daemon.http, "unknown-name-echoed")
+    assert refusal.status_code == 404
+    assert re.match(r"model 'big:360m' not found.*talker.*`aliases: \[big:360m\]`", refusal.json()["error"])
+    for call in (client.show, client.generate, lambda name: list(client.generate(name, "Hi", stream=True))):
+        with pytest.raises(ollama.ResponseError, match=r"not found.*404"):
+            call("big:360m")
+    assert daemon.status()["unknown_names"]["big:360m"] == 4
+    assert client.chat("any:voice", HELLO, options={"num_predict": 1}).model == "talker"
+    for route in (CHAT, "/v1/messages"):
+        assert (
+            daemon.http.post(route, json=saying("Hi", model="big", max_tokens=1)).json()["model"] == "talker"
+        )
+    assert daemon.http.get("/v1/models/big").json()["id"] == "talker"
+
+
+def test_a_default_model_from_the_catalog_answers_to_the_name_that_ollama_has_for_it(talker, tmp_path):
+    """The wizard saves the download's address, and the file has a name of its own."""
+    listed = find_in_catalog("gemma4:26b")
+    path = repository_folders(listed.on_hub)[0] / "download.gguf"
+    path.parent.mkdir(parents=True)
+    with scripted_daemon(shutil.copy(talker, path), tmp_path) as daemon:
+        shown = [daemon.http.post("/api/show", json={"model": name}) for name in ("gemma4:26b", "gemma4:12b")]
+    assert [reply.status_code for reply in shown] == [200, 404]
 
 
 def test_the_routes_that_describe_the_model(daemon, client):

@@ -3,6 +3,7 @@
 import json
 import socket
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 CHAT = "/v1/chat/completions"
@@ -10,6 +11,12 @@ CHAT = "/v1/chat/completions"
 
 def saying(text, **fields):
     return {"model": "any", "messages": [{"role": "user", "content": text}], **fields}
+
+
+def send_input(http, name, **options):
+    """Sends a request from tests/inputs/models, each of which says what it expects."""
+    case = json.loads((Path(__file__).parents[1] / "inputs/models" / f"{name}.json").read_bytes())
+    return http.request(case["method"], case["path"], json=case["body"], **options)
 
 
 def endless(text="Go on", **fields):

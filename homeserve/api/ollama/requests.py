@@ -1,11 +1,10 @@
 """Parse Ollama's chat and generate bodies. `num_ctx` and `keep_alive` never change a model's settings."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import cycle
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, field_validator
 
@@ -17,11 +16,12 @@ from homeserve.api.fields.messages import Messages, conversation, instructions
 from homeserve.api.fields.sampling import SamplingFields
 from homeserve.api.fields.tools import Toolbox
 from homeserve.api.ollama import context
+from homeserve.api.ollama.keep_alive import KeepAliveFields
 from homeserve.api.ollama.replies import ChatFormatter, GenerateFormatter
 from homeserve.api.routing import not_offered
 from homeserve.chat.requests import Message, Role, TextRequest
+from homeserve.config.model_names import is_placeholder
 
-_ZERO_DURATION = re.compile(r"[0.]+[a-z]*")
 _CLEARING = {"stop": "stop", "n_predict": "max_tokens"}  # `stop: []` and `num_predict: -1` beat a Modelfile
 _TURN: tuple[Role, Role] = ("user", "assistant")
 
@@ -37,13 +37,12 @@ class Options(SamplingFields):
         return int(number) if isinstance(number, float) else number
 
 
-class CommonFields(bodies.ChatFields):
+class CommonFields(KeepAliveFields, bodies.ChatFields):
     """The fields of both routes. Sampling in `options` overrides any at the top level."""
 
     stream: bool = True
     truncate: bool | None = True
     options: Options = Field(default_factory=Options)
-    keep_alive: object = ""
 
     @property
     def others(self) -> dict[str, Any]:
@@ -60,13 +59,13 @@ class CommonFields(bodies.ChatFields):
         return super().reply_tokens() if limit is None else limit
 
     def api_request(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
-        done_reason = None if request else self.done_reason_without_text()
-        asked = self.neutral(request, partial(formatter, asked_for=self.model, done_reason=done_reason))
+        done_reason = None if request else "unload" if self.unloads else "load"
+        asked_for = "" if is_placeholder(self.model) else self.model
+        asked = self.neutral(request, partial(formatter, asked_for=asked_for, done_reason=done_reason))
         cleared = tuple(name for field, name in _CLEARING.items() if field in self.options.model_fields_set)
-        return replace(asked, unload=done_reason == "unload", cleared=cleared)
-
-    def done_reason_without_text(self) -> Literal["load", "unload"]:
-        return "unload" if _ZERO_DURATION.fullmatch(str(self.keep_alive)) else "load"
+        return replace(
+            asked, ignored=(*self.ignored_keep_alive, *asked.ignored), unload=self.unloads, cleared=cleared
+        )
 
 
 class ChatFields(CommonFields):

@@ -1,7 +1,7 @@
 """Ollama's dialect."""
 
 from homeserve.api.handler import writing_text
-from homeserve.api.manage import listed, read_about_model
+from homeserve.api.manage import check_name, listed, read_about_model
 from homeserve.api.ollama import models, requests
 from homeserve.api.ollama.pull import pull
 from homeserve.api.ollama.replies import error_body
@@ -23,8 +23,9 @@ async def _ps(call: Call) -> Json:
 
 
 async def _show(call: Call) -> Json:
-    served = call.backend.models
-    return models.show(served.find((await read_about_model(call)).model) or served.default_preset)
+    served, name = call.backend.models, (await read_about_model(call)).model
+    check_name(call, name)
+    return models.show(served.find(name) or served.default_preset)
 
 
 async def _version(call: Call) -> Json:
@@ -43,4 +44,5 @@ OLLAMA = Dialect(
         Route("GET", "/api/version", "user", _version),
     ),
     error_body=error_body,
+    exact_names=True,
 )

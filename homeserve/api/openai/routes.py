@@ -31,7 +31,8 @@ async def _list_models(call: Call) -> Json:
 async def _describe_model(call: Call) -> Json:
     name = call.http.path_params["id"]
     served = call.backend.models
-    return _entry((served.find(name) or served.default_preset).model, name)
+    found = served.find(name)
+    return _entry(found.model, name) if found else _entry(served.default, served.default_preset.name)
 
 
 OPENAI = Dialect(
