@@ -20,6 +20,7 @@ services:
       HOMESERVE_MODEL: ${HOMESERVE_MODEL:-}
       HOMESERVE_FIRST_KEY: ${HOMESERVE_FIRST_KEY:-}
       HF_TOKEN: ${HF_TOKEN:-}
+      TZ: ${TZ:-UTC} # for a person's --hours, and the days of `homeserve usage`
     restart: unless-stopped
     stop_grace_period: 35s # so that `supervision.drain_s` may be raised to 20
     read_only: true

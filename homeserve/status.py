@@ -62,6 +62,8 @@ class DaemonStatus(EngineStatus):
     models: list[ModelStatus] = Field(default_factory=list)
     unknown_names: dict[str, int] = Field(default_factory=dict)
     """Names that no model has, and how often each has been asked for."""
+    keys_format: int = 1
+    """The newest format of `keys.json` that the daemon can read."""
 
     @property
     def own_requests(self) -> list[RequestView]:

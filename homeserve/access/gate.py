@@ -9,6 +9,7 @@ from pathlib import Path
 
 from homeserve.access import hosts
 from homeserve.access.keys import SECRET_PREFIX, Key, KeyStore, UnreadableKeysError, digest
+from homeserve.access.rules import NO_RULES, Rules
 from homeserve.config.addresses import host_of, is_loopback, parse_ip
 from homeserve.config.settings import Listen
 from homeserve.values.errors import ConfigError, RequestError, unavailable
@@ -29,6 +30,10 @@ class Caller:
     key: Key | None = None
     monitor: bool = False
     truncate: bool = False
+
+    @property
+    def rules(self) -> Rules:
+        return self.key.rules if self.key else NO_RULES
 
     def on_behalf_of(self, person_id: str, name: str) -> "Caller":
         """For a front-end key, return the caller for the person that it names. Others stay unchanged."""

@@ -1,16 +1,20 @@
-"""API keys and their rights. The file holds only hashes: a key is shown once and stored nowhere."""
+"""API keys and their rights. The file holds only hashes: a key is shown once and stored nowhere.
+
+All the keys that have ever had one name belong to one person or app, whose id and rules pass from key to key.
+"""
 
 import hashlib
+import json
 import re
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
+from homeserve.access.rules import NO_RULES, Rules
 from homeserve.config.files import locked, write_atomically
 from homeserve.config.image import access_advice
 from homeserve.config.paths import make_private_dir
@@ -18,11 +22,13 @@ from homeserve.values.errors import ConfigError, HomeserveError, UsageError
 from homeserve.values.jobs import RequestClass
 
 SECRET_PREFIX = "hs-"
+FORMAT_VERSION = 2
+"""Format 2 added `person_id` and `rules`. An older homeserve refuses the file, and so cannot skip a rule."""
 _NAME = re.compile(r"[^\W\d_][\w.-]{0,31}")
 
 
 class UnreadableKeysError(ConfigError):
-    """The keys file exists but cannot be opened, so its content may be fine."""
+    """The keys file exists but cannot be opened, or has a newer format, so its content may be fine."""
 
 
 class Rights(BaseModel):
@@ -49,8 +55,11 @@ class Key(BaseModel):
     name: str
     id: str
     """Never reused, so a new key under an old name inherits nobody's cache."""
+    person_id: str
+    """Identifies the person or app across their keys. It is the id of their first key."""
     sha256: str
     rights: Rights
+    rules: Rules = NO_RULES
     created_at: float
     revoked_at: float | None = None
 
@@ -58,10 +67,38 @@ class Key(BaseModel):
     def owner_id(self) -> str:
         return f"key:{self.id}"
 
+    def revoked(self) -> "Key":
+        return self.model_copy(update={"revoked_at": time.time()})
+
 
 class _KeyFile(BaseModel):
-    version: Literal[1]
+    version: int = Field(ge=1)
     keys: list[Key]
+
+
+def parse_keys(content: bytes, source: object) -> list[Key]:
+    """Read a keys file of any format so far. Raises ConfigError, which names `source`."""
+    try:
+        fields = json.loads(content)
+        if fields["version"] > FORMAT_VERSION:
+            raise UnreadableKeysError(
+                f"{source} is from a newer homeserve: it has format {fields['version']}, and this one knows "
+                f"format {FORMAT_VERSION}. Upgrade homeserve, and restart it."
+            )
+        if fields["version"] == 1:
+            people: dict[str, str] = {}
+            for key in fields["keys"]:
+                key["person_id"] = people.setdefault(key["name"].casefold(), key["id"])
+        return _KeyFile.model_validate(fields).keys
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ConfigError(
+            f"{source} is damaged. Run `homeserve restore` with a good backup, or delete the file and add "
+            "the keys again."
+        ) from None
+
+
+def format_keys(keys: list[Key]) -> bytes:
+    return _KeyFile(version=FORMAT_VERSION, keys=keys).model_dump_json(indent=2).encode()
 
 
 def digest(secret: str) -> str:
@@ -74,19 +111,24 @@ class KeyStore:
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "keys.json"
+        self._revoked_path = state_dir / "revoked-keys.txt"
 
     def read(self) -> list[Key]:
         try:
-            return _KeyFile.model_validate_json(self.path.read_bytes()).keys
+            return parse_keys(self.path.read_bytes(), self.path)
         except FileNotFoundError:
             return []
         except OSError as error:
             raise UnreadableKeysError(self._cannot("read", error)) from None
-        except ValidationError:
-            raise ConfigError(
-                f"{self.path} is damaged, or from a newer homeserve. Restore it from a backup, "
-                "or delete it and add the keys again."
-            ) from None
+
+    def revoked_hashes(self) -> set[str]:
+        """The hash of every key that this box has revoked. They outlast the loss of `keys.json`."""
+        try:
+            return set(self._revoked_path.read_text(errors="replace").split())
+        except FileNotFoundError:
+            return set()
+        except OSError as error:
+            raise UnreadableKeysError(self._cannot("read", error)) from None
 
     def revision(self) -> tuple[int, ...]:
         """A value that changes whenever the file does, and is cheap enough to get on every request."""
@@ -96,41 +138,61 @@ class KeyStore:
             return (error.errno or 0,)
         return found.st_ino, found.st_ctime_ns, found.st_size
 
-    def add(self, name: str, rights: Rights, secret: str | None = None) -> str:
-        """Create a key and return its secret. A `secret` that the caller supplies must be unguessable."""
+    def add(self, name: str, rights: Rights, secret: str | None = None, rules: Rules = NO_RULES) -> str:
+        """Create a key and return its secret. A `secret` that the caller supplies must be unguessable.
+
+        A name that has had a key before keeps its rules, apart from those that `rules` sets.
+        """
         check_name(name)
-        secret = secret or SECRET_PREFIX + secrets.token_hex(24)
-        with self._editing() as keys:
+        with self.editing() as keys:
             if taken := find_active(keys, name):
                 raise HomeserveError(
                     f"There is already a key named {taken.name}. Choose another name, "
-                    f"or run `homeserve key revoke {taken.name}` first."
+                    f"or run `homeserve key rotate {taken.name}` for a new secret."
                 )
-            identity = secrets.token_hex(6)
-            keys.append(
-                Key(name=name, id=identity, sha256=digest(secret), rights=rights, created_at=time.time())
-            )
-        return secret
+            return _append(keys, name, rights, rules, secret)
+
+    def rotate(self, name: str, rights: Rights | None = None, rules: Rules = NO_RULES) -> str:
+        """Revoke a key and create its successor in one step, and return the new secret."""
+        with self.editing() as keys:
+            old = require_active(keys, name)
+            keys[keys.index(old)] = old.revoked()
+            return _append(keys, old.name, rights or old.rights, rules)
+
+    def change(self, name: str, rules: Rules, rights: Rights | None = None) -> Key:
+        """Change the rules that `rules` sets, and replace the rights if any are given. The secret stays."""
+        with self.editing() as keys:
+            old = require_active(keys, name)
+            changes = {"rules": old.rules.changed(rules), "rights": rights or old.rights}
+            keys[keys.index(old)] = key = old.model_copy(update=changes)
+        return key
 
     def revoke(self, name: str) -> Key:
-        with self._editing() as keys:
-            key = find_active(keys, name)
-            if key is None:
-                names = ", ".join(other.name for other in keys if other.revoked_at is None)
-                shown = "by that name" if name.startswith(SECRET_PREFIX) else f"named {name!r}"
-                known = f"The active keys are {names}." if names else "There are no active keys."
-                raise HomeserveError(f"There is no active key {shown}. {known}")
-            keys[keys.index(key)] = key.model_copy(update={"revoked_at": time.time()})
+        with self.editing() as keys:
+            key = require_active(keys, name)
+            keys[keys.index(key)] = key.revoked()
         return key
 
     @contextmanager
-    def _editing(self) -> Iterator[list[Key]]:
-        """Yield the keys to change and then save them, all under a lock."""
+    def editing(self, *, damaged_ok: bool = False) -> Iterator[list[Key]]:
+        """Yield the keys to change and then save them, all under a lock.
+
+        With `damaged_ok`, a damaged file counts as empty, and is kept as `keys.json.damaged`.
+        """
         try:
             with locked(make_private_dir(self.path.parent)):
-                keys = self.read()
+                try:
+                    keys = self.read()
+                except ConfigError as error:
+                    if not damaged_ok or isinstance(error, UnreadableKeysError):
+                        raise
+                    write_atomically(self.path.with_suffix(".json.damaged"), self.path.read_bytes())
+                    keys = []
                 yield keys
-                write_atomically(self.path, _KeyFile(version=1, keys=keys).model_dump_json(indent=2).encode())
+                known = self.revoked_hashes()
+                if new := {key.sha256 for key in keys if key.revoked_at is not None} - known:
+                    write_atomically(self._revoked_path, "\n".join(sorted(known | new)).encode() + b"\n")
+                write_atomically(self.path, format_keys(keys))
         except OSError as error:
             raise HomeserveError(self._cannot("write", error)) from None
 
@@ -149,3 +211,36 @@ def check_name(name: str) -> None:
 
 def find_active(keys: list[Key], name: str) -> Key | None:
     return next((k for k in keys if k.revoked_at is None and k.name.casefold() == name.casefold()), None)
+
+
+def find_latest(keys: list[Key], name: str) -> Key | None:
+    """The name's active key, or else its last revoked one."""
+    named = (key for key in reversed(keys) if key.name.casefold() == name.casefold())
+    return find_active(keys, name) or next(named, None)
+
+
+def require_active(keys: list[Key], name: str) -> Key:
+    if key := find_active(keys, name):
+        return key
+    names = ", ".join(other.name for other in keys if other.revoked_at is None)
+    shown = "by that name" if name.startswith(SECRET_PREFIX) else f"named {name!r}"
+    known = f"The active keys are {names}." if names else "There are no active keys."
+    raise HomeserveError(f"There is no active key {shown}. {known}")
+
+
+def _append(keys: list[Key], name: str, rights: Rights, changes: Rules, secret: str | None = None) -> str:
+    """Add a new key to the list, and return its secret."""
+    secret = secret or SECRET_PREFIX + secrets.token_hex(24)
+    key_id, earlier = secrets.token_hex(6), find_latest(keys, name)
+    keys.append(
+        Key(
+            name=name,
+            id=key_id,
+            person_id=earlier.person_id if earlier else key_id,
+            sha256=digest(secret),
+            rights=rights,
+            rules=(earlier.rules if earlier else NO_RULES).changed(changes),
+            created_at=time.time(),
+        )
+    )
+    return secret

@@ -7,6 +7,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import Protocol
 
+from homeserve.access import keys
 from homeserve.api.metrics import Metrics
 from homeserve.api.parser import BodyParser
 from homeserve.config.addresses import http_url
@@ -48,7 +49,7 @@ class Backend:
         self.parser = BodyParser()
         self.port = settings.listen.port  # the daemon puts the real one in place of a 0
         self.version = version("homeserve")
-        self.metrics = Metrics([preset.name for preset in models.presets])
+        self.metrics = Metrics([preset.name for preset in models.names.presets])
         requests.observers += recorder.record, self._observe
         self._recorder = recorder
         self._started_at = time.monotonic()
@@ -79,13 +80,13 @@ class Backend:
 
     @property
     def headline(self) -> str:
-        names = ", ".join(preset.name for preset in self.models.presets)
+        names = ", ".join(preset.name for preset in self.models.names.presets)
         return f"Serving {names} on {http_url(self.settings.listen.host, self.port)}"
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
         self.requests.reconfigure(settings)
-        for preset in self.models.presets:
+        for preset in self.models.names.presets:
             self.metrics.add_model(preset.name)
         self._recorder.keep_requests = settings.history.requests
 
@@ -108,7 +109,8 @@ class Backend:
             ram_bytes=own_ram_bytes(Child.living),
             recent=self._recorder.recent(self.settings.classes),
             models=[model.status() for model in self.models],
-            unknown_names=dict(self.models.unknown_names.most_common()),
+            keys_format=keys.FORMAT_VERSION,
+            unknown_names=dict(self.models.names.unknown.most_common()),
         )
 
     async def close(self) -> None:

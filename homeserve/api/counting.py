@@ -21,9 +21,9 @@ class _CountHandler(WorkHandler):
     async def _serve(self, send: Send) -> str:
         request = self._open_request
         async with self._body(self._read) as asked:
-            preset = self._backend.models.resolve(asked.model)
+            preset = self._call.names.resolve(asked.model)
             self._backend.requests.assign(request, preset)
-            model, chat = preset.model, asked.request and preset.applied_to(asked.request)
+            model, chat = preset.model, asked.request and self._prompted(preset, asked, asked.request)
             assert isinstance(chat, ChatRequest)
             with self._watching_client():
                 ticket = Ticket(model.priority_of(request), request.owner.sender, self._body_bytes)

@@ -19,6 +19,7 @@ from homeserve.api.guard import admin_required
 from homeserve.api.manage import check_name
 from homeserve.api.reader import ReplyReader
 from homeserve.api.routing import Call, Handler
+from homeserve.api.rules import confined, overruled, with_rules
 from homeserve.api.writers import StreamWriter, WholeWriter, Writer
 from homeserve.chat.events import Event
 from homeserve.chat.requests import ChatRequest, Message, TextRequest
@@ -102,6 +103,12 @@ class WorkHandler(ABC):
             else:
                 return self._open_request.cancel(hung_up())
 
+    def _prompted(self, preset: Preset[Model], asked: ApiRequest, request: TextRequest) -> TextRequest:
+        """Add the preset's prompt to a request, and then the caller's rules. Raises RequestError."""
+        rules = self._call.caller.rules
+        self._ignored = (*overruled(request, rules), *self._ignored)
+        return with_rules(preset.applied_to(confined(request, rules), asked.cleared), rules)
+
     async def _unload_afterwards(self, model: Model) -> None:
         """Obey an admin's `keep_alive: 0`. Anyone else's is ignored, since it would hold up everyone."""
         if self._call.caller.admin:
@@ -148,11 +155,11 @@ class TextHandler(WorkHandler):
         return reader.parser.finish_reason
 
     def _preset_for(self, name: str) -> Preset[ChatModel]:
-        return self._backend.models.resolve(name)
+        return self._call.names.resolve(name)
 
     async def _load_or_unload(self, asked: ApiRequest, send: Send) -> str:
         open_request, models = self._open_request, self._backend.models
-        preset = models.find(asked.model) or models.default_preset
+        preset = self._call.names.find(asked.model) or self._call.names.default
         open_request.model, model = preset.name, preset.model
         self._ignored = asked.ignored
         if asked.unload and not self._call.caller.admin:
@@ -180,7 +187,7 @@ class TextHandler(WorkHandler):
             request, asked.model, call.http.headers, call.caller, settings.classes, warm_up=warm_up
         )
         open_request.request_class = found.request_class
-        request = preset.applied_to(request, asked.cleared)
+        request = self._prompted(preset, asked, request)
         if isinstance(request, ChatRequest):
             request = replace(
                 request,

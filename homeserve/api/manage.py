@@ -17,7 +17,6 @@ from homeserve.config.model_names import is_placeholder, is_valid
 from homeserve.kinds.model import Model
 from homeserve.models.errors import MissingFileError
 from homeserve.serving.presets import Preset
-from homeserve.serving.registry import Models
 from homeserve.values.errors import RETRY_AFTER_S, HomeserveError, RequestError
 
 _SMALL_BODY_BYTES = 64 * 1024
@@ -37,11 +36,6 @@ async def read_about_model(call: Call) -> AboutModel:
     )
 
 
-def listed(models: Models, caller: Caller) -> list[Preset[Model]]:
-    """The presets that this caller's lists of models show, the default one first."""
-    return models.presets
-
-
 def listed_names(preset: Preset[Model], caller: Caller) -> list[str]:
     """The names to list a preset under: its own first, since apps preselect that, and then its aliases.
 
@@ -54,11 +48,10 @@ def listed_names(preset: Preset[Model], caller: Caller) -> list[str]:
 
 def check_name(call: Call, name: str) -> None:
     """Raise a 404 if no model has this name and the dialect lets no other answer for it."""
-    models = call.backend.models
-    if not call.dialect.exact_names or models.find(name) or is_placeholder(name):
+    if not call.dialect.exact_names or call.names.find(name) or is_placeholder(name):
         return
-    models.count_unknown(name)
-    names = ", ".join(preset.name for preset in listed(models, call.caller))
+    call.names.count_unknown(name)
+    names = ", ".join(preset.name for preset in call.names.presets)
     # It opens with Ollama's own words, which apps look for.
     message = (
         f"model {name[:100]!r} not found. Ask for one of these: {names}. To have one answer to this name, "
@@ -86,9 +79,9 @@ async def _reload(call: Call) -> Json:
 
 async def _unload(call: Call) -> Json:
     served, name = call.backend.models, (await read_about_model(call)).model
-    found = served.find(name)
+    found = call.names.find(name)
     if name and not found:
-        names = ", ".join(preset.name for preset in served.presets)
+        names = ", ".join(preset.name for preset in call.names.presets)
         message = f"No model is named {name[:100]!r}. There are {names}."
         raise RequestError(message, 404, "model_not_found", param="model")
     chosen = [found.model] if found else list(served)

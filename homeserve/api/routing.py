@@ -17,6 +17,7 @@ from homeserve.values.errors import RequestError
 
 if TYPE_CHECKING:
     from homeserve.api.backend import Backend
+    from homeserve.serving.names import Names
 
 Json = dict[str, Any]
 Access = Literal["page", "public", "user", "monitor", "admin"]
@@ -35,6 +36,11 @@ class Call:
     caller: Caller
     dialect: "Dialect"
     backend: "Backend"
+
+    @property
+    def names(self) -> "Names":
+        """The models' names, as this caller's rules leave them. Every route finds and lists models here."""
+        return self.backend.models.names.limited_to(self.caller.rules.models)
 
 
 Handler = Callable[[Call], Awaitable[Json | ASGIApp]]

@@ -71,7 +71,7 @@ def connect(
     keys = KeyStore(loaded.state_dir).read()
     stand_in = KEY_TO_FILL_IN if keys or shut_out or not is_loopback(listen.host) else None
     # Last, so that no failure can come between making a key and showing it.
-    key = add_key(loaded.state_dir, name, rights_for(name)) if new_key else flags.api_key or stand_in
+    key = add_key(loaded, name, rights_for(name)) if new_key else flags.api_key or stand_in
     first_of = {served["kind"]: served["name"] for served in reversed(status.get("models", []))}
     server = Connection(url, key, model, context_tokens, first_of.get("embedding"), first_of.get("reranking"))
     steps = APPS[name].steps(server)

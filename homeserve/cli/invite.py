@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from homeserve.cli.key import FIRST_KEY
-from homeserve.cli.options import Flags, JsonFlag, takes
+from homeserve.cli.key import FIRST_KEY, report_change
+from homeserve.cli.options import WITH_URL, Flags, JsonFlag, refuse_unused, takes
+from homeserve.cli.rule_flags import HoursFlag, ModelsFlag, RulesFlag, read_rules
 from homeserve.setup import invitation
 
 app = typer.Typer()
@@ -26,15 +27,23 @@ def invite(
     again: Annotated[
         bool, typer.Option("--again", help="Make a new link for this person, and end the old one.")
     ] = False,
+    models: ModelsFlag = None,
+    prompt: RulesFlag = None,
+    hours: HoursFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Give a person the chat page, as a link and a QR code. Give --url if it goes through a reverse proxy."""
-    made = invitation.invite(flags.load(), name, base_url=flags.url, again=again)
+    if flags.url:
+        refuse_unused(WITH_URL, host=flags.host, port=flags.port)
+    loaded = flags.load()
+    rules = read_rules(loaded, models, prompt, hours)
+    made = invitation.invite(loaded, name, base_url=flags.url, again=again, rules=rules)
     if as_json:
         print(json.dumps(asdict(made), indent=2))
-        return
-    print_invitation(made)
-    for remark in (*[FIRST_KEY] * made.first_key, *made.problems):
+    else:
+        print_invitation(made)
+    report_change(loaded, name)
+    for remark in () if as_json else (*[FIRST_KEY] * made.first_key, *made.problems):
         _say(remark)
 
 

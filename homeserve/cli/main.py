@@ -27,13 +27,16 @@ COMMANDS = {
     },
     "People and apps": {
         "invite": "Give a person the chat page, as a link and a QR code",
-        "key": "Add, list and revoke keys",
+        "key": "Add, list, rotate and revoke keys, and set a person's rules",
         "connect": "Print the settings to paste into an app",
+        "usage": "Show who used how much, by day",
     },
     "Keep it running": {
         "top": "Watch the daemon live",
         "status": "Print one reading of the daemon",
         "doctor": "Find what is wrong, and the setting that fixes it",
+        "backup": "Save the config, the keys and the history in one file",
+        "restore": "Bring back what a backup holds",
         "lend": "Lend this box's GPU to a homeserve on another box",
         "service": "Install, remove or print the systemd service",
         "container": "Start and check the daemon in its container image",

@@ -20,10 +20,11 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def write_atomically(path: Path, content: bytes, like: Path | None = None) -> None:
+def write_atomically(path: Path, content: bytes, like: Path | None = None, *, private: bool = False) -> None:
     """Replace a file in one step, with the owner and mode of `like` or the old file. Follows symlinks.
 
     A new file takes its folder's group and permissions, so that the service and its owner can share it.
+    A `private` file is for its owner alone.
     """
     path = Path(os.path.realpath(path))
     try:
@@ -38,7 +39,7 @@ def write_atomically(path: Path, content: bytes, like: Path | None = None) -> No
             for owner in ((-1, model.st_gid), (model.st_uid, -1)):  # only root may give a file away
                 with contextlib.suppress(OSError):
                     os.fchown(descriptor, *owner)
-            os.fchmod(descriptor, mode)
+            os.fchmod(descriptor, 0o600 if private else mode)
             file.write(content)
             file.flush()
             os.fsync(descriptor)

@@ -59,7 +59,7 @@ class Reloader:
 
     async def _take_up(self) -> Reloaded:
         backend, models = self._backend, self._backend.models
-        listen, before = backend.settings.listen, {preset.name for preset in models.presets}
+        listen, before = backend.settings.listen, {preset.name for preset in models.names.presets}
         settings, postponed = take_up(backend.settings, self._loaded.reload().settings)
         held = (await backend.status()).held()
         model_set = await in_thread(lambda: preflight(settings, no_progress, models.model_set, held))
@@ -71,11 +71,11 @@ class Reloader:
             raise
         backend.reconfigure(settings)
         self._notifier.serving_status = backend.headline
-        added = [preset.name for preset in models.presets if preset.name not in before]
+        added = [preset.name for preset in models.names.presets if preset.name not in before]
         return Reloaded(
             added=added,
-            changed=[each.name for each in models.presets if each.model in new and each.name in before],
-            removed=sorted(before - {preset.name for preset in models.presets}),
+            changed=[each.name for each in models.names.presets if each.model in new and each.name in before],
+            removed=sorted(before - {preset.name for preset in models.names.presets}),
             postponed=postponed,
             notes=list(model_set.combined.notes) if new or added else [],
         )

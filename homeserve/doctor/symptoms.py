@@ -19,6 +19,7 @@ _MORE_SLOTS = "Raise `limits.slots`, so that fewer requests queue."
 _MORE_CONTEXT = "Raise `limits.context`; `homeserve estimate` says what fits."
 _MOST_NAMES = 5
 _SEE_REPLY = "The app was told why: see its log."
+_RULES = "If that is not what you meant, change the rules with `homeserve key set NAME`."
 _REJECTIONS: dict[str, tuple[str, ...]] = {
     "context_length_exceeded": (
         "the conversation was longer than the context",
@@ -34,6 +35,9 @@ _REJECTIONS: dict[str, tuple[str, ...]] = {
         "a key had as many requests open as it may",
         "Replace the key with one that has a higher `--max-concurrent`.",
     ),
+    "outside_hours": ("a person asked outside their hours", _RULES),
+    "model_not_allowed": ("a person asked for a model that is not among theirs", _RULES),
+    "against_rules": ("a person's request would have left out their rules", _RULES),
     "body_too_large": ("the request's body was too large", "Raise `limits.body_bytes`."),
     "engine_unavailable": ("the model was not loaded", "The daemon's log says why it could not load."),
     "shutting_down": ("the daemon was stopping", "Raise `supervision.drain_s` to let replies finish."),

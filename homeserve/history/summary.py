@@ -44,6 +44,11 @@ class OwnerUse(BaseModel):
     last_seen_at: float
 
 
+class DailyUse(OwnerUse):
+    day: str
+    """The local date, as in 2026-12-31."""
+
+
 class Trimming(BaseModel):
     """The requests whose oldest messages were left out so that they fitted."""
 

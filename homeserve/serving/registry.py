@@ -1,14 +1,12 @@
-"""Keeps the list of served models, replaces it on a reload, and finds a preset by name."""
+"""Keeps the list of served models and their names, and replaces it on a reload."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
 
-from homeserve.config.model_names import canonical, is_placeholder, is_valid, without_class
+from homeserve.config.model_names import canonical, is_valid
 from homeserve.config.settings import Settings
-from homeserve.kinds.embedding.model import EmbeddingModel
 from homeserve.kinds.model import Model, ModelSpec
 from homeserve.kinds.request import OpenRequest
 from homeserve.kinds.survey import naming
@@ -16,14 +14,12 @@ from homeserve.kinds.table import KINDS
 from homeserve.kinds.text.engine import WORKER_MODULE
 from homeserve.kinds.text.model import ChatModel
 from homeserve.models.catalog import find_by_file
-from homeserve.models.header import KIND_NAMES, Kind
 from homeserve.serving.coordinator import Coordinator
+from homeserve.serving.names import Names
 from homeserve.serving.presets import Preset
 from homeserve.sizing.candidates import catalog_name
 from homeserve.sizing.combined import CombinedPlan
-from homeserve.values.errors import HomeserveError, RequestError, unavailable
-
-_MOST_UNKNOWN_NAMES = 32
+from homeserve.values.errors import HomeserveError, unavailable
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +35,8 @@ class ModelSet:
 class Models:
     def __init__(self, model_set: ModelSet, worker_module: str = WORKER_MODULE) -> None:
         self.started = False
-        self.unknown_names: Counter[str] = Counter()
+        self.names = Names([], {}, Counter())
+        """Every name of the config. A route uses `Call.names`, which obeys the caller's rules."""
         self._factories = {name: kind.create for name, kind in KINDS.items()}
         self._factories["chat"] = lambda spec: ChatModel(spec, worker_module)
         self._coordinator = Coordinator(model_set.settings)
@@ -56,45 +53,6 @@ class Models:
         model = self._served[0]
         assert isinstance(model, ChatModel)
         return model
-
-    @property
-    def default_preset(self) -> Preset[ChatModel]:
-        return cast(Preset[ChatModel], self.presets[0])
-
-    def find(self, name: str) -> Preset[Model] | None:
-        """Find a preset by its name or an alias, with or without a request class as suffix (`:voice`)."""
-        return self._by_name.get(canonical(name)) or self._by_name.get(without_class(name))
-
-    def count_unknown(self, name: str) -> None:
-        """Count a request for a name that no model has, so that the doctor can tell the owner."""
-        has_room = name in self.unknown_names or len(self.unknown_names) < _MOST_UNKNOWN_NAMES
-        if has_room and is_valid(name) and not is_placeholder(name):
-            self.unknown_names[name] += 1
-
-    def resolve(self, name: str) -> Preset[ChatModel]:
-        """Find a chat model. An unknown name means the default one, since many apps insist on their own."""
-        preset = self.find(name)
-        if preset and isinstance(preset.model, ChatModel):
-            return cast(Preset[ChatModel], preset)
-        if preset:
-            raise _wrong_kind(preset, "chat", self.default.name)
-        self.count_unknown(name)
-        return self.default_preset
-
-    def resolve_embedder(self, name: str, kind: Kind) -> Preset[EmbeddingModel]:
-        """Find an embedder or reranker by name, with no fallback: other vectors would spoil an index."""
-        offered = [preset for preset in self.presets if preset.model.kind == kind]
-        unnamed = not name and kind == "reranking" and len(offered) == 1  # scores are not stored
-        preset = offered[0] if unnamed else self.find(name)
-        if preset in offered:
-            return cast(Preset[EmbeddingModel], preset)
-        names = " or ".join(other.name for other in offered)
-        if preset and offered:
-            raise _wrong_kind(preset, kind, names)
-        cure = f"Ask for {names}, or add this name to its `aliases` if it is that very model."
-        cure = cure if offered else KINDS[kind].how_to_add
-        message = f"No {kind} model here is named {name[:100]!r}. {cure}"
-        raise RequestError(message, 404, "model_not_found", param="model")
 
     def expires_in_s(self, model: Model) -> float | None:
         return self._coordinator.expires_in_s(model)
@@ -152,13 +110,11 @@ class Models:
             model.reconfigure(spec)
         self._coordinator.configure(model_set.settings, model_set.combined.room, served)
         self.model_set, self._served = model_set, served
-        self.presets = _presets(model_set.settings, served)
-        """Every name of the config, in its order. The default one is first."""
-        self._by_name = {canonical(n): self.presets[0] for n in _source_names(self.default)}
-        self._by_name |= {canonical(n): p for p in self.presets for n in (*p.settings.aliases, p.name)}
-        self.unknown_names = Counter(
-            {n: count for n, count in self.unknown_names.items() if not self.find(n)}
-        )
+        presets = _presets(model_set.settings, served)
+        by_name = {canonical(n): presets[0] for n in _source_names(self.default)}
+        by_name |= {canonical(n): p for p in presets for n in (*p.settings.aliases, p.name)}
+        unknown, self.names = self.names.unknown, Names(presets, by_name, Counter())
+        self.names.unknown.update({n: count for n, count in unknown.items() if not self.names.find(n)})
 
     def _preload(self, models: Sequence[Model]) -> None:
         for model in models:
@@ -192,9 +148,3 @@ async def _open(models: Sequence[Model]) -> None:
 
 def _runs_as(model: Model, spec: ModelSpec) -> bool:
     return model.spec.runs_as(spec) and model.sized.plan.params == spec.sized.plan.params
-
-
-def _wrong_kind(preset: Preset[Model], wanted: Kind, instead: str) -> RequestError:
-    task = KINDS[wanted].task
-    message = f"{preset.name} is {KIND_NAMES[preset.model.kind]}, so it cannot {task}. Ask for {instead}."
-    return RequestError(message, 400, "wrong_model_kind", param="model")

@@ -56,6 +56,7 @@ class OpenRequests:
         Whatever goes wrong comes out as a RequestError: a limit, a cancellation, or a failure in the block.
         """
         try:
+            caller.rules.check_hours()
             async with self._counted(request, caller):
                 yield
         except Exception as cause:

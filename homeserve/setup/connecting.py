@@ -49,13 +49,10 @@ def context_problems(name: str, context_tokens: int) -> Iterator[str]:
 def key_notes(name: str, key: str | None, keys: list[Key]) -> Iterator[str]:
     if key != KEY_TO_FILL_IN:
         return
-    command = f"`homeserve connect {name} --new-key`"
     if find_active(keys, name):
-        yield (
-            f"Replace {key} with the key named {name}. If it is lost, run `homeserve key revoke {name}` and "
-            f"then {command}."
-        )
+        yield f"Replace {key} with the key named {name}. If it is lost, run `homeserve key rotate {name}`."
     else:
+        command = f"`homeserve connect {name} --new-key`"
         yield f"Replace {key} with a key, or run {command} to make one and fill it in."
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import segno
 
-from homeserve.access import KeyStore, Rights
+from homeserve.access import Key, KeyStore, Rights, Rules
 from homeserve.access.keys import find_active
+from homeserve.access.rules import NO_RULES
 from homeserve.client import Endpoint
 from homeserve.client.reach import effective_listen, pending_restart, reach, running_daemon
 from homeserve.config.addresses import is_loopback
@@ -38,15 +39,19 @@ class Invitation:
 
 
 def invite(
-    loaded: LoadedConfig, name: str, *, base_url: str | None = None, again: bool = False
+    loaded: LoadedConfig,
+    name: str,
+    *,
+    base_url: str | None = None,
+    again: bool = False,
+    rules: Rules = NO_RULES,
 ) -> Invitation:
-    """Make a key and a link for a person. `again` revokes their old key, and keeps its weight and limits."""
+    """Make a key and a link for a person. `again` revokes their old key, and keeps its limits and rules."""
     base_url, problems = (Endpoint.remote(base_url).url, ()) if base_url else _own_address(loaded, name)
     if len(base_url.encode()) > _LONGEST_URL_BYTES:
         raise UsageError(f"--url is longer than {_LONGEST_URL_BYTES} characters, which is too long to scan.")
     store = KeyStore(loaded.state_dir)
     keys = store.read()
-    rights = RIGHTS
     if earlier := find_active(keys, name):
         if earlier.rights.admin or earlier.rights.monitor or earlier.rights.front_end:
             raise HomeserveError(
@@ -56,15 +61,22 @@ def invite(
         if not again:
             raise HomeserveError(
                 f"There is already a key named {earlier.name}, and its link cannot be shown twice. For a new "
-                f"link, which ends the old one, run `homeserve invite {earlier.name} --again`."
+                f"link, which ends the old one, run `homeserve invite {earlier.name} --again`. To change "
+                f"only the rules, run `homeserve key set {earlier.name}`."
             )
         rights = earlier.rights
         if rights.highest_class in (None, "voice"):
             rights = rights.model_copy(update={"highest_class": RIGHTS.highest_class})
-        store.revoke(name)
-    secret = store.add(name, rights)
+        secret = store.rotate(name, rights, rules)
+    else:
+        secret = store.add(name, RIGHTS, rules=rules)
     url = f"{base_url}/chat#key={secret}"
     return Invitation(name, secret, url, _qr_code(url), not keys, problems)
+
+
+def is_invitation(key: Key) -> bool:
+    """Whether a key has the rights that `invite` gives. Nothing else tells a person's key from an app's."""
+    return key.rights.truncate and key.rights.highest_class == "chat" and not key.rights.front_end
 
 
 def _own_address(loaded: LoadedConfig, name: str) -> tuple[str, tuple[str, ...]]:

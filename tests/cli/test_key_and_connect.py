@@ -105,7 +105,7 @@ def test_connect_leads_with_what_stops_the_app_working(run, monkeypatch):
     assert "http://host.docker.internal:11435/v1" in rest[2] and "--new-key" not in " ".join([first, *rest])
     monkeypatch.setenv("HOMESERVE_CONTEXT", "32k")
     _, first, *_, last = paragraphs("connect codex")
-    assert first.startswith("At the top of") and "`homeserve key revoke codex` and then" in last
+    assert first.startswith("At the top of") and "`homeserve key rotate codex`" in last
 
 
 def test_connect_gives_the_address_that_the_daemon_took_from_its_flags(tiny_dense, tmp_path):

@@ -4,11 +4,12 @@ import os
 import signal
 from contextlib import ExitStack
 
-from homeserve.access import KeyStore, Rights
+from homeserve.access import KeyStore, Rights, Rules
 from tests.daemon.conftest import scripted_daemon
 from tests.page.conftest import ON_AND_ON
 from tests.page.test_chatting import SAID
 from tests.support.browser import PHONE
+from tests.support.hours import hours_from_now
 from tests.support.page import ask, link_for, send, wait_for_reply
 from tests.support.wire import endless, phases, unread_request, wait_for_phases
 
@@ -147,3 +148,25 @@ def test_with_no_keys_through_sleep_a_crash_no_network_and_no_server(talker, ope
     ask(tab, "Anyone there?")
     tab.wait_for_text("The server cannot be reached")
     assert tab.find("Try again")
+
+
+def test_outside_the_hours_the_page_says_when_and_keeps_what_was_typed(daemon, open_tab):
+    store, closed = KeyStore(daemon.state_dir), hours_from_now(2, 3)
+    tab = open_tab(link_for(daemon, "sam"), PHONE)
+    assert ask(tab, "Before") == "Gladly."
+    store.change("sam", Rules(hours=closed))  # which the page does not know yet
+    ask(tab, "Too late")
+    tab.wait_for_text("You can chat from {} to {}.".format(*closed.split("-")))
+    assert "Your message is kept" in tab.text("main")
+    tab.click("Message", "textbox")
+    tab.type("For tomorrow")
+    tab.click("Send")
+    tab.reload()
+    tab.wait_for_text("You can chat from")
+    tab.wait_for("message.value === 'For tomorrow'")
+    assert tab.texts(".bubble") == ["Before", "Too late"]
+
+    store.change("sam", Rules(hours=None))
+    tab = open_tab(f"{tab.run('location.href').partition('#')[0]}#key={store.rotate('sam')}", PHONE)
+    tab.wait_for("document.getElementById('chats').textContent.includes('Before')")
+    assert ask(tab, "Good morning") == "Gladly." and tab.run("connection.hidden")

@@ -41,7 +41,7 @@ class _EmbeddingHandler(WorkHandler):
     async def _serve(self, send: Send) -> str:
         request = self._open_request
         async with self._body(self._route.read) as asked:  # from here on, the model's queue bounds it
-            preset = self._backend.models.resolve_embedder(asked.model, self._route.kind)
+            preset = self._call.names.resolve_embedder(asked.model, self._route.kind)
             self._backend.requests.assign(request, preset)
         model = preset.model
         was_loaded = model.presence == "loaded"

@@ -23,15 +23,17 @@ _BUSY_CODES = ("queue_full", "queue_timeout", "key_limit_reached")
 class _InfillHandler(TextHandler):
     def _preset_for(self, name: str) -> Preset[ChatModel]:
         """The named model, or else the first that can fill in the middle: editors often name none."""
-        models = self._backend.models
-        able = (model for model in models if isinstance(model, ChatModel) and model.traits.fills_in_middle)
-        return models.resolve(name if models.find(name) else next((model.name for model in able), name))
+        names = self._call.names
+        able = (
+            p.name for p in names.presets if isinstance(p.model, ChatModel) and p.model.traits.fills_in_middle
+        )
+        return names.resolve(name if names.find(name) else next(able, name))
 
     def _refusal(self, error: RequestError) -> Response:
         """When busy, send an empty completion instead of an error, which an editor would show in a pop-up."""
         if error.code not in _BUSY_CODES:
             return super()._refusal(error)
-        preset = self._backend.models.resolve(self._open_request.model)
+        preset = self._call.names.resolve(self._open_request.model)
         nothing = Ending("length", 0, 0, 0.0, Timings(), context_tokens=preset.model.listing.context_tokens)
         body = ContentFormatter(self._open_request.id, preset.name).whole((), nothing)
         return Response(
@@ -44,7 +46,7 @@ async def _infill(call: Call) -> ASGIApp:
 
 
 async def _props(call: Call) -> Json:
-    preset = call.backend.models.resolve(call.http.query_params.get("model", ""))
+    preset = call.names.resolve(call.http.query_params.get("model", ""))
     model, listing = preset.model, preset.model.listing
     sampling = asdict(resolve_sampling({}, preset.settings.sampling, listing.metadata))
     params = {name: value for name, value in sampling.items() if isinstance(value, int | float)}

@@ -22,7 +22,7 @@ async def pull(call: Call) -> Json | Response:
     asked = await read_about_model(call)
     if not asked.model:
         raise RequestError("`model` is required.", param="model")
-    if call.backend.models.find(asked.model):
+    if call.names.find(asked.model):
         return Response(_line(_SUCCESS), media_type=_LINES) if asked.stream else _SUCCESS
     if not call.caller.admin:
         raise RequestError(

@@ -1,7 +1,7 @@
 """Ollama's dialect."""
 
 from homeserve.api.handler import writing_text
-from homeserve.api.manage import check_name, listed, read_about_model
+from homeserve.api.manage import check_name, read_about_model
 from homeserve.api.ollama import models, requests
 from homeserve.api.ollama.pull import pull
 from homeserve.api.ollama.replies import error_body
@@ -9,13 +9,11 @@ from homeserve.api.routing import Call, Dialect, Json, Route
 
 
 async def _tags(call: Call) -> Json:
-    presets = listed(call.backend.models, call.caller)
-    return {"models": [tag for preset in presets for tag in models.tags(preset, call.caller)]}
+    return {"models": [tag for preset in call.names.presets for tag in models.tags(preset, call.caller)]}
 
 
 async def _ps(call: Call) -> Json:
-    served, caller = call.backend.models, call.caller
-    presets = listed(served, caller)
+    served, caller, presets = call.backend.models, call.caller, call.names.presets
     ready = (model for model in served if model.state == "ready")
     return {
         "models": [row for m in ready for row in models.loaded(m, presets, caller, served.expires_in_s(m))]
@@ -23,9 +21,9 @@ async def _ps(call: Call) -> Json:
 
 
 async def _show(call: Call) -> Json:
-    served, name = call.backend.models, (await read_about_model(call)).model
+    name = (await read_about_model(call)).model
     check_name(call, name)
-    return models.show(served.find(name) or served.default_preset)
+    return models.show(call.names.find(name) or call.names.default)
 
 
 async def _version(call: Call) -> Json:

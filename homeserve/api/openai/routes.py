@@ -1,7 +1,7 @@
 """The routes of OpenAI's API, and its model list."""
 
 from homeserve.api.handler import writing_text
-from homeserve.api.manage import listed, listed_names
+from homeserve.api.manage import listed_names
 from homeserve.api.openai import requests
 from homeserve.api.openai.replies import error_body
 from homeserve.api.routing import Call, Dialect, Json, Route
@@ -23,16 +23,16 @@ def _entry(model: Model, name: str) -> Json:
 
 
 async def _list_models(call: Call) -> Json:
-    presets = listed(call.backend.models, call.caller)
+    presets = call.names.presets
     entries = [_entry(preset.model, name) for preset in presets for name in listed_names(preset, call.caller)]
     return {"object": "list", "data": entries}
 
 
 async def _describe_model(call: Call) -> Json:
     name = call.http.path_params["id"]
-    served = call.backend.models
-    found = served.find(name)
-    return _entry(found.model, name) if found else _entry(served.default, served.default_preset.name)
+    if found := call.names.find(name):
+        return _entry(found.model, name)
+    return _entry(call.names.default.model, call.names.default.name)
 
 
 OPENAI = Dialect(

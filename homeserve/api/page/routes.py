@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from homeserve.api.dialect import encode
-from homeserve.api.manage import listed
 from homeserve.api.openai import requests
 from homeserve.api.openai.replies import error_body
 from homeserve.api.page.stream import PageHandler
@@ -76,11 +76,11 @@ def _file_routes() -> list[Route]:
 
 
 async def _session(call: Call) -> Response:
-    backend, key = call.backend, call.caller.key
-    presets = listed(backend.models, call.caller)
+    backend, key, rules, presets = call.backend, call.caller.key, call.caller.rules, call.names.presets
     session = {
         "person": key.name if key else "",
         "models": [_entry(each.name, each.model) for each in presets if isinstance(each.model, ChatModel)],
+        "outside_hours": "" if rules.is_open(datetime.now()) else rules.hours,
         "body_bytes": backend.settings.limits.body_bytes,
     }
     return Response(encode(session), headers={"Cache-Control": "no-store"}, media_type="application/json")

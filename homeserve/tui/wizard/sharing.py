@@ -11,6 +11,7 @@ from homeserve.access.keys import find_active
 from homeserve.client import Endpoint
 from homeserve.client.apps import APPS
 from homeserve.config.image import in_image
+from homeserve.setup.invitation import is_invitation
 from homeserve.setup.sharing import check_people, split_names
 from homeserve.setup.uses import USES
 from homeserve.tui.wizard.step import WizardStep
@@ -20,7 +21,7 @@ from homeserve.values.text import format_tokens, inert
 _NOTES = {
     "box": "Phones and other computers are shut out, and so are containers on this box.",
     "network": "Each person and app then needs a key, which is made for you.",
-    "people": "Each gets a link and a QR code. Space changes the names.",
+    "people": "Space adds names. Each new person gets a link and a QR code.",
     "url": "Space changes it, if others know this box by a name, or reach it through a proxy.",
 }
 _NAME_WIDTH = 26
@@ -102,18 +103,21 @@ class SharingStep(WizardStep):
                 ),
             ]
         address = inert(sharing.address(setup.settings.listen)) if sharing.knows_address else "not known yet"
-        names = ", ".join(sharing.people) or "nobody yet"
+        active = [key for key in setup.keys if key.revoked_at is None]
+        invited = [key.name for key in active if is_invitation(key) and key.name not in APPS]
+        names = inert(", ".join(split_names([*sharing.people, *invited]))) or "nobody yet"
         rows += [
             labelled("url", "    Its address…", address, _NAME_WIDTH + 4),
             Text(),
             Text("Who is invited to the chat page?", "bold"),
-            tickable("people", "[✓]", bool(sharing.people), "People…", names, _NAME_WIDTH),
+            tickable("people", "[✓]", bool(sharing.people or invited), "People…", names, _NAME_WIDTH),
             Text(),
             Text("Which apps will use it?", "bold"),
         ]
         suited = [name for use, facts in USES.items() if use in (setup.uses or ()) for name in facts.apps]
         for name in dict.fromkeys([*suited, *APPS]):
-            rows.append(tickable(name, "[✓]", name in sharing.apps, APPS[name].title, "", _NAME_WIDTH))
+            state = "has a key" if find_active(active, name) else ""
+            rows.append(tickable(name, "[✓]", name in sharing.apps, APPS[name].title, state, _NAME_WIDTH))
         self._menu.fill(rows, at)
         self.on_menu_moved()
 

@@ -10,7 +10,7 @@ from homeserve.access import KeyStore
 from homeserve.client import reach
 from homeserve.config import paths
 from homeserve.config.load import load_settings
-from homeserve.setup import connecting, starting
+from homeserve.setup import connecting, invitation, starting
 from homeserve.tuning.launcher import free_port
 from tests.support.wizard import PATIENCE_S, asynchronous, begin, running_wizard
 
@@ -104,6 +104,7 @@ async def test_a_rerun_keeps_a_hand_edited_file_and_proves_it_as_it_is(config, t
     config.write_text(before)
     store = KeyStore(load_settings(config).state_dir)
     old_key = store.add("home-assistant", connecting.rights_for("home-assistant"))
+    store.add("maya", invitation.RIGHTS)
     async with running_wizard(begin(config, None)) as owner:
         await owner.do("enter", "enter", "enter")
         assert re.search("Slots ‹ 3 › .* Context ‹ 1k › .* Pool ‹ 2k ›", owner.screen)
@@ -113,6 +114,7 @@ async def test_a_rerun_keeps_a_hand_edited_file_and_proves_it_as_it_is(config, t
         assert re.search("▌ 3 1k 2k [^▌]*yours", owner.screen)
         await prove(owner)
         await owner.do("enter")
+        assert "[✓] People… maya" in owner.screen and "Home Assistant has a key" in owner.screen
         for app in ("Home Assistant", "Open WebUI"):
             await owner.pick(app)
             await owner.do("space")

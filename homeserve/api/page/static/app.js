@@ -1,9 +1,9 @@
 // The page's entry point: it tracks the open chat, and wires each control to its action.
 
 import { Composer } from "./composer.js";
-import { ask, byId, confirmed, copy, counted, toast } from "./dom.js";
+import { announce, ask, byId, confirmed, copy, counted, toast } from "./dom.js";
 import { newChat, question, titleFor } from "./format.js";
-import { showSession, showStorage } from "./notices.js";
+import { ruleInTheWay, showSession, showStorage } from "./notices.js";
 import { Reply } from "./reply.js";
 import { fitAboveKeyboard } from "./scrolling.js";
 import { Session, keyIn } from "./session.js";
@@ -48,6 +48,11 @@ function retry() {
 /** Replace the messages from `position` on with this question, and request a reply. */
 function answer(position, asked) {
   if (replyIn(chat.id) || session.state === "locked") return false;
+  if (ruleInTheWay(session)) {
+    announce(ruleInTheWay(session));
+    session.check(); // the hours may just have begun
+    return false;
+  }
   const reply = new Reply(chat, composer.model);
   if (position === 0 && (!chat.title || chat.title === titleFor(chat.messages[0].text))) chat.title = titleFor(asked.text);
   const replaced = chat.messages.splice(position, Infinity, asked);

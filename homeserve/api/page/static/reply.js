@@ -10,6 +10,8 @@ const ENVELOPE_BYTES = 2048;
 const FAILURES = {
   offline: "The server could not be reached.",
   locked: "This link no longer works.",
+  outside_hours: "Your chat time is over for now. Your message is kept, so you can try again later.",
+  model_not_allowed: "You cannot use this model any more. Try again with another.",
   cancelled: "This reply was ended on the server.",
   queue_full: "The server is too busy right now. Try again in a moment.",
   queue_timeout: "The server stayed too busy to answer. Try again in a moment.",

@@ -20,6 +20,8 @@ export class Session extends EventTarget {
   person = inBrowser.get("person");
   models = [];
   bodyBytes = Infinity;
+  /** The person's hours, as "07:00-20:00", while it is outside them. Otherwise "". */
+  outsideHours = "";
   #invitation = "";
   #timer;
   #checks = 0;
@@ -58,7 +60,7 @@ export class Session extends EventTarget {
       this.#become(key, answer.person);
       const remembered = this.#remember(key, answer.person);
       if (this.#invitation && remembered) this.dispatchEvent(new Event("accepted"));
-      Object.assign(this, { state: "ready", models: answer.models, bodyBytes: answer.body_bytes });
+      Object.assign(this, { state: "ready", models: answer.models, bodyBytes: answer.body_bytes, outsideHours: answer.outside_hours });
       this.#invitation = "";
     } else if (failure.code === "locked" && this.#invitation) {
       this.#invitation = "";

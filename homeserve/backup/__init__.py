@@ -1,0 +1,1 @@
+"""Save what cannot be downloaded again in one file, and bring it back."""
