@@ -5,6 +5,7 @@ docs/contributing.md#drills has the command.
 """
 
 import argparse
+import math
 import os
 import socket
 import subprocess
@@ -25,10 +26,11 @@ from tests.support.daemon import DEFAULTS, running_daemon
 
 # Ollama's default penalty depends on its version, so the base model names one.
 BASE = "FROM {starter}\nPARAMETER repeat_penalty 1\nPARAMETER temperature 0\nPARAMETER num_predict 40\n"
+STOP, TIE_NATS = ".", 0.2
 CUSTOM = {
     "pip": 'SYSTEM "You are Pip, a pirate. Tell everyone your name."\nPARAMETER num_predict 12\n',
     "homework": 'SYSTEM "You are a tutor. Give short hints."\nMESSAGE user "What is 2 + 2?"\n'
-    'MESSAGE assistant "Count on your fingers."\nPARAMETER stop "."\n',
+    f'MESSAGE assistant "Count on your fingers."\nPARAMETER stop "{STOP}"\n',
 }
 ASKED = [{"role": "user", "content": "Who are you? Tell me about the sea."}]
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -67,13 +69,35 @@ def running_ollama(program: Path, home: Path) -> Iterator[httpx.Client]:
         server.wait()
 
 
-def answer(http: httpx.Client, model: str, route: str, body: dict[str, Any]) -> tuple[str, str, int]:
-    """Return a reply's text, why it ended, and the length of its prompt."""
+def ask(http: httpx.Client, model: str, route: str, body: dict[str, Any], **more: object) -> dict[str, Any]:
     options = {"num_thread": 1, **body.get("options", {})}
-    asked = {"model": model, "stream": False, **body, "options": options}
-    reply = http.post(f"/api/{route}", json=asked).raise_for_status().json()
-    text = reply["message"]["content"] if route == "chat" else reply["response"]
-    return text, reply["done_reason"], reply["prompt_eval_count"]
+    asked = {"model": model, "stream": False, "logprobs": True, "top_logprobs": 3, **body, **more}
+    reply: dict[str, Any] = (
+        http.post(f"/api/{route}", json=asked | {"options": options}).raise_for_status().json()
+    )
+    return reply
+
+
+def outcome(reply: dict[str, Any]) -> tuple[str, str]:
+    return reply.get("response") or reply["message"]["content"], reply["done_reason"]
+
+
+def part_at_a_tie(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two greedy replies first differ where two tokens are so close that rounding decides."""
+    shorter, longer = sorted((one["logprobs"], other["logprobs"]), key=len)
+    for token, chosen in zip([*(each["token"] for each in shorter), STOP], longer, strict=False):
+        if token != chosen["token"]:
+            rivals = {each["token"]: each["logprob"] for each in chosen["top_logprobs"]}
+            gap: float = chosen["logprob"] - rivals.get(token, -math.inf)
+            print(f"They part at {token!r} and {chosen['token']!r}, which are {gap:.2f} nats apart.")
+            return gap < TIE_NATS
+    return False
+
+
+def turns(prompt: str) -> list[str]:
+    """Split a prompt into turns, with the system's first: Ollama puts a request's own after the MESSAGEs."""
+    found = prompt.replace("<|im_end|>", "").split("<|im_start|>")[1:]
+    return sorted(found, key=lambda turn: not turn.startswith("system"))
 
 
 def move_over(environment: Path, home: Path) -> None:
@@ -86,18 +110,30 @@ def move_over(environment: Path, home: Path) -> None:
         pull = [sys.executable, "-m", "homeserve", "pull", "--from-ollama", "--config", str(config)]
         expect(not subprocess.run(pull, env=os.environ | variables).returncode, "one command brings them all")
         pulled = yaml.safe_load(config.read_text())
-        with running_daemon(pulled["model"], home, pulled, env=variables) as daemon:
+        # This worker samples for real, and also writes down each prompt.
+        (script := home / "worker.json").write_text("{}")
+        variables["FAKE_WORKER"] = str(script)
+        with running_daemon(pulled["model"], home, pulled, "tests.support.fake_worker", variables) as daemon:
             presets = [model["presets"] for model in daemon.status()["models"]]
-            expect(presets == [["smol:135m", "pip", "homework"]], "the three share one worker")
+            expect(presets == [["smol:135m", *sorted(CUSTOM)]], "the three share one worker")
             endings = {}
             for name in CUSTOM:
                 for case, (route, body) in CASES.items():
-                    theirs, ours = (answer(http, name, route, body) for http in (ollama, daemon.http))
-                    print(f"Ollama:    {theirs}\nhomeserve: {ours}")
-                    expect(ours == theirs, f"{name}, given {case}, answers alike")
-                    endings[name, case] = ours[1]
-            expect(endings["pip", "a chat"] == "length", "the Modelfile's num_predict ended a reply")
-            expect(endings["homework", "a chat"] == "stop", "the Modelfile's stop ended a reply")
+                    theirs, ours = (ask(http, name, route, body) for http in (ollama, daemon.http))
+                    print(f"{name}, given {case}\nOllama:    {outcome(theirs)}\nhomeserve: {outcome(ours)}")
+                    rendered = ask(ollama, name, route, body, _debug_render_only=True)["_debug_info"]
+                    prompt = script.with_suffix(".prompt").read_text()
+                    expect(turns(prompt) == turns(rendered["rendered_template"]) != [], "the prompts agree")
+                    expect(
+                        outcome(theirs) == outcome(ours) or part_at_a_tie(theirs, ours), "so do the replies"
+                    )
+                    ends = [(reply["done_reason"], reply["eval_count"]) for reply in (theirs, ours)]
+                    endings[name, case] = {(why, tokens if why == "length" else None) for why, tokens in ends}
+            expect(endings["pip", "a chat"] == {("length", 12)}, "both end at the Modelfile's num_predict")
+            expect(endings["homework", "a chat"] == {("stop", None)}, "both end at the Modelfile's stop")
+            expect(
+                endings["homework", "its own length and stop"] == {("length", 20)}, "a request beats those"
+            )
 
 
 if __name__ == "__main__":
