@@ -158,7 +158,7 @@ def test_a_hung_encoder_is_replaced(seer, threads):
     ask(seer, asking_about("Look", saved(noise(7))))
     (encoder := child(seer, "vision.encoder")).suspend()
     waiting = threads.submit(ask, seer, asking_about("Look", saved(noise(8))))
-    seer.write_config({"supervision": {"hang_s": 0.1}})
+    seer.write_config({"supervision": {"hang_s": 1}})
     seer.reload()
     seer.wait_for_log("The encoder made no progress")
     seer.write_config({"supervision": {"hang_s": 30}})

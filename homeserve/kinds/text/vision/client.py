@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from homeserve.kinds.text.vision.protocol import LoadEncoder
+from homeserve.kinds.text.vision.protocol import Encode, LoadEncoder
 from homeserve.process.executor import ExecutorSpec, SubprocessExecutor
 from homeserve.values.errors import HomeserveError
 
 _MODULE = "homeserve.kinds.text.vision.encoder"
 _SPEC = ExecutorSpec(_MODULE, "encoder", "Encoding a picture", 0, low_priority=False, weights=True)
-# The encoder's timeout, in units of `hang_s`. A large projector on a small CPU takes minutes.
+# The timeout of `Encode`, in units of `hang_s`. A large projector on a small CPU takes minutes.
 _HANG_FACTOR = 20
 
 
@@ -21,7 +21,11 @@ class PictureEncoder(SubprocessExecutor):
         self.worker.sleep()
 
     def reconfigure(self, hang_s: float) -> None:
-        self._spec = replace(_SPEC, deadline_s=_HANG_FACTOR * hang_s)
+        self._spec = replace(_SPEC, deadline_s=hang_s)
+
+    def deadline_s(self) -> float:
+        encoding = self._question and isinstance(self._question.message, Encode)
+        return super().deadline_s() * (_HANG_FACTOR if encoding else 1)
 
     def hold(self, held: bool) -> None:
         self.worker.freeze(held)
