@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from starlette.requests import ClientDisconnect, Request
 
+from homeserve.api.compression import Unpacker
 from homeserve.serving.body_budget import SMALL_BYTES, BodyRoom
 from homeserve.serving.outcomes import hung_up
 from homeserve.values.errors import RequestError
@@ -49,29 +50,36 @@ BodyT = TypeVar("BodyT", bound=Body)
 async def read_body(request: Request, limit_bytes: int, room: BodyRoom | None = None) -> bytes:
     """Read a body of at most `limit_bytes`, within `room`, which is left at its size. Raises RequestError.
 
-    A body of unknown length gets the room of a small one first, and that of the largest if it outgrows it.
+    The limit holds both before and after unpacking. A body of unknown length, as a compressed one is, gets
+    the room of a small one first, and that of the largest if it outgrows it.
     """
-    if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
-        message = f"Bodies encoded as {encoding[:20]!r} are not offered. Send plain JSON."
-        raise RequestError(message, 415, "not_offered")
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+    unpacker = None if encoding in ("", "identity") else Unpacker(encoding)
     chunked = "transfer-encoding" in request.headers
-    size_bytes = min(SMALL_BYTES, limit_bytes) if chunked else int(request.headers.get("content-length", 0))
-    _check_size(size_bytes, limit_bytes)
+    declared_bytes = 0 if chunked else int(request.headers.get("content-length", 0))
+    _check_size(declared_bytes, limit_bytes)
     if room:
-        await room.resize(size_bytes)
+        await room.resize(min(SMALL_BYTES, limit_bytes) if chunked or unpacker else declared_bytes)
     body = bytearray()  # a list of small parts would leave the heap in pieces that are never given back
+    sent_bytes = 0
     try:
         async with asyncio.timeout(UPLOAD_S):
             async for part in request.stream():
-                _check_size(len(body) + len(part), limit_bytes)
-                body += part
-                if room and len(body) > room.ticket.size_bytes:
-                    await room.resize(limit_bytes)
+                _check_size(sent_bytes := sent_bytes + len(part), limit_bytes)
+                for piece in unpacker.feed(part) if unpacker else [part]:
+                    _check_size(len(body) + len(piece), limit_bytes)
+                    body += piece
+                    if room and len(body) > room.ticket.size_bytes:
+                        await room.resize(limit_bytes)
+                    if unpacker:
+                        await asyncio.sleep(0)  # other replies stream on between the pieces
     except ClientDisconnect:
         raise hung_up() from None
     except TimeoutError:
         message = f"The body had not arrived after {UPLOAD_S:g} s. Check Content-Length and the network."
         raise RequestError(message, 408, "body_timeout") from None
+    if unpacker:
+        unpacker.finish()
     if room:
         await room.resize(len(body))
     return bytes(body)

@@ -16,7 +16,7 @@ from tests.support.projectors import noise, saved
 RED, WHITE = (255, 0, 0), (255, 255, 255)
 
 
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP"])
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP"])
 def test_each_format_is_known_by_its_bytes_and_half_of_one_is_refused(form):
     picture = read_picture(saved(Image.new("RGB", (40, 30), RED), form))
     assert picture.size == (40, 30) and picture.getpixel((9, 9)) == pytest.approx(RED, abs=4)
@@ -26,7 +26,7 @@ def test_each_format_is_known_by_its_bytes_and_half_of_one_is_refused(form):
             reading(file[: len(file) // 2])
 
 
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "AVIF"])
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF"])
 @pytest.mark.parametrize("orientation", [1, 3, 5, 8])
 def test_a_picture_is_measured_as_it_will_be_read(form, orientation, monkeypatch):
     monkeypatch.setattr("homeserve.kinds.text.vision.reader._KEPT_PIXELS", 1000)
@@ -56,6 +56,16 @@ def test_measuring_unpacks_no_pixels_of_a_file_that_may_hold_very_many(form, mon
 )
 def test_any_kind_of_pixel_is_seen_as_a_person_would(picture, form, seen):
     assert read_picture(saved(picture, form)).getpixel((4, 4)) == pytest.approx(seen, abs=4)
+
+
+@pytest.mark.parametrize("inks", [["black"], ["white"], ["yellow"], ["gray"], ["black", "white"]])
+def test_ink_of_any_brightness_stands_out_from_a_transparent_ground(inks):
+    picture = Image.new("RGBA", (30, 10))
+    for place, ink in enumerate(inks):
+        picture.paste(ink, (10 * place, 0, 10 * place + 10, 10))
+    seen = read_picture(saved(picture)).convert("L")
+    ground = seen.getpixel((25, 5))
+    assert all(abs(seen.getpixel((10 * place + 5, 5)) - ground) > 100 for place in range(len(inks)))
 
 
 def test_a_phones_photo_is_made_smaller_and_upright():

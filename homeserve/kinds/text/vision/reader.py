@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from homeserve.kinds.text.vision.protocol import ReadPicture
 from homeserve.process.channel import answer_questions
@@ -14,11 +15,15 @@ from homeserve.values.errors import RequestError
 from homeserve.values.pictures import Pixels
 
 # Only these, since some of Pillow's other decoders start programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP")
 _MOST_PIXELS = 65_000_000
 _KEPT_PIXELS = 2048 * 1536
 _MOST_ASPECT = 50
 _QUARTER_TURNS = (5, 6, 7, 8)  # the orientations in EXIF that exchange width and height
+_NEAR_LEVELS = 56  # ink this near to the background's brightness, of 256 levels, cannot be read
+_MOST_HIDDEN_SHARE = 0.02
+
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def measure_picture(file: bytes) -> tuple[int, int]:
@@ -35,7 +40,7 @@ def measure_picture(file: bytes) -> tuple[int, int]:
 
 
 def read_picture(file: bytes) -> Image.Image:
-    """Decode the first frame, upright and with transparency on white. Raises RequestError."""
+    """Decode the first frame, upright and on a background that shows it. Raises RequestError."""
     with _opened(file) as opened:
         size, orientation = _kept_size(opened), _orientation(opened)
         opened.draft(None, size)
@@ -43,7 +48,7 @@ def read_picture(file: bytes) -> Image.Image:
         picture.getexif()[ExifTags.Base.Orientation] = orientation
         picture = ImageOps.exif_transpose(picture)
     if picture.mode == "RGBA":
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, _background(picture)), picture)
     return picture.convert("RGB")
 
 
@@ -63,8 +68,8 @@ def _opened(file: bytes) -> Iterator[Image.Image]:
         raise
     except UnidentifiedImageError:
         raise _refusal(
-            "A picture is damaged, or is not a JPEG, PNG, WebP, GIF, AVIF or BMP. Save it as one of those; "
-            "an iPhone's HEIC photos need that too."
+            "A picture is damaged, or is not a JPEG, PNG, WebP, GIF, AVIF, HEIC or BMP. "
+            "Save it as one of those."
         ) from None
     except Exception:  # Pillow's decoders raise all kinds
         raise _refusal("A picture is damaged or cut short. Save it again, or send another.") from None
@@ -85,6 +90,15 @@ def _in_colour(picture: Image.Image) -> Image.Image:
         picture = picture.point(lambda value: value / 256)
     mode = "RGBA" if picture.has_transparency_data else "RGB"
     return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _background(picture: Image.Image) -> str:
+    """The colour to put behind a transparent picture: one in which neither light nor dark ink is lost."""
+    levels = picture.convert("L").histogram(mask=picture.getchannel("A"))
+    most_hidden = _MOST_HIDDEN_SHARE * sum(levels)
+    if sum(levels[-_NEAR_LEVELS:]) <= most_hidden:
+        return "white"
+    return "black" if sum(levels[:_NEAR_LEVELS]) <= most_hidden else "gray"
 
 
 def _refusal(message: str) -> RequestError:
