@@ -10,6 +10,7 @@ from typing import Protocol
 from homeserve.access import keys
 from homeserve.api.metrics import Metrics
 from homeserve.api.parser import BodyParser
+from homeserve.api.responses.store import ItemStore
 from homeserve.config.addresses import http_url
 from homeserve.config.settings import Settings
 from homeserve.hardware.host import own_ram_bytes
@@ -47,6 +48,7 @@ class Backend:
         self.models = models
         self.requests = requests
         self.parser = BodyParser()
+        self.stored_items = ItemStore()
         self.port = settings.listen.port  # the daemon puts the real one in place of a 0
         self.version = version("homeserve")
         self.metrics = Metrics([preset.name for preset in models.names.presets])

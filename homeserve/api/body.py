@@ -4,13 +4,16 @@ import asyncio
 import json
 import math
 import re
+from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate
-from typing import Any, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from starlette.requests import ClientDisconnect, Request
 
 from homeserve.api.compression import Unpacker
+from homeserve.api.ignored import Keys, path_to, unread_keys
 from homeserve.serving.body_budget import SMALL_BYTES, BodyRoom
 from homeserve.serving.outcomes import hung_up
 from homeserve.values.errors import RequestError
@@ -28,12 +31,14 @@ _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class Body(BaseModel):
-    """The base of every request body. Unknown fields are ignored, null means the default, and 8.0 is 8.
+    """The base of every request body. Null means the default, 8.0 is 8, and `unread` names unknown fields.
 
     A name may be in any case, since Go's servers take that and their clients have come to rely on it.
     """
 
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True, extra="allow")
+    also_read: ClassVar[Keys] = {}
+    """The keys that are read although no field declares them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -41,7 +46,32 @@ class Body(BaseModel):
         if not isinstance(fields, dict):
             raise ValueError("should be a JSON object")
         given = {name: value for name, value in fields.items() if value is not None}
-        return {name.lower(): value for name, value in given.items()} | given
+        for name in [name for name in given if not name.islower()]:
+            if (lower := name.lower()) not in given and (lower in _spellings(cls) or lower in cls.also_read):
+                given[lower] = given.pop(name)
+        return given
+
+    def unread(self, path: str = "") -> Iterator[str]:
+        """Name the keys that nothing reads, in this body and in those inside it."""
+        if extra := self.model_extra:
+            # A field that came under two of its names loses nothing if both say the same.
+            fields = _spellings(type(self))
+            rest = {n: v for n, v in extra.items() if n not in fields or v != getattr(self, fields[n])}
+            yield from unread_keys(rest, path, self.also_read)
+        for name, value in vars(self).items():
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, Body):
+                    yield from item.unread(path_to(name, path))
+
+
+@cache
+def _spellings(model: type[Body]) -> dict[str, str]:
+    """Each name that a client may send, with the field that it fills."""
+    return {
+        str(spelling): name
+        for name, field in model.model_fields.items()
+        for spelling in getattr(field.validation_alias, "choices", [field.validation_alias or name])
+    }
 
 
 BodyT = TypeVar("BodyT", bound=Body)

@@ -21,6 +21,7 @@ class _CountHandler(WorkHandler):
     async def _serve(self, send: Send) -> str:
         request = self._open_request
         async with self._body(self._read) as asked:
+            self._ignored = asked.ignored
             preset = self._call.names.resolve(asked.model)
             self._backend.requests.assign(request, preset)
             model, chat = preset.model, asked.request and self._prompted(preset, asked, asked.request)

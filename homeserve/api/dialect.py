@@ -37,7 +37,7 @@ class ApiRequest:
     truncate: bool | None = None
     """Whether a chat that is too long may lose its oldest turns. None leaves that to the key."""
     ignored: tuple[str, ...] = ()
-    """The fields that were ignored as harmless, to be listed in a response header."""
+    """The parts of the body that take no effect, to be listed in a response header."""
     line_deadline_s: float = 0.0
     """After decoding for this long, end the reply at the next line break. 0 sets no deadline."""
     unload: bool = False

@@ -16,6 +16,7 @@ from homeserve.api.classify import classify, guess_class
 from homeserve.api.dialect import ApiRequest, Ending, gather
 from homeserve.api.fields.sampling import resolve_sampling
 from homeserve.api.guard import admin_required
+from homeserve.api.ignored import for_header
 from homeserve.api.manage import check_name
 from homeserve.api.reader import ReplyReader
 from homeserve.api.routing import Call, Handler
@@ -34,7 +35,6 @@ KEEP_ALIVE_S = 5.0
 SPECULATION_HEADER = "x-homeserve-speculation"
 
 Parsed = TypeVar("Parsed")
-_MOST_IGNORED = 16
 
 
 class WorkHandler(ABC):
@@ -117,7 +117,11 @@ class WorkHandler(ABC):
             self._ignored = ("keep_alive", *self._ignored)
 
     def _headers(self) -> dict[str, str]:
-        return {"x-request-id": self._open_request.id, "x-homeserve-class": self._open_request.request_class}
+        headers = {
+            "x-request-id": self._open_request.id,
+            "x-homeserve-class": self._open_request.request_class,
+        }
+        return headers | ({"x-homeserve-ignored": ", ".join(self._ignored)} if self._ignored else {})
 
 
 class TextHandler(WorkHandler):
@@ -126,21 +130,18 @@ class TextHandler(WorkHandler):
         self._read = read
 
     def _headers(self) -> dict[str, str]:
-        remarks = {
-            "x-homeserve-dropped-messages": str(self._open_request.dropped_messages or ""),
-            "x-homeserve-ignored": ", ".join(self._ignored[:_MOST_IGNORED]),
-        }
-        return super()._headers() | {name: value for name, value in remarks.items() if value}
+        dropped = self._open_request.dropped_messages
+        return super()._headers() | ({"x-homeserve-dropped-messages": str(dropped)} if dropped else {})
 
     async def _serve(self, send: Send) -> str:
         open_request = self._open_request
         async with self._body(self._read) as asked:
             check_name(self._call, asked.model)
+            self._ignored = asked.ignored
             if asked.request is None:
                 return await self._load_or_unload(asked, send)
             preset = self._preset_for(asked.model)
             self._backend.requests.assign(open_request, preset)
-            self._ignored = asked.ignored
             writer = self._writer = self._writer_for(asked, preset, send)
             with self._watching_client():
                 reader = await self._submit(preset, asked, asked.request)
@@ -161,7 +162,6 @@ class TextHandler(WorkHandler):
         open_request, models = self._open_request, self._backend.models
         preset = self._call.names.find(asked.model) or self._call.names.default
         open_request.model, model = preset.name, preset.model
-        self._ignored = asked.ignored
         if asked.unload and not self._call.caller.admin:
             raise admin_required("Unloading a model for everyone")
         if not asked.unload:
@@ -203,6 +203,7 @@ class TextHandler(WorkHandler):
         order = TextOrder(request, sampling, max_tokens, found.one_off, self._body_bytes, drafts)
         prepared = await model.submit(open_request, order)
         open_request.dropped_messages = preset.dropped_of_sent(prepared.dropped_messages)
+        self._ignored = for_header((*prepared.ignored, *self._ignored))
         return ReplyReader(open_request, prepared, asked, model)
 
     async def _relay(self, reader: ReplyReader, writer: Writer, model: ChatModel) -> None:

@@ -15,7 +15,7 @@ class StreamWriter:
 
     def __init__(self, formatter: Formatter, send: Send) -> None:
         self.opened = False
-        self._formatter = formatter
+        self.formatter = formatter
         self._send = send
         self._silent = False
         """Nothing has been written, and nothing is being written, since the last `keep_alive`."""
@@ -23,27 +23,25 @@ class StreamWriter:
 
     async def open(self, headers: Mapping[str, str], prompt_tokens: int) -> None:
         unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # The second is for nginx.
-        await _start(self._send, {**headers, **unbuffered, "content-type": self._formatter.content_type})
+        await _start(self._send, {**headers, **unbuffered, "content-type": self.formatter.content_type})
         self.opened = self._silent = True
-        if opening := self._formatter.begin(prompt_tokens):
+        if opening := self.formatter.begin(prompt_tokens):
             await self._write(opening)
 
     async def deliver(self, events: list[Event]) -> None:
-        await self._write("".join(map(self._formatter.event, events)))
+        await self._write("".join(map(self.formatter.event, events)))
 
     async def keep_alive(self) -> None:
         if self._silent:
-            await self._write(self._formatter.keep_alive())
+            await self._write(self.formatter.keep_alive())
         self._silent = self.opened and not self._writing
 
     async def end(self, events: list[Event], ending: Ending) -> None:
-        await self._write(
-            "".join(map(self._formatter.event, events)) + self._formatter.end(ending), more=False
-        )
+        await self._write("".join(map(self.formatter.event, events)) + self.formatter.end(ending), more=False)
 
     async def fail(self, error: RequestError) -> None:
         """End the stream with an error event, since a client would take a bare cut for success."""
-        await self._write(self._formatter.failure(error), more=False)
+        await self._write(self.formatter.failure(error), more=False)
 
     async def _write(self, text: str, more: bool = True) -> None:
         self._silent, self._writing = False, True
@@ -55,7 +53,7 @@ class WholeWriter:
     """Sends a reply as one body at its end, so that a failure can still set the HTTP status."""
 
     def __init__(self, formatter: Formatter, send: Send) -> None:
-        self._formatter = formatter
+        self.formatter = formatter
         self._send = send
         self._headers: Mapping[str, str] = {}
         self._events: list[Event] = []
@@ -70,7 +68,7 @@ class WholeWriter:
         pass
 
     async def end(self, events: list[Event], ending: Ending) -> None:
-        await send_json(self._send, self._headers, self._formatter.whole(self._events + events, ending))
+        await send_json(self._send, self._headers, self.formatter.whole(self._events + events, ending))
 
 
 Writer = StreamWriter | WholeWriter

@@ -1,7 +1,7 @@
 """Turn a chat request into its prompt, grammar and reply format, with one chat template."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -78,7 +78,8 @@ class ChatPrompter:
         )
         dropped = len(messages) - len(rendering.messages)
         budget = self._thought_budget(request, reply)
-        return Prepared(prompt, grammar, reply, dropped, truncated=dropped > 0, thought_budget=budget)
+        ignored = tuple(self._ignored(request, options, messages, rendering))
+        return Prepared(prompt, grammar, reply, dropped, dropped > 0, budget, ignored)
 
     def count(self, request: ChatRequest) -> int:
         return len(self._render(*self._options(request), replace(self._limit, tokens=sys.maxsize)).tokens)
@@ -106,16 +107,34 @@ class ChatPrompter:
 
     def _options(self, request: ChatRequest) -> tuple[_Options, Conversation]:
         tools = _offered_tools(request)
-        messages = self._template.normalized(request.messages)
+        messages = self._template.normalized(with_pictures_as_text(request.messages))
         begun = _take_partial_reply(request, messages)
         thinking = False if request.thinking is None and request.structured else request.thinking
         variables = request.template_variables | thinking_switches(thinking)
         if (effort := request.reasoning_effort or variables.get("reasoning_effort")) in EFFORTS:
             variables.pop("reasoning_effort", None)
             variables |= self._template.effort_variables(effort)
-        return self._encoder.escape(_Options(tools, variables, thinking, begun)), with_pictures_as_text(
-            messages
-        )
+        return self._encoder.escape(_Options(tools, variables, thinking, begun)), messages
+
+    def _ignored(
+        self, request: ChatRequest, options: _Options, messages: Conversation, rendering: _Rendering
+    ) -> Iterator[str]:
+        """Name what the request holds and the prompt does not, since the model or its template lacks it."""
+        template = self._template
+        unused = {
+            "pictures": any(isinstance(image, bytes) for m in request.messages for image in m.images),
+            "earlier reasoning": not _shows_thoughts(rendering),
+            "tool_name": {m.name for m in request.messages} - {"", *(m.name for m in messages)},
+            "thinking": request.thinking and not template.thought,
+            "reasoning effort": request.reasoning_effort and "reasoning_effort" not in template.source,
+            "tools.parameters": rendering.options.tools != options.tools,
+            "schema": request.forces_call and request.schema is not None,
+        }
+        yield from (name for name, applies in unused.items() if applies)
+        for name, value in request.template_variables.items():
+            steers_thinking = name == "thinking" or (value is not None and value == request.thinking_tokens)
+            if name not in template.variables and not steers_thinking:
+                yield f"chat_template_kwargs.{name}"
 
     def _render_to_fit(self, request: ChatRequest, options: _Options, messages: Conversation) -> _Rendering:
         if request.truncate:
@@ -270,6 +289,15 @@ def _offered_tools(request: ChatRequest) -> tuple[Tool, ...]:
     if choice == "required" and not request.tools:
         raise RequestError("`tool_choice` requires a call, but `tools` is empty.", param="tool_choice")
     return () if choice == "none" else request.tools
+
+
+def _shows_thoughts(rendering: _Rendering) -> bool:
+    """Whether the prompt has every message's reasoning. Many templates keep only the last turn's."""
+    position = 0
+    for message in rendering.messages:
+        if (position := rendering.text.find(message.reasoning.strip(), position)) < 0:
+            return False
+    return True
 
 
 def _take_partial_reply(request: ChatRequest, messages: Conversation) -> Message | None:

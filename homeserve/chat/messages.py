@@ -38,7 +38,8 @@ def without_markup(answer: Message, tags: ThoughtTags, prompt_opens_thought: boo
             text = text.rstrip().removesuffix(end)
     if text == answer.content:
         return answer
-    return replace(answer, reasoning=answer.reasoning or thought.strip(), content=text)
+    thought = "" if thought.strip() in answer.reasoning else thought.strip()
+    return replace(answer, reasoning=paragraphs(answer.reasoning, thought), content=text)
 
 
 def _without_start(text: str, marker: str) -> str:

@@ -4,8 +4,9 @@ A picture that the model can see becomes a marker that lists its tokens. Any oth
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from homeserve.chat.requests import ChatRequest, Message
 from homeserve.values.errors import RequestError
@@ -15,6 +16,30 @@ PLACEHOLDER = "[A picture, which you cannot see]"
 # Delimits a marker. It is a lone surrogate, and those are removed from clients' text, so none can be forged.
 _EDGE = "\udb7e"
 MARK = re.compile(f"{_EDGE}([0-9 +]+){_EDGE}")
+
+Piece = str | bytes
+"""A stretch of a message's text, or a picture's file."""
+
+
+def with_pieces(message: Message, pieces: Iterable[Piece]) -> Message:
+    """Give a message this content, in this order. Two texts in a row get a line break between them."""
+    texts, images, offsets, chars, after_text = [], [], [], 0, False
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            images.append(piece)
+            offsets.append(chars)
+        else:
+            texts.append("\n" * after_text + piece)
+            chars += len(texts[-1])
+        after_text = isinstance(piece, str)
+    places = tuple(offsets) if any(offsets) else ()
+    return replace(message, content="".join(texts), images=tuple(images), image_offsets=places)
+
+
+def pieces_of(message: Message) -> list[Piece]:
+    """A message's texts and pictures in order. Its pictures must still be files."""
+    pairs = zip_longest(_texts_around_pictures(message), message.images)
+    return [piece for pair in pairs for piece in pair if piece]
 
 
 def spelled(layout: Layout, first_row: int) -> str:
@@ -49,7 +74,7 @@ def answered_message(messages: Sequence[Message]) -> Message | None:
     return last if last and last.role == "user" else None
 
 
-def with_pictures_as_text(messages: list[Message]) -> list[Message]:
+def with_pictures_as_text(messages: Sequence[Message]) -> list[Message]:
     return [_as_text(message) if message.images else message for message in messages]
 
 
@@ -62,6 +87,21 @@ def refuse_if_asked_about_a_picture(request: ChatRequest) -> None:
         )
 
 
+def _texts_around_pictures(message: Message) -> list[str]:
+    """The text before each of a message's pictures, and then that after the last."""
+    offsets = message.image_offsets or (0,) * len(message.images)
+    return [message.content[start:end] for start, end in zip((0, *offsets), (*offsets, None), strict=True)]
+
+
 def _as_text(message: Message) -> Message:
-    marks = (f"{_EDGE}{i}{_EDGE}" if isinstance(i, str) else f"{PLACEHOLDER}\n\n" for i in message.images)
-    return replace(message, images=(), content=("".join(marks) + message.content).removesuffix("\n\n"))
+    *before, last = _texts_around_pictures(message)
+    shown = (
+        f"{text}{_EDGE}{image}{_EDGE}" if isinstance(image, str) else _note_after(text)
+        for text, image in zip(before, message.images, strict=True)
+    )
+    content = "".join(shown) + last if last else "".join(shown).removesuffix("\n\n")
+    return replace(message, content=content, images=(), image_offsets=())
+
+
+def _note_after(text: str) -> str:
+    return f"{text}\n\n{PLACEHOLDER}\n\n" if text else f"{PLACEHOLDER}\n\n"

@@ -65,7 +65,9 @@ class Prompter:
         room_tokens = self._limit.tokens - reply_room_tokens(self._limit.tokens, request.reply_tokens)
         tokens, cut = self._infill.cut_to_fit(request, room_tokens)
         reply = ReplyFormat(checked_stops(request.stop), least_indent=request.least_indent)
-        return Prepared(self._raw_prompt(tokens), reply_format=reply, truncated=cut)
+        nameless = self._vocabulary.file_token is None and any(file.name for file in request.files)
+        ignored = ("input_extra.filename",) if nameless else ()
+        return Prepared(self._raw_prompt(tokens), reply_format=reply, truncated=cut, ignored=ignored)
 
     def _prepare_raw(self, request: RawRequest) -> Prepared:
         if not isinstance(request.prompt, str):

@@ -77,7 +77,7 @@ def _with_calls_whole(messages: Conversation, can: Abilities) -> Iterator[Messag
         elif message.role == "tool":
             if not message.tool_call_id:
                 yield message
-        elif message.role == "user" or message.content.strip() or message.images:
+        elif message.role == "user" or message.content.strip():
             yield message
 
 
@@ -118,7 +118,8 @@ def _with_usable_role(message: Message, can: Abilities, *, is_first: bool) -> Me
     if message.role == "system" and not (can.first_system if is_first else can.later_system):
         return replace(message, role="user")
     if message.role == "tool" and not message.tool_call_id:
-        return replace(message, role="user", content=f"Result of an earlier tool call: {message.content}")
+        call = f"call to {message.name}" if message.name else "tool call"
+        return replace(message, role="user", content=f"Result of an earlier {call}: {message.content}")
     if message.role == "tool" and not can.shows_results:
         return replace(message, role="user", content=f"<tool_response>\n{message.content}\n</tool_response>")
     return message
@@ -132,7 +133,6 @@ def _joined(turn: Conversation) -> Message:
         content=paragraphs(*(message.content for message in turn)),
         reasoning=paragraphs(*(message.reasoning for message in turn)),
         tool_calls=turn[-1].tool_calls,
-        images=tuple(image for message in turn for image in message.images),
     )
 
 

@@ -218,6 +218,8 @@ class Prepared:
     truncated: bool = False
     """Part of the request was left out: messages, or an editor's text."""
     thought_budget: ThoughtBudget | None = None
+    ignored: tuple[str, ...] = ()
+    """The parts of the request that this model or its template has no use for."""
 
     def parser(self) -> ReplyParser:
         return ReplyParser(self.reply_format)

@@ -23,6 +23,8 @@ class Message:
     """On a tool result, the tool's name if the client gave it."""
     images: tuple[bytes | str, ...] = ()
     """Picture files as sent. Before tokenizing, `pictures.spelled` replaces those that the model can see."""
+    image_offsets: tuple[int, ...] = ()
+    """Where in `content` each picture stands. Empty if they all come before it."""
 
 
 @dataclass(frozen=True, slots=True)

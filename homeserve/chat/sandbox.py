@@ -13,6 +13,9 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from homeserve.chat.requests import Message, Tool
 
+RESERVED_VARIABLES = frozenset(("messages", "tools", "add_generation_prompt", "bos_token", "eos_token"))
+"""The template variables that a request cannot set."""
+
 
 class TemplateRefusal(Exception):
     """The template called `raise_exception` to reject the conversation."""
@@ -68,7 +71,7 @@ class Renderer:
         generation_prompt: bool = True,
     ) -> str:
         given: dict[str, Any] = {"date_string": f"{datetime.now():%d %b %Y}"}
-        given |= {name: value for name, value in (variables or {}).items() if name != "tools"}
+        given |= {name: value for name, value in (variables or {}).items() if name not in RESERVED_VARIABLES}
         given |= {"messages": [self._message_json(message) for message in messages], **self.token_names}
         if tools:
             given["tools"] = [{"type": "function", "function": function_json(tool)} for tool in tools]

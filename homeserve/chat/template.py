@@ -10,6 +10,7 @@ from homeserve.chat.messages import Conversation, with_results_paired, without_m
 from homeserve.chat.probing import TemplateProbe
 from homeserve.chat.repairs import repaired
 from homeserve.chat.requests import EFFORTS, Message, Tool
+from homeserve.chat.sandbox import RESERVED_VARIABLES
 from homeserve.chat.thinking import ANALYSIS_CHANNEL, THINK, thought_tags
 
 CHATML = (
@@ -28,6 +29,8 @@ class ChatTemplate:
         """`token_names` has `bos_token` and `eos_token`. Raises if a plain chat does not render."""
         probe = TemplateProbe(source, token_names)
         self.source = source
+        self.variables = frozenset(re.findall(r"\w+", source)) - RESERVED_VARIABLES
+        """The words in the template, among which are all the variables that a request can set."""
         self.abilities = probe.abilities()
         self.syntax = self.abilities.syntax
         self.thought = (

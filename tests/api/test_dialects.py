@@ -30,10 +30,11 @@ def chat(**fields):
     return order(openai.chat, **{"messages": HELLO, **fields})
 
 
-def test_nulls_and_unknown_fields_mean_the_defaults():
+def test_nulls_mean_the_defaults_and_unknown_fields_are_named():
     nulls = dict.fromkeys([*openai.ChatFields.model_fields, "max_completion_tokens"]) | {"messages": HELLO}
     lenient = chat(**nulls, user="01J", service_tier="flex", metadata={"a": 1})
-    assert replace(lenient, formatter=None) == replace(chat(), formatter=None)
+    named = ("user", "service_tier", "metadata")
+    assert replace(lenient, formatter=None) == replace(chat(), formatter=None, ignored=named)
     assert Sampling(**chat().sampling) == Sampling()
 
 
@@ -89,9 +90,10 @@ def test_what_only_shades_a_reply_is_named_as_ignored():
     asked = chat(mirostat=2, dry_multiplier=0, tools=tools, thinking={"type": "enabled", "budget_tokens": 99})
     assert asked.ignored == ("mirostat", "tools.websearch")
     for read in (openai.completion, ollama.generate):
-        assert order(read, prompt="a", raw=True, reasoning={"max_tokens": 9}).ignored == ("thinking budget",)
+        asked = order(read, prompt="a", raw=True, system="b", reasoning={"max_tokens": 9})
+        assert set(asked.ignored) - {"raw"} == {"thinking budget", "reasoning", "system"}
     asked = order(ollama.generate, prompt="a", tools=tools, options={"num_keep": 24})
-    assert (asked.ignored, asked.request.tools) == (("num_keep", "tools"), ())
+    assert (asked.ignored, asked.request.tools) == (("num_keep", "tools.websearch", "tools"), ())
 
 
 def test_a_keep_alive_is_an_event_for_the_clients_that_do_not_count_comments():
@@ -184,6 +186,7 @@ def test_thinking_switches(fields, thinking, effort):
     [
         {"thinking": {"type": "enabled", "budget_tokens": 512}},
         {"thinking": {"token_budget": 512}},
+        {"thinking": 512},
         {"reasoning": {"max_tokens": 512}},
         {"reasoning_budget_tokens": 512},
         {"thinking_token_budget": 512, "reasoning": {"max_tokens": 600}},
@@ -197,6 +200,12 @@ def test_a_budget_for_thinking_is_read_in_each_spelling_and_turns_thinking_on(fi
     request = chat(**fields).request
     assert (request.thinking, request.thinking_tokens) == (True, 512)
     assert chat(**fields, think=False).request.thinking is False
+
+
+def test_ollamas_think_may_be_a_budget():
+    request = order(ollama.chat, messages=HELLO, think=512).request
+    assert (request.thinking, request.thinking_tokens) == (True, 512)
+    assert order(ollama.chat, messages=HELLO, think=1).request.thinking_tokens is None
 
 
 def test_a_budget_that_is_no_number_is_refused_by_name():

@@ -92,7 +92,7 @@ def test_what_cannot_be_read_is_refused_once_and_is_a_note_from_then_on(part, ca
         ({"text": "a", "page": 2}, '{"text": "a", "page": 2}'),
         (21.5, "21.5"),
         ([{"type": "text", "text": "a"}, "b"], "a\nb"),
-        ([{"type": "file", "file_data": "data:text/plain;base64,aGk="}], "hi"),
+        ([{"type": "file", "file_data": "data:text/plain;base64,aGk="}], "<document>\nhi\n</document>"),
     ],
 )
 def test_a_tool_may_answer_with_any_json(content, text):
@@ -142,3 +142,80 @@ def test_the_responses_apis_items():
         THANKS,
     ]
     assert responses.response({"instructions": "Be brief.", "input": items}).request.messages == AGENT_TURN
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def test_pictures_keep_their_places_in_every_dialect():
+    picture = {"type": "image_url", "image_url": {"url": URL}}
+    expected = (Message("user", "Door:Garden:", images=(PICTURE + b"!",) * 2, image_offsets=(5, 12)),)
+    assert read({"role": "user", "content": [text("Door:"), picture, text("Garden:"), picture]}) == expected
+    assert read({"role": "user", "content": "Door:[img]Garden:[img]", "images": [DIGITS] * 2}) == expected
+
+
+def test_a_speaker_keeps_their_name():
+    assert read({"role": "user", "name": "Ana", "content": "Hi"}) == (Message("user", "Ana: Hi"),)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("application/octet-stream", "Küche".encode()),
+        ("text/plain", "Küche".encode("utf-16")),
+        ("text/csv", "Küche".encode("cp1252")),
+    ],
+)
+def test_a_text_file_arrives_whole_under_its_name(kind, data):
+    file = {"filename": "a.txt", "file_data": f"data:{kind};base64,{base64.b64encode(data).decode()}"}
+    (message,) = read({"role": "user", "content": [{"type": "file", "file": file}]})
+    assert message.content == '<document filename="a.txt">\nKüche\n</document>'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        [{"type": "image", "data": DIGITS, "mimeType": "image/png"}, {"id": 7}],
+        {"content": [{"type": "image", "data": DIGITS, "mimeType": "image/png"}], "id": 7},
+        {"id": 7, "snapshot": URL},
+    ],
+)
+def test_a_picture_inside_a_tools_json_is_a_picture(content):
+    (message,) = read({"role": "tool", "content": content})
+    assert (
+        message.images == (PICTURE + b"!",) and DIGITS not in message.content and '"id": 7' in message.content
+    )
+
+
+def test_messages_add_load_and_remove_tools():
+    def offered(*parts):
+        tools = [{"name": "a"}, *({"name": name, "defer_loading": True} for name in "bc")]
+        body = {"tools": tools, "messages": [{"role": "user", "content": list(parts)}]}
+        return "".join(tool.name for tool in anthropic.message(body).request.tools)
+
+    found = {"type": "tool_result", "content": [{"type": "tool_reference", "tool_name": "c"}]}
+    new = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {"name": "d"}}}
+    add, remove = (
+        {"type": kind, "tool": {"type": "tool_reference", "name": "a"}}
+        for kind in ("tool_addition", "tool_removal")
+    )
+    assert [offered(), offered(found, new), offered(remove), offered(remove, found, add)] == [
+        "a",
+        "acd",
+        "",
+        "ca",
+    ]
+
+
+def test_a_configuration_update_replaces_tools_and_settings():
+    tools = {"replace": [{"reference": {"type": "function", "name": "b"}}, {"type": "function", "name": "c"}]}
+    update = {"type": "configuration_update", "tools": tools, "reasoning": {"effort": "high"}}
+    body = {
+        "input": [THANKS, update],
+        "tools": [{"name": "a"}, {"name": "b"}],
+        "reasoning": {"effort": "low"},
+    }
+    request = responses.response(body).request
+    assert ([tool.name for tool in request.tools], request.reasoning_effort) == (["b", "c"], "high")
+    assert request.messages == (Message("user", "Thanks"),)

@@ -14,7 +14,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from homeserve.api.compression import zstd
 from tests.support.daemon import running_daemon
+from tests.support.wire import chunks_of
 
 INPUTS = Path(__file__).parents[1] / "inputs"
 CASES = {path.stem: json.loads(path.read_text()) for path in sorted(INPUTS.glob("*.json"))}
@@ -30,6 +32,10 @@ class Result:
     def body(self):
         assert self.response.status_code == 200, self.response.text
         return self.response.json()
+
+    @property
+    def ignored(self):
+        return self.response.headers.get("x-homeserve-ignored", "")
 
     @property
     def message(self):
@@ -112,7 +118,8 @@ def harmony_markup_in_history(result):
 
 
 def image_earlier_in_history(result):
-    assert result.message and "[A picture, which you cannot see]\n\nWhat is this?" in result.prompt
+    assert result.message and "What is this?\n\n[A picture, which you cannot see]" in result.prompt
+    assert "pictures" in result.ignored
 
 
 def late_system_erases_rules(result):
@@ -156,6 +163,41 @@ def long_chat_in_ollamas_dialect(result):
     assert "first" not in result.prompt and "last" in result.prompt
 
 
+def additional_tools_dropped(result):
+    assert result.body and "List the files in a folder" in result.prompt and not result.ignored
+
+
+def tool_search_refused(result):
+    assert result.body and '"name": "tool_search", "description": "Find more tools"' in result.prompt
+
+
+def deferred_tools_all_loaded(result):
+    assert result.body and "list_files" in result.prompt and "later" not in result.prompt
+    assert result.ignored == "tools.deferred"
+
+
+def tool_addition(result):
+    assert result.body and "later1" in result.prompt and "later0" not in result.prompt
+
+
+def document_title_dropped(result):
+    for title, code in (("shed", 1234), ("gate", 4711)):
+        assert f'<document title="{title}.txt">\nThe code is {code}.\n</document>' in result.prompt
+
+
+def item_reference(result):
+    assert result.body and "no longer kept" in result.prompt and result.ignored == "input.item_reference"
+
+
+def responses_text_format_not_echoed(result):
+    last = chunks_of(result.response.text)[0][-1]
+    assert last["response"]["text"] == CASES["responses-text-format-not-echoed"]["body"]["text"]
+
+
+def zstd_body(result):
+    assert result.body["object"] == "response" and "Hi" in result.prompt
+
+
 def template_of(name):
     return CASES[name]["config"].get("chat_template", "")
 
@@ -181,8 +223,10 @@ def send(tiny_dense, tmp_path_factory):
             )
         # This model spends a token on each byte.
         body = case["body"] | ({"max_tokens": 500} if "model_output" in case else {})
+        data = json.dumps(body).encode()
+        data = zstd.compress(data) if "content-encoding" in case["headers"] else data
         http = daemons[template].http
-        response = http.request(case["method"], case["path"], headers=case["headers"], json=body)
+        response = http.request(case["method"], case["path"], headers=case["headers"], content=data)
         return Result(response, prompt.read_text())
 
     with ExitStack() as running:

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,12 +13,15 @@ import ollama
 import openai
 import psutil
 import pytest
+from pillow_heif import register_heif_opener
 
 from homeserve.chat.vocabulary import common_length
 from tests.support.daemon import ROOT
 from tests.support.projectors import KINDS, asking_about, noise, saved
 from tests.support.seeing import ask, likeliest, seeing
 from tests.support.wire import CHAT, saying
+
+register_heif_opener()
 
 FIRST, SECOND = saved(noise(1)), saved(noise(2, (64, 128)))
 YES = {"role": "assistant", "content": "Yes"}
@@ -122,6 +126,16 @@ def test_every_dialect_takes_a_picture_and_says_that_the_model_sees(seer):
         and seer.http.get("/props").json()["modalities"]["vision"]
     )
     assert "image" in seer.http.get("/v1/models").json()["data"][0]["architecture"]["input_modalities"]
+
+
+def test_each_picture_stays_behind_its_label(seer):
+    *pictures, question = asking_about("Which?", FIRST, saved(noise(2, (64, 128)), "HEIF"))["content"]
+    door, garden = ({"type": "text", "text": label} for label in ("Front door:", "Garden:"))
+    ask(seer, {"role": "user", "content": [door, pictures[0], garden, pictures[1], question]})
+    prompt = seer.config_path.with_name(
+        "script.prompt"
+    ).read_text()  # it has only the tokens around a picture
+    assert re.search(r"user:Front door:<.+>\s*Garden:<.+>\s*Which\?", prompt, re.DOTALL), prompt
 
 
 def test_a_bad_picture_is_refused_only_in_the_message_being_answered(seer):

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import openai
 import pydantic
 import pytest
@@ -118,6 +119,47 @@ def test_a_cancelled_stream_fails_in_both_ways_that_clients_read(slow):
     assert (error["error"]["code"], failed["type"]) == ("cancelled", "response.failed")
 
 
-def test_nothing_is_stored(client):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_later_turn_may_refer_to_its_owners_earlier_items(daemon, stream):
+    def second_turn(items, http=daemon.http):
+        references = [{"type": "item_reference", "id": item["id"]} for item in items]
+        history = [{"role": "user", "content": "List"}, *references, {"role": "user", "content": "Again"}]
+        reply = http.post(ROUTE, json={"input": history, "tools": TOOLS[:3]}).raise_for_status()
+        return daemon.prompt(), reply.headers.get("x-homeserve-ignored", "")
+
+    def first_turn(**fields):
+        reply = daemon.http.post(ROUTE, json={"input": "List", "tools": TOOLS, "stream": stream, **fields})
+        return (chunks_of(reply.text)[0][-1]["response"] if stream else reply.json())["output"]
+
+    daemon.script(reply=BUSY_TURN)
+    items = first_turn()
+    prompt, ignored = second_turn(items)
+    assert (
+        f"assistant:Looking.{CALLS[0]}" in prompt.replace("é", "\\u00e9") and "item_reference" not in ignored
+    )
+
+    elsewhere = httpx.HTTPTransport(local_address="127.0.0.2")
+    with httpx.Client(base_url=daemon.url, transport=elsewhere, trust_env=False, timeout=90) as stranger:
+        unkept = [second_turn(items, stranger), second_turn(first_turn(store=False))]
+    for prompt, ignored in unkept:
+        assert "Looking." not in prompt and "no longer kept" in prompt and "input.item_reference" in ignored
+
+
+def test_a_tool_that_the_app_searches_for_is_shown_once_it_is_found(daemon):
+    search = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
+    hidden = LIST | {"description": "Lists a folder", "defer_loading": True}
+    request = {"input": [{"role": "user", "content": "List"}], "tools": [search, hidden]}
+    daemon.script(reply=written_call("tool_search", query="list"), replies={"found: ls": written_call("ls")})
+    events, _ = chunks_of(daemon.http.post(ROUTE, json=request | {"stream": True}).text)
+    pydantic.TypeAdapter(list[ResponseStreamEvent]).validate_python(events)
+    (call,) = events[-1]["response"]["output"]
+    assert (call["type"], call["arguments"]) == ("tool_search_call", {"query": "list"})
+    assert "Lists a folder" not in daemon.prompt()
+    request["input"] += [call, {"type": "tool_search_output", "call_id": call["call_id"], "tools": [hidden]}]
+    (call,) = daemon.http.post(ROUTE, json=request).json()["output"]
+    assert (call["type"], call["name"]) == ("function_call", "ls") and "Lists a folder" in daemon.prompt()
+
+
+def test_a_response_cannot_be_fetched_again(client):
     with pytest.raises(openai.NotFoundError, match="keeps no conversations"):
         client.responses.retrieve("resp_1")

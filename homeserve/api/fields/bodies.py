@@ -7,14 +7,19 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, Field, PlainValidator
 
 from homeserve.api.dialect import ApiRequest, MakeFormatter
-from homeserve.api.fields.constraints import Format, read_format
-from homeserve.api.fields.sampling import SamplingFields
-from homeserve.api.fields.thinking import ThinkingFields, read_budget
-from homeserve.api.fields.tools import Choice, Toolbox, Tools, read_choice, read_tools
+from homeserve.api.fields.constraints import FORMAT_PATHS, Format, read_format
+from homeserve.api.fields.content import Reading
+from homeserve.api.fields.sampling import LACKING_OPTIONS, SamplingFields
+from homeserve.api.fields.thinking import BUDGET_PATHS, ThinkingFields, read_budget
+from homeserve.api.fields.toolbox import Toolbox
+from homeserve.api.fields.tools import Choice, Tools, read_choice
+from homeserve.api.ignored import for_header, keys
 from homeserve.api.routing import not_offered
-from homeserve.chat.requests import ChatRequest, Message, RawRequest, TextRequest
+from homeserve.chat.requests import ChatRequest, InfillRequest, Message, RawRequest, TextRequest
 
 MAX_TOP_LOGPROBS = 20
+UNDECLARED_KEYS = keys(*FORMAT_PATHS, *BUDGET_PATHS, *LACKING_OPTIONS)
+"""The keys that are looked up in a body's `others`."""
 
 ModelName = Annotated[str, Field(max_length=512)]
 
@@ -43,6 +48,8 @@ RawPrompt = Annotated[str | tuple[int, ...], PlainValidator(_prompt)]
 
 
 class TextFields(SamplingFields):
+    also_read = UNDECLARED_KEYS
+
     model: ModelName = ""
     stream: bool = False
     truncate: bool | None = None
@@ -69,10 +76,17 @@ class TextFields(SamplingFields):
     def thinking_tokens(self) -> int | None:
         return read_budget(self.others)
 
+    def chat_only_fields(self) -> list[str]:
+        """Name what the client has set that takes effect only with a chat template."""
+        return [] if self.thinking_tokens is None else ["thinking budget"]
+
     def neutral(self, request: TextRequest | None, formatter: MakeFormatter) -> ApiRequest:
         ignored = self.ignored()
-        if not isinstance(request, ChatRequest) and self.thinking_tokens is not None:
-            ignored.append("thinking budget")  # without a template the reasoning tags are unknown
+        if not isinstance(request, ChatRequest):
+            ignored += self.chat_only_fields()
+            # An editor's text is always cut to fit, and a raw prompt never is.
+            if "truncate" in self.model_fields_set and self.truncate != isinstance(request, InfillRequest):
+                ignored.append("truncate")
         return ApiRequest(
             request,
             self.model,
@@ -81,7 +95,7 @@ class TextFields(SamplingFields):
             self.stream,
             formatter,
             truncate=self.truncate,
-            ignored=tuple(dict.fromkeys(ignored)),
+            ignored=for_header(ignored),
         )
 
 
@@ -91,22 +105,28 @@ class ChatFields(ThinkingFields, TextFields):
     parallel_tool_calls: bool = True
 
     @cached_property
-    def toolbox(self) -> Toolbox:
-        return read_tools(self.tools, self.tool_choice)
+    def reading(self) -> Reading:
+        """What the messages are read with. They must be read before `chat_request` is called."""
+        return Reading(Toolbox(self.tools, self.tool_choice))
 
     def ignored(self) -> list[str]:
-        return [*super().ignored(), *self.toolbox.ignored]
+        return [*self.reading.toolbox.ignored(), *super().ignored(), *self.reading.ignored]
+
+    def chat_only_fields(self) -> list[str]:
+        given = self.model_fields_set - TextFields.model_fields.keys()
+        unused = (name for name in ChatFields.model_fields if name in given and getattr(self, name))
+        return [*super().chat_only_fields(), *unused]
 
     def can_continue(self, messages: Sequence[Message]) -> bool:
         """Whether the last message is an assistant's text that the model could continue."""
         structured = self.reply_format.schema is not None or self.tool_choice.mode not in ("auto", "none")
-        return messages[-1].role == "assistant" and not (messages[-1].tool_calls or structured)
+        return any(last.role == "assistant" and not (last.tool_calls or structured) for last in messages[-1:])
 
     def chat_request(self, messages: Sequence[Message], *, continuing: bool = False) -> ChatRequest:
         thinking, effort = self.thinking_and_effort()
         return ChatRequest(
             messages=tuple(messages),
-            tools=self.toolbox.tools,
+            tools=self.reading.toolbox.offer(messages),
             tool_choice=self.tool_choice.mode,
             parallel_tool_calls=self.parallel_tool_calls and not self.tool_choice.single,
             schema=self.reply_format.schema,

@@ -80,13 +80,21 @@ _REFUSED_FIELDS = {
     "Use `truncate: true`.": ("truncate_prompt_tokens",),
     "Offer the model a function, and have the app run it.": ("mcp_servers", "container"),
     "Set `chat_template` in the config.": ("chat_template",),
-    NO_STATE: ("previous_response_id", "background"),
+    NO_STATE: ("previous_response_id", "background", "thread.previous_message_id"),
     "Leave it out.": (
         *("audio", "echo", "lora", "min_tokens", "min_new_tokens", "use_beam_search", "prompt_logprobs"),
         *("include_stop_str_in_output", "image_data", "no_repeat_ngram_size"),
     ),
 }
 _REFUSED = [(path.split("."), way_out) for way_out, paths in _REFUSED_FIELDS.items() for path in paths]
+_IN_WRAPPER = ("type", "schema", "value", "strict", "json_schema.schema", "json_schema.strict")
+FORMAT_PATHS = (
+    *(path for path, read in _SCHEMA_FIELDS.items() if read is _bare),
+    *(f"{path}.{key}" for path, read in _SCHEMA_FIELDS.items() if read is not _bare for key in _IN_WRAPPER),
+    *(path for paths in _REFUSED_FIELDS.values() for path in paths),
+    *("modalities", "n", "best_of"),
+)
+"""Every key that `read_format` honours or refuses."""
 
 
 def read_format(fields: Mapping[str, object]) -> Format:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, ConfigDict, Field, ValidationError, WrapValidator, field_validator
+from pydantic import AliasChoices, Field, ValidationError, WrapValidator, field_validator
 
 from homeserve.api.body import Body
 from homeserve.api.routing import not_offered
@@ -15,8 +15,8 @@ from homeserve.values.jobs import Sampling
 MAX_BIASED_TOKENS = 1024
 
 _DEFAULT = Sampling()
-# Samplers that we lack, each with the values that turn it off. They are reported as ignored, not refused.
-_OTHER_SAMPLERS = {
+# Samplers and options that we lack, each with the values at which it asks for nothing more than we do.
+LACKING_OPTIONS = {
     "mirostat": (0,),
     "mirostat_mode": (0,),
     "dry_multiplier": (0,),
@@ -29,6 +29,9 @@ _OTHER_SAMPLERS = {
     "num_keep": (0,),
     "n_keep": (0,),
     "shift": (False,),
+    "store": (False,),
+    "cache_prompt": (True,),
+    "n_cmpl": (1,),
 }
 
 Bias = Annotated[
@@ -48,8 +51,6 @@ _IN_GGUF = {
 
 class SamplingFields(Body):
     """The sampling fields of a body. Their bounds keep llama.cpp's 32-bit arithmetic finite."""
-
-    model_config = ConfigDict(extra="allow")
 
     temperature: float = Field(_DEFAULT.temperature, ge=0, le=100)
     top_k: int = Field(_DEFAULT.top_k, ge=-1, lt=2**31)
@@ -121,7 +122,9 @@ class SamplingFields(Body):
         return min((limit for limit in limits if limit >= 0), default=None)
 
     def ignored(self) -> list[str]:
-        return [name for name, off in _OTHER_SAMPLERS.items() if self.others.get(name, off[0]) not in off]
+        """Name the parts of the body that take no effect."""
+        lacking = (name for name, off in LACKING_OPTIONS.items() if self.others.get(name, off[0]) not in off)
+        return [*lacking, *self.unread()]
 
 
 def resolve_sampling(

@@ -10,7 +10,7 @@ from homeserve.api.body import Body, validate
 from homeserve.api.fields.sampling import SamplingFields
 from homeserve.chat.requests import EFFORTS
 
-_BUDGET_NAMES = AliasChoices(
+_BUDGET_NAMES = (
     "reasoning_budget_tokens",
     "thinking_budget_tokens",
     "thinking_token_budget",
@@ -18,6 +18,7 @@ _BUDGET_NAMES = AliasChoices(
     "reasoning_budget",
     "max_thinking_tokens",
 )
+BUDGET_PATHS = tuple(place + name for place in ("", "nvext.", "custom_params.") for name in _BUDGET_NAMES)
 _WORDS = {
     **dict.fromkeys(("", "auto", "default")),
     **dict.fromkeys(("false", "0", "no", "off", "none", "minimal", "disabled"), False),
@@ -45,13 +46,18 @@ class _ThinkingOption(Body):
     summary: Any = None
 
 
-ThinkingOption = Annotated[
-    _ThinkingOption, BeforeValidator(lambda wish: wish if isinstance(wish, dict) else {"enabled": wish})
-]
+def _as_option(wish: object) -> object:
+    """Read a bare switch, or a bare number as a budget. 0 and 1 are switches."""
+    if type(wish) is int and wish not in (0, 1):
+        return {"enabled": True, "budget_tokens": wish}
+    return wish if isinstance(wish, dict) else {"enabled": wish}
+
+
+ThinkingOption = Annotated[_ThinkingOption, BeforeValidator(_as_option)]
 
 
 class _Budget(Body):
-    tokens: int = Field(-1, validation_alias=_BUDGET_NAMES)
+    tokens: int = Field(-1, validation_alias=AliasChoices(*_BUDGET_NAMES))
 
 
 class _Budgets(_Budget):
@@ -75,7 +81,9 @@ def read_budget(fields: Mapping[str, object], *more_budgets: int) -> int | None:
 
 
 class ThinkingFields(SamplingFields):
-    think: Switch = Field(None, validation_alias=AliasChoices("think", "enable_thinking"))
+    think: ThinkingOption = Field(
+        default_factory=_ThinkingOption, validation_alias=AliasChoices("think", "enable_thinking")
+    )
     thinking: ThinkingOption = Field(default_factory=_ThinkingOption)
     reasoning: ThinkingOption = Field(default_factory=_ThinkingOption)
     reasoning_effort: Switch = None
@@ -85,19 +93,21 @@ class ThinkingFields(SamplingFields):
     @cached_property
     def thinking_tokens(self) -> int | None:
         fields = self.others | {"chat_template_kwargs": self.chat_template_kwargs}
-        return read_budget(fields, self.thinking.budget_tokens, self.reasoning.budget_tokens)
+        return read_budget(
+            fields, *(each.budget_tokens for each in (self.think, self.thinking, self.reasoning))
+        )
 
     def thinking_and_effort(self) -> tuple[bool | None, str | None]:
         """Return whether to think, and the effort. Each comes from the first field that sets it."""
         in_template = (self.chat_template_kwargs.get(name) for name in ("enable_thinking", "thinking"))
         switches = (
-            self.think,
+            self.think.enabled,
             *(switch for switch in in_template if isinstance(switch, bool)),
             False if self.thinking_tokens == 0 else None,
             self.thinking.enabled,
             self.reasoning.enabled,
             self.reasoning_effort,
-            self.reasoning.effort,
+            *(option.effort for option in (self.reasoning, self.thinking, self.think)),
             True if self.thinking_tokens else None,
         )
         thinks = next((bool(switch) for switch in switches if switch is not None), None)

@@ -11,10 +11,10 @@ from pydantic import Field, field_validator
 from homeserve.api.body import validate
 from homeserve.api.dialect import ApiRequest, Formatter
 from homeserve.api.fields import bodies
-from homeserve.api.fields.content import Content
-from homeserve.api.fields.messages import Messages, conversation, instructions
+from homeserve.api.fields.content import Reading
+from homeserve.api.fields.messages import MessageFields, Messages, conversation, instructions, lone_message
 from homeserve.api.fields.sampling import SamplingFields
-from homeserve.api.fields.tools import Toolbox
+from homeserve.api.fields.toolbox import Toolbox
 from homeserve.api.ollama import context
 from homeserve.api.ollama.keep_alive import KeepAliveFields
 from homeserve.api.ollama.replies import ChatFormatter, GenerateFormatter
@@ -27,6 +27,8 @@ _TURN: tuple[Role, Role] = ("user", "assistant")
 
 
 class Options(SamplingFields):
+    also_read = bodies.UNDECLARED_KEYS
+
     presence_penalty: float = Field(0, ge=-100, le=100)
     frequency_penalty: float = Field(0, ge=-100, le=100)
 
@@ -52,11 +54,17 @@ class CommonFields(KeepAliveFields, bodies.ChatFields):
         return super().sampling() | self.options.sampling()
 
     def stops(self) -> tuple[str, ...]:
-        return self.options.stop or self.stop
+        return self.options.stop + self.stop
 
     def reply_tokens(self) -> int | None:
         limit = self.options.reply_tokens()
         return super().reply_tokens() if limit is None else limit
+
+    def ignored(self) -> list[str]:
+        twice = self.options.model_fields_set & self.model_fields_set - {"stop"}
+        both = (name for name in SamplingFields.model_fields if name in twice)
+        overridden = (name for name in both if getattr(self, name) != getattr(self.options, name))
+        return [*super().ignored(), *overridden]
 
     def api_request(self, request: TextRequest | None, formatter: Callable[..., Formatter]) -> ApiRequest:
         done_reason = None if request else "unload" if self.unloads else "load"
@@ -82,9 +90,16 @@ class GenerateFields(CommonFields):
     context: list[int] = Field([], fail_fast=True)
 
     @cached_property
-    def toolbox(self) -> Toolbox:
+    def reading(self) -> Reading:
         """No tools, since a reply of `/api/generate` has no field for a call."""
-        return Toolbox((), {}, ["tools"] if self.tools else [])
+        return Reading(Toolbox((), self.tool_choice))
+
+    def ignored(self) -> list[str]:
+        return [*super().ignored(), *(["tools"] if self.tools else [])]
+
+    def chat_only_fields(self) -> list[str]:
+        unused = {"system": self.system, "template": self.raw and self.template, "context": self.context}
+        return [*super().chat_only_fields(), *(name for name, value in unused.items() if value)]
 
     @property
     def bypasses_template(self) -> bool:
@@ -94,18 +109,15 @@ class GenerateFields(CommonFields):
             raise not_offered("A template in the request", way_out, param="template")
         return raw or bool(self.suffix)
 
-    def question(self) -> Message:
-        content = Content()
-        content.add_images(self.images)
-        if content.refusal:
-            raise content.refusal
-        return Message("user", self.prompt, images=tuple(content.images))
+    def question(self) -> list[Message]:
+        fields = MessageFields(role="user", content=self.prompt, images=self.images)
+        return lone_message(fields, "images", self.reading)
 
 
 def chat(fields: object) -> ApiRequest:
     body = validate(ChatFields, fields)
-    messages = conversation(body.messages, "messages")
-    request = body.chat_request(messages, continuing=body.can_continue(messages)) if messages else None
+    messages = conversation(body.messages, "messages", body.reading)
+    request = body.chat_request(messages, continuing=body.can_continue(messages)) if body.messages else None
     return body.api_request(request, ChatFormatter)
 
 
@@ -120,6 +132,7 @@ def generate(fields: object) -> ApiRequest:
         return body.api_request(body.raw_request(body.prompt, body.suffix), GenerateFormatter)
     system, *turns = context.unpack(body.context)
     system = body.system or system
-    messages = [*instructions(system), *map(Message, cycle(_TURN), turns), body.question()]
+    opening = instructions(system, "system", body.reading)
+    messages = [*opening, *map(Message, cycle(_TURN), turns), *body.question()]
     formatter = partial(GenerateFormatter, earlier=(system, *turns, body.prompt))
     return body.api_request(body.chat_request(messages), formatter)

@@ -47,19 +47,23 @@ class CompletionFields(CommonFields):
 def chat(fields: object) -> ApiRequest:
     body = validate(ChatFields, fields)
     if retired := bool(body.functions and not body.tools):
-        body.tools, body.tool_choice = body.functions, replace(body.tool_choice, single=True)
-    messages = conversation(body.messages, "messages")
+        body.tool_choice = replace(body.tool_choice, single=True)
+    body.reading.toolbox.add(body.functions)
+    messages = conversation(body.messages, "messages", body.reading)
     continuing = body.continue_final_message
     if continuing is None:
         continuing = body.messages[-1].begun or (
             not body.add_generation_prompt and body.can_continue(messages)
         )
+    if not (continuing or body.add_generation_prompt):
+        body.reading.ignored.append("add_generation_prompt")
+    request = body.chat_request(messages, continuing=continuing)
     formatter = partial(
         FunctionCallFormatter if retired else ChatFormatter,
         include_usage=body.stream_options.include_usage,
-        declared=body.toolbox.declared,
+        declared=body.reading.toolbox.declared(),
     )
-    return body.neutral(body.chat_request(messages, continuing=continuing), formatter)
+    return body.neutral(request, formatter)
 
 
 def completion(fields: object) -> ApiRequest:

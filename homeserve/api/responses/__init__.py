@@ -1,1 +1,1 @@
-"""OpenAI's Responses API, with no state: each request carries its whole history."""
+"""OpenAI's Responses API. Each request carries its whole history, but may name recent replies by id."""

@@ -29,8 +29,15 @@ class ResponseFormatter:
         tool_choice: ToolChoice,
         parallel_tool_calls: bool,
         summarizes: bool,
+        text_format: Json,
+        stores: bool,
+        recalled: Sequence[Json],
     ) -> None:
-        """With `summarizes`, all the reasoning is sent as its summary, since such clients show only that."""
+        """With `summarizes`, all the reasoning is sent as its summary, since such clients show only that.
+
+        `recalled` has the stored items that the request referred to.
+        """
+        self._stores, self._recalled = stores, recalled
         self._request_id, self._declared, self._summarizes = request_id, declared, summarizes
         named = {"type": "function", "name": tool_choice.name} if isinstance(tool_choice, NamedTool) else None
         self._head = {
@@ -38,7 +45,8 @@ class ResponseFormatter:
             "object": "response",
             "created_at": int(time.time()),
             "model": model_name,
-            "store": False,
+            "store": stores,
+            "text": {"format": text_format},
             "tools": [],
             "tool_choice": named or tool_choice,
             "parallel_tool_calls": parallel_tool_calls,
@@ -83,6 +91,11 @@ class ResponseFormatter:
             )
         return self._ended(ending)
 
+    def items_to_store(self) -> list[Json]:
+        """The items that the chat's next request may refer to, this reply's unfinished one included."""
+        own = [*self._items, *([self._item(self._open, "incomplete")] if self._open else [])]
+        return [*self._recalled, *map(_without_logprobs, own if self._stores else [])]
+
     def _announce(self, event: Text | Reasoning) -> str:
         blank = [Text("") if isinstance(event, Text) else Reasoning("")]
         whole = self._item(blank, "in_progress")
@@ -98,6 +111,8 @@ class ResponseFormatter:
 
     def _call_events(self, call: ToolCall) -> str:
         item = self._call_item(call)
+        if item["type"] == "tool_search_call":  # it has no events for its arguments
+            return self._item_event("added", item | {"status": "in_progress"}) + self._finish(item)
         field = "input" if "input" in item else "arguments"
         place = {"item_id": item["id"], "output_index": len(self._items)}
         return (
@@ -114,6 +129,9 @@ class ResponseFormatter:
 
     def _call_item(self, call: ToolCall) -> Json:
         declared = self._declared.get(call.name, DeclaredTool(call.name))
+        if declared.finds_tools:
+            search = {"type": "tool_search_call", "execution": "client", "arguments": call.arguments}
+            return {"id": self._item_id("tsc"), "status": "completed", "call_id": call.id, **search}
         return {
             "id": self._item_id("ctc" if declared.free_text else "fc"),
             "type": "custom_tool_call" if declared.free_text else "function_call",
@@ -194,6 +212,12 @@ class ResponseFormatter:
 
 def _status(ending: Ending) -> str:
     return "incomplete" if ending.reason == "length" else "completed"
+
+
+def _without_logprobs(item: Json) -> Json:
+    if item["type"] != "message":
+        return item
+    return item | {"content": [part | {"logprobs": []} for part in item["content"]]}
 
 
 def _text_of(run: Sequence[Event]) -> str:

@@ -31,7 +31,7 @@ def test_each_format_is_known_by_its_bytes_and_half_of_one_is_refused(form):
 def test_a_picture_is_measured_as_it_will_be_read(form, orientation, monkeypatch):
     monkeypatch.setattr("homeserve.kinds.text.vision.reader._KEPT_PIXELS", 1000)
     (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
-    file = saved(Image.new("RGB", (301, 97), RED), form, exif=exif)
+    file = saved(Image.new("RGB", (301, 97), RED), form, exif=exif.tobytes())
     assert measure_picture(file) == read_picture(file).size == ((18, 56) if orientation > 4 else (56, 18))
 
 
