@@ -1,5 +1,6 @@
 """The flags that set a person's rules, which `invite`, `key add` and `key set` share."""
 
+import sys
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -40,6 +41,9 @@ def read_rules(
         given["prompt"] = _prompt("\n".join(prompts))
     if hours:
         given["hours"] = _hours(", ".join(hours).strip())
+    for rule, flag in (("models", "--models"), ("prompt", "--rules"), ("hours", "--hours")):
+        if rule in given and not given[rule]:  # it may come from a variable that is not set
+            print(f"{flag} is empty, which sets no such rule.", file=sys.stderr)
     return Rules(**given)
 
 

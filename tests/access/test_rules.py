@@ -82,6 +82,10 @@ def test_set_changes_and_lifts_only_the_rules_that_it_is_given(run, store):
     assert key_of(store, secret).rules == Rules()
 
 
+def test_an_empty_rule_is_pointed_out(run):
+    assert "--rules is empty" in run("invite", "sam", "--rules", " ", "--hours", "07:00-20:00").err
+
+
 def test_set_changes_a_keys_share_and_checks_it_against_the_rest(run, store):
     secret = run("key", "add", "sam", "--class", "chat", "--weight", "2", *CHILD_FLAGS).out
     assert "above" in run("key", "set", "sam", "--highest-class", "document", code=2).err
