@@ -11,12 +11,14 @@ import numpy as np
 import ollama
 import psutil
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from homeserve.access import KeyStore, Rights
 from homeserve.history.store import read_records
 from tests.daemon.conftest import scripted_daemon
 from tests.support.shaped import Vocabulary, write_shape
-from tests.support.wire import CHAT, endless, saying, unread_request
+from tests.support.wire import CHAT, endless, saying, send_input, unread_request
 
 TEXTS = ["The boiler was serviced in March.", "Zoë's café opens at 7:30 — 早安!", "", "word " * 700]
 QUERIES = {
@@ -82,14 +84,14 @@ def test_vectors_are_the_references_in_both_dialects(house, openai_for, ollama_f
 def test_base64_is_really_sent_and_fewer_dimensions_are_scaled_again(house):
     asked = {"model": "search", "input": "a", "encoding_format": "base64", "dimensions": 3}
     assert len(house.http.post("/v1/embeddings", json=asked).json()["data"][0]["embedding"]) == 16
-    whole, short = embed(house, "a", dimensions=9999)[0], embed(house, "a", dimensions=64)[0]
+    whole, short = embed(house, "a", dimensions=384)[0], embed(house, "a", dimensions=64)[0]
     assert len(whole) == 384 and short == pytest.approx(whole[:64] / np.linalg.norm(whole[:64]), abs=1e-5)
 
 
 def test_a_model_with_a_cache_gives_each_text_its_own_vector_whatever_shares_its_pass(house):
     texts = ["one", "two two", "x" * 900, "one"]
-    together = embed(house, texts, "causal")
-    alone = np.concatenate([embed(house, text, "causal") for text in texts])
+    together = embed(house, texts, "causal", truncate=True)
+    alone = np.concatenate([embed(house, text, "causal", truncate=True) for text in texts])
     assert min((together * alone).sum(axis=1)) > 0.999 > together[0] @ together[1]
 
 
@@ -119,7 +121,11 @@ def test_documents_are_ranked_as_the_reference_ranks_them(house, reranker_refere
         ("/api/embed", {"model": "talker", "input": "a"}, 400, "is a chat model"),
         ("/v1/rerank", {"model": "search", "query": "a", "documents": ["b"]}, 400, "Ask for rerank"),
         (CHAT, saying("a", model="search"), 400, "cannot write answers"),
-        ("/v1/embeddings", {"model": "search", "input": [[9906, 1917]]}, 400, "check_embedding_ctx_length"),
+        ("/v1/embeddings", {"model": "search", "input": "a", "dimensions": 1536}, 400, "vectors have 384"),
+        ("/v1/embeddings", {"model": "causal", "input": "x" * 300}, 400, "raise its `limits.context` to"),
+        ("/api/embed", {"model": "causal", "input": ["a", "x" * 300]}, 400, "Input 1 is longer"),
+        ("/api/embeddings", {"model": "causal", "prompt": "x" * 300}, 400, "send `truncate: true`"),
+        ("/api/embed", {"model": "search", "prompt": "a"}, 400, "reads `input`, not `prompt`"),
         ("/v1/embeddings", {"model": "search", "input": [9906]}, 400, "token ids"),
         ("/v1/embeddings", {"model": "search", "input": []}, 400, "`input`"),
         ("/v1/embeddings", {"model": "search", "input": ["a", 5]}, 400, "`input[1]`"),
@@ -130,6 +136,107 @@ def test_documents_are_ranked_as_the_reference_ranks_them(house, reranker_refere
 def test_a_refusal_names_the_cure(house, route, body, status, words):
     response = house.http.post(route, json=body)
     assert response.status_code == status and words in response.text
+
+
+def test_what_is_cut_is_named(house):
+    def cut(route, **body):
+        return (
+            house.http.post(route, json=body).raise_for_status().headers.get("x-homeserve-truncated-inputs")
+        )
+
+    assert cut("/v1/embeddings", model="search", input=TEXTS) == "3"
+    assert cut("/v1/embeddings", model="search", input=TEXTS[:3]) is None
+    assert cut("/v1/rerank", query="a", documents=[TEXTS[3], "b"]) == "0"
+    assert cut("/api/embeddings", model="causal", prompt="x" * 300, truncate=True) == "0"
+    assert cut("/api/embed", model="causal", input=["x" * 300] * 103, truncate=True).endswith(
+        "99, and 3 more"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("embedding-token-ids", "check_embedding_ctx_length"),
+        ("embeddings-input-empty-vector", "reads `prompt`"),
+    ],
+)
+def test_an_input_that_would_get_a_useless_vector_is_refused(house, name, words):
+    response = send_input(house.http, name)
+    assert response.status_code == 400 and words in response.text
+
+
+@pytest.mark.parametrize(("name", "tokens"), [("hangul-vectors-collide", 13), ("long-word-vector", 9)])
+def test_an_input_that_llama_cpp_misreads_gets_the_publishers_vector(house, embedder_reference, name, tokens):
+    response = send_input(house.http, name)
+    texts = np.atleast_1d(json.loads(response.request.content)["input"])
+    for text, item in zip(texts, response.json()["data"], strict=True):
+        assert embedder_reference.embed(text) @ item["embedding"] > 0.999
+    assert response.json()["usage"]["prompt_tokens"] == tokens
+
+
+def test_top_k_is_top_n(house):
+    response = send_input(house.http, "rerank-top-k-ignored")
+    assert [result["index"] for result in response.json()["results"]] == [1]
+    assert "x-homeserve-ignored" not in response.headers
+
+
+ROUTES = {
+    "/v1/embeddings": {"model": "search", "input": ["a kettle", TEXTS[3]]},
+    "/api/embed": {"model": "search", "input": ["a kettle", TEXTS[3]]},
+    "/api/embeddings": {"model": "search", "prompt": TEXTS[3]},
+    "/v1/rerank": {"query": "kettle", "documents": ["a kettle", {"text": TEXTS[3]}]},
+}
+# From OpenAI, Ollama, Cohere, Voyage, Jina, vLLM and TEI. No value is the default.
+FIELDS = {
+    **dict.fromkeys(("dimensions", "output_dimension", "max_tokens_per_doc", "truncate_prompt_tokens"), 8),
+    **dict.fromkeys(("top_n", "top_k"), 1),
+    **dict.fromkeys(("truncate", "truncation", "normalize", "normalized"), False),
+    **dict.fromkeys(("return_documents", "return_text", "raw_scores", "late_chunking"), True),
+    **dict.fromkeys(("input", "prompt", "query", "user", "input_type", "task", "instruction"), "a teapot"),
+    **{name: ["a teapot"] for name in ("documents", "texts", "images", "rank_fields")},
+    "encoding_format": "base64",
+    "keep_alive": "5m",
+    "options": {"num_ctx": 64},
+}
+
+
+def short(body):
+    """Without the long text, for speed."""
+    return json.loads(json.dumps(body).replace(TEXTS[3], "the boiler"))
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(list(ROUTES)),
+    st.sampled_from(list(FIELDS)) | st.from_regex("x_[a-z]{1,8}", fullmatch=True),
+    st.booleans(),
+)
+def test_every_field_takes_effect_or_is_named_or_is_refused(house, route, name, capital):
+    def outcome(body):
+        response = house.http.post(route, json=body)
+        return response, {key: value for key, value in response.json().items() if "duration" not in key}
+
+    usual = ROUTES[route] if name in ("truncate", "truncation") else short(ROUTES[route])
+    key = name.capitalize() if capital else name
+    (plain, expected), (response, answer) = (
+        outcome(usual),
+        outcome(usual | {key: FIELDS.get(name, "a teapot")}),
+    )
+    assert plain.status_code == 200 and "x-homeserve-ignored" not in plain.headers
+    if response.status_code == 200:
+        assert (answer != expected) != (name in response.headers.get("x-homeserve-ignored", "").lower())
+    else:
+        assert response.status_code == 400 and name.replace("truncation", "truncate") in response.text
+
+
+@pytest.mark.parametrize(
+    "item", [{"text": "a", "title": "Bins"}, {"image": "a"}, {"text": ["a"]}, ["a"], 5, None]
+)
+def test_no_part_of_an_input_is_lost_in_silence(house, item):
+    for route, field in (("/v1/rerank", "documents"), ("/v1/embeddings", "input"), ("/api/embed", "input")):
+        response = house.http.post(route, json=ROUTES[route] | {field: ["a", item]})
+        refused = response.status_code == 400 and f"`{field}[1]" in response.text
+        assert refused or response.headers["x-homeserve-ignored"] == "documents.title"
 
 
 def test_a_files_chunks_sent_at_once_all_succeed_and_wait_for_a_voice_command(house):
@@ -208,6 +315,10 @@ def test_an_embedder_is_listed_unloaded_loaded_and_recorded_like_any_model(house
     assert "causal:latest" not in [model.model for model in client.ps().models]
     assert client.embed("causal", "").embeddings == []
     assert "causal:latest" in [model.model for model in client.ps().models]
+
+    assert client.embed("causal", "a", keep_alive=0).embeddings
+    house.wait_for(lambda: "causal:latest" not in [model.model for model in client.ps().models])
+    client.embed("causal", "a")
 
     with pytest.raises(ollama.ResponseError):
         client.embed("nomic-embed-text", "a")

@@ -21,8 +21,14 @@ _TOKENS_PER_HANG = 512  # the hang timeout is `hang_s` for each so many tokens o
 
 class EmbeddingEngine:
     def __init__(
-        self, load: LoadEmbedder, width: int, settings: Settings, module: str = EMBEDDER_MODULE
+        self,
+        load: LoadEmbedder,
+        width: int,
+        trained_tokens: int,
+        settings: Settings,
+        module: str = EMBEDDER_MODULE,
     ) -> None:
+        self._trained_tokens = trained_tokens
         self.params = load.params
         self._settings = settings
         self.worker = Supervisor("embedder", module, self)
@@ -134,15 +140,18 @@ class EmbeddingEngine:
     def _deliver(self, item: Item, output: Output) -> None:
         task, request = item.task, item.task.open_request
         if output.values is None:
+            context, trained = self.params.context_tokens, self._trained_tokens
             message = (
-                f"Input {item.position} is longer than this model's {self.params.context_tokens:,} tokens. "
-                "Split it, or let `truncate` be true."
+                f"Input {item.position} is longer than this model's context of {context:,} tokens. Split "
+                "it, or send `truncate: true` to have its end cut off."
             )
+            if context < trained:
+                message += f" The server's owner can raise its `limits.context` to {trained:,}."
             self._end(task, RequestError(message, code="context_length_exceeded", param="input"))
             return
-        task.values[item.position] = output.values
+        task.outputs[item.position] = output
         request.prompt_tokens += output.tokens
-        if len(task.values) == len(task.inputs):
+        if len(task.outputs) == len(task.inputs):
             request.timings.prefill_s = request.age_s - request.timings.queue_s
             self._end(task, "stop")
 

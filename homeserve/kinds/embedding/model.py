@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from homeserve.kinds.embedding.engine import EmbeddingEngine
-from homeserve.kinds.embedding.protocol import Input, LoadEmbedder
+from homeserve.kinds.embedding.protocol import Input, LoadEmbedder, Output
 from homeserve.kinds.embedding.queue import EmbeddingTask
 from homeserve.kinds.model import Model, ModelSpec
 from homeserve.kinds.request import OpenRequest
@@ -17,8 +17,12 @@ class EmbeddingModel(Model):
         super().__init__(spec)
         header, reranks = spec.sized.info.header, self.kind == "reranking"
         load = LoadEmbedder(spec.file, spec.sized.plan.params, reranks)
-        width = 1 if reranks else header.get("embedding_length_out") or header.get("embedding_length")
-        self.engine = EmbeddingEngine(load, width, self.settings)
+        self.width: int = (
+            1 if reranks else header.get("embedding_length_out") or header.get("embedding_length")
+        )
+        self.has_full_context = load.params.context_tokens >= header.trained_tokens
+        """Whether the limit on an input's length is the model's own, and not a lower one of ours."""
+        self.engine = EmbeddingEngine(load, self.width, header.trained_tokens, self.settings)
         self.worker = self.engine.worker
 
     @property
@@ -37,8 +41,8 @@ class EmbeddingModel(Model):
         urgent = (name for name, wanted in classes.items() if wanted.priority < classes["document"].priority)
         return sum(counts[owner.id, name] for name in urgent)
 
-    async def compute(self, request: OpenRequest, inputs: list[Input]) -> list[bytes]:
-        """Return each input's float32 values, in order. With no inputs, only load. Raises RequestError."""
+    async def compute(self, request: OpenRequest, inputs: list[Input]) -> list[Output]:
+        """Return each input's output, in order. With no inputs, only load. Raises RequestError."""
         if not inputs:
             await self.load(request)
             return []
@@ -48,7 +52,7 @@ class EmbeddingModel(Model):
             await request.read()
         finally:
             self.engine.drop(task)
-        return [task.values[position] for position in range(len(inputs))]
+        return [task.outputs[position] for position in range(len(inputs))]
 
     def reconfigure(self, spec: ModelSpec) -> None:
         super().reconfigure(spec)

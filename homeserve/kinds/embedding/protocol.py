@@ -20,7 +20,8 @@ class Input(NamedTuple):
     text: str
     query: str = ""
     """What a reranker scores the text against."""
-    truncate: bool = True
+    truncate: bool = False
+    """Whether it may lose its end if it is longer than the context."""
     dimensions: int | None = None
     unit_length: bool = True
 
@@ -29,6 +30,7 @@ class Output(NamedTuple):
     tokens: int
     values: bytes | None
     """A vector, or one raw score, in float32. None if the input is too long and may not be cut."""
+    truncated: bool
 
 
 class Computed(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from homeserve.kinds.embedding.protocol import Input
+from homeserve.kinds.embedding.protocol import Input, Output
 from homeserve.kinds.request import OpenRequest
 from homeserve.values.errors import RETRY_AFTER_S, RequestError
 from homeserve.values.jobs import RequestClass
@@ -23,7 +23,7 @@ class EmbeddingTask:
 
     open_request: OpenRequest
     inputs: list[Input]
-    values: dict[int, bytes] = field(default_factory=dict)
+    outputs: dict[int, Output] = field(default_factory=dict)
     taken: int = 0
     """How many of the inputs have left the queue."""
 

@@ -39,7 +39,7 @@ class EmbeddingRunner:
             from homeserve.kinds.embedding.embedder.segments import Segments  # gguf is slow to import
 
             self._segments = Segments.read(path)
-        self.compute([Input("Warming up.")])
+        self.compute([Input("Warming up.", truncate=True)])
 
     def compute(self, inputs: list[Input]) -> list[Output]:
         encoded = [self._encoder.encode(given) for given in inputs]
@@ -47,7 +47,7 @@ class EmbeddingRunner:
         groups = self._passes([each for each, keep in zip(encoded, wanted, strict=True) if keep])
         vectors = (vector for group in groups for vector in self._run(group))
         return [
-            Output(len(each.tokens), self._finish(next(vectors), given) if keep else None)
+            Output(len(each.tokens), self._finish(next(vectors), given) if keep else None, each.was_cut)
             for given, each, keep in zip(inputs, encoded, wanted, strict=True)
         ]
 
