@@ -21,11 +21,18 @@ def last_sent(tab):
     return json.loads(tab.call("Network.getRequestPostData", requestId=reply["requestId"])["postData"])
 
 
+def last_picture(tab):
+    picture, _ = last_sent(tab)["messages"][-1]["content"]
+    return Image.open(io.BytesIO(base64.b64decode(picture["image_url"]["url"].partition(",")[2])))
+
+
 def test_a_photo_is_set_upright_shrunk_seen_and_kept(open_tab, tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = QUARTER_TURN, "A phone"
     noise(1, (30, 20)).resize((3000, 2000)).save(photo := tmp_path / "photo.jpg", exif=exif)
-    noise(2).save(drawing := tmp_path / "drawing.png")
+    white_ink = Image.new("RGBA", (64, 64))
+    white_ink.paste("white", (8, 8, 24, 24))
+    white_ink.save(drawing := tmp_path / "drawing.png")
     with seeing("tiny-window", tmp_path, {"limits": {"slots": 1, "context": 512}}) as daemon:
         (script := tmp_path / "script.json").write_text('{"reply": "A leek."}')
         tab = open_tab(link_for(daemon, "maya"), PHONE)
@@ -33,8 +40,7 @@ def test_a_photo_is_set_upright_shrunk_seen_and_kept(open_tab, tmp_path):
         tab.wait_for_text("cannot open script.json as a picture")
         tab.choose_file("Add a photo", photo)
         assert ask(tab, "What is this?") == "A leek."
-        picture, _ = last_sent(tab)["messages"][0]["content"]
-        sent = Image.open(io.BytesIO(base64.b64decode(picture["image_url"]["url"].partition(",")[2])))
+        sent = last_picture(tab)
         assert (sent.format, sent.size, dict(sent.getexif())) == ("JPEG", (853, 1280), {})
 
         (encoder := child(daemon, "vision.encoder")).suspend()
@@ -45,6 +51,7 @@ def test_a_photo_is_set_upright_shrunk_seen_and_kept(open_tab, tmp_path):
         finally:
             encoder.resume()
         assert wait_for_reply(tab) == "A leek."
+        assert last_picture(tab).tobytes() == white_ink.tobytes()
         assert "cannot see" not in script.with_suffix(".prompt").read_text()
 
         tab.choose_file("Add a photo", drawing)

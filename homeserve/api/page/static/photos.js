@@ -3,7 +3,7 @@
 const LONGEST_SIDE_PX = 1280;
 const QUALITY = 0.85;
 
-/** Resolves to a JPEG as a data URL, upright. Rejects what the browser cannot decode. */
+/** Resolves to the upright picture as a data URL. Rejects what the browser cannot decode. */
 export async function shrink(file) {
   const picture = await createImageBitmap(file);
   const scale = Math.min(1, LONGEST_SIDE_PX / Math.max(picture.width, picture.height));
@@ -11,10 +11,11 @@ export async function shrink(file) {
   canvas.width = Math.max(1, Math.round(picture.width * scale));
   canvas.height = Math.max(1, Math.round(picture.height * scale));
   const context = canvas.getContext("2d");
-  context.fillStyle = "white"; // or what is transparent would turn black
-  context.fillRect(0, 0, canvas.width, canvas.height);
   context.imageSmoothingQuality = "high";
   context.drawImage(picture, 0, 0, canvas.width, canvas.height);
   picture.close();
-  return canvas.toDataURL("image/jpeg", QUALITY);
+  // A JPEG would lose the transparency, and the box chooses a background on which the ink shows.
+  const pixels = context.getImageData(0, 0, canvas.width, canvas.height).data;
+  const transparent = pixels.some((value, index) => index % 4 === 3 && value < 128);
+  return canvas.toDataURL(transparent ? "image/png" : "image/jpeg", QUALITY);
 }
