@@ -1,11 +1,13 @@
 """What the soak does to the daemon under traffic: kill and freeze its children, reload it, make it swap."""
 
 import asyncio
+import ctypes
+import os
 import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import cycle, islice
 
@@ -22,6 +24,7 @@ RELOADED = (MAIN, SECOND, EMBEDDER)
 _LOADED_AFTER_S = 5
 """A younger child is not frozen. It may still be loading, and a load is rightly given minutes."""
 _GIVE_UP_S = 100
+_PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 
 Event = Callable[[], Awaitable[None]]
 
@@ -32,6 +35,27 @@ def kind_of(child: psutil.Process) -> str | None:
         words = child.cmdline()
         return words[words.index("-m") + 1].rpartition(".")[2]
     return None
+
+
+@contextmanager
+def _held_by_debugger(pid: int) -> Iterator[Callable[[], bool]]:
+    """Stop a process so that the daemon's SIGCONT cannot resume it. Yield a check for its end."""
+    ptrace = ctypes.CDLL(None).ptrace
+
+    def has_ended() -> bool:
+        try:
+            changed, status = os.waitpid(pid, os.WNOHANG)  # its parent hears of its end only after this
+        except ChildProcessError:
+            return True
+        return bool(changed) and not os.WIFSTOPPED(status)
+
+    for request in (_PTRACE_SEIZE, _PTRACE_INTERRUPT):
+        ptrace(request, pid, None, None)
+    try:
+        yield has_ended
+    finally:
+        while ptrace(_PTRACE_DETACH, pid, None, None) and not has_ended():
+            time.sleep(0.005)  # it has yet to stop, or to finish dying
 
 
 class Events:
@@ -100,17 +124,12 @@ class Events:
         work = (
             [asyncio.create_task(self._traffic.send_new_picture())] if kind in ("encoder", "reader") else []
         )
-        try:
+        with ExitStack() as stack:
+            checks = [stack.enter_context(_held_by_debugger(child.pid)) for child in children]
             for _ in self._tries(f"a frozen {kind} was never replaced"):
-                for child in children:
-                    child.suspend()  # again and again, since the daemon also stops and continues some
-                await asyncio.sleep(0.005)
-        except psutil.NoSuchProcess:
-            pass
-        finally:
-            for child in children:
-                with suppress(psutil.NoSuchProcess):
-                    child.resume()
+                if any(has_ended() for has_ended in checks):
+                    break
+                await asyncio.sleep(0.05)
         await asyncio.gather(*work)
 
     async def _reload(self, model: str) -> None:
