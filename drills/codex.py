@@ -1,4 +1,7 @@
-"""The real Codex CLI completes a turn with a tool call, set up as `homeserve connect codex` says."""
+"""The real Codex CLI completes a turn with a tool call, set up as `homeserve connect codex` says.
+
+It then does so under two of OpenAI's model names, each of which changes how it sends its tools.
+"""
 
 import json
 from pathlib import Path
@@ -14,11 +17,13 @@ def run_codex(command: Path, home: Path, prompt: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines]
 
 
-def drill(command: Path, home: Path) -> None:
-    call = written_call("exec_command", cmd=f"cat {NOTE}")
+def read_the_note(command: Path, home: Path, call: str, model_line: str | None = None) -> None:
+    """`model_line` takes the place of the one that `connect` prints."""
+    (home / ".codex").mkdir(parents=True)
     with daemon_that_reads_the_note("codex", home, call) as (daemon, told):
-        (home / ".codex").mkdir()
-        (home / ".codex/config.toml").write_text(told["steps"][0]["file_text"])
+        our_line, *others = told["steps"][0]["file_text"].splitlines()
+        lines = [our_line if model_line is None else model_line, *others]
+        (home / ".codex/config.toml").write_text("\n".join(lines))
         events = run_codex(command, home, QUESTION)
         items = {event["item"]["type"]: event["item"] for event in events if "item" in event}
         expect(items["command_execution"]["exit_code"] == 0, "Codex ran the command")
@@ -30,6 +35,15 @@ def drill(command: Path, home: Path) -> None:
         expect(
             second.timings.cached_tokens >= first.prompt_tokens, "the second request found the first cached"
         )
+
+
+def drill(command: Path, home: Path) -> None:
+    call = written_call("exec_command", cmd=f"cat {NOTE}")
+    read_the_note(command, home / "ours", call)
+    read_the_note(command, home / "older", call, 'model = "gpt-5.5"')
+    # With no name, Codex sends its tools among the messages, and has the model call them from JavaScript.
+    script = f"text(await tools.exec_command({{cmd: 'cat {NOTE}'}}))"
+    read_the_note(command, home / "default", written_call("exec", input=script), "")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any
 
 import ollama
 from PIL import ExifTags, Image, ImageDraw
+from pillow_heif import register_heif_opener
 
 from drills.apps import expect
 from tests.support.daemon import running_daemon
@@ -30,6 +31,13 @@ def sign_held_upside_down(word: str) -> bytes:
     return bytes(saved(picture.rotate(180), "JPEG", exif=exif))
 
 
+def sign(word: str, ink: str, form: str) -> bytes:
+    """A word on a transparent ground."""
+    picture = Image.new("RGBA", SIZE)
+    ImageDraw.Draw(picture).text((256, 192), word, ink, font_size=90, anchor="mm")
+    return bytes(saved(picture, form))
+
+
 def ask(client: ollama.Client, chat: list[Any], question: str, *pictures: bytes) -> str:
     chat.append({"role": "user", "content": question, "images": pictures})
     began_s = time.monotonic()
@@ -51,6 +59,10 @@ def main() -> None:
         expect("circle" in ask(client, chat, "What shape is it?"), "a later turn still sees the picture")
         said = ask(client, [], "What is written here?", sign_held_upside_down("GARDEN"))
         expect("garden" in said, "a photo is turned upright, and read")
+        register_heif_opener()
+        for ink, form in (("white", "PNG"), ("black", "HEIF")):
+            said = ask(client, [], "What word is written?", sign("MILK", ink, form))
+            expect("milk" in said, f"{ink} ink on a transparent {form} is read")
 
 
 if __name__ == "__main__":
