@@ -4,7 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from homeserve.config.units import Number, Proportion, Seconds, Tokens, parse_count
+from homeserve.config.units import (
+    Number,
+    Proportion,
+    Seconds,
+    Tokens,
+    check_unambiguous,
+    parse_count,
+    parse_share,
+)
 from homeserve.values.jobs import MAX_STOP_CHARS, MAX_STOPS
 
 MAX_TOKENS = 2**30  # llama.cpp counts cells in 32 bits
@@ -41,6 +49,12 @@ def _device(value: object) -> object:
     return lowered(value) if lowered(value) in ("auto", "cpu") else value
 
 
+def _card_share(value: object) -> float:
+    """Read a card's share of a model, which people often give as its megabytes."""
+    check_unambiguous(value)
+    return parse_share(value)
+
+
 def _version(value: object) -> int:
     if parse_count(value) != 1:
         raise ValueError("this homeserve reads version 1; upgrade it to read a newer file")
@@ -58,6 +72,7 @@ Period = Annotated[Seconds, Field(gt=0)]
 CacheTokens = Annotated[Tokens, Field(ge=16, le=MAX_TOKENS)]
 ReplyCap = Annotated[Annotated[Tokens, Field(ge=1, le=MAX_TOKENS)] | None, OrOff]
 Share = Annotated[Annotated[Proportion, Field(ge=0, le=1)] | None, OrAuto]
+CardShare = Annotated[float, Field(ge=0), BeforeValidator(_card_share)]
 Penalty = Annotated[Annotated[Number, Field(ge=-2, le=2)] | None, OrAuto]
 Stop = Annotated[str, StringConstraints(strip_whitespace=False, min_length=1, max_length=MAX_STOP_CHARS)]
 Stops = Annotated[

@@ -25,6 +25,7 @@ from homeserve.config.fields import (
     MAX_TOKENS,
     AnyCase,
     CacheTokens,
+    CardShare,
     Devices,
     Layers,
     Listed,
@@ -85,7 +86,7 @@ class Gpu(Section):
     experts_in_ram: Layers = 0
     expert_cache_bytes: Annotated[Annotated[Bytes, Field(ge=0)] | None, OrAuto] = None
     """The GPU memory for caching experts that are kept in RAM. None lets the estimate choose."""
-    split: Annotated[tuple[Annotated[Proportion, Field(ge=0)], ...], Listed] = ()
+    split: Annotated[tuple[CardShare, ...], Listed] = ()
     remote: Annotated[tuple[Annotated[str, AfterValidator(addresses.lender)], ...], Listed] = ()
 
     @field_validator("split")

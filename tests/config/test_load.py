@@ -114,6 +114,7 @@ def test_a_partial_class_merges_over_the_defaults(load):
         ("limits: {slots:4}", 1, "space after the colon"),
         ("limits: {context: 8,192}", 1, "write the number without one"),
         ("limits: {context: 16,000}", 1, "write the number without one"),
+        ("gpu:\n  split: [12.000, 8000]", 2, "expected 12000 or 12,"),
         ("limits:\n  context: 16.000", 2, "is '16.000': expected 16000 or 16,"),
         ("supervision: {idle_sleep_s: 3.600}", 1, "expected 3600 or 3.6,"),
         ("keep_alive: 5m", 1, "Write `idle_sleep_s:` indented under `supervision:`"),
