@@ -3,6 +3,7 @@
 import gc
 import os
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -43,8 +44,15 @@ def session_folders(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def own_folders(monkeypatch, tmp_path_factory):
+def own_folders(own_environment, monkeypatch, tmp_path_factory):
     isolate(monkeypatch, tmp_path_factory.mktemp("xdg"))
+
+
+@pytest.fixture
+def own_environment():
+    """Loading a model on the CPU sets variables that hide the GPUs, which later tests must not inherit."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 def write_tiny(kind, tmp_path_factory):

@@ -75,7 +75,9 @@ def test_a_remote_model_is_sized_from_its_header(run, tmp_path, monkeypatch):
         _, remote = run(hub.publish(model), "--json")
     assert hub.sent_bytes < 4 * MIB
     assert remote["dry_run"]
-    assert remote == run(model, "--json")[1]
+    local = run(model, "--json")[1]
+    assert remote["models"][0].pop("model") != local["models"][0].pop("model")
+    assert remote == local
 
 
 def test_the_report_is_what_the_daemon_creates(tiny_hybrid, tmp_path, monkeypatch):
