@@ -311,12 +311,13 @@ def test_an_embedder_is_listed_unloaded_loaded_and_recorded_like_any_model(house
     client = ollama_for(house)
     assert client.show("all-minilm").capabilities == ["embedding"]
     assert {"search", "all-minilm", "rerank"} <= {model.id for model in openai_for(house).models.list()}
-    client.generate("causal", keep_alive=0)
+    unloading = {"model": "causal", "keep_alive": 0}
+    house.admin.post("/api/generate", json=unloading).raise_for_status()
     assert "causal:latest" not in [model.model for model in client.ps().models]
     assert client.embed("causal", "").embeddings == []
     assert "causal:latest" in [model.model for model in client.ps().models]
 
-    assert client.embed("causal", "a", keep_alive=0).embeddings
+    assert house.admin.post("/api/embed", json=unloading | {"input": "a"}).json()["embeddings"]
     house.wait_for(lambda: "causal:latest" not in [model.model for model in client.ps().models])
     client.embed("causal", "a")
 

@@ -220,9 +220,8 @@ def test_a_warm_up_fills_the_cache_and_writes_nothing(daemon):
     assert timings["cache_n"] >= reply["usage"]["prompt_tokens"] - 1
 
 
-def test_the_model_list_offers_the_classes_and_the_aliases(client):
-    classes = [f"talker:{name}" for name in ("voice", "chat", "code", "document", "background")]
-    assert [model.id for model in client.models.list()] == ["talker", *classes, "llama3.2"]
+def test_the_model_list_offers_each_name_and_alias_once(client):
+    assert [model.id for model in client.models.list()] == ["talker", "llama3.2"]
     assert client.models.retrieve("org/old-name").max_model_len == 6144
 
 
