@@ -42,8 +42,9 @@ def test_one_of_two_cancels_and_resends_and_nobody_is_disturbed(daemon, openai_f
 
 def test_a_stalled_reader_holds_up_nobody_and_loses_nothing(daemon):
     daemon.script(replies={"long": "x" * 2500}, reply="Hi.")
-    # A Unix socket's buffer is small, and does not grow.
-    with unread_request(daemon, saying("long", stream=True), by_socket=True) as stalled:
+    # A Unix socket's buffer is small, and does not grow. Logprobs fill it, however many tokens share a chunk.
+    bulky = saying("long", stream=True, logprobs=True, top_logprobs=3)
+    with unread_request(daemon, bulky, by_socket=True) as stalled:
         daemon.wait_for(lambda: stalled.recv(1))
         daemon.wait_for(lambda: [request["stage"] for request in daemon.status()["requests"]] == ["sending"])
         assert (
